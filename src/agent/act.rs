@@ -1,0 +1,180 @@
+//! Carrying out a plan. The record is always saved before the step that relies on it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::seats::{RESERVE_BYTES, need_room};
+use super::world::{Link, World};
+use super::{Agent, Setback};
+use crate::decide::rules::Rule;
+use crate::decide::{Ask, Data, Engine, EngineId, Gate, Membership, Plan, SeatId, View};
+use crate::drivers::{Driver, Launch, Peer};
+use crate::peers::Heard;
+use crate::process::Exit;
+use crate::volume::{Change, Stage, Volume};
+
+impl<W: World> Agent<W> {
+    pub(super) async fn act(&mut self, plan: Plan, heard: &Heard) -> Result<(), Setback> {
+        if !matches!(plan, Plan::Inspect(_)) {
+            // Once a task does anything else, promises that were made to it are void.
+            self.ask = None;
+        }
+        match plan {
+            Plan::Serve | Plan::Wait | Plan::Halt => Ok(()),
+            Plan::Inspect(seat) => self.inspect(self.index_of(seat)).await,
+            Plan::Adopt => self.adopt().await,
+            Plan::Initialise => self.initialise().await,
+            Plan::Swap(seat) => {
+                let index = self.index_of(seat);
+                self.volume.swap(&self.held[0].seat, &self.held[index].seat)?;
+                self.held.swap(0, index);
+                Ok(())
+            }
+            Plan::Ask(ask, membership) => {
+                self.save(0, |record| record.membership = membership).await?;
+                self.ask = Some(ask);
+                Ok(())
+            }
+            Plan::Promise(seat, membership) => {
+                self.save(self.index_of(seat), |record| record.membership = membership).await
+            }
+            Plan::Found(ask) => self.found(&ask).await,
+            Plan::SetAside => {
+                // The full copy that follows must fit beside the old data.
+                let room = self.volume.room(&self.held[0].seat).await?;
+                need_room(room.data + RESERVE_BYTES, room.free)?;
+                self.set_aside(self.held[0].record.membership.without_data()).await
+            }
+            Plan::Join(membership) => self.join(membership, heard).await,
+            Plan::Note(membership) => self.save(0, |record| record.membership = membership).await,
+            Plan::Drop { evict, keep } => self.drop_absent(&evict, keep).await,
+            Plan::Open => self.open().await,
+            Plan::StopEngine => Ok(self.stop_engine(self.config.stop_timeout).await.map(drop)?),
+        }
+    }
+
+    fn index_of(&self, seat: SeatId) -> usize {
+        self.held.iter().position(|held| held.record.seat == seat).expect("plans name held seats")
+    }
+
+    async fn adopt(&mut self) -> Result<(), Setback> {
+        if self.held[0].record.stage == Stage::Scratch {
+            self.volume.change(&self.held[0].seat, Change::Wipe).await?;
+        }
+        self.save(0, |record| record.stage = Stage::Adopting).await?;
+        self.survey(0).await
+    }
+
+    async fn initialise(&mut self) -> Result<(), Setback> {
+        self.save(0, |record| (record.stage, record.membership.origin) = (Stage::Scratch, None)).await?;
+        self.volume.change(&self.held[0].seat, Change::Wipe).await?;
+        self.prepare(0).await?;
+        self.driver.initialise(&self.held[0].seat).await.map_err(Setback::Fatal)?;
+        self.volume.change(&self.held[0].seat, Change::Flush).await?;
+        self.held[0].data = Data::Prepared;
+        Ok(())
+    }
+
+    pub(super) async fn set_aside(&mut self, membership: Membership) -> Result<(), Setback> {
+        self.save(0, |record| (record.stage, record.membership) = (Stage::SettingAside, membership)).await?;
+        self.survey(0).await
+    }
+
+    async fn found(&mut self, ask: &Ask) -> Result<(), Setback> {
+        let position = self.held[0].facts().position().unwrap_or(0);
+        let mut membership = self.held[0].record.membership.clone();
+        membership.found(ask, position, self.held[0].record.stage == Stage::Founding, self.link.random());
+        self.start(Gate::Founding, membership, Vec::new()).await
+    }
+
+    async fn join(&mut self, membership: Membership, heard: &Heard) -> Result<(), Setback> {
+        let peers = heard.reports.iter().filter_map(|(report, _)| {
+            let seat = report.task.seats.first().filter(|seat| seat.is_live())?;
+            let (name, version) = (seat.name.clone(), report.engine_version);
+            Some(Peer { seat: seat.id, name, address: report.address?, version })
+        });
+        let peers: Vec<Peer> = peers.collect();
+        if peers.is_empty() {
+            return Err("no live member has given its address".to_owned().into());
+        }
+        let record = &self.held[0].record;
+        if record.stage == Stage::Scratch {
+            self.volume.change(&self.held[0].seat, Change::Wipe).await?;
+            self.held[0].data = Data::Empty;
+        } else if record.membership.origin != membership.origin && self.held[0].facts().position().is_some() {
+            // The engine would replace data of another origin without a word.
+            return self.set_aside(record.membership.without_data()).await;
+        }
+        self.start(Gate::Joining, membership, peers).await
+    }
+
+    async fn start(&mut self, gate: Gate, membership: Membership, peers: Vec<Peer>) -> Result<(), Setback> {
+        self.held.truncate(1);
+        self.prepare(0).await?;
+        let address = self.link.engine_address().ok_or("this task has no address".to_owned())?;
+        let stage = if gate == Gate::Founding { Stage::Founding } else { Stage::Joining };
+        let version = Some(self.driver.version());
+        self.save(0, |record| (record.stage, record.membership, record.engine_version) = (stage, membership, version)).await?;
+        let held = &mut self.held[0];
+        let membership = &held.record.membership;
+        let launch = Launch {
+            seat: held.record.seat,
+            name: held.record.name.clone(),
+            epoch: membership.history.current().expect("founding and joining give an epoch").id,
+            position: membership.origin.clone().zip(held.facts().position()),
+            address,
+            join: (gate == Gate::Joining).then_some(peers),
+        };
+        held.engine = Engine::Running { gate, view: None };
+        self.publish();
+        if let Err(error) = self.driver.start(&self.held[0].seat, &launch).await {
+            self.stop_engine(Duration::ZERO).await?;
+            return Err(error.into());
+        }
+        Ok(())
+    }
+
+    async fn drop_absent(&mut self, evict: &BTreeSet<EngineId>, keep: Option<SeatId>) -> Result<(), Setback> {
+        if Rule::EvictBeforeDrop.holds() {
+            self.driver.evict(evict).await?;
+        }
+        let view = if keep.is_none() && Rule::DurableBeforeDrop.holds() {
+            self.driver.settle().await?
+        } else {
+            self.driver.look().await.ok_or("the engine does not answer".to_owned())?
+        };
+        self.save(0, |record| record.membership.drop_absent(record.seat, evict, &view, keep)).await
+    }
+
+    async fn open(&mut self) -> Result<(), Setback> {
+        let Engine::Running { view: Some(view), .. } = &self.held[0].engine else { return Ok(()) };
+        let view: View = view.clone();
+        let origin = Some(view.origin.clone());
+        self.save(0, |record| (record.stage, record.membership.origin) = (Stage::Member, origin)).await?;
+        if let Err(error) = self.driver.open().await {
+            // Whether clients got in is unknown, and only a stop makes it known.
+            self.stop_engine(self.config.stop_timeout).await?;
+            return Err(error.into());
+        }
+        self.held[0].engine = Engine::Running { gate: Gate::Open, view: Some(view) };
+        self.serving_since = Some(self.link.now());
+        Ok(())
+    }
+
+    /// The engine counts as stopped only once its last descendant is gone.
+    pub(super) async fn stop_engine(&mut self, limit: Duration) -> Result<Option<Exit>, String> {
+        let runs = self.engine_runs();
+        if let Some(Engine::Running { view, .. }) = self.held.first_mut().map(|held| &mut held.engine) {
+            // It must not pass for live while it shuts down.
+            *view = view.take().map(|view| View { quorum: false, ..view });
+            self.publish();
+        }
+        let exit = self.driver.stop(limit).await?;
+        if runs {
+            let now = self.link.now();
+            let held = &mut self.held[0];
+            (held.engine, held.data, held.recheck_at) = (Engine::Stopped, Data::Unchecked, Some(now));
+        }
+        Ok(exit)
+    }
+}

@@ -1,0 +1,281 @@
+//! The loop: observe, decide, act. Every change to a seat happens here, one step at a time.
+
+mod act;
+pub mod commands;
+mod health;
+pub mod host;
+pub mod local;
+mod routes;
+mod seats;
+pub mod status;
+mod stop;
+pub mod world;
+
+use std::time::Duration;
+
+use crate::decide::{
+    Ask, Data, Decision, Delay, Engine, Explanation, Facts, Orders, Plan, Policy, Reason, RunId, Seat,
+    Slot, Task, decide,
+};
+use crate::drivers::Driver;
+use crate::failure::Failure;
+use crate::peers::{Heard, Report};
+use crate::process::Exit;
+use crate::settings::timing;
+use health::Health;
+use seats::Held;
+use world::{Link, World};
+
+/// This many engine deaths without a stable run between them end the task.
+const MOST_CRASHES: u32 = 5;
+
+#[derive(Clone)]
+pub struct Config {
+    pub run: RunId,
+    pub slot: Option<Slot>,
+    pub policy: Policy,
+    pub driver: String,
+    pub cluster: String,
+    pub stop_timeout: Duration,
+}
+
+pub struct Agent<W: World> {
+    config: Config,
+    volume: W::Volume,
+    driver: W::Driver,
+    link: W::Link,
+    /// Its own seat first, then the borrowed ones.
+    held: Vec<Held<W::Seat>>,
+    ask: Option<Ask>,
+    orders: Orders,
+    ordered_at: Duration,
+    /// It has given its seat to a successor, and so never asks for one.
+    yielded: bool,
+    leaving: bool,
+    halted: bool,
+    reason: Reason,
+    explanation: Explanation,
+    logged_at: Duration,
+    /// The delay that the latest decisions have all carried, and since when.
+    delayed: Option<(Delay, Duration)>,
+    /// Failed steps in a row, and the time of the next try.
+    setbacks: (u32, Duration),
+    crashes: u32,
+    serving_since: Option<Duration>,
+    health: Health,
+}
+
+/// Why a step did not finish.
+enum Setback {
+    Retry(Reason),
+    Fatal(Failure),
+    /// The task ends with the engine's status.
+    GiveUp(Exit),
+}
+
+impl From<std::io::Error> for Setback {
+    fn from(error: std::io::Error) -> Self {
+        error.to_string().into()
+    }
+}
+
+impl From<String> for Setback {
+    fn from(error: String) -> Self {
+        Self::Retry(Reason::Failed { error })
+    }
+}
+
+impl<W: World> Agent<W> {
+    pub fn new(config: Config, volume: W::Volume, driver: W::Driver, link: W::Link) -> Self {
+        Self {
+            config,
+            volume,
+            driver,
+            link,
+            held: Vec::new(),
+            ask: None,
+            orders: Orders::default(),
+            ordered_at: Duration::ZERO,
+            yielded: false,
+            leaving: false,
+            halted: false,
+            reason: Reason::Inspecting,
+            explanation: Reason::Inspecting.explain(),
+            logged_at: Duration::ZERO,
+            delayed: None,
+            setbacks: (0, Duration::ZERO),
+            crashes: 0,
+            serving_since: None,
+            health: Health::default(),
+        }
+    }
+
+    /// Runs until `stop` resolves, which interrupts any step, or until the task must end.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<Exit, Failure> {
+        let ended = tokio::select! {
+            biased;
+            () = stop => None,
+            ended = self.work() => Some(ended),
+        };
+        let stopped = self.leave().await;
+        ended.unwrap_or_else(|| stopped.map_err(Failure::Internal))
+    }
+
+    async fn work(&mut self) -> Result<Exit, Failure> {
+        loop {
+            let pause = match self.step().await {
+                Ok(pause) => pause,
+                Err(Setback::Fatal(failure)) => return Err(failure),
+                Err(Setback::GiveUp(exit)) => return Ok(exit),
+                Err(Setback::Retry(reason)) => {
+                    let count = self.setbacks.0.max(self.crashes).min(16);
+                    let pause = (timing::BACK_OFF * (1 << count)).min(timing::BACK_OFF_MAX);
+                    self.setbacks = (count + 1, self.link.now() + pause);
+                    self.tell(reason, true);
+                    timing::BUSY
+                }
+            };
+            self.link.idle(pause).await;
+            while let Some(command) = self.link.command() {
+                let reply = self.obey(command).await;
+                self.link.reply(reply);
+            }
+        }
+    }
+
+    /// One round. Returns how long to wait before the next.
+    async fn step(&mut self) -> Result<Duration, Setback> {
+        self.observe_engine().await?;
+        let seated = self.tend_seats().await?;
+        let heard = self.link.heard();
+        self.expire_orders(&heard);
+        let decision = seated.then(|| self.with_facts(&heard, decide));
+        self.health.update(self.link.now(), self.held.first().map(|held| held.facts()).as_ref(), &heard);
+        let Some(Decision { plan, reason, delay }) = decision else {
+            self.publish();
+            return Ok(timing::BUSY);
+        };
+        self.halted = plan == Plan::Halt;
+        let due = self.is_due(delay);
+        let acts = due && !matches!(plan, Plan::Serve | Plan::Wait | Plan::Halt);
+        if acts && self.link.now() < self.setbacks.1 {
+            self.publish();
+            return Ok(timing::BUSY);
+        }
+        self.tell(reason, !acts && plan != Plan::Serve);
+        if !acts {
+            let steady = plan == Plan::Serve && heard.reports.iter().all(|(report, _)| report.is_steady());
+            return Ok(if steady { timing::STEADY } else { timing::BUSY });
+        }
+        self.act(plan, &heard).await?;
+        self.setbacks.0 = 0;
+        self.publish();
+        Ok(Duration::ZERO)
+    }
+
+    async fn observe_engine(&mut self) -> Result<(), Setback> {
+        if !self.engine_runs() {
+            self.serving_since = None;
+            return Ok(());
+        }
+        if let Some(exit) = self.driver.exit() {
+            self.stop_engine(Duration::ZERO).await?;
+            self.crashes += 1;
+            if self.crashes < MOST_CRASHES {
+                return Err(format!("the engine ended with {exit}; its own log says why").into());
+            }
+            let failure = format!("the engine has ended {MOST_CRASHES} times in a row, last with {exit}");
+            if exit.success() {
+                return Err(Setback::Fatal(Failure::Internal(failure)));
+            }
+            tracing::error!("{failure}");
+            return Err(Setback::GiveUp(exit));
+        }
+        let seen = self.driver.look().await;
+        if let Engine::Running { view, .. } = &mut self.held[0].engine {
+            *view = seen;
+        }
+        let now = self.link.now();
+        if self.serving_since.is_some_and(|since| now - since >= timing::STABLE) {
+            self.crashes = 0;
+        }
+        Ok(())
+    }
+
+    fn engine_runs(&self) -> bool {
+        self.held.first().is_some_and(|held| held.engine != Engine::Stopped)
+    }
+
+    fn is_due(&mut self, delay: Option<Delay>) -> bool {
+        let now = self.link.now();
+        let since = self.delayed.filter(|(old, _)| Some(*old) == delay).map_or(now, |(_, since)| since);
+        self.delayed = delay.map(|delay| (delay, since));
+        delay.is_none_or(|delay| now - since >= timing::of(delay))
+    }
+
+    /// An order must not outlive the trouble that it was given for.
+    fn expire_orders(&mut self, heard: &Heard) {
+        if self.orders == Orders::default() {
+            return;
+        }
+        let (live, stray) = self.with_facts(heard, |facts| {
+            (facts.live().next().is_some(), facts.seats().any(|seat| seat.data == Data::Stray))
+        });
+        let lapsed = self.link.now() - self.ordered_at > timing::ORDER;
+        self.orders.adopt &= stray && !lapsed;
+        if live || lapsed {
+            self.orders.without.clear();
+        }
+    }
+
+    fn with_facts<T>(&self, heard: &Heard, judge: impl FnOnce(&Facts) -> T) -> T {
+        judge(&Facts {
+            me: &self.task(),
+            peers: &heard.tasks(),
+            strangers: &heard.strangers,
+            unresolved: &heard.unresolved,
+            policy: self.config.policy,
+        })
+    }
+
+    fn task(&self) -> Task {
+        Task {
+            run: self.config.run,
+            slot: self.config.slot.clone(),
+            seats: self.held.iter().map(Held::facts).collect(),
+            ask: self.ask.clone(),
+            orders: self.orders.clone(),
+            halted: self.halted,
+            leaving: self.leaving,
+        }
+    }
+
+    /// Logs a new reason, and a lasting wait again and again: green does not mean serving.
+    fn tell(&mut self, reason: Reason, waits: bool) {
+        let now = self.link.now();
+        if reason != self.reason || (waits && now - self.logged_at >= timing::REMIND) {
+            self.explanation = reason.explain();
+            (self.reason, self.logged_at) = (reason, now);
+            if self.explanation.remedy.is_some() || matches!(self.reason, Reason::Failed { .. }) {
+                tracing::warn!("{}", self.explanation);
+            } else {
+                tracing::info!("{}", self.explanation);
+            }
+        }
+        self.publish();
+    }
+
+    fn publish(&self) {
+        let task = self.task();
+        let serves = !self.halted && !self.leaving && task.seats.first().is_some_and(Seat::serves);
+        self.link.publish(Report {
+            task,
+            address: None,
+            engine_version: self.driver.version(),
+            reason: self.explanation.clone(),
+            healthy: self.health.is_healthy() || self.yielded,
+            ready: serves,
+            stored: Vec::new(),
+        });
+    }
+}

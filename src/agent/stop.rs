@@ -1,0 +1,46 @@
+//! The stop sequence: wait for the others, stop the engine, flush, release.
+
+use super::Agent;
+use super::world::{Link, World};
+use crate::decide::{Reason, leave_guard};
+use crate::process::Exit;
+use crate::settings::timing;
+use crate::volume::{Change, Volume};
+
+impl<W: World> Agent<W> {
+    /// Ends within `STOP_TIMEOUT`. If the engine cannot be killed, the seat is not released.
+    pub(super) async fn leave(&mut self) -> Result<Exit, String> {
+        let start = self.link.now();
+        (self.leaving, self.ask) = (true, None);
+        self.tell(Reason::Stopping, false);
+        while let Some(reason) = self.guard(start).await {
+            if self.link.now() - start >= timing::stop_guard(self.config.stop_timeout) {
+                tracing::warn!("out of time to wait for the others, and stopping all the same");
+                break;
+            }
+            self.tell(reason, true);
+            self.link.idle(timing::BUSY).await;
+        }
+        self.tell(Reason::Stopping, false);
+        let rest = self.config.stop_timeout.saturating_sub(self.link.now() - start);
+        let exit = self.stop_engine(rest).await?;
+        if let Some(own) = self.held.first()
+            && let Err(error) = self.volume.change(&own.seat, Change::Flush).await
+        {
+            tracing::warn!("cannot flush the volume: {error}");
+        }
+        self.held.clear();
+        self.publish();
+        Ok(exit.unwrap_or(Exit(0)))
+    }
+
+    async fn guard(&mut self, start: std::time::Duration) -> Option<Reason> {
+        // An engine that has died has nothing to wait for.
+        self.observe_engine().await.ok()?;
+        let heard = self.link.heard();
+        let reason = self.with_facts(&heard, leave_guard);
+        // Two leavers see each other only in reports from after they began to leave.
+        let stale = heard.reports.iter().any(|(_, age)| *age > self.link.now() - start);
+        reason.or((stale && self.engine_runs()).then_some(Reason::Stopping))
+    }
+}

@@ -1,0 +1,210 @@
+//! What a task knows about itself and has heard from its peers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{EngineId, Membership, RunId, SeatId};
+
+pub struct Facts<'a> {
+    pub me: &'a Task,
+    /// The other tasks that answer now, with a valid signature.
+    pub peers: &'a [&'a Task],
+    /// Addresses from our own DNS name that answer, but cannot be verified or understood.
+    pub strangers: &'a [String],
+    /// The peer names for which DNS gives no address.
+    pub unresolved: &'a [String],
+    pub policy: Policy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Policy {
+    /// Tasks needed for the first start, if the user gave the number.
+    pub expect: Option<u16>,
+    /// Whether empty disks may found a cluster at all.
+    pub bootstrap: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Task {
+    pub run: RunId,
+    pub slot: Option<Slot>,
+    /// Its own seat first, then the free seats that it has borrowed to answer for them.
+    pub seats: Vec<Seat>,
+    pub ask: Option<Ask>,
+    pub orders: Orders,
+    pub halted: bool,
+    pub leaving: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Slot {
+    Number(u32),
+    /// In global mode, Swarm gives the node's id.
+    Node(String),
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Node(id) => id.fmt(f),
+        }
+    }
+}
+
+/// A request for promises, so that the asker may begin an epoch.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Ask {
+    pub epoch: u64,
+    /// The other seats that must promise, with their names.
+    pub seats: BTreeMap<SeatId, String>,
+    pub without: BTreeSet<SeatId>,
+}
+
+/// What an operator told one task. Every task that hears of it obeys.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Orders {
+    pub without: BTreeSet<SeatId>,
+    pub adopt: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Seat {
+    pub id: SeatId,
+    pub name: String,
+    /// Exactly what is durable in the seat's record.
+    pub membership: Membership,
+    /// Meaningful only while the engine is stopped.
+    pub data: Data,
+    pub engine: Engine,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Data {
+    /// There is data. Finding its position writes to it, so that waits until it is needed.
+    Unchecked,
+    Empty,
+    /// Initialised for a bootstrap that has not begun. It counts as empty.
+    Prepared,
+    /// `doubtful`: the engine stopped in a state that it does not vouch for.
+    At { position: u64, doubtful: bool },
+    /// The record says that there was data, and the folder is empty.
+    Lost,
+    /// Data that slotinit did not create.
+    Stray,
+    Unusable { why: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Engine {
+    Stopped,
+    /// Without a view, the engine did not answer: its state is unknown.
+    Running { gate: Gate, view: Option<View> },
+}
+
+/// An engine starts with its clients shut out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Gate {
+    Founding,
+    Joining,
+    Open,
+}
+
+/// An engine's own account of its group.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct View {
+    pub me: EngineId,
+    pub quorum: bool,
+    pub progress: Progress,
+    /// The last write applied here.
+    pub position: u64,
+    pub origin: String,
+    pub members: BTreeMap<EngineId, SeatId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    CatchingUp,
+    /// It serves, and sends its data to a joiner.
+    Donating,
+    Synced,
+}
+
+impl View {
+    pub fn has(&self, seat: SeatId) -> bool {
+        self.members.values().any(|member| *member == seat)
+    }
+}
+
+impl Seat {
+    /// The view of an engine that takes clients and has quorum.
+    pub fn live_view(&self) -> Option<&View> {
+        match &self.engine {
+            Engine::Running { gate: Gate::Open, view: Some(view) } if view.quorum => Some(view),
+            _ => None,
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.live_view().is_some()
+    }
+
+    /// Live, or too busy to say.
+    pub fn may_be_live(&self) -> bool {
+        self.is_live() || self.engine == Engine::Running { gate: Gate::Open, view: None }
+    }
+
+    pub fn serves(&self) -> bool {
+        self.live_view().is_some_and(|view| view.progress != Progress::CatchingUp)
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.live_view().is_some_and(|view| view.progress == Progress::Synced)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.engine != Engine::Stopped
+    }
+
+    pub fn position(&self) -> Option<u64> {
+        match (&self.engine, &self.data) {
+            (Engine::Running { view, .. }, _) => view.as_ref().map(|view| view.position),
+            (Engine::Stopped, Data::At { position, .. }) => Some(*position),
+            (Engine::Stopped, _) => None,
+        }
+    }
+
+    pub(super) fn shares_epoch(&self, other: &Self) -> bool {
+        let epoch = |seat: &Self| seat.membership.history.current().map(|epoch| epoch.id);
+        epoch(self) == epoch(other)
+    }
+}
+
+impl<'a> Facts<'a> {
+    pub(super) fn seat(&self) -> &'a Seat {
+        &self.me.seats[0]
+    }
+
+    pub(super) fn tasks(&self) -> impl Iterator<Item = &'a Task> {
+        std::iter::once(self.me).chain(self.peers.iter().copied())
+    }
+
+    pub fn seats(&self) -> impl Iterator<Item = &'a Seat> {
+        self.tasks().flat_map(|task| &task.seats)
+    }
+
+    pub(super) fn peer_seats(&self) -> impl Iterator<Item = &'a Seat> {
+        self.peers.iter().flat_map(|task| &task.seats)
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = &'a Seat> {
+        self.seats().filter(|seat| seat.is_live())
+    }
+}

@@ -1,0 +1,44 @@
+//! Whether seats that never held a cluster's data may found one. Silence is never evidence.
+
+use std::collections::BTreeSet;
+
+use super::rules::Rule;
+use super::{Facts, Reason, Seat, SeatId, Slot, Task};
+
+const DEFAULT_EXPECT: u16 = 3;
+
+/// Without slot numbers, any three of six tasks would pass for the three that are expected.
+pub(super) fn expected(facts: &Facts) -> Option<u16> {
+    let guess = numbered(facts) || !Rule::NoGuessedCount.holds();
+    facts.policy.expect.or(guess.then_some(DEFAULT_EXPECT))
+}
+
+fn numbered(facts: &Facts) -> bool {
+    matches!(facts.me.slot, Some(Slot::Number(_)))
+}
+
+/// The `adopted` seat if there is one, else the lowest slot's, once every expected task is here.
+pub(super) fn founder<'a>(
+    facts: &Facts<'a>,
+    adopted: Option<&'a Seat>,
+    without: &BTreeSet<SeatId>,
+) -> Result<&'a Seat, Reason> {
+    if !facts.policy.bootstrap && adopted.is_none() {
+        return Err(Reason::BootstrapForbidden);
+    }
+    let expected = expected(facts).ok_or(Reason::ExpectUnset)?;
+    let seated: Vec<&Task> = facts.tasks().filter(|task| !task.seats.is_empty()).collect();
+    let unresolved = facts.unresolved.to_vec();
+    if numbered(facts) {
+        let absent = |slot: &u32| !seated.iter().any(|task| task.slot == Some(Slot::Number(*slot)));
+        let slots: Vec<u32> = (1..=expected.into()).filter(absent).collect();
+        if !slots.is_empty() {
+            return Err(Reason::AwaitSlots { slots, unresolved });
+        }
+    } else if seated.len() != usize::from(expected) {
+        return Err(Reason::AwaitTasks { here: seated.len(), expected, unresolved });
+    }
+    let candidates = seated.iter().filter(|task| !without.contains(&task.seats[0].id));
+    let lowest = candidates.min_by_key(|task| (&task.slot, task.seats[0].id));
+    adopted.or(lowest.map(|task| &task.seats[0])).ok_or(Reason::BootstrapForbidden)
+}

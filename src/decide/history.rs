@@ -1,0 +1,51 @@
+//! The chain of epochs. An engine's position alone cannot tell two forks apart; this can.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::rules::Rule;
+use super::{EpochId, SeatId};
+
+/// One bootstrap or recovery.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Epoch {
+    pub number: u64,
+    pub id: EpochId,
+    /// The founder's position. Anything later in an older epoch is not part of this one.
+    pub start: u64,
+    /// The seats that an operator gave up on.
+    pub without: BTreeSet<SeatId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct History(pub Vec<Epoch>);
+
+impl History {
+    pub fn current(&self) -> Option<&Epoch> {
+        self.0.last()
+    }
+
+    pub fn number(&self) -> u64 {
+        self.current().map_or(0, |epoch| epoch.number)
+    }
+
+    /// The epochs here that follow the part shared with `other`.
+    pub fn beyond(&self, other: &Self) -> &[Epoch] {
+        let same = |(a, b): &(&Epoch, &Epoch)| {
+            if Rule::EpochsById.holds() { a.id == b.id } else { a.number <= b.number }
+        };
+        &self.0[self.0.iter().zip(&other.0).take_while(same).count()..]
+    }
+
+    /// The last position that means the same in both histories.
+    pub fn fork(&self, other: &Self) -> u64 {
+        let apart = self.beyond(other).iter().chain(other.beyond(self));
+        apart.map(|epoch| epoch.start).min().unwrap_or(u64::MAX)
+    }
+
+    /// Whether `other` is this history with further epochs.
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.beyond(other).is_empty() && !other.beyond(self).is_empty()
+    }
+}

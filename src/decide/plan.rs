@@ -1,0 +1,78 @@
+//! What the decision can tell a task to do.
+
+use std::collections::BTreeSet;
+
+use super::{Ask, EngineId, Membership, Reason, SeatId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decision {
+    pub plan: Plan,
+    pub reason: Reason,
+    /// Carry the plan out only once it has stood for this long.
+    pub delay: Option<Delay>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Plan {
+    Serve,
+    /// Time or another task will end this.
+    Wait,
+    /// Change nothing. It takes a person to end this.
+    Halt,
+    /// Find the position of a seat that this task holds.
+    Inspect(SeatId),
+    /// Move data that slotinit did not create into the seat.
+    Adopt,
+    /// Make the first data set, before asking for a bootstrap.
+    Initialise,
+    /// Make a borrowed seat this task's own.
+    Swap(SeatId),
+    /// Save the promise to itself, and publish the request.
+    Ask(Ask, Membership),
+    /// Save a held seat's promise to another. That withdraws this task's own request.
+    Promise(SeatId, Membership),
+    /// Save the new epoch, then start the engine as a group of one.
+    Found(Ask),
+    SetAside,
+    /// Save the membership, then start the engine towards the live members.
+    Join(Membership),
+    /// Save a roster that has grown.
+    Note(Membership),
+    /// Evict these engines, then shrink the roster. An open member first makes its view durable.
+    /// A joiner cannot, and so it keeps the open member `keep`, which answers for the absent.
+    Drop { evict: BTreeSet<EngineId>, keep: Option<SeatId> },
+    /// Let clients in.
+    Open,
+    StopEngine,
+}
+
+/// These only spare work and waiting. The model check runs without them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delay {
+    /// Fewer tasks than expected are here, and more may be starting.
+    Stragglers,
+    /// Another task is joining.
+    Turn,
+    /// The engine may find its group again.
+    Quorum,
+    /// The engine has not reached the live cluster yet.
+    Connect,
+}
+
+impl Decision {
+    pub(super) fn now(plan: Plan, reason: Reason) -> Self {
+        Self { plan, reason, delay: None }
+    }
+
+    pub(super) fn after(delay: Delay, plan: Plan, reason: Reason) -> Self {
+        Self { plan, reason, delay: Some(delay) }
+    }
+
+    pub(super) fn wait(reason: Reason) -> Self {
+        Self::now(Plan::Wait, reason)
+    }
+
+    pub(super) fn halt(reason: Reason) -> Self {
+        Self::now(Plan::Halt, reason)
+    }
+}

@@ -1,0 +1,150 @@
+//! Why a task does what it does. The log, `status` and `/status` all print this one value.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::SeatId;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    Serving { members: usize },
+    Inspecting,
+    Adopting,
+    Bootstrapping,
+    Recovering { position: u64 },
+    Starting,
+    Joining { live: Vec<String> },
+    CatchingUp,
+    SettingAside { why: &'static str },
+    Stopping,
+
+    AwaitSeat { seat: String },
+    Standby,
+    AwaitSlots { slots: Vec<u32>, unresolved: Vec<String> },
+    AwaitTasks { here: usize, expected: u16, unresolved: Vec<String> },
+    ExpectUnset,
+    BootstrapForbidden,
+    Missing { seats: BTreeMap<SeatId, String>, unresolved: Vec<String> },
+    Strangers { addresses: Vec<String> },
+    AwaitStragglers { here: usize, expected: usize },
+    AwaitEngines { seats: Vec<String> },
+    AwaitInspection { seats: Vec<String> },
+    AwaitLeader { leader: String },
+    AwaitPromises { seats: Vec<String> },
+    AwaitTurn { seats: Vec<String> },
+    AwaitListing { seats: Vec<String> },
+    AwaitOthers { seats: Vec<String> },
+    Ahead { live: String },
+    NoQuorum,
+    EngineSilent,
+    NoRoom { needed_mib: u64, free_mib: u64 },
+    Failed { error: String },
+
+    Unadopted { seats: Vec<String> },
+    Unusable { why: String },
+    Blocked { seats: Vec<String> },
+    Twin { seat: String },
+    Foreign { mine: String, live: String },
+    MixedClusters { one: Vec<String>, other: Vec<String> },
+    Forked { seats: Vec<String> },
+    OutdatedCluster { live: Vec<String> },
+    TwoClusters { one: Vec<String>, other: Vec<String> },
+}
+
+/// A reason in words. The code is stable, and heads the reason's entry in the runbook.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Explanation {
+    pub code: String,
+    pub text: String,
+    pub remedy: Option<String>,
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}] {}.", self.code, self.text)?;
+        self.remedy.iter().try_for_each(|remedy| write!(f, " {remedy}."))
+    }
+}
+
+impl Reason {
+    #[rustfmt::skip]
+    pub fn explain(&self) -> Explanation {
+        let (code, text) = match self {
+            Self::Serving { members } => ("serving", format!("Serving, in a cluster of {members}")),
+            Self::Inspecting => ("inspecting", "Finding the position of the data".into()),
+            Self::Adopting => ("adopting", "Moving the existing data into a seat".into()),
+            Self::Bootstrapping => ("bootstrapping", "Every expected task is here and every disk is empty: founding the cluster".into()),
+            Self::Recovering { position } => ("recovering", format!("This task has the freshest data, at position {position}: starting the cluster from it")),
+            Self::Starting => ("starting", "The engine is starting as the first member".into()),
+            Self::Joining { live } => ("joining", format!("Joining {}", list(live))),
+            Self::CatchingUp => ("catching-up", "Receiving the data that this member lacks".into()),
+            Self::SettingAside { why } => ("setting-aside", format!("Setting this seat's data aside: {why}")),
+            Self::Stopping => ("stopping", "Stopping".into()),
+            Self::AwaitSeat { seat } => ("await-seat", format!("Another task holds the seat {seat}, and has been asked for it")),
+            Self::Standby => ("standby", "A newer task of this slot has the seat. This one takes it back if that one ends".into()),
+            Self::AwaitSlots { slots, unresolved } => ("await-slots", format!("The first start waits for slot {}{}", list(slots), dns(unresolved))),
+            Self::AwaitTasks { here, expected, unresolved } => ("await-tasks", format!("The first start needs exactly {expected} tasks and sees {here}{}", dns(unresolved))),
+            Self::ExpectUnset => ("expect-unset", "Tasks without slot numbers cannot tell how many they are".into()),
+            Self::BootstrapForbidden => ("bootstrap-forbidden", "No seat here has data, and none may found a cluster".into()),
+            Self::Missing { seats, unresolved } => ("missing", format!("Waiting for {}, which may hold writes that the seats here lack{}", list(seats.values()), dns(unresolved))),
+            Self::Strangers { addresses } => ("strangers", format!("The peer at {} cannot be verified or understood, and may be part of a live cluster", list(addresses))),
+            Self::AwaitStragglers { here, expected } => ("await-stragglers", format!("{here} of {expected} tasks are here: giving the rest a moment before recovering")),
+            Self::AwaitEngines { seats } => ("await-engines", format!("Waiting for the engine of {} to serve or to stop", list(seats))),
+            Self::AwaitInspection { seats } => ("await-inspection", format!("Waiting for the position of {}", list(seats))),
+            Self::AwaitLeader { leader } => ("await-leader", format!("Waiting for {leader} to start the cluster")),
+            Self::AwaitPromises { seats } => ("await-promises", format!("Waiting for the promise of {}", list(seats))),
+            Self::AwaitTurn { seats } => ("await-turn", format!("Waiting for the engine of {} to join or leave first", list(seats))),
+            Self::AwaitListing { seats } => ("await-listing", format!("Synced, but closed to clients until this member is on the roster of {}", list(seats))),
+            Self::AwaitOthers { seats } => ("await-others", format!("Stopping, once {} can do without this member", list(seats))),
+            Self::Ahead { live } => ("ahead", format!("This seat has writes that {live} has not applied yet")),
+            Self::NoQuorum => ("no-quorum", "The engine is cut off from its cluster, and is stopped unless that mends".into()),
+            Self::EngineSilent => ("engine-silent", "The engine runs but does not answer".into()),
+            Self::NoRoom { needed_mib, free_mib } => ("no-room", format!("The volume has {free_mib} MiB free, and the next step needs {needed_mib} MiB")),
+            Self::Failed { error } => ("failed", format!("Trying again after a failure: {error}")),
+            Self::Unadopted { seats } => ("unadopted", format!("The volume of {} has data that slotinit did not create", list(seats))),
+            Self::Unusable { why } => ("unusable", format!("This seat cannot be used: {why}")),
+            Self::Blocked { seats } => ("blocked", format!("The data of {} is unreadable or gone, and may have held the last writes", list(seats))),
+            Self::Twin { seat } => ("twin", format!("Two tasks hold copies of the seat {seat}")),
+            Self::Foreign { mine, live } => ("foreign", format!("This volume belongs to cluster {mine}, not to {live}")),
+            Self::MixedClusters { one, other } => ("mixed-clusters", format!("The seats {} belong to another cluster than {}", list(one), list(other))),
+            Self::Forked { seats } => ("forked", format!("None of {} has all the writes of the others", list(seats))),
+            Self::OutdatedCluster { live } => ("outdated-cluster", format!("The cluster of {} is live, but this seat belongs to the one that replaced it", list(live))),
+            Self::TwoClusters { one, other } => ("two-clusters", format!("Two clusters are live: one of {}, and one of {}", list(one), list(other))),
+        };
+        Explanation { code: code.into(), text, remedy: self.remedy() }
+    }
+
+    #[rustfmt::skip]
+    fn remedy(&self) -> Option<String> {
+        let recover = |names: Vec<&str>| format!("`slotinit recover --without {}`", names.join(" "));
+        Some(match self {
+            Self::AwaitSlots { .. } | Self::AwaitTasks { .. } => "Check that the tasks run and share an overlay network, or set SLOTINIT_BOOTSTRAP_EXPECT".into(),
+            Self::ExpectUnset => "Set SLOTINIT_BOOTSTRAP_EXPECT to the number of tasks".into(),
+            Self::BootstrapForbidden => "Bring back a node that has the data, or set SLOTINIT_BOOTSTRAP=auto to start empty".into(),
+            Self::Missing { seats, .. } => format!("Bring it back, or give up on its writes with {}", recover(seats.values().map(String::as_str).collect())),
+            Self::Strangers { .. } => "Give every task the same secret and SLOTINIT_CLUSTER. Roll back if an update changed one".into(),
+            Self::NoRoom { .. } => "Free some space, for instance with `slotinit prune`".into(),
+            Self::Unadopted { .. } => "Take it over with `slotinit adopt`".into(),
+            Self::Unusable { .. } => "Mend the cause, or set the data aside with `slotinit discard`".into(),
+            Self::Blocked { seats } => format!("Mend it, or give up on its writes with {}", recover(seats.iter().map(String::as_str).collect())),
+            Self::Twin { .. } => "Run `slotinit discard` on the copy".into(),
+            Self::Foreign { .. } => "Mount the right volume, or set its data aside with `slotinit discard`".into(),
+            Self::MixedClusters { .. } | Self::Forked { .. } => "Choose one side, and name the other in `slotinit recover --without`".into(),
+            Self::OutdatedCluster { .. } | Self::TwoClusters { .. } => "Choose one side, and run `slotinit discard` on each member of the other".into(),
+            _ => return None,
+        })
+    }
+}
+
+fn list(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn dns(unresolved: &[String]) -> String {
+    match unresolved {
+        [] => String::new(),
+        names => format!(" (DNS gives no address for {})", list(names)),
+    }
+}

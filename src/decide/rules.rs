@@ -1,0 +1,51 @@
+//! The safety rules by name, so that tests can take out each in turn and see a promise break.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rule {
+    /// A recovery needs every seat of the roster. A majority is not enough.
+    WholeRoster,
+    /// It needs the seats of those seats' rosters too.
+    RostersOfRosters,
+    /// It needs a promise from each, since a report alone may be stale.
+    AwaitPromises,
+    /// A promise adds the asker to the roster.
+    PromiseJoinsRoster,
+    /// A first start needs the seats that the empty seats have promised to.
+    PromiseBelongs,
+    /// Without slot numbers, the task count has no default.
+    NoGuessedCount,
+    /// The freshest copy leads.
+    FreshestLeads,
+    /// Epochs are the same only if their random ids are.
+    EpochsById,
+    /// An engine is evicted before its seat leaves the roster.
+    EvictBeforeDrop,
+    /// And the writes that it acknowledged are durable here first.
+    DurableBeforeDrop,
+    /// A joiner takes clients only once the other members list it.
+    ListedBeforeOpen,
+    /// A joiner that is ahead of the live members waits.
+    NoJoinWhileAhead,
+    /// Data with writes that the live cluster lacks is set aside.
+    SetAsideDiverged,
+    /// A seat of another cluster is left alone.
+    ForeignHalts,
+    /// A peer that cannot be verified is not silence.
+    StrangersBlock,
+}
+
+#[cfg(test)]
+thread_local! {
+    pub static BROKEN: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) };
+}
+
+impl Rule {
+    /// Always true in the shipped binary.
+    pub fn holds(self) -> bool {
+        #[cfg(test)]
+        if BROKEN.get() == Some(self) {
+            return false;
+        }
+        true
+    }
+}

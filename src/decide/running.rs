@@ -1,0 +1,102 @@
+//! The engine runs: keep the roster true, let clients in, and stop an engine that is adrift.
+
+use super::rules::Rule;
+use super::{Decision, Delay, Facts, Gate, Membership, Plan, Progress, Reason, Seat, View, names};
+
+pub(super) fn decide(facts: &Facts, gate: Gate, view: Option<&View>) -> Decision {
+    let me = facts.seat();
+    let fellows: Vec<&Seat> = facts.peer_seats().filter(|seat| seat.shares_epoch(me)).collect();
+    let decision = match view {
+        None => silent(me, gate, &fellows),
+        Some(view) if !view.quorum => adrift(Reason::NoQuorum),
+        Some(view) if view.progress == Progress::CatchingUp => Decision::wait(Reason::CatchingUp),
+        Some(view) => match gate {
+            Gate::Founding => Decision::now(Plan::Open, Reason::Starting),
+            Gate::Joining => enter(me, view, &fellows),
+            Gate::Open => serve(me, view),
+        },
+    };
+    let grown = grow(me, gate, view, &fellows);
+    if grown == me.membership { decision } else { Decision::now(Plan::Note(grown), decision.reason) }
+}
+
+/// A joiner copies the live members' rosters. That way it lists a second joiner even while it
+/// is too deep in a transfer to have a view.
+fn grow(me: &Seat, gate: Gate, view: Option<&View>, fellows: &[&Seat]) -> Membership {
+    let mut grown = me.membership.clone();
+    if let Some(view) = view.filter(|view| view.quorum) {
+        grown.note(me.id, view);
+    }
+    for fellow in fellows {
+        if gate == Gate::Joining && fellow.is_live() {
+            grown.merge(me.id, &fellow.membership);
+        }
+        if grown.roster.contains_key(&fellow.id) {
+            grown.enter(fellow.id, Some(&fellow.name));
+        }
+    }
+    grown
+}
+
+fn serve(me: &Seat, view: &View) -> Decision {
+    let reason = Reason::Serving { members: view.members.len() };
+    match me.membership.absent(me.id, view) {
+        Some(evict) => Decision::now(Plan::Drop { evict, keep: None }, reason),
+        None => Decision::now(Plan::Serve, reason),
+    }
+}
+
+/// A joiner opens once its roster is its view, and each other member lists its engine. No write
+/// is then ever acknowledged by a seat that some member could recover without.
+fn enter(me: &Seat, view: &View, fellows: &[&Seat]) -> Decision {
+    let members: Vec<&Seat> = fellows.iter().copied().filter(|seat| view.has(seat.id)).collect();
+    let Some(sponsor) = members.iter().find(|seat| seat.is_live()) else {
+        return alone(fellows);
+    };
+    let agrees = |seat: &Seat| {
+        seat.membership.lists(me.id, &view.me)
+            && !(seat.is_live() && seat.membership.absent(me.id, view).is_some())
+    };
+    let pending: Vec<String> = (me.membership.roster.iter())
+        .filter(|(id, _)| view.has(**id))
+        .filter(|(id, _)| !members.iter().any(|seat| seat.id == **id && agrees(seat)))
+        .map(|(_, entry)| entry.name.clone())
+        .collect();
+    if !pending.is_empty() && Rule::ListedBeforeOpen.holds() {
+        return Decision::wait(Reason::AwaitListing { seats: pending });
+    }
+    let plan = match me.membership.absent(me.id, view) {
+        Some(evict) => Plan::Drop { evict, keep: Some(sponsor.id) },
+        None => Plan::Open,
+    };
+    Decision::now(plan, Reason::CatchingUp)
+}
+
+/// An engine that does not answer is judged by what the live members say of it.
+fn silent(me: &Seat, gate: Gate, fellows: &[&Seat]) -> Decision {
+    let live: Vec<&Seat> = fellows.iter().copied().filter(|seat| seat.is_live()).collect();
+    let attached = live.iter().filter_map(|seat| seat.live_view()).any(|view| view.has(me.id));
+    match gate {
+        Gate::Founding => Decision::wait(Reason::Starting),
+        Gate::Open if attached || live.is_empty() => Decision::wait(Reason::EngineSilent),
+        Gate::Open => adrift(Reason::NoQuorum),
+        Gate::Joining if attached => Decision::wait(Reason::CatchingUp),
+        Gate::Joining if live.is_empty() => alone(fellows),
+        Gate::Joining => {
+            Decision::after(Delay::Connect, Plan::StopEngine, Reason::Joining { live: names(live) })
+        }
+    }
+}
+
+/// A joiner without a live member beside it. One that is only too busy to answer still counts.
+fn alone(fellows: &[&Seat]) -> Decision {
+    if fellows.iter().any(|seat| seat.may_be_live() && !seat.is_live()) {
+        Decision::wait(Reason::CatchingUp)
+    } else {
+        adrift(Reason::NoQuorum)
+    }
+}
+
+fn adrift(reason: Reason) -> Decision {
+    Decision::after(Delay::Quorum, Plan::StopEngine, reason)
+}

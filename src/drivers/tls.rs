@@ -1,0 +1,62 @@
+//! Certificates for the engines' own traffic, derived from the cluster's secrets.
+//!
+//! Each secret gives one self-signed Ed25519 certificate, the same on every member. A member shows
+//! the first and trusts them all, so a secret can be rotated in the same steps as for signing.
+
+use ed25519_dalek::Signer;
+use ed25519_dalek::pkcs8::{EncodePrivateKey, KeypairBytes, spki::der::pem::LineEnding};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, PublicKeyData, SignatureAlgorithm};
+
+use crate::settings::secret::Secrets;
+
+/// In PEM.
+pub(super) struct Identity {
+    pub key: String,
+    pub certificate: String,
+    pub trusted: String,
+}
+
+pub(super) fn derive(secrets: &Secrets) -> Identity {
+    let seeds = secrets.keys("slotinit engine tls");
+    let certificates: Vec<String> = seeds.iter().map(certificate).collect();
+    // OpenSSL 3.0 cannot read the newer form of the key, which includes the public half.
+    let key = KeypairBytes { secret_key: seeds[0], public_key: None }.to_pkcs8_pem(LineEnding::LF);
+    Identity {
+        key: key.expect("any 32 bytes are a key").to_string(),
+        certificate: certificates[0].clone(),
+        trusted: certificates.concat(),
+    }
+}
+
+/// It is valid from 1975 to 4096, so a node's clock cannot split the cluster.
+fn certificate(seed: &[u8; 32]) -> String {
+    let private = ed25519_dalek::SigningKey::from_bytes(seed);
+    let key = Key { public: private.verifying_key().to_bytes(), private };
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, format!("slotinit-{}", hex::encode(&key.public[..8])));
+    params.serial_number = Some(1.into());
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_identifier_method = rcgen::KeyIdMethod::PreSpecified(key.public[..20].to_vec());
+    params.self_signed(&key).expect("the fields are fixed and valid").pem()
+}
+
+struct Key {
+    private: ed25519_dalek::SigningKey,
+    public: [u8; 32],
+}
+
+impl PublicKeyData for Key {
+    fn der_bytes(&self) -> &[u8] {
+        &self.public
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        &rcgen::PKCS_ED25519
+    }
+}
+
+impl rcgen::SigningKey for Key {
+    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
+        Ok(self.private.sign(message).to_vec())
+    }
+}

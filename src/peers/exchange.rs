@@ -1,0 +1,175 @@
+//! Asking every known address for its report, each at its own pace, and answering in turn.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+
+use reqwest::dns::{Name, Resolve, Resolving};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep};
+
+use super::directory::{Directory, Outcome};
+use super::dns::Dns;
+use super::wire::{self, Answer, Keys, Question, Signed};
+use super::{Heard, Report, address};
+use crate::failure::Failure;
+use crate::settings::{Cluster, secret, timing};
+
+pub struct Exchange {
+    keys: Keys,
+    port: u16,
+    client: reqwest::Client,
+    own: watch::Receiver<Arc<Report>>,
+    address: OnceLock<IpAddr>,
+    directory: Mutex<Directory>,
+    /// Notified when a peer's report has changed.
+    pub news: Notify,
+}
+
+impl Exchange {
+    /// Starts looking for peers. `own` is the report to answer with.
+    pub fn start(settings: &Cluster, keys: Keys, own: watch::Receiver<Arc<Report>>) -> Result<Arc<Self>, Failure> {
+        let chosen = settings.address.as_ref().map(address::chosen).transpose();
+        let chosen = chosen.map_err(|why| Failure::Settings(format!("SLOTINIT_ADDRESS: {why}")))?;
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .dns_resolver(Arc::new(NoNames))
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(timing::EXCHANGE)
+            .pool_idle_timeout(timing::REQUEST / 2)
+            .build()
+            .map_err(Failure::internal("make an HTTP client"))?;
+        let this = Arc::new(Self {
+            keys,
+            port: settings.port,
+            client,
+            own,
+            address: chosen.map_or_else(OnceLock::new, OnceLock::from),
+            directory: Mutex::default(),
+            news: Notify::new(),
+        });
+        for name in settings.peers.iter().cloned() {
+            if let Ok(address) = name.parse() {
+                this.list(&name, vec![address]);
+                tokio::spawn(this.clone().keep_listed(name, None));
+            } else {
+                let dns = Dns::new().map_err(|why| {
+                    Failure::Settings(format!("cannot look up {name}: {why}. Check /etc/resolv.conf"))
+                })?;
+                this.list(&name, Vec::new());
+                tokio::spawn(this.clone().keep_listed(name, Some(dns)));
+            }
+        }
+        Ok(this)
+    }
+
+    pub fn heard(&self) -> Heard {
+        self.directory().heard(self.own.borrow().task.run)
+    }
+
+    /// The address on the network where the peers are. With `settle`, it never changes again.
+    pub fn address(&self, settle: bool) -> Option<IpAddr> {
+        self.address.get().copied().or_else(|| {
+            let found = self.directory().answering().find_map(address::towards);
+            let found = found.or_else(|| settle.then(address::any)?)?;
+            Some(if settle { *self.address.get_or_init(|| found) } else { found })
+        })
+    }
+
+    /// `None` unless the question is signed by a peer.
+    pub fn answer(self: &Arc<Self>, body: &[u8], signature: &[u8]) -> Option<Signed> {
+        let Question { nonce, from } = self.keys.open(body, signature)?;
+        self.meet(from);
+        let known = self.directory().answering().collect();
+        Some(self.keys.sign(&Answer { nonce, report: Report::clone(&self.own.borrow()), known }))
+    }
+
+    async fn keep_listed(self: Arc<Self>, name: String, dns: Option<Dns>) {
+        loop {
+            let addresses = match &dns {
+                Some(dns) => dns.lookup(&name).await,
+                None => name.parse().into_iter().collect(),
+            };
+            self.list(&name, addresses);
+            let steady = self.own.borrow().is_steady();
+            sleep(if steady { timing::STEADY_DNS } else { timing::BUSY }).await;
+        }
+    }
+
+    fn list(self: &Arc<Self>, name: &str, addresses: Vec<IpAddr>) {
+        self.directory().listed.insert(name.to_owned(), addresses.iter().copied().collect());
+        addresses.into_iter().for_each(|address| self.meet(address));
+    }
+
+    fn meet(self: &Arc<Self>, address: IpAddr) {
+        if self.directory().add(address) {
+            tokio::spawn(self.clone().keep_asking(address));
+        }
+    }
+
+    async fn keep_asking(self: Arc<Self>, address: IpAddr) {
+        while self.directory().keep(address) {
+            let asked = Instant::now();
+            let outcome = self.ask(address).await;
+            let changing = matches!(&outcome, Outcome::Report(report) if !report.is_steady());
+            if self.directory().record(address, asked, outcome) {
+                self.news.notify_one();
+            }
+            let mut own = self.own.clone();
+            let _ = tokio::time::timeout(timing::STEADY, own.wait_for(|own| changing || !own.is_steady())).await;
+            tokio::time::sleep_until(asked + timing::BUSY).await;
+        }
+    }
+
+    async fn ask(self: &Arc<Self>, address: IpAddr) -> Outcome {
+        let Some(from) = self.address.get().copied().or_else(|| address::towards(address)) else {
+            return Outcome::Silent;
+        };
+        let question = Question { nonce: secret::random_text(), from };
+        let Signed { body, signature } = self.keys.sign(&question);
+        let url = format!("http://{}{}", SocketAddr::new(address, self.port), wire::PATH);
+        let request = self.client.post(url).header(wire::SIGNATURE, signature).body(body);
+        let answer = match request.send().await {
+            Ok(response) => self.read(response).await,
+            Err(error) => Err(error),
+        };
+        match answer {
+            Ok(Some(answer)) if answer.nonce == question.nonce => {
+                answer.known.into_iter().for_each(|address| self.meet(address));
+                Outcome::Report(Arc::new(answer.report))
+            }
+            Err(error) if !is_gibberish(&error) => Outcome::Silent,
+            _ => Outcome::Stranger,
+        }
+    }
+
+    async fn read(&self, mut response: reqwest::Response) -> reqwest::Result<Option<Answer>> {
+        let Some(signature) = response.headers().get(wire::SIGNATURE).cloned() else { return Ok(None) };
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            body.extend(chunk);
+            if body.len() > wire::LARGEST_ANSWER {
+                return Ok(None);
+            }
+        }
+        Ok(self.keys.open(&body, signature.as_bytes()))
+    }
+
+    fn directory(&self) -> MutexGuard<'_, Directory> {
+        self.directory.lock().expect("a panic ends the process")
+    }
+}
+
+/// Whether something answered, and not in HTTP.
+fn is_gibberish(error: &reqwest::Error) -> bool {
+    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    causes.any(|cause| cause.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_parse))
+}
+
+/// Every URL holds an address. This keeps reqwest from ever calling `getaddrinfo`.
+struct NoNames;
+
+impl Resolve for NoNames {
+    fn resolve(&self, _: Name) -> Resolving {
+        Box::pin(async { Err("peers are asked by address".into()) })
+    }
+}

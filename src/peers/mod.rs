@@ -1,0 +1,57 @@
+//! Finding the other tasks, and hearing what they say of themselves.
+
+mod address;
+mod directory;
+mod dns;
+mod exchange;
+#[cfg(test)]
+mod tests;
+pub mod wire;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::decide::{Explanation, Task};
+use crate::volume::{Stored, Version};
+pub use exchange::Exchange;
+
+/// What a task says of itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub task: Task,
+    /// Where its engine listens, or would.
+    pub address: Option<IpAddr>,
+    pub engine_version: Version,
+    pub reason: Explanation,
+    pub healthy: bool,
+    pub ready: bool,
+    pub stored: Vec<Stored>,
+}
+
+/// What the peers say now.
+#[derive(Clone, Default)]
+pub struct Heard {
+    /// One for each other task that answers, with the time since it was asked.
+    pub reports: Vec<(Arc<Report>, Duration)>,
+    /// Addresses from our own DNS name that answer, but cannot be verified or understood.
+    pub strangers: Vec<String>,
+    pub unresolved: Vec<String>,
+    /// DNS lists a task that has not answered.
+    pub unanswered: bool,
+}
+
+impl Heard {
+    pub fn tasks(&self) -> Vec<&Task> {
+        self.reports.iter().map(|(report, _)| &report.task).collect()
+    }
+}
+
+impl Report {
+    /// Nothing is about to change, so the peers can ask less often.
+    pub fn is_steady(&self) -> bool {
+        !self.task.leaving && self.task.seats.first().is_some_and(|seat| seat.is_synced())
+    }
+}

@@ -1,0 +1,135 @@
+//! The plain init: one child, no runtime and no thread.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::reap::{Left, reap};
+use super::signals::Inbox;
+use super::spawn::in_foreground;
+use super::tree::signal_everyone;
+use super::{Exit, Relay, Signal, Spawn, User};
+use crate::failure::Failure;
+use crate::settings::timing;
+
+/// Runs `argv`, relays signals to it, and returns once it and all that it left behind are gone.
+pub fn run(
+    argv: &[OsString],
+    relay: &Relay,
+    user: Option<User>,
+    stop_timeout: Duration,
+) -> Result<Exit, Failure> {
+    let mut inbox = Inbox::open(relay).map_err(Failure::internal("take over signals"))?;
+    let had_terminal = in_foreground();
+    let mut command = Command::new(&argv[0]);
+    command.args(&argv[1..]);
+    // The child must get this process's own environment, so that LISTEN_PID can change in place.
+    if let Some(user) = &user {
+        // SAFETY: there is no other thread.
+        unsafe { std::env::set_var("HOME", &user.home) };
+    }
+    pass_on_listen_pid(&mut command);
+    let child = Spawn { user, lease: None, plain: true }.start(command)?;
+    tracing::debug!("started {:?} as process {child}", argv[0]);
+    let _ = std::env::set_current_dir("/");
+    close_inherited_descriptors();
+
+    let exit = supervise(&mut inbox, relay, child);
+    if had_terminal {
+        let _ = nix::unistd::tcsetpgrp(std::io::stdin(), nix::unistd::getpgrp());
+    }
+    end_the_rest(&mut inbox, stop_timeout);
+    Ok(exit)
+}
+
+fn supervise(inbox: &mut Inbox, relay: &Relay, child: i32) -> Exit {
+    loop {
+        for signal in inbox.take().into_iter().filter_map(|signal| relay.rewrite(signal)) {
+            relay.forward(signal, child);
+        }
+        let mut exit = None;
+        let left = reap(|pid, status| exit = exit.or((pid == child).then_some(status)));
+        match exit {
+            Some(exit) => return exit,
+            None if left == Left::MoreDead => {}
+            None => await_signal(inbox, PollTimeout::NONE),
+        }
+    }
+}
+
+/// The kernel kills whatever outlives PID 1, so orphans get their TERM and their time first.
+fn end_the_rest(inbox: &mut Inbox, stop_timeout: Duration) {
+    if await_nobody(inbox, Duration::ZERO) {
+        return;
+    }
+    signal_everyone(Signal::TERM);
+    if await_nobody(inbox, stop_timeout) {
+        return;
+    }
+    tracing::warn!("killing the processes that outlasted SLOTINIT_STOP_TIMEOUT");
+    let deadline = Instant::now() + timing::KILL;
+    while Instant::now() < deadline {
+        signal_everyone(Signal::KILL);
+        if await_nobody(inbox, timing::KILL_AGAIN) {
+            return;
+        }
+    }
+}
+
+fn await_nobody(inbox: &mut Inbox, limit: Duration) -> bool {
+    let start = Instant::now();
+    loop {
+        inbox.take();
+        match (reap(|_, _| {}), limit.checked_sub(start.elapsed())) {
+            (Left::Nobody, _) => return true,
+            (_, None) => return false,
+            (Left::MoreDead, _) => {}
+            (Left::Living, Some(rest)) => {
+                await_signal(inbox, PollTimeout::try_from(rest).unwrap_or(PollTimeout::MAX));
+            }
+        }
+    }
+}
+
+fn await_signal(inbox: &Inbox, timeout: PollTimeout) {
+    let _ = poll(&mut [PollFd::new(inbox.as_fd(), PollFlags::POLLIN)], timeout);
+}
+
+/// Socket activation gives descriptors to the one process that LISTEN_PID names.
+fn pass_on_listen_pid(command: &mut Command) {
+    const ROOM: &str = "0000000000";
+    if std::env::var("LISTEN_PID") != Ok(std::process::id().to_string()) {
+        return;
+    }
+    // SAFETY: there is no other thread. getenv returns the writable copy of ROOM that set_var
+    // made, with its NUL; a process id has at most seven digits. The closure does not allocate.
+    unsafe {
+        std::env::set_var("LISTEN_PID", ROOM);
+        command.pre_exec(|| {
+            let value = libc::getenv(c"LISTEN_PID".as_ptr()).cast::<u8>();
+            let mut value = std::slice::from_raw_parts_mut(value, ROOM.len());
+            write!(value, "{}\0", std::process::id())
+        });
+    }
+}
+
+/// A pipe or socket that was meant for the child must close when the child closes it.
+fn close_inherited_descriptors() {
+    let open: Vec<i32> = match std::fs::read_dir("/proc/self/fd") {
+        Ok(list) => list.filter_map(|fd| fd.ok()?.file_name().to_str()?.parse().ok()).collect(),
+        Err(_) => (0..1024).collect(),
+    };
+    for fd in open.into_iter().filter(|fd| *fd > 2) {
+        // SAFETY: our own descriptors are all close-on-exec, so nothing here owns one that is not.
+        unsafe {
+            if libc::fcntl(fd, libc::F_GETFD) == 0 {
+                libc::close(fd);
+            }
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Collecting the statuses of dead children.
+
+use std::fmt;
+
+use nix::errno::Errno;
+
+/// How a process ended, as a shell reports it: its code, or 128 plus its signal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exit(pub u8);
+
+impl Exit {
+    pub fn success(self) -> bool {
+        self.0 == 0
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "status {}", self.0)
+    }
+}
+
+/// What remains after one batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Left {
+    Nobody,
+    Living,
+    /// The batch was full: call again without waiting for a signal.
+    MoreDead,
+}
+
+/// Reaps one batch, which is bounded so that a storm of orphans cannot starve a stop signal.
+pub(super) fn reap(mut died: impl FnMut(i32, Exit)) -> Left {
+    for _ in 0..256 {
+        let mut status = 0;
+        // nix's waitpid loses the status of a death by a real-time signal.
+        // SAFETY: `status` outlives the call.
+        match Errno::result(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) }) {
+            Ok(0) => return Left::Living,
+            Ok(pid) if libc::WIFSIGNALED(status) => {
+                died(pid, Exit(128 + libc::WTERMSIG(status) as u8));
+            }
+            Ok(pid) => died(pid, Exit(libc::WEXITSTATUS(status) as u8)),
+            Err(Errno::EINTR) => {}
+            Err(_) => return Left::Nobody,
+        }
+    }
+    Left::MoreDead
+}

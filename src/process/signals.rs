@@ -1,0 +1,134 @@
+//! Receiving and sending signals. They are plain numbers, as nix has no real-time ones.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::str::FromStr;
+
+use nix::errno::Errno;
+use nix::sys::signal::SigSet;
+use signal_hook::iterator::{backend::SignalDelivery, exfiltrator::WithRawSiginfo};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Signal(pub i32);
+
+impl Signal {
+    pub const TERM: Self = Self(libc::SIGTERM);
+    pub const KILL: Self = Self(libc::SIGKILL);
+    pub(super) const CONT: Self = Self(libc::SIGCONT);
+
+    /// Images use all three as their `STOPSIGNAL`.
+    pub(super) fn means_stop(self) -> bool {
+        matches!(self.0, libc::SIGTERM | libc::SIGINT | libc::SIGQUIT)
+    }
+
+    /// Sends to a process, or to a group if `target` is negative. A failure is never fatal.
+    pub(super) fn send(self, target: i32) {
+        // SAFETY: kill takes no pointers.
+        match Errno::result(unsafe { libc::kill(target, self.0) }) {
+            Ok(_) => tracing::debug!("sent signal {} to {target}", self.0),
+            Err(Errno::ESRCH) => tracing::debug!("signal {}: {target} is gone", self.0),
+            Err(error) => tracing::warn!(
+                "cannot send signal {} to process {target}: {error}. \
+                 A process of another user needs the container to keep CAP_KILL",
+                self.0
+            ),
+        }
+        // A stopped process acts on TERM only once it runs again.
+        if self == Self::TERM {
+            // SAFETY: as above.
+            unsafe { libc::kill(target, Self::CONT.0) };
+        }
+    }
+}
+
+impl FromStr for Signal {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let upper = text.trim().to_ascii_uppercase();
+        let named = format!("SIG{}", upper.trim_start_matches("SIG"));
+        let number = named.parse::<nix::sys::signal::Signal>().map(|signal| signal as i32);
+        match number.or_else(|_| upper.parse()) {
+            Ok(number) if (0..=libc::SIGRTMAX()).contains(&number) => Ok(Self(number)),
+            _ => Err(format!("{text:?} is no signal: use a name such as TERM, or a number")),
+        }
+    }
+}
+
+/// How signals reach the main child.
+#[derive(Clone, Debug, Default)]
+pub struct Relay {
+    /// Signal the child's whole process group.
+    pub group: bool,
+    /// Pairs of (received, sent). Sending 0 drops the signal.
+    pub rewrites: Vec<(Signal, Signal)>,
+    /// The signal that slotinit itself gets when its parent dies.
+    pub parent_death: Option<Signal>,
+}
+
+impl Relay {
+    /// Rewrites once: the result is not looked up again.
+    pub(super) fn rewrite(&self, signal: Signal) -> Option<Signal> {
+        let rewrite = self.rewrites.iter().rev().find(|(from, _)| *from == signal);
+        Some(rewrite.map_or(signal, |(_, to)| *to)).filter(|signal| signal.0 != 0)
+    }
+
+    pub(super) fn forward(&self, signal: Signal, child: i32) {
+        signal.send(if self.group { -child } else { child });
+    }
+}
+
+/// The kernel drops a signal that PID 1 has no handler for, but keeps a blocked one pending.
+pub fn hold_signals() {
+    let _ = SigSet::all().thread_set_mask();
+}
+
+pub fn release_signals() {
+    let _ = SigSet::empty().thread_set_mask();
+}
+
+/// Every catchable signal, behind a descriptor that is readable when one has arrived.
+pub(super) struct Inbox(SignalDelivery<UnixStream, WithRawSiginfo>);
+
+impl Inbox {
+    /// Also makes this process the reaper of its descendants' orphans.
+    pub fn open(relay: &Relay) -> io::Result<Self> {
+        use libc::{SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP};
+        const FAULTS: [i32; 6] = [SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP];
+        let caught = (1..32)
+            .filter(|signal| !FAULTS.contains(signal) && ![SIGKILL, SIGSTOP].contains(signal))
+            .chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+        let (read, write) = UnixStream::pair()?;
+        // A handler also replaces an inherited "ignore" on CHLD, which would lose exit statuses.
+        let delivery = SignalDelivery::with_pipe(read, write, WithRawSiginfo, caught)?;
+        nix::sys::prctl::set_child_subreaper(true)?;
+        if let Some(signal) = relay.parent_death {
+            // SAFETY: this prctl option takes a number.
+            Errno::result(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, signal.0) })?;
+        }
+        // With TTOU blocked, a terminal takes our log lines although the child is in front.
+        SigSet::from(nix::sys::signal::SIGTTOU).thread_set_mask()?;
+        Ok(Self(delivery))
+    }
+
+    /// What has arrived for the child. That leaves out CHLD and a PIPE from our own write.
+    pub fn take(&mut self) -> Vec<Signal> {
+        let own_pid = std::process::id() as i32;
+        // SAFETY: the kernel fills in the sender of every PIPE.
+        let own_pipe = |info: &libc::siginfo_t| unsafe {
+            info.si_signo == libc::SIGPIPE && info.si_pid() == own_pid
+        };
+        self.0
+            .pending()
+            .filter(|info| info.si_signo != libc::SIGCHLD && !own_pipe(info))
+            .map(|info| Signal(info.si_signo))
+            .collect()
+    }
+}
+
+impl AsFd for Inbox {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.get_read().as_fd()
+    }
+}

@@ -1,0 +1,114 @@
+//! The list of settings, and their values as flags and variables give them.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use crate::failure::Failure;
+
+const PREFIX: &str = "SLOTINIT_";
+
+pub struct Setting {
+    /// The variable's name after `SLOTINIT_`.
+    pub name: &'static str,
+    pub flag: &'static str,
+    pub help: &'static str,
+}
+
+const fn setting(name: &'static str, flag: &'static str, help: &'static str) -> Setting {
+    Setting { name, flag, help }
+}
+
+#[rustfmt::skip]
+pub const SETTINGS: &[Setting] = &[
+    setting("DRIVER", "driver", "The kind of engine. Without one, slotinit is a plain init"),
+    setting("TASK", "task", "Swarm's {{.Task.Name}}, which gives the service and the slot"),
+    setting("SLOT", "slot", "Swarm's {{.Task.Slot}} [default: from the task]"),
+    setting("PEERS", "peers", "DNS names or addresses, with commas [default: tasks.<service>]"),
+    setting("ADDRESS", "address", "Own address, or a CIDR or interface to pick it by [default: found]"),
+    setting("CLUSTER", "cluster", "The cluster's name [default: the service]"),
+    setting("NAME", "name", "A new seat's name [default: the host name]"),
+    setting("BOOTSTRAP_EXPECT", "bootstrap-expect", "Tasks needed for the first start [default: 3, with numbered slots]"),
+    setting("BOOTSTRAP", "bootstrap", "auto, or never to refuse a first start on empty disks [default: auto]"),
+    setting("VOLUME", "volume", "The mounted volume [default: the driver's]"),
+    setting("STORAGE", "storage", "auto, local or shared [default: auto]"),
+    setting("STOP_TIMEOUT", "stop-timeout", "Budget for a whole stop [default: 100s]"),
+    setting("SECRET_FILE", "secret-file", "The cluster's secrets, one a line [default: /run/secrets/slotinit]"),
+    setting("PORT", "port", "For peers, /health, /ready and /status [default: 7468]"),
+    setting("USER", "user", "USER[:GROUP] to run the command as [default: the driver's]"),
+    setting("LOG", "log", "error, warn, info, debug or trace [default: info]"),
+    setting("LOG_FORMAT", "log-format", "text or json [default: text]"),
+];
+
+/// The settings that were given, as text.
+#[derive(Default)]
+pub struct Values {
+    /// By name: how the user wrote the setting, and its value.
+    given: BTreeMap<&'static str, (String, OsString)>,
+    pub warnings: Vec<String>,
+}
+
+impl Values {
+    pub fn from_variables(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
+        let mut values = Self::default();
+        for (variable, value) in variables {
+            let variable = variable.to_string_lossy();
+            let upper = variable.trim().to_ascii_uppercase();
+            let Some(name) = upper.strip_prefix(PREFIX) else { continue };
+            let nearest = SETTINGS
+                .iter()
+                .min_by_key(|setting| strsim::damerau_levenshtein(setting.name, name))
+                .expect("there are settings");
+            if variable.strip_prefix(PREFIX) == Some(nearest.name) {
+                values.given.insert(nearest.name, (variable.into_owned(), value));
+            } else {
+                values.warnings.push(format!(
+                    "{variable} is not a setting and has no effect. Did you mean {PREFIX}{}?",
+                    nearest.name
+                ));
+            }
+        }
+        values
+    }
+
+    /// A flag wins over its variable.
+    pub fn set_flag(&mut self, setting: &Setting, value: OsString) {
+        self.given.insert(setting.name, (format!("--{}", setting.flag), value));
+    }
+
+    /// Parses a setting. One that is empty counts as not given.
+    pub fn get<T>(
+        &self,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Failure> {
+        debug_assert!(SETTINGS.iter().any(|setting| setting.name == name));
+        let Some((spelling, value)) = self.given.get(name) else { return Ok(None) };
+        let parsed = match value.to_str().map(tidy) {
+            Some("") => return Ok(None),
+            Some(text) if text.contains("{{") => Err(
+                "this template was not expanded. Only Swarm expands templates, and only in a \
+                 service's variables. Deploy with `docker stack deploy`, or give a plain value"
+                    .to_owned(),
+            ),
+            Some(text) => parse(text),
+            None => Err("use UTF-8 text".to_owned()),
+        };
+        parsed.map(Some).map_err(|why| Failure::Settings(format!("{spelling}={value:?}: {why}")))
+    }
+
+    /// Parses a setting that is one of a few words, in any letter case.
+    pub fn choice<T: Copy>(&self, name: &str, words: &[(&str, T)]) -> Result<Option<T>, Failure> {
+        self.get(name, |text| {
+            let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
+            found.map(|(_, value)| *value).ok_or_else(|| {
+                let words: Vec<&str> = words.iter().map(|(word, _)| *word).collect();
+                format!("use one of: {}", words.join(", "))
+            })
+        })
+    }
+}
+
+/// A stack file's list form (`- NAME="value"`) and env files keep quotes as part of the value.
+pub fn tidy(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || "\"'“”‘’".contains(c))
+}

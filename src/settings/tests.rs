@@ -1,0 +1,88 @@
+use super::secret::{Secrets, read_text};
+use super::*;
+use crate::decide::Slot;
+
+fn values(pairs: &[(&str, &str)]) -> Values {
+    let task = [("TASK", "shop_db.2.x7kq")];
+    let pairs = task.iter().chain(pairs);
+    Values::from_variables(pairs.map(|(name, value)| (format!("SLOTINIT_{name}").into(), value.into())))
+}
+
+fn read(pairs: &[(&str, &str)]) -> Result<Cluster, String> {
+    Cluster::read(&values(pairs), "db-node1").map_err(|failure| failure.to_string())
+}
+
+#[test]
+fn the_task_name_gives_the_service_the_slot_and_the_peers() {
+    let cluster = read(&[]).unwrap();
+    assert_eq!(cluster.name, "shop_db");
+    assert_eq!(cluster.peers, ["tasks.shop_db"]);
+    assert_eq!(cluster.identity.slot, Some(Slot::Number(2)));
+    assert_eq!(cluster.identity.name, "db-node1");
+
+    let node = "ab3defghij0lmnopqrstuvwxy";
+    let global = read(&[("TASK", &format!("a.b_db.{node}.x7kq"))]).unwrap();
+    assert_eq!(global.name, "a.b_db");
+    assert_eq!(global.identity.slot, Some(Slot::Node(node.into())));
+}
+
+#[test]
+fn values_work_as_people_type_them() {
+    let clean = [("BOOTSTRAP", "never"), ("PORT", "7000"), ("PEERS", "a,b"), ("STORAGE", "local")];
+    let typed = [
+        ("TASK", "\"shop_db.2.x7kq\""),
+        ("BOOTSTRAP", " Never\r"),
+        ("PORT", "'7000'"),
+        ("PEERS", "\"a\", \"b\","),
+        ("STORAGE", "“LOCAL”"),
+        ("NAME", ""),
+    ];
+    assert_eq!(read(&typed).unwrap(), read(&clean).unwrap());
+    for time in ["90", "90s", "90 S", "1m 30s", "\"1M30S\""] {
+        let basics = Basics::read(&values(&[("STOP_TIMEOUT", time)])).unwrap();
+        assert_eq!(basics.stop_timeout, Duration::from_secs(90), "{time}");
+    }
+}
+
+#[test]
+fn a_wrong_value_names_its_setting_and_the_remedy() {
+    for (name, value, remedy) in [
+        ("SLOT", "{{.Task.Slot}}", "docker stack deploy"),
+        ("SLOT", "0", "number from 1"),
+        ("SLOT", "one", "number from 1"),
+        ("TASK", "db", "{{.Task.Name}}"),
+        ("PORT", "70000", "1 to 65535"),
+        ("BOOTSTRAP", "yes", "auto, never"),
+        ("BOOTSTRAP_EXPECT", "0", "1 to 99"),
+        ("PEERS", "db:7468", "without ports"),
+        ("ADDRESS", "10.0.1", "CIDR"),
+        ("NAME", "../x", "letters, digits"),
+    ] {
+        let error = read(&[(name, value)]).unwrap_err();
+        assert!(error.contains(&format!("SLOTINIT_{name}=")) && error.contains(remedy), "{error}");
+    }
+    assert!(read(&[("TASK", "")]).unwrap_err().contains("SLOTINIT_TASK is not set"));
+}
+
+#[test]
+fn a_misspelt_variable_gets_the_nearest_name() {
+    let warnings = values(&[("BOOTSTRAP_EXCEPT", "3"), ("port", "1")]).warnings;
+    assert!(warnings[0].ends_with("Did you mean SLOTINIT_BOOTSTRAP_EXPECT?"), "{warnings:?}");
+    assert!(warnings[1].ends_with("Did you mean SLOTINIT_PORT?"), "{warnings:?}");
+}
+
+#[test]
+fn a_secret_file_reads_the_same_however_it_was_saved() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let keys = |text: &str| {
+        std::fs::write(file.path(), text).unwrap();
+        Secrets::read(file.path()).map(|secrets| secrets.keys("test")).map_err(|e| e.to_string())
+    };
+    let clean = keys("0123456789abcdef\nfedcba9876543210\n").unwrap();
+    assert_ne!(clean[0], clean[1]);
+    assert_eq!(keys("\u{feff}0123456789abcdef \r\n\r\nfedcba9876543210").unwrap(), clean);
+    assert!(keys("\n").unwrap_err().contains("it is empty"));
+    let short = keys("0123456789abcdef\nhunter2\n").unwrap_err();
+    assert!(short.contains("line 2") && !short.contains("hunter2"), "{short}");
+    assert!(read_text("/dev/zero".as_ref()).is_err());
+}

@@ -1,0 +1,73 @@
+//! Every time-out and pace. No safety rule depends on one: they only trade speed for patience.
+
+use std::time::Duration;
+
+use crate::decide::Delay;
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// Between looks at the engine and at each peer, while anything is changing.
+pub const BUSY: Duration = Duration::from_millis(200);
+/// The same, once all is synced.
+pub const STEADY: Duration = secs(1);
+/// Between DNS queries once all is synced.
+pub const STEADY_DNS: Duration = secs(3);
+/// For one DNS query. Docker does not answer at all for a service without a healthy task.
+pub const DNS: Duration = Duration::from_millis(700);
+/// For one exchange with a peer.
+pub const EXCHANGE: Duration = secs(2);
+/// A report older than this counts as silence. It can get so old only if this task was paused.
+pub const REPORT_AGE: Duration = secs(5);
+/// An address that has left DNS is still tried for this long after its last answer.
+pub const CONTACT: Duration = secs(600);
+/// For a client to send a request, and for an idle connection.
+pub const REQUEST: Duration = secs(5);
+/// A connection to the HTTP port is closed at this age.
+pub const CONNECTION: Duration = secs(120);
+/// Without a sign of a live cluster for this long, a task turns healthy so that peers find it.
+pub const SETTLE: Duration = secs(3);
+/// The same, where DNS lists peers and none of them answers.
+pub const SETTLE_UNANSWERED: Duration = secs(15);
+/// For one query of the engine's state.
+pub const PROBE: Duration = secs(3);
+/// For a statement that waits for the engine's cluster or disk.
+pub const STATEMENT: Duration = secs(10);
+/// For an engine that cannot act on TERM yet, before it is killed.
+pub const DEAF_ENGINE: Duration = secs(3);
+/// For killed processes to disappear, and between kills of those that forked meanwhile.
+pub const KILL: Duration = secs(10);
+pub const KILL_AGAIN: Duration = Duration::from_millis(100);
+/// The first pause after a failure. It doubles up to the second.
+pub const BACK_OFF: Duration = Duration::from_millis(500);
+pub const BACK_OFF_MAX: Duration = secs(15);
+/// An engine that served for this long has its earlier failures forgiven.
+pub const STABLE: Duration = secs(30);
+/// Between new checks of data that the engine could not read.
+pub const RECHECK: Duration = secs(30);
+/// Between repeats of the reason for a wait in the log.
+pub const REMIND: Duration = secs(15);
+/// Between measurements of the seats and the set-aside data.
+pub const INVENTORY: Duration = secs(30);
+/// An operator's `recover` or `adopt` lapses after this long, so it cannot hit a later outage.
+pub const ORDER: Duration = secs(300);
+
+/// The share of `STOP_TIMEOUT` for which a leaver waits for the others. By default that is 40 s,
+/// within the 60 s after which Swarm starts the successor regardless.
+pub fn stop_guard(stop_timeout: Duration) -> Duration {
+    stop_timeout.mul_f32(0.4)
+}
+
+/// How long a delayed plan must stand before it is carried out.
+pub fn of(delay: Delay) -> Duration {
+    match delay {
+        Delay::Stragglers => secs(15),
+        Delay::Turn => secs(30),
+        Delay::Quorum => secs(10),
+        Delay::Connect => secs(600),
+    }
+}
+
+const _: () = assert!(REPORT_AGE.as_millis() > EXCHANGE.as_millis() + STEADY.as_millis());
+const _: () = assert!(REQUEST.as_millis() > STEADY.as_millis());

@@ -1,0 +1,52 @@
+//! Which of a volume's seats a task takes.
+
+use super::Record;
+use crate::decide::Slot;
+
+pub(super) struct Candidate {
+    pub name: String,
+    pub record: Option<Record>,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum State {
+    Free,
+    /// It counts as free, but its borrower must be asked.
+    Borrowed,
+    /// Free, and a task that asked its holder for it is about to take it.
+    Promised,
+    HeldByMySlot,
+    HeldByOther,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Choice {
+    Take(usize),
+    Reclaim(usize),
+    Succeed(usize),
+    Wait(usize),
+    Create,
+}
+
+pub(super) fn choose(seats: &[Candidate], name: &str, slot: Option<&Slot>) -> Choice {
+    let find = |state| seats.iter().position(|seat| seat.state == state);
+    if let Some(index) = find(State::HeldByMySlot) {
+        return Choice::Succeed(index);
+    }
+    // Whose it will be is not known yet, and it may be this slot's.
+    if let Some(index) = find(State::Promised) {
+        return Choice::Wait(index);
+    }
+    let free = seats.iter().enumerate().filter(|(_, seat)| seat.state != State::HeldByOther);
+    let best = free.rev().max_by_key(|(_, seat)| {
+        let record = seat.record.as_ref();
+        let my_slot = slot.is_some() && record.and_then(|record| record.slot.as_ref()) == slot;
+        (my_slot, seat.name == name, record.map(|record| record.membership.history.number()))
+    });
+    match best {
+        Some((index, seat)) if seat.state == State::Borrowed => Choice::Reclaim(index),
+        Some((index, _)) => Choice::Take(index),
+        None => Choice::Create,
+    }
+}

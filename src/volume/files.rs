@@ -1,0 +1,99 @@
+//! File operations that survive a power cut, and that never follow a link in the engine's folders.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown, lchown};
+use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
+
+/// The user and group that new files get, if slotinit is root and the engine is not.
+pub type Owner = Option<(u32, u32)>;
+
+/// Adds the path to an error.
+pub fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error + '_ {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+/// Replaces a file, whole or not at all. Only its owner can read it.
+pub fn replace(path: &Path, bytes: &[u8], owner: Owner) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    remove(&draft)?;
+    let write = || {
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+        if let Some((uid, gid)) = owner {
+            fchown(&file, Some(uid), Some(gid))?;
+        }
+        file.write_all(bytes)?;
+        file.sync_all()
+    };
+    write().map_err(at(&draft))?;
+    rename(&draft, path)
+}
+
+pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to).map_err(at(from))?;
+    sync_parent(to)?;
+    if from.parent() == to.parent() { Ok(()) } else { sync_parent(from) }
+}
+
+/// Makes a folder, unless it is there.
+pub fn make_dir(path: &Path, owner: Owner) -> io::Result<()> {
+    match DirBuilder::new().mode(0o750).create(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        made => made.map_err(at(path)).and_then(|()| give(path, owner)).and_then(|()| sync_parent(path)),
+    }
+}
+
+/// Removes a file or a whole folder, if it is there.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Ok(meta) if meta.is_dir() => fs::remove_dir_all(path),
+        _ => fs::remove_file(path),
+    }
+    .map_err(at(path))
+}
+
+/// A folder's entries in order. A missing folder has none.
+pub fn list(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = match fs::read_dir(dir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()),
+    }
+    .map_err(at(dir))?;
+    paths.sort();
+    Ok(paths)
+}
+
+pub fn give(path: &Path, owner: Owner) -> io::Result<()> {
+    match owner {
+        Some((uid, gid)) if path.symlink_metadata().map_err(at(path))?.uid() != uid => {
+            lchown(path, Some(uid), Some(gid)).map_err(at(path))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn give_tree(dir: &Path, owner: Owner) -> io::Result<()> {
+    let mut entries = WalkDir::new(dir).follow_root_links(false).into_iter();
+    entries.try_for_each(|entry| give(entry?.path(), owner))
+}
+
+/// The bytes in use below `dir`, and the time of the last change, in seconds since 1970.
+pub fn measure(dir: &Path) -> (u64, u64) {
+    // A running engine removes files meanwhile, so errors are passed over.
+    let entries = WalkDir::new(dir).into_iter().filter_map(|entry| entry.ok()?.metadata().ok());
+    entries.fold((0, 0), |(bytes, changed), meta| {
+        (bytes + meta.blocks() * 512, changed.max(meta.mtime().try_into().unwrap_or(0)))
+    })
+}
+
+pub fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    let parent = path.parent().unwrap_or(path);
+    File::open(parent).and_then(|dir| dir.sync_all()).map_err(at(parent))
+}

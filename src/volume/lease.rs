@@ -1,0 +1,95 @@
+//! The lease on a local file system: kernel locks on single bytes of an empty file.
+//!
+//! The locks also say who holds the seat and who wants it. Each lapses exactly when its task
+//! dies, and taking one changes nothing on the disk.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use sha2::{Digest, Sha256};
+
+use super::files::{self, Owner};
+use crate::decide::Slot;
+
+#[derive(Clone, Copy)]
+pub(super) enum Mark<'a> {
+    /// The lease itself, and the only mark that excludes.
+    Held,
+    /// The holder only answers for the seat, and gives it to any task that needs one.
+    Borrowed,
+    /// A newer task of the holder's slot wants the seat.
+    Successor,
+    /// A task without a seat wants this borrowed one.
+    Reclaim,
+    /// The holder's slot.
+    Slot(&'a Slot),
+}
+
+impl Mark<'_> {
+    fn byte(self, kind: i32) -> libc::flock {
+        let offset = match self {
+            Self::Held => 0,
+            Self::Borrowed => 1,
+            Self::Successor => 2,
+            Self::Reclaim => 3,
+            Self::Slot(slot) => {
+                let hash = Sha256::digest(slot.to_string());
+                16 + hash[..7].iter().fold(0, |sum, byte| sum << 8 | i64::from(*byte))
+            }
+        };
+        libc::flock { l_type: kind as i16, l_whence: 0, l_start: offset, l_len: 1, l_pid: 0 }
+    }
+}
+
+/// An open lease file. Its marks last until its last clone, and the engine's copy, is closed.
+#[derive(Clone)]
+pub(super) struct Lease(pub Arc<File>);
+
+impl Lease {
+    pub fn open(seat: &Path, owner: Owner) -> io::Result<Self> {
+        let path = seat.join("lease");
+        let new = !path.try_exists()?;
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+        let file = options.open(&path).map_err(files::at(&path))?;
+        files::give(&path, owner.filter(|_| new))?;
+        Ok(Self(Arc::new(file)))
+    }
+
+    /// Returns false if another task has the lease.
+    pub fn set(&self, mark: Mark) -> io::Result<bool> {
+        let kind = if matches!(mark, Mark::Held) { libc::F_WRLCK } else { libc::F_RDLCK };
+        match fcntl(&self.0, FcntlArg::F_OFD_SETLK(&mark.byte(kind))) {
+            Ok(_) => Ok(true),
+            Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
+            Err(error) => Err(no_locks(error)),
+        }
+    }
+
+    pub fn clear(&self, mark: Mark) -> io::Result<()> {
+        fcntl(&self.0, FcntlArg::F_OFD_SETLK(&mark.byte(libc::F_UNLCK))).map(drop).map_err(no_locks)
+    }
+
+    /// Whether another task has set `mark`.
+    pub fn shows(&self, mark: Mark) -> io::Result<bool> {
+        let mut lock = mark.byte(libc::F_WRLCK);
+        fcntl(&self.0, FcntlArg::F_OFD_GETLK(&mut lock)).map_err(no_locks)?;
+        Ok(i32::from(lock.l_type) != libc::F_UNLCK)
+    }
+}
+
+/// Whether a process holds a record lock on any part of the file.
+pub(super) fn is_locked(path: &Path) -> io::Result<bool> {
+    let mut lock = libc::flock { l_len: 0, ..Mark::Held.byte(libc::F_WRLCK) };
+    fcntl(File::open(path)?, FcntlArg::F_OFD_GETLK(&mut lock)).map_err(no_locks)?;
+    Ok(i32::from(lock.l_type) != libc::F_UNLCK)
+}
+
+fn no_locks(error: Errno) -> io::Error {
+    io::Error::other(format!("locks do not work here ({error}). Use a volume on a local disk"))
+}
