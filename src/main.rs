@@ -1,1 +1,22 @@
-fn main() {}
+//! slotinit: a container init that makes stateful programs safe on Docker Swarm.
+
+mod agent;
+mod cli;
+mod decide;
+mod drivers;
+mod failure;
+mod log;
+mod peers;
+mod process;
+mod settings;
+mod volume;
+
+fn main() {
+    // First of all, so that a stop signal during the start is not lost.
+    process::hold_signals();
+    let code = cli::dispatch(std::env::args_os().collect()).unwrap_or_else(|failure| {
+        cli::complain(&failure);
+        failure.exit_code()
+    });
+    std::process::exit(code.into());
+}

@@ -66,7 +66,8 @@ impl<W: World> Agent<W> {
     }
 
     async fn initialise(&mut self) -> Result<(), Setback> {
-        self.save(0, |record| (record.stage, record.membership.origin) = (Stage::Scratch, None)).await?;
+        self.save(0, |record| (record.stage, record.membership.origin) = (Stage::Scratch, None))
+            .await?;
         self.volume.change(&self.held[0].seat, Change::Wipe).await?;
         self.prepare(0).await?;
         self.driver.initialise(&self.held[0].seat).await.map_err(Setback::Fatal)?;
@@ -76,14 +77,22 @@ impl<W: World> Agent<W> {
     }
 
     pub(super) async fn set_aside(&mut self, membership: Membership) -> Result<(), Setback> {
-        self.save(0, |record| (record.stage, record.membership) = (Stage::SettingAside, membership)).await?;
+        self.save(0, |record| {
+            (record.stage, record.membership) = (Stage::SettingAside, membership)
+        })
+        .await?;
         self.survey(0).await
     }
 
     async fn found(&mut self, ask: &Ask) -> Result<(), Setback> {
         let position = self.held[0].facts().position().unwrap_or(0);
         let mut membership = self.held[0].record.membership.clone();
-        membership.found(ask, position, self.held[0].record.stage == Stage::Founding, self.link.random());
+        membership.found(
+            ask,
+            position,
+            self.held[0].record.stage == Stage::Founding,
+            self.link.random(),
+        );
         self.start(Gate::Founding, membership, Vec::new()).await
     }
 
@@ -101,20 +110,30 @@ impl<W: World> Agent<W> {
         if record.stage == Stage::Scratch {
             self.volume.change(&self.held[0].seat, Change::Wipe).await?;
             self.held[0].data = Data::Empty;
-        } else if record.membership.origin != membership.origin && self.held[0].facts().position().is_some() {
+        } else if record.membership.origin != membership.origin
+            && self.held[0].facts().position().is_some()
+        {
             // The engine would replace data of another origin without a word.
             return self.set_aside(record.membership.without_data()).await;
         }
         self.start(Gate::Joining, membership, peers).await
     }
 
-    async fn start(&mut self, gate: Gate, membership: Membership, peers: Vec<Peer>) -> Result<(), Setback> {
+    async fn start(
+        &mut self,
+        gate: Gate,
+        membership: Membership,
+        peers: Vec<Peer>,
+    ) -> Result<(), Setback> {
         self.held.truncate(1);
         self.prepare(0).await?;
         let address = self.link.engine_address().ok_or("this task has no address".to_owned())?;
         let stage = if gate == Gate::Founding { Stage::Founding } else { Stage::Joining };
         let version = Some(self.driver.version());
-        self.save(0, |record| (record.stage, record.membership, record.engine_version) = (stage, membership, version)).await?;
+        self.save(0, |record| {
+            (record.stage, record.membership, record.engine_version) = (stage, membership, version)
+        })
+        .await?;
         let held = &mut self.held[0];
         let membership = &held.record.membership;
         let launch = Launch {
@@ -134,7 +153,11 @@ impl<W: World> Agent<W> {
         Ok(())
     }
 
-    async fn drop_absent(&mut self, evict: &BTreeSet<EngineId>, keep: Option<SeatId>) -> Result<(), Setback> {
+    async fn drop_absent(
+        &mut self,
+        evict: &BTreeSet<EngineId>,
+        keep: Option<SeatId>,
+    ) -> Result<(), Setback> {
         if Rule::EvictBeforeDrop.holds() {
             self.driver.evict(evict).await?;
         }
@@ -150,7 +173,8 @@ impl<W: World> Agent<W> {
         let Engine::Running { view: Some(view), .. } = &self.held[0].engine else { return Ok(()) };
         let view: View = view.clone();
         let origin = Some(view.origin.clone());
-        self.save(0, |record| (record.stage, record.membership.origin) = (Stage::Member, origin)).await?;
+        self.save(0, |record| (record.stage, record.membership.origin) = (Stage::Member, origin))
+            .await?;
         if let Err(error) = self.driver.open().await {
             // Whether clients got in is unknown, and only a stop makes it known.
             self.stop_engine(self.config.stop_timeout).await?;
@@ -164,7 +188,9 @@ impl<W: World> Agent<W> {
     /// The engine counts as stopped only once its last descendant is gone.
     pub(super) async fn stop_engine(&mut self, limit: Duration) -> Result<Option<Exit>, String> {
         let runs = self.engine_runs();
-        if let Some(Engine::Running { view, .. }) = self.held.first_mut().map(|held| &mut held.engine) {
+        if let Some(Engine::Running { view, .. }) =
+            self.held.first_mut().map(|held| &mut held.engine)
+        {
             // It must not pass for live while it shuts down.
             *view = view.take().map(|view| View { quorum: false, ..view });
             self.publish();
@@ -173,7 +199,8 @@ impl<W: World> Agent<W> {
         if runs {
             let now = self.link.now();
             let held = &mut self.held[0];
-            (held.engine, held.data, held.recheck_at) = (Engine::Stopped, Data::Unchecked, Some(now));
+            (held.engine, held.data, held.recheck_at) =
+                (Engine::Stopped, Data::Unchecked, Some(now));
         }
         Ok(exit)
     }

@@ -66,18 +66,28 @@ impl<W: World> Agent<W> {
         confirm(yes, &stake)?;
         self.orders.without.extend(without);
         self.ordered_at = self.link.now();
-        Ok(format!("recovering without {}. Follow it with `slotinit status --watch`", names.join(", ")))
+        Ok(format!(
+            "recovering without {}. Follow it with `slotinit status --watch`",
+            names.join(", ")
+        ))
     }
 
     fn order_adoption(&mut self) -> Reply {
         let stray: Vec<String> = self.with_facts(&self.link.heard(), |facts| {
-            facts.seats().filter(|seat| seat.data == Data::Stray).map(|seat| seat.name.clone()).collect()
+            facts
+                .seats()
+                .filter(|seat| seat.data == Data::Stray)
+                .map(|seat| seat.name.clone())
+                .collect()
         });
         if stray.is_empty() {
             return Err("no task here has data to adopt".into());
         }
         (self.orders.adopt, self.ordered_at) = (true, self.link.now());
-        Ok(format!("adopting the data of {}. Follow it with `slotinit status --watch`", stray.join(", ")))
+        Ok(format!(
+            "adopting the data of {}. Follow it with `slotinit status --watch`",
+            stray.join(", ")
+        ))
     }
 
     async fn discard(&mut self, yes: bool) -> Reply {
@@ -87,18 +97,26 @@ impl<W: World> Agent<W> {
             return Err("this data is in no seat yet. Run `slotinit adopt` first".into());
         }
         let room = self.volume.room(&own.seat).await.map_err(|error| error.to_string())?;
-        let others = self.with_facts(&self.link.heard(), |facts| facts.live().any(|seat| seat.id != me.id));
+        let others =
+            self.with_facts(&self.link.heard(), |facts| facts.live().any(|seat| seat.id != me.id));
         let outlook = if others {
             "It then takes a full copy from a live member."
         } else {
             "No other member is live, so writes that only this seat has will be missing from the cluster."
         };
         let (data, free) = (ByteSize(room.data), ByteSize(room.free));
-        confirm(yes, &format!("This sets aside the data of {}: {data}, with {free} free.\n{outlook}", describe(&me)))?;
+        confirm(
+            yes,
+            &format!(
+                "This sets aside the data of {}: {data}, with {free} free.\n{outlook}",
+                describe(&me)
+            ),
+        )?;
 
         // A copy of a seat, or another cluster's, starts over. Any other still owes its promises.
         let anew = matches!(self.reason, Reason::Twin { .. } | Reason::Foreign { .. })
-            || (own.record.cluster_name != self.config.cluster || own.record.driver != self.config.driver);
+            || (own.record.cluster_name != self.config.cluster
+                || own.record.driver != self.config.driver);
         let mut record = if anew { self.new_record(name.clone()) } else { own.record.clone() };
         (record.stage, record.membership) = (Stage::SettingAside, record.membership.without_data());
         self.ask = None;
@@ -120,10 +138,17 @@ impl<W: World> Agent<W> {
         let free = self.volume.borrow(None).await.map_err(|error| error.to_string())?;
         let mut free = free.ok_or("the volume is busy. Try again")?.into_iter();
         let Some(seat) = free.find(|seat| seat.name == name) else {
-            return Err(format!("this volume has no free seat named {name}. `slotinit status` lists them"));
+            return Err(format!(
+                "this volume has no free seat named {name}. `slotinit status` lists them"
+            ));
         };
         drop(free);
-        confirm(yes, &format!("This sets the seat {name} aside. A task that needs a seat here then takes a full copy."))?;
+        confirm(
+            yes,
+            &format!(
+                "This sets the seat {name} aside. A task that needs a seat here then takes a full copy."
+            ),
+        )?;
         self.volume.change(&seat.seat, Change::Retire).await.map_err(|error| error.to_string())?;
         Ok(format!("set aside the seat {name}"))
     }
@@ -134,8 +159,17 @@ impl<W: World> Agent<W> {
         if aside.is_empty() {
             return Ok("nothing is set aside on this volume".into());
         }
-        let list: Vec<String> = aside.iter().map(|stored| format!("{} ({})", stored.path, ByteSize(stored.bytes))).collect();
-        confirm(yes, &format!("This deletes data that may hold writes which the cluster lacks:\n{}", list.join("\n")))?;
+        let list: Vec<String> = aside
+            .iter()
+            .map(|stored| format!("{} ({})", stored.path, ByteSize(stored.bytes)))
+            .collect();
+        confirm(
+            yes,
+            &format!(
+                "This deletes data that may hold writes which the cluster lacks:\n{}",
+                list.join("\n")
+            ),
+        )?;
         for stored in &aside {
             self.volume.prune(&stored.name).await.map_err(|error| error.to_string())?;
         }
@@ -151,18 +185,26 @@ fn confirm(yes: bool, stake: &str) -> Result<(), String> {
 /// the absent seat before the present one.
 fn resolve(facts: &Facts, text: &str) -> Result<SeatId, String> {
     let rosters = facts.seats().flat_map(|seat| &seat.membership.roster);
-    let mut known: BTreeMap<SeatId, (&str, bool)> = rosters.map(|(id, entry)| (*id, (entry.name.as_str(), true))).collect();
+    let mut known: BTreeMap<SeatId, (&str, bool)> =
+        rosters.map(|(id, entry)| (*id, (entry.name.as_str(), true))).collect();
     known.extend(facts.seats().map(|seat| (seat.id, (seat.name.as_str(), false))));
     let named = |absent_only: bool| -> Vec<SeatId> {
         let fits = |id: &SeatId, name: &str| {
-            [name.to_owned(), id.to_string(), format!("{name}@{id}")].iter().any(|form| form.eq_ignore_ascii_case(text))
+            [name.to_owned(), id.to_string(), format!("{name}@{id}")]
+                .iter()
+                .any(|form| form.eq_ignore_ascii_case(text))
         };
-        known.iter().filter(|(id, (name, absent))| fits(id, name) && (*absent || !absent_only)).map(|(id, _)| *id).collect()
+        known
+            .iter()
+            .filter(|(id, (name, absent))| fits(id, name) && (*absent || !absent_only))
+            .map(|(id, _)| *id)
+            .collect()
     };
     match (&named(true)[..], &named(false)[..]) {
         ([id], _) | ([], [id]) => Ok(*id),
         (_, matches) => {
-            let all: Vec<String> = known.iter().map(|(id, (name, _))| format!("{name}@{id}")).collect();
+            let all: Vec<String> =
+                known.iter().map(|(id, (name, _))| format!("{name}@{id}")).collect();
             let fault = if matches.is_empty() { "no seat is" } else { "several seats are" };
             Err(format!("{fault} named {text}. Use one of: {}", all.join(", ")))
         }

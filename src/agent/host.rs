@@ -17,8 +17,8 @@ use crate::failure::Failure;
 use crate::peers::wire::Keys;
 use crate::peers::{Exchange, Heard, Report};
 use crate::process::{Exit, Supervisor};
-use crate::settings::secret::{self, Secrets};
 use crate::settings::Cluster;
+use crate::settings::secret::{self, Secrets};
 use crate::volume::{Local, SeatDir, Store, Stored};
 
 /// All that was checked before the start.
@@ -55,7 +55,11 @@ impl Desk {
     }
 }
 
-pub async fn run<D: Driver<Seat = SeatDir>>(setup: Setup, driver: D, supervisor: &Supervisor) -> Result<Exit, Failure> {
+pub async fn run<D: Driver<Seat = SeatDir>>(
+    setup: Setup,
+    driver: D,
+    supervisor: &Supervisor,
+) -> Result<Exit, Failure> {
     let Setup { settings, secrets, store, stop_timeout, .. } = setup;
     let config = Config {
         run: RunId(secret::random()),
@@ -66,13 +70,27 @@ pub async fn run<D: Driver<Seat = SeatDir>>(setup: Setup, driver: D, supervisor:
         stop_timeout,
     };
     let (own, watched) = watch::channel(Arc::new(first_report(&config, &driver)));
-    let exchange = Exchange::start(&settings, Keys::new(&secrets, setup.driver, &settings.name), watched.clone())?;
+    let exchange = Exchange::start(
+        &settings,
+        Keys::new(&secrets, setup.driver, &settings.name),
+        watched.clone(),
+    )?;
     let (sender, commands) = mpsc::channel(8);
-    let desk = Arc::new(Desk { cluster: settings.name, own: watched, exchange: exchange.clone(), commands: sender });
+    let desk = Arc::new(Desk {
+        cluster: settings.name,
+        own: watched,
+        exchange: exchange.clone(),
+        commands: sender,
+    });
     routes::serve(desk.clone(), settings.port).await.map_err(|error| {
-        Failure::Settings(format!("SLOTINIT_PORT: cannot listen on {}: {error}. Choose a free port", settings.port))
+        Failure::Settings(format!(
+            "SLOTINIT_PORT: cannot listen on {}: {error}. Choose a free port",
+            settings.port
+        ))
     })?;
-    local::serve(desk).map_err(Failure::internal("open the local socket, which one agent in a container can have"))?;
+    local::serve(desk).map_err(Failure::internal(
+        "open the local socket, which one agent in a container can have",
+    ))?;
 
     let volume = Local::new(store);
     let stored = volume.watch_inventory();

@@ -40,7 +40,9 @@ pub fn ask<T: DeserializeOwned>(request: &Request) -> Result<T, Failure> {
     let exchange = || -> io::Result<T> {
         let mut stream = UnixStream::connect_addr(&address()?)?;
         // A command waits for the step in hand, which has no bound.
-        stream.set_read_timeout((!matches!(request, Request::Command(_))).then_some(timing::STATEMENT))?;
+        stream.set_read_timeout(
+            (!matches!(request, Request::Command(_))).then_some(timing::STATEMENT),
+        )?;
         stream.write_all(&line(request))?;
         let mut answer = String::new();
         BufReader::new(stream).read_line(&mut answer)?;
@@ -77,7 +79,9 @@ async fn answer(desk: Arc<Desk>, mut stream: tokio::net::UnixStream) -> io::Resu
         Request::Health => line(&desk.health()),
         Request::Status => line(&desk.status()),
         Request::Command(command) if may_command(&stream) => line(&relay(&desk, command).await),
-        Request::Command(_) => line(&Reply::Err("only root or slotinit's own user may do this, from inside the task".into())),
+        Request::Command(_) => line(&Reply::Err(
+            "only root or slotinit's own user may do this, from inside the task".into(),
+        )),
     };
     stream.write_all(&answer).await
 }
@@ -85,7 +89,9 @@ async fn answer(desk: Arc<Desk>, mut stream: tokio::net::UnixStream) -> io::Resu
 /// A caller outside this PID namespace shows as process 0.
 fn may_command(stream: &tokio::net::UnixStream) -> bool {
     let allowed = [0, nix::unistd::Uid::effective().as_raw()];
-    stream.peer_cred().is_ok_and(|caller| allowed.contains(&caller.uid()) && caller.pid() != Some(0))
+    stream
+        .peer_cred()
+        .is_ok_and(|caller| allowed.contains(&caller.uid()) && caller.pid() != Some(0))
 }
 
 async fn relay(desk: &Desk, command: Command) -> Reply {

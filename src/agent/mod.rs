@@ -14,8 +14,8 @@ pub mod world;
 use std::time::Duration;
 
 use crate::decide::{
-    Ask, Data, Decision, Delay, Engine, Explanation, Facts, Orders, Plan, Policy, Reason, RunId, Seat,
-    Slot, Task, decide,
+    Ask, Data, Decision, Delay, Engine, Explanation, Facts, Orders, Plan, Policy, Reason, RunId,
+    Seat, Slot, Task, decide,
 };
 use crate::drivers::Driver;
 use crate::failure::Failure;
@@ -150,7 +150,11 @@ impl<W: World> Agent<W> {
         let heard = self.link.heard();
         self.expire_orders(&heard);
         let decision = seated.then(|| self.with_facts(&heard, decide));
-        self.health.update(self.link.now(), self.held.first().map(|held| held.facts()).as_ref(), &heard);
+        self.health.update(
+            self.link.now(),
+            self.held.first().map(|held| held.facts()).as_ref(),
+            &heard,
+        );
         let Some(Decision { plan, reason, delay }) = decision else {
             self.publish();
             return Ok(timing::BUSY);
@@ -164,7 +168,8 @@ impl<W: World> Agent<W> {
         }
         self.tell(reason, !acts && plan != Plan::Serve);
         if !acts {
-            let steady = plan == Plan::Serve && heard.reports.iter().all(|(report, _)| report.is_steady());
+            let steady =
+                plan == Plan::Serve && heard.reports.iter().all(|(report, _)| report.is_steady());
             return Ok(if steady { timing::STEADY } else { timing::BUSY });
         }
         self.act(plan, &heard).await?;
@@ -184,7 +189,8 @@ impl<W: World> Agent<W> {
             if self.crashes < MOST_CRASHES {
                 return Err(format!("the engine ended with {exit}; its own log says why").into());
             }
-            let failure = format!("the engine has ended {MOST_CRASHES} times in a row, last with {exit}");
+            let failure =
+                format!("the engine has ended {MOST_CRASHES} times in a row, last with {exit}");
             if exit.success() {
                 return Err(Setback::Fatal(Failure::Internal(failure)));
             }
@@ -208,7 +214,8 @@ impl<W: World> Agent<W> {
 
     fn is_due(&mut self, delay: Option<Delay>) -> bool {
         let now = self.link.now();
-        let since = self.delayed.filter(|(old, _)| Some(*old) == delay).map_or(now, |(_, since)| since);
+        let since =
+            self.delayed.filter(|(old, _)| Some(*old) == delay).map_or(now, |(_, since)| since);
         self.delayed = delay.map(|delay| (delay, since));
         delay.is_none_or(|delay| now - since >= timing::of(delay))
     }

@@ -51,8 +51,12 @@ async fn accept(listener: TcpListener, router: Router) {
             continue;
         };
         clients.retain(|_, share| share.available_permits() < MOST_CONNECTIONS_EACH);
-        let share = clients.entry(client.ip()).or_insert_with(|| Semaphore::new(MOST_CONNECTIONS_EACH).into());
-        if let (Ok(one), Ok(other)) = (share.clone().try_acquire_owned(), total.clone().try_acquire_owned()) {
+        let share = clients
+            .entry(client.ip())
+            .or_insert_with(|| Semaphore::new(MOST_CONNECTIONS_EACH).into());
+        if let (Ok(one), Ok(other)) =
+            (share.clone().try_acquire_owned(), total.clone().try_acquire_owned())
+        {
             let router = router.clone();
             tokio::spawn(async move {
                 converse(stream, router).await;
@@ -99,11 +103,12 @@ async fn peer(State(desk): State<Arc<Desk>>, headers: HeaderMap, body: Body) -> 
     let Some(signature) = headers.get(wire::SIGNATURE) else {
         return StatusCode::UNAUTHORIZED.into_response();
     };
-    let body = match timeout(timing::EXCHANGE, axum::body::to_bytes(body, wire::LARGEST_QUESTION)).await {
-        Ok(Ok(body)) => body,
-        Ok(Err(_)) => return StatusCode::PAYLOAD_TOO_LARGE.into_response(),
-        Err(_) => return StatusCode::REQUEST_TIMEOUT.into_response(),
-    };
+    let body =
+        match timeout(timing::EXCHANGE, axum::body::to_bytes(body, wire::LARGEST_QUESTION)).await {
+            Ok(Ok(body)) => body,
+            Ok(Err(_)) => return StatusCode::PAYLOAD_TOO_LARGE.into_response(),
+            Err(_) => return StatusCode::REQUEST_TIMEOUT.into_response(),
+        };
     match desk.exchange.answer(&body, signature.as_bytes()) {
         Some(answer) => ([(wire::SIGNATURE, answer.signature)], answer.body).into_response(),
         None => StatusCode::UNAUTHORIZED.into_response(),

@@ -38,7 +38,9 @@ impl<S> Held<S> {
 impl<W: World> Agent<W> {
     /// Returns false if there is nothing to decide about yet.
     pub(super) async fn tend_seats(&mut self) -> Result<bool, Setback> {
-        if self.held.first().map(|own| self.volume.is_wanted(&own.seat, false)).transpose()? == Some(true) {
+        if self.held.first().map(|own| self.volume.is_wanted(&own.seat, false)).transpose()?
+            == Some(true)
+        {
             tracing::info!("a newer task of this slot has asked for the seat");
             self.leave().await?;
             (self.yielded, self.leaving) = (true, false);
@@ -50,7 +52,10 @@ impl<W: World> Agent<W> {
                     self.hold(*opened).await?;
                 }
                 Claim::Busy(seat) => {
-                    self.tell(if self.yielded { Reason::Standby } else { Reason::AwaitSeat { seat } }, true);
+                    self.tell(
+                        if self.yielded { Reason::Standby } else { Reason::AwaitSeat { seat } },
+                        true,
+                    );
                     return Ok(false);
                 }
             }
@@ -68,7 +73,8 @@ impl<W: World> Agent<W> {
     /// recovery misses, and before a first start all of them.
     async fn tend_borrowed(&mut self) -> Result<bool, Setback> {
         let heard = self.link.heard();
-        let live = heard.reports.iter().any(|(report, _)| report.task.seats.iter().any(Seat::is_live));
+        let live =
+            heard.reports.iter().any(|(report, _)| report.task.seats.iter().any(Seat::is_live));
         if live || self.engine_runs() {
             self.held.truncate(1);
             return Ok(true);
@@ -92,7 +98,10 @@ impl<W: World> Agent<W> {
         Ok(true)
     }
 
-    async fn hold(&mut self, Opened { seat, name, record }: Opened<W::Seat>) -> Result<(), Setback> {
+    async fn hold(
+        &mut self,
+        Opened { seat, name, record }: Opened<W::Seat>,
+    ) -> Result<(), Setback> {
         let (unreadable, new) = (record.as_ref().err().cloned(), record == Ok(None));
         let record = record.ok().flatten().unwrap_or_else(|| self.new_record(name));
         if new && !self.volume.contents(&seat).await?.data {
@@ -123,7 +132,9 @@ impl<W: World> Agent<W> {
         let [major, minor] = self.driver.version();
         match record.engine_version {
             _ if record.stage == Stage::Blank && record.membership == Membership::default() => None,
-            _ if record.driver != self.config.driver => Some(format!("it belongs to the driver {}", record.driver)),
+            _ if record.driver != self.config.driver => {
+                Some(format!("it belongs to the driver {}", record.driver))
+            }
             _ if record.cluster_name != self.config.cluster => Some(format!(
                 "it belongs to the cluster {0:?}. If the service was renamed, set SLOTINIT_CLUSTER={0}",
                 record.cluster_name
@@ -142,12 +153,18 @@ impl<W: World> Agent<W> {
         match self.held[index].record.stage {
             Stage::SettingAside => {
                 self.volume.change(&self.held[index].seat, Change::SetAside).await?;
-                self.save(index, |record| (record.stage, record.engine_version) = (Stage::Blank, None)).await?;
+                self.save(index, |record| {
+                    (record.stage, record.engine_version) = (Stage::Blank, None)
+                })
+                .await?;
             }
             Stage::Adopting => {
                 self.volume.change(&self.held[index].seat, Change::Adopt).await?;
                 let moved = self.volume.contents(&self.held[index].seat).await?.data;
-                self.save(index, |record| record.stage = if moved { Stage::Adopted } else { Stage::Blank }).await?;
+                self.save(index, |record| {
+                    record.stage = if moved { Stage::Adopted } else { Stage::Blank }
+                })
+                .await?;
             }
             _ => {}
         }
@@ -182,9 +199,13 @@ impl<W: World> Agent<W> {
                 Ok(Data::Empty)
             }
             Ok(Found::Incomplete) => Err("its data is incomplete".into()),
-            Ok(Found::Unreplicated) if origin.is_none() => Ok(Data::At { position: 0, doubtful: false }),
+            Ok(Found::Unreplicated) if origin.is_none() => {
+                Ok(Data::At { position: 0, doubtful: false })
+            }
             Ok(Found::Unreplicated) => Err("the engine finds no position in its data".into()),
-            Ok(Found::At { origin: found, .. }) if origin.as_ref().is_some_and(|ours| *ours != found) => {
+            Ok(Found::At { origin: found, .. })
+                if origin.as_ref().is_some_and(|ours| *ours != found) =>
+            {
                 Err(format!("its data folder was replaced by that of another cluster, {found}"))
             }
             Ok(Found::At { origin: found, position, doubtful }) => {
@@ -216,7 +237,11 @@ impl<W: World> Agent<W> {
     }
 
     /// A change shows in reports only once it is durable.
-    pub(super) async fn save(&mut self, index: usize, change: impl FnOnce(&mut Record)) -> Result<(), Setback> {
+    pub(super) async fn save(
+        &mut self,
+        index: usize,
+        change: impl FnOnce(&mut Record),
+    ) -> Result<(), Setback> {
         let mut record = self.held[index].record.clone();
         change(&mut record);
         record.driver.clone_from(&self.config.driver);
@@ -234,5 +259,8 @@ pub(super) fn need_room(needed: u64, free: u64) -> Result<(), Setback> {
     if free >= needed {
         return Ok(());
     }
-    Err(Setback::Retry(Reason::NoRoom { needed_mib: needed.div_ceil(1 << 20), free_mib: free >> 20 }))
+    Err(Setback::Retry(Reason::NoRoom {
+        needed_mib: needed.div_ceil(1 << 20),
+        free_mib: free >> 20,
+    }))
 }

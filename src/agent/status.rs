@@ -41,9 +41,11 @@ pub struct Member {
 
 impl Status {
     pub fn new(cluster: &str, own: &Report, heard: &Heard) -> Self {
-        let reports = || std::iter::once(own).chain(heard.reports.iter().map(|(report, _)| &**report));
+        let reports =
+            || std::iter::once(own).chain(heard.reports.iter().map(|(report, _)| &**report));
         let seats = || reports().flat_map(|report| &report.task.seats);
-        let mut members: Vec<Member> = reports().flat_map(|report| rows(report, report.task.run == own.task.run)).collect();
+        let mut members: Vec<Member> =
+            reports().flat_map(|report| rows(report, report.task.run == own.task.run)).collect();
         members.sort_by(|a, b| (&a.slot, &a.name).cmp(&(&b.slot, &b.name)));
         let mut absent: BTreeMap<_, _> = seats().flat_map(|seat| &seat.membership.roster).collect();
         absent.retain(|id, _| seats().all(|seat| seat.id != **id));

@@ -91,12 +91,17 @@ pub enum Data {
     /// Initialised for a bootstrap that has not begun. It counts as empty.
     Prepared,
     /// `doubtful`: the engine stopped in a state that it does not vouch for.
-    At { position: u64, doubtful: bool },
+    At {
+        position: u64,
+        doubtful: bool,
+    },
     /// The record says that there was data, and the folder is empty.
     Lost,
     /// Data that slotinit did not create.
     Stray,
-    Unusable { why: String },
+    Unusable {
+        why: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -104,7 +109,10 @@ pub enum Data {
 pub enum Engine {
     Stopped,
     /// Without a view, the engine did not answer: its state is unknown.
-    Running { gate: Gate, view: Option<View> },
+    Running {
+        gate: Gate,
+        view: Option<View>,
+    },
 }
 
 /// An engine starts with its clients shut out.

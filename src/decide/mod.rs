@@ -16,9 +16,7 @@ mod recover;
 pub mod rules;
 mod running;
 
-pub use facts::{
-    Ask, Data, Engine, Facts, Gate, Orders, Policy, Progress, Seat, Slot, Task, View,
-};
+pub use facts::{Ask, Data, Engine, Facts, Gate, Orders, Policy, Progress, Seat, Slot, Task, View};
 pub use history::{Epoch, History};
 pub use ids::{ClusterId, EngineId, EpochId, RunId, SeatId};
 pub use leave::leave_guard;

@@ -40,7 +40,10 @@ pub enum Plan {
     Note(Membership),
     /// Evict these engines, then shrink the roster. An open member first makes its view durable.
     /// A joiner cannot, and so it keeps the open member `keep`, which answers for the absent.
-    Drop { evict: BTreeSet<EngineId>, keep: Option<SeatId> },
+    Drop {
+        evict: BTreeSet<EngineId>,
+        keep: Option<SeatId>,
+    },
     /// Let clients in.
     Open,
     StopEngine,

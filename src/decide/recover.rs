@@ -29,7 +29,8 @@ pub(super) fn decide(facts: &Facts) -> Decision {
     let without: BTreeSet<SeatId> =
         facts.tasks().flat_map(|task| &task.orders.without).copied().collect();
     let election = elect(facts, BTreeSet::new()).or_else(|blocked| {
-        let for_good = matches!(blocked.reason, Reason::Missing { .. }) || blocked.plan == Plan::Halt;
+        let for_good =
+            matches!(blocked.reason, Reason::Missing { .. }) || blocked.plan == Plan::Halt;
         if for_good && !without.is_empty() { elect(facts, without) } else { Err(blocked) }
     });
     election.map_or_else(|blocked| *blocked, |election| lead(facts, &election))
@@ -38,9 +39,12 @@ pub(super) fn decide(facts: &Facts) -> Decision {
 /// The asker judges freshness and rosters by the very report that carries the promise, so the
 /// seat that promises has nothing to check but the number.
 fn grant(facts: &Facts) -> Option<Decision> {
-    let asks = facts.peers.iter().filter_map(|task| Some((task, task.ask.as_ref()?, task.seats.first()?)));
+    let asks =
+        facts.peers.iter().filter_map(|task| Some((task, task.ask.as_ref()?, task.seats.first()?)));
     let (task, ask, asker, seat) = asks
-        .flat_map(|(task, ask, asker)| facts.me.seats.iter().map(move |seat| (task, ask, asker, seat)))
+        .flat_map(|(task, ask, asker)| {
+            facts.me.seats.iter().map(move |seat| (task, ask, asker, seat))
+        })
         .filter(|(_, ask, _, seat)| ask.seats.contains_key(&seat.id))
         .find(|(_, ask, _, seat)| ask.epoch > seat.membership.highest_epoch())?;
     let mut membership = seat.membership.clone();
@@ -91,7 +95,8 @@ fn confusion(seats: &[&Seat]) -> Option<Reason> {
 /// its peers time to appear before it lets the engine write to it.
 fn inspect(facts: &Facts, seats: &[&Seat], without: &BTreeSet<SeatId>) -> Option<Decision> {
     let unchecked = || seats.iter().copied().filter(|seat| seat.data == Data::Unchecked);
-    let Some(mine) = unchecked().find(|seat| facts.me.seats.iter().any(|own| own.id == seat.id)) else {
+    let Some(mine) = unchecked().find(|seat| facts.me.seats.iter().any(|own| own.id == seat.id))
+    else {
         let seats = names(unchecked());
         return (!seats.is_empty()).then(|| Decision::wait(Reason::AwaitInspection { seats }));
     };
@@ -110,7 +115,9 @@ fn freshest<'a>(seats: &[&'a Seat]) -> Result<Option<&'a Seat>, Reason> {
         !Rule::FreshestLeads.holds() || holders().all(|seat| yields(seat, leader))
     });
     let sound = |seat: &Seat| matches!(seat.data, Data::At { doubtful: false, .. });
-    match leaders.max_by_key(|seat| (sound(seat), seat.membership.history.number(), Reverse(seat.id))) {
+    match leaders
+        .max_by_key(|seat| (sound(seat), seat.membership.history.number(), Reverse(seat.id)))
+    {
         None if holders().next().is_some() => Err(Reason::Forked { seats: names(holders()) }),
         leader => Ok(leader),
     }
@@ -208,9 +215,14 @@ fn lead(facts: &Facts, election: &Election) -> Decision {
         let mut membership = me.membership.clone();
         membership.promise(&ask, facts.me.run, None);
         let plan = Plan::Ask(ask, membership);
-        return if election.without.is_empty() { patiently(facts, plan, reason) } else { Decision::now(plan, reason) };
+        return if election.without.is_empty() {
+            patiently(facts, plan, reason)
+        } else {
+            Decision::now(plan, reason)
+        };
     };
-    let pending = names(election.others().filter(|seat| !seat.membership.has_promised(ask, facts.me.run)));
+    let pending =
+        names(election.others().filter(|seat| !seat.membership.has_promised(ask, facts.me.run)));
     if pending.is_empty() || !Rule::AwaitPromises.holds() {
         Decision::now(Plan::Found(ask.clone()), reason)
     } else {
@@ -221,10 +233,13 @@ fn lead(facts: &Facts, election: &Election) -> Decision {
 /// Whether `ask` is for this election, and each seat has promised it or still can.
 fn stands(facts: &Facts, ask: &Ask, election: &Election) -> bool {
     let open = |seat: &&Seat| {
-        seat.membership.has_promised(ask, facts.me.run) || seat.membership.highest_epoch() < ask.epoch
+        seat.membership.has_promised(ask, facts.me.run)
+            || seat.membership.highest_epoch() < ask.epoch
     };
     let others: BTreeSet<SeatId> = election.others().map(|seat| seat.id).collect();
-    ask.seats.keys().eq(&others) && ask.without == election.without && election.needed.iter().all(open)
+    ask.seats.keys().eq(&others)
+        && ask.without == election.without
+        && election.needed.iter().all(open)
 }
 
 /// A seat that an operator gave up on does not know it. Peers that are starting can tell it.

@@ -17,7 +17,11 @@ pub(super) fn decide(facts: &Facts, gate: Gate, view: Option<&View>) -> Decision
         },
     };
     let grown = grow(me, gate, view, &fellows);
-    if grown == me.membership { decision } else { Decision::now(Plan::Note(grown), decision.reason) }
+    if grown == me.membership {
+        decision
+    } else {
+        Decision::now(Plan::Note(grown), decision.reason)
+    }
 }
 
 /// A joiner copies the live members' rosters. That way it lists a second joiner even while it

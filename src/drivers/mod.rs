@@ -6,6 +6,7 @@ mod tls;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::decide::{EngineId, EpochId, SeatId, View};
@@ -85,12 +86,14 @@ pub enum Kind {
     Galera,
 }
 
-pub const KINDS: &[(&str, Option<Kind>)] = &[("none", None), (galera::PROFILE.name, Some(Kind::Galera))];
+pub const KINDS: &[(&str, Option<Kind>)] =
+    &[("none", None), (galera::PROFILE.name, Some(Kind::Galera))];
 
 /// What every driver is given.
 #[derive(Clone)]
 pub struct Context {
     pub argv: Vec<OsString>,
+    pub volume: PathBuf,
     pub supervisor: Supervisor,
     pub user: Option<User>,
     pub secrets: Secrets,

@@ -33,7 +33,9 @@ fn certificate(seed: &[u8; 32]) -> String {
     let private = ed25519_dalek::SigningKey::from_bytes(seed);
     let key = Key { public: private.verifying_key().to_bytes(), private };
     let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, format!("slotinit-{}", hex::encode(&key.public[..8])));
+    params
+        .distinguished_name
+        .push(DnType::CommonName, format!("slotinit-{}", hex::encode(&key.public[..8])));
     params.serial_number = Some(1.into());
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_identifier_method = rcgen::KeyIdMethod::PreSpecified(key.public[..20].to_vec());

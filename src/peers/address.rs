@@ -9,7 +9,8 @@ use crate::settings::AddressChoice;
 
 /// The address that the kernel would send from. Connecting a UDP socket sends nothing.
 pub(super) fn towards(peer: IpAddr) -> Option<IpAddr> {
-    let any: IpAddr = if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let any: IpAddr =
+        if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).ok()?;
     socket.connect((peer, 1)).ok()?;
     Some(socket.local_addr().ok()?.ip())
@@ -18,7 +19,9 @@ pub(super) fn towards(peer: IpAddr) -> Option<IpAddr> {
 pub(super) fn chosen(choice: &AddressChoice) -> Result<IpAddr, String> {
     let interfaces = interfaces();
     let matches = |(name, net): &&(String, IpNet)| match choice {
-        AddressChoice::Fixed(address) => net.addr() == *address || (address.is_loopback() && net.contains(address)),
+        AddressChoice::Fixed(address) => {
+            net.addr() == *address || (address.is_loopback() && net.contains(address))
+        }
         AddressChoice::Within(range) => range.contains(&net.addr()),
         AddressChoice::Interface(interface) => name == interface,
     };
@@ -26,7 +29,8 @@ pub(super) fn chosen(choice: &AddressChoice) -> Result<IpAddr, String> {
         (Some(_), AddressChoice::Fixed(address)) => Ok(*address),
         (Some((_, net)), _) => Ok(net.addr()),
         (None, _) => {
-            let all: Vec<String> = interfaces.iter().map(|(name, net)| format!("{name} {net}")).collect();
+            let all: Vec<String> =
+                interfaces.iter().map(|(name, net)| format!("{name} {net}")).collect();
             Err(format!("none of this task's addresses fits. It has {}", all.join(", ")))
         }
     }

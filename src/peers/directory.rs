@@ -44,7 +44,8 @@ impl Directory {
         }
         let room = self.contacts.len() < MOST_CONTACTS || self.is_listed(address);
         if room {
-            self.contacts.insert(address, Contact { outcome: Outcome::Silent, asked: now, vouched: now });
+            self.contacts
+                .insert(address, Contact { outcome: Outcome::Silent, asked: now, vouched: now });
         }
         room
     }
@@ -70,7 +71,10 @@ impl Directory {
 
     pub fn answering(&self) -> impl Iterator<Item = IpAddr> {
         let answers = |contact: &Contact| matches!(contact.outcome, Outcome::Report(_));
-        self.contacts.iter().filter(move |(_, contact)| answers(contact)).map(|(address, _)| *address)
+        self.contacts
+            .iter()
+            .filter(move |(_, contact)| answers(contact))
+            .map(|(address, _)| *address)
     }
 
     pub fn heard(&self, me: RunId) -> Heard {
@@ -90,7 +94,8 @@ impl Directory {
                 _ => heard.unanswered = true,
             }
         }
-        heard.reports = newest.into_values().map(|(report, asked)| (report.clone(), asked.elapsed())).collect();
+        heard.reports =
+            newest.into_values().map(|(report, asked)| (report.clone(), asked.elapsed())).collect();
         let unresolved = self.listed.iter().filter(|(_, addresses)| addresses.is_empty());
         heard.unresolved = unresolved.map(|(name, _)| name.clone()).collect();
         heard

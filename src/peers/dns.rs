@@ -28,7 +28,8 @@ impl Dns {
     pub async fn lookup(&self, name: &str) -> Vec<IpAddr> {
         // Docker passes an unknown `tasks.` name upstream, where a wildcard may answer it.
         let swarm = name.starts_with("tasks.");
-        let query = if swarm { format!("{}.", name.trim_end_matches('.')) } else { name.to_owned() };
+        let query =
+            if swarm { format!("{}.", name.trim_end_matches('.')) } else { name.to_owned() };
         let Ok(Ok(found)) = tokio::time::timeout(timing::DNS, self.0.lookup_ip(query)).await else {
             return Vec::new();
         };

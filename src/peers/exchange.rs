@@ -27,7 +27,11 @@ pub struct Exchange {
 
 impl Exchange {
     /// Starts looking for peers. `own` is the report to answer with.
-    pub fn start(settings: &Cluster, keys: Keys, own: watch::Receiver<Arc<Report>>) -> Result<Arc<Self>, Failure> {
+    pub fn start(
+        settings: &Cluster,
+        keys: Keys,
+        own: watch::Receiver<Arc<Report>>,
+    ) -> Result<Arc<Self>, Failure> {
         let chosen = settings.address.as_ref().map(address::chosen).transpose();
         let chosen = chosen.map_err(|why| Failure::Settings(format!("SLOTINIT_ADDRESS: {why}")))?;
         let client = reqwest::Client::builder()
@@ -53,7 +57,9 @@ impl Exchange {
                 tokio::spawn(this.clone().keep_listed(name, None));
             } else {
                 let dns = Dns::new().map_err(|why| {
-                    Failure::Settings(format!("cannot look up {name}: {why}. Check /etc/resolv.conf"))
+                    Failure::Settings(format!(
+                        "cannot look up {name}: {why}. Check /etc/resolv.conf"
+                    ))
                 })?;
                 this.list(&name, Vec::new());
                 tokio::spawn(this.clone().keep_listed(name, Some(dns)));
@@ -115,7 +121,11 @@ impl Exchange {
                 self.news.notify_one();
             }
             let mut own = self.own.clone();
-            let _ = tokio::time::timeout(timing::STEADY, own.wait_for(|own| changing || !own.is_steady())).await;
+            let _ = tokio::time::timeout(
+                timing::STEADY,
+                own.wait_for(|own| changing || !own.is_steady()),
+            )
+            .await;
             tokio::time::sleep_until(asked + timing::BUSY).await;
         }
     }
@@ -143,7 +153,9 @@ impl Exchange {
     }
 
     async fn read(&self, mut response: reqwest::Response) -> reqwest::Result<Option<Answer>> {
-        let Some(signature) = response.headers().get(wire::SIGNATURE).cloned() else { return Ok(None) };
+        let Some(signature) = response.headers().get(wire::SIGNATURE).cloned() else {
+            return Ok(None);
+        };
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             body.extend(chunk);
@@ -161,7 +173,8 @@ impl Exchange {
 
 /// Whether something answered, and not in HTTP.
 fn is_gibberish(error: &reqwest::Error) -> bool {
-    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    let mut causes =
+        std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
     causes.any(|cause| cause.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_parse))
 }
 

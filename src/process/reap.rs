@@ -9,6 +9,8 @@ use nix::errno::Errno;
 pub struct Exit(pub u8);
 
 impl Exit {
+    pub const KILLED: Self = Self(128 + libc::SIGKILL as u8);
+
     pub fn success(self) -> bool {
         self.0 == 0
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -64,7 +64,9 @@ impl Supervisor {
     /// Needs a single-threaded runtime, so that no child is reaped before it is listed.
     pub fn start(relay: Relay) -> io::Result<Self> {
         let mut inbox = Inbox::open(&relay)?;
-        let readable = AsyncFd::with_interest(inbox.as_fd().as_raw_fd(), Interest::READABLE)?;
+        let copy = inbox.as_fd().try_clone_to_owned()?;
+        // SAFETY: the AsyncFd owns the descriptor, which so stays open and the same.
+        let readable = unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?;
         let this = Self(Arc::new(Shared {
             children: Mutex::default(),
             stop: watch::Sender::new(false),

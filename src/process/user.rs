@@ -49,7 +49,9 @@ impl User {
             account.as_ref().and_then(|row| id(row[3])).unwrap_or(uid)
         } else {
             id(find(group, group_name).map_or(group_name, |row| row[2])).ok_or_else(|| {
-                format!("there is no group {group_name:?} in /etc/group. Use a listed name, or a number")
+                format!(
+                    "there is no group {group_name:?} in /etc/group. Use a listed name, or a number"
+                )
             })?
         };
         let mut groups = vec![Gid::from_raw(gid)];

@@ -100,7 +100,8 @@ impl Cluster {
         let peers = values.get("PEERS", peers)?;
         let peers = peers.or_else(|| Some(vec![format!("tasks.{}", service.as_ref()?)]));
         let name = values.get("CLUSTER", |name| Ok(name.to_owned()))?.or(service);
-        let storage = [("auto", None), ("local", Some(Storage::Local)), ("shared", Some(Storage::Shared))];
+        let storage =
+            [("auto", None), ("local", Some(Storage::Local)), ("shared", Some(Storage::Shared))];
         let modes = [("auto", true), ("never", false)];
         Ok(Self {
             peers: peers.ok_or_else(|| unnamed("PEERS"))?,

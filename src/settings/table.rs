@@ -85,11 +85,11 @@ impl Values {
         let Some((spelling, value)) = self.given.get(name) else { return Ok(None) };
         let parsed = match value.to_str().map(tidy) {
             Some("") => return Ok(None),
-            Some(text) if text.contains("{{") => Err(
-                "this template was not expanded. Only Swarm expands templates, and only in a \
+            Some(text) if text.contains("{{") => {
+                Err("this template was not expanded. Only Swarm expands templates, and only in a \
                  service's variables. Deploy with `docker stack deploy`, or give a plain value"
-                    .to_owned(),
-            ),
+                    .to_owned())
+            }
             Some(text) => parse(text),
             None => Err("use UTF-8 text".to_owned()),
         };

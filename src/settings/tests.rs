@@ -5,7 +5,9 @@ use crate::decide::Slot;
 fn values(pairs: &[(&str, &str)]) -> Values {
     let task = [("TASK", "shop_db.2.x7kq")];
     let pairs = task.iter().chain(pairs);
-    Values::from_variables(pairs.map(|(name, value)| (format!("SLOTINIT_{name}").into(), value.into())))
+    Values::from_variables(
+        pairs.map(|(name, value)| (format!("SLOTINIT_{name}").into(), value.into())),
+    )
 }
 
 fn read(pairs: &[(&str, &str)]) -> Result<Cluster, String> {

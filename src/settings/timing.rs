@@ -34,6 +34,8 @@ pub const SETTLE_UNANSWERED: Duration = secs(15);
 pub const PROBE: Duration = secs(3);
 /// For a statement that waits for the engine's cluster or disk.
 pub const STATEMENT: Duration = secs(10);
+/// For a server on a new, empty data set to answer.
+pub const FIRST_ANSWER: Duration = secs(120);
 /// For an engine that cannot act on TERM yet, before it is killed.
 pub const DEAF_ENGINE: Duration = secs(3);
 /// For killed processes to disappear, and between kills of those that forked meanwhile.

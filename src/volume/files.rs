@@ -41,7 +41,9 @@ pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
 pub fn make_dir(path: &Path, owner: Owner) -> io::Result<()> {
     match DirBuilder::new().mode(0o750).create(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        made => made.map_err(at(path)).and_then(|()| give(path, owner)).and_then(|()| sync_parent(path)),
+        made => {
+            made.map_err(at(path)).and_then(|()| give(path, owner)).and_then(|()| sync_parent(path))
+        }
     }
 }
 
@@ -83,7 +85,9 @@ pub fn give_tree(dir: &Path, owner: Owner) -> io::Result<()> {
 /// The bytes in use below `dir`, and the time of the last change, in seconds since 1970.
 pub fn measure(dir: &Path) -> (u64, u64) {
     // A running engine removes files meanwhile, so errors are passed over.
-    let entries = WalkDir::new(dir).into_iter().filter_map(|entry| entry.ok()?.metadata().ok());
+    let entries = WalkDir::new(dir)
+        .into_iter()
+        .filter_map(|entry| entry.ok()?.path().symlink_metadata().ok());
     entries.fold((0, 0), |(bytes, changed), meta| {
         (bytes + meta.blocks() * 512, changed.max(meta.mtime().try_into().unwrap_or(0)))
     })

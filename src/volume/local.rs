@@ -73,7 +73,10 @@ impl Volume for Local {
         Ok(claim)
     }
 
-    async fn borrow(&self, only: Option<BTreeSet<SeatId>>) -> io::Result<Option<Vec<Opened<SeatDir>>>> {
+    async fn borrow(
+        &self,
+        only: Option<BTreeSet<SeatId>>,
+    ) -> io::Result<Option<Vec<Opened<SeatDir>>>> {
         off_thread(&self.store, move |store| store.borrow(only.as_ref())).await
     }
 

@@ -91,7 +91,8 @@ impl Record {
         if format != FORMAT {
             return Err(format!("it has format {format}, which needs a newer slotinit"));
         }
-        let envelope: Envelope = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+        let envelope: Envelope =
+            serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
         if envelope.sha256 != checksum(envelope.record) {
             return Err("its checksum is wrong".into());
         }

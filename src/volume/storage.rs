@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use crate::settings::Storage;
 
 /// Any other type may be shared: unknown is never "local".
-const LOCAL: &[&str] = &[
-    "bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "jfs", "overlay", "tmpfs", "xfs", "zfs",
-];
+const LOCAL: &[&str] =
+    &["bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "jfs", "overlay", "tmpfs", "xfs", "zfs"];
 
 pub(super) fn check(volume: &Path, setting: Option<Storage>) -> Result<(), String> {
     let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
@@ -45,7 +44,9 @@ fn mount_of(table: &str, path: &Path) -> Option<(PathBuf, String)> {
             .fold(head.split(' ').nth(4)?.to_owned(), |text, (code, c)| text.replace(code, c));
         Some((PathBuf::from(point), tail.split(' ').next()?.to_owned()))
     });
-    mounts.filter(|(point, _)| path.starts_with(point)).max_by_key(|(point, _)| point.iter().count())
+    mounts
+        .filter(|(point, _)| path.starts_with(point))
+        .max_by_key(|(point, _)| point.iter().count())
 }
 
 #[cfg(test)]

@@ -96,12 +96,17 @@ impl Store {
     }
 
     /// Takes a seat, or says which one it waits for. `request` is this task's standing request.
-    pub(super) fn claim(&self, request: &mut Option<Request>, may_ask: bool) -> io::Result<Claim<SeatDir>> {
+    pub(super) fn claim(
+        &self,
+        request: &mut Option<Request>,
+        may_ask: bool,
+    ) -> io::Result<Claim<SeatDir>> {
         let Some(_lock) = self.lock()? else { return Ok(Claim::Busy(self.name.clone())) };
         // The holder looks without the volume's lock, so it may miss the request once.
         *request = None;
         let seats = self.seats()?;
-        let candidates = seats.iter().map(|seat| self.survey(seat)).collect::<io::Result<Vec<_>>>()?;
+        let candidates =
+            seats.iter().map(|seat| self.survey(seat)).collect::<io::Result<Vec<_>>>()?;
         let (index, mark) = match choose(&candidates, &self.name, self.slot.as_ref()) {
             Choice::Take(index) => return self.take(seats[index].clone()),
             Choice::Create => return self.take(self.create(&candidates)?),
@@ -117,13 +122,21 @@ impl Store {
     }
 
     /// Leases the free seats: all of them, or `only` some. `None` if it cannot look just now.
-    pub(super) fn borrow(&self, only: Option<&BTreeSet<SeatId>>) -> io::Result<Option<Vec<Opened<SeatDir>>>> {
+    pub(super) fn borrow(
+        &self,
+        only: Option<&BTreeSet<SeatId>>,
+    ) -> io::Result<Option<Vec<Opened<SeatDir>>>> {
         let Some(_lock) = self.lock()? else { return Ok(None) };
         let mut borrowed = Vec::new();
         for seat in self.seats()? {
             let Candidate { record, state, .. } = self.survey(&seat)?;
-            let named = only.is_none_or(|ids| record.is_some_and(|record| ids.contains(&record.seat)));
-            if named && state == State::Free && !seat.is_wanted(true)? && seat.lease.set(Mark::Held)? {
+            let named =
+                only.is_none_or(|ids| record.is_some_and(|record| ids.contains(&record.seat)));
+            if named
+                && state == State::Free
+                && !seat.is_wanted(true)?
+                && seat.lease.set(Mark::Held)?
+            {
                 self.label(&seat, true)?;
                 borrowed.push(seat.opened());
             }
@@ -134,7 +147,8 @@ impl Store {
     /// Tells other tasks whether a held seat is this slot's own or only borrowed.
     pub(super) fn label(&self, seat: &SeatDir, borrowed: bool) -> io::Result<()> {
         let slot = self.slot.as_ref().map(Mark::Slot);
-        let (set, clear) = if borrowed { (Some(Mark::Borrowed), slot) } else { (slot, Some(Mark::Borrowed)) };
+        let (set, clear) =
+            if borrowed { (Some(Mark::Borrowed), slot) } else { (slot, Some(Mark::Borrowed)) };
         set.map(|mark| seat.lease.set(mark)).transpose()?;
         clear.map_or(Ok(()), |mark| seat.lease.clear(mark))
     }
@@ -144,7 +158,10 @@ impl Store {
     }
 
     pub(super) fn contents(&self, seat: &SeatDir) -> io::Result<Contents> {
-        Ok(Contents { data: !files::list(&seat.data())?.is_empty(), stray: self.stray()?.is_some() })
+        Ok(Contents {
+            data: !files::list(&seat.data())?.is_empty(),
+            stray: self.stray()?.is_some(),
+        })
     }
 
     pub(super) fn room(&self, seat: &SeatDir) -> io::Result<Room> {
@@ -194,11 +211,15 @@ impl Store {
     /// Moves stray data into the seat, unless that has data. Any task can finish another's move.
     pub(super) fn adopt(&self, seat: &SeatDir) -> io::Result<()> {
         let _lock = self.lock()?.ok_or_else(busy)?;
-        let (Some(mut source), true) = (self.stray()?, files::list(&seat.data())?.is_empty()) else {
+        let (Some(mut source), true) = (self.stray()?, files::list(&seat.data())?.is_empty())
+        else {
             return Ok(());
         };
-        let ours = |path: &PathBuf| [SEATS, ASIDE, INCOMING, "lost+found"].iter().any(|name| path.ends_with(name));
-        let entries: Vec<PathBuf> = files::list(&source)?.into_iter().filter(|path| !ours(path)).collect();
+        let ours = |path: &PathBuf| {
+            [SEATS, ASIDE, INCOMING, "lost+found"].iter().any(|name| path.ends_with(name))
+        };
+        let entries: Vec<PathBuf> =
+            files::list(&source)?.into_iter().filter(|path| !ours(path)).collect();
         for path in entries.iter().filter(|path| path.is_file()) {
             if lease::is_locked(path).map_err(files::at(path))? {
                 let path = path.display();
@@ -221,7 +242,8 @@ impl Store {
             let held = seat.lease.shows(Mark::Held)?;
             io::Result::Ok((seat.path, if held { Kind::Seat } else { Kind::FreeSeat }))
         });
-        let aside = files::list(&self.root.join(ASIDE))?.into_iter().map(|path| Ok((path, Kind::SetAside)));
+        let aside =
+            files::list(&self.root.join(ASIDE))?.into_iter().map(|path| Ok((path, Kind::SetAside)));
         for entry in seats.chain(aside) {
             let (path, kind) = entry?;
             let (bytes, changed) = files::measure(&path);

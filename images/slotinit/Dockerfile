@@ -1,0 +1,3 @@
+FROM scratch
+COPY slotinit /slotinit
+ENTRYPOINT ["/slotinit"]

@@ -1,0 +1,137 @@
+//! `slotinit status`: the cluster as one task sees it.
+
+use std::io::{IsTerminal, Write};
+use std::time::{Duration, SystemTime};
+
+use bytesize::ByteSize;
+use clap::Args;
+use comfy_table::{Table, presets};
+
+use crate::agent::local::{self, Request};
+use crate::agent::status::{Member, Status};
+use crate::failure::Failure;
+use crate::settings::timing;
+use crate::volume::Kind;
+
+#[derive(Args)]
+pub struct Options {
+    /// Print JSON, as /status does
+    #[arg(long)]
+    json: bool,
+    /// Print again after each change, until interrupted
+    #[arg(long)]
+    watch: bool,
+}
+
+pub fn run(options: &Options) -> Result<u8, Failure> {
+    let redraws = options.watch && !options.json && std::io::stdout().is_terminal();
+    let clear = if redraws { "\x1b[H\x1b[2J" } else { "" };
+    let mut shown = String::new();
+    loop {
+        let status: Status = local::ask(&Request::Status)?;
+        let text = if options.json {
+            serde_json::to_string(&status).expect("a status is plain data")
+        } else {
+            render(&status, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs())
+        };
+        let gone = text != shown && writeln!(std::io::stdout(), "{clear}{text}").is_err();
+        if gone || !options.watch {
+            return Ok(0);
+        }
+        shown = text;
+        std::thread::sleep(timing::STEADY);
+    }
+}
+
+/// The verdict comes first, and what a person must do comes last, next to the prompt.
+fn render(status: &Status, now: u64) -> String {
+    let serving = status
+        .members
+        .iter()
+        .filter(|member| ["synced", "donor"].contains(&member.state.as_str()))
+        .count();
+    let verdict = match serving {
+        0 => "NOT SERVING".to_owned(),
+        _ => format!("{serving} of {} members serve", status.members.len()),
+    };
+    let members = status.members.iter().map(|member| {
+        vec![
+            format!("{}{}", name(member), if member.this { " *" } else { "" }),
+            member.state.clone(),
+            cell(&member.slot),
+            cell(&member.address),
+            cell(&member.epoch),
+            cell(&member.position),
+            cell(&member.lease),
+            cell(&member.engine_version),
+        ]
+    });
+    let heads = ["NAME", "STATE", "SLOT", "ADDRESS", "EPOCH", "POSITION", "LEASE", "ENGINE"];
+    let mut parts =
+        vec![format!("Cluster {}: {verdict}", status.cluster), table(&heads, members.collect())];
+    let stored = stored(status, now);
+    if !stored.is_empty() {
+        parts.push(table(&["ON THE VOLUME OF", "KIND", "SIZE", "CHANGED", "PATH"], stored));
+    }
+    let waiting = status.members.iter().filter(|member| !member.this).filter_map(|member| {
+        let reason = member
+            .reason
+            .as_ref()
+            .filter(|reason| reason.code != "serving" && **reason != status.reason)?;
+        Some(format!("{}: {reason}\n", name(member)))
+    });
+    parts.push(format!("{}This task (*): {}", waiting.collect::<String>(), status.reason));
+    parts.join("\n\n")
+}
+
+/// Tasks that share a volume all report its folders. Each is listed once.
+fn stored(status: &Status, now: u64) -> Vec<Vec<String>> {
+    let mut seen = std::collections::BTreeSet::new();
+    let mut rows = Vec::new();
+    for member in &status.members {
+        let paths: Vec<&String> = member.stored.iter().map(|stored| &stored.path).collect();
+        if !seen.insert(paths) {
+            continue;
+        }
+        rows.extend(member.stored.iter().map(|stored| {
+            let kind = match stored.kind {
+                Kind::Seat => "seat",
+                Kind::FreeSeat => "free seat",
+                Kind::SetAside => "SET ASIDE",
+            };
+            let age = age(now.saturating_sub(stored.changed));
+            vec![
+                name(member),
+                kind.into(),
+                ByteSize(stored.bytes).to_string(),
+                age,
+                stored.path.clone(),
+            ]
+        }));
+    }
+    rows
+}
+
+fn age(seconds: u64) -> String {
+    let unit = [86_400, 3600, 60].into_iter().find(|unit| seconds >= *unit);
+    unit.map_or("just now".into(), |unit| {
+        format!("{} ago", humantime::format_duration(Duration::from_secs(seconds / unit * unit)))
+    })
+}
+
+fn name(member: &Member) -> String {
+    member.name.clone().unwrap_or_else(|| format!("(slot {})", cell(&member.slot)))
+}
+
+fn cell(value: &Option<impl ToString>) -> String {
+    value.as_ref().map_or("-".into(), ToString::to_string)
+}
+
+fn table(heads: &[&str], rows: Vec<Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(heads).add_rows(rows);
+    table.column_iter_mut().for_each(|column| {
+        column.set_padding((0, 2));
+    });
+    table.trim_fmt()
+}

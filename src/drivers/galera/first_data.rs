@@ -1,0 +1,93 @@
+//! The cluster's first data set, made as the official image makes it, by one member only.
+
+use std::process::{Command, Stdio};
+
+use tokio::time::{interval, timeout};
+
+use super::accounts::{self, Accounts};
+use super::server::{Server, errors};
+use super::sql::{self, Session};
+use crate::failure::Failure;
+use crate::process::{Child, Signal};
+use crate::settings::timing;
+use crate::volume::{SeatDir, files};
+
+const SCRIPTS: &str = include_str!("first_data.sh");
+
+/// The user's options may name what does not exist yet, such as a time zone.
+const ALONE: [&str; 5] = [
+    "--wsrep-on=OFF",
+    "--skip-log-bin",
+    "--default-time-zone=SYSTEM",
+    "--loose-innodb-buffer-pool-load-at-startup=0",
+    "--loose-innodb-buffer-pool-dump-at-shutdown=0",
+];
+
+pub(super) async fn make(server: &Server, seat: &SeatDir) -> Result<(), Failure> {
+    let accounts = Accounts::read(accounts::from_environment).map_err(Failure::Settings)?;
+    let context = &server.context;
+    let how = context.spawn(Some(seat));
+    let failed = |why| {
+        Failure::Settings(format!(
+            "cannot make the first database: {why}. Nothing needs cleaning up"
+        ))
+    };
+
+    let mut installer = server.installer(seat);
+    installer.args(ALONE).args([
+        "--auth-root-authentication-method=normal",
+        "--skip-test-db",
+        "--skip-name-resolve",
+    ]);
+    let (exit, output) = context.supervisor.capture(installer, &how, b"").await?;
+    if !exit.success() {
+        return Err(failed(format!("mariadb-install-db ended with {exit}: {}", errors(&output))));
+    }
+    let mut command = server.on(seat);
+    command.args(ALONE).args(["--skip-networking", "--skip-slave-start", "--init-file=/dev/null"]);
+    let temporary = context.supervisor.spawn(command, &how)?;
+    fill(server, seat, &accounts, &temporary).await.map_err(failed)?;
+    temporary.signal(Signal::TERM);
+    let exit = temporary.wait().await;
+    if exit.success() { Ok(()) } else { Err(failed(format!("mariadbd ended with {exit}"))) }
+}
+
+async fn fill(
+    server: &Server,
+    seat: &SeatDir,
+    accounts: &Accounts,
+    temporary: &Child,
+) -> Result<(), String> {
+    let mut root = Session::new(&server.socket, "root", None, sql::SETUP);
+    let mut pace = interval(timing::KILL_AGAIN);
+    let answers = async {
+        while root.run("DO 1").await.is_err() {
+            if let Some(exit) = temporary.exit() {
+                return Err(format!("mariadbd ended with {exit}; its own log says why"));
+            }
+            pace.tick().await;
+        }
+        Ok(())
+    };
+    timeout(timing::FIRST_ANSWER, answers).await.map_err(|_| "mariadbd does not answer")??;
+    run_steps(&mut root, accounts.before_scripts()).await?;
+    if accounts.has("RANDOM_ROOT_PASSWORD") {
+        let path = seat.data().with_file_name("root-password");
+        files::replace(&path, accounts.get("ROOT_PASSWORD").as_bytes(), server.context.owner())
+            .map_err(|error| error.to_string())?;
+        tracing::warn!("the random root password is in {}, on this member only", path.display());
+    }
+    let mut scripts = Command::new("bash");
+    scripts.args(["-c", SCRIPTS, "slotinit"]).stdin(Stdio::null());
+    accounts.export(scripts.env("SOCKET", &server.socket).env("DATADIR", seat.data()));
+    server.finish(scripts, seat).await.map_err(|why| format!("an init script failed ({why})"))?;
+    run_steps(&mut root, accounts.after_scripts()).await
+}
+
+async fn run_steps(root: &mut Session, steps: Vec<(&str, String)>) -> Result<(), String> {
+    for (purpose, statement) in steps {
+        let ran = root.rows::<mysql_async::Row>(&statement, timing::FIRST_ANSWER).await;
+        ran.map_err(|why| format!("cannot {purpose}: {why}"))?;
+    }
+    Ok(())
+}
