@@ -1,6 +1,8 @@
 //! slotinit: a container init that makes stateful programs safe on Docker Swarm.
 
 mod agent;
+#[cfg(test)]
+mod checks;
 mod cli;
 mod decide;
 mod drivers;

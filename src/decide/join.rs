@@ -12,7 +12,7 @@ pub(super) fn decide(facts: &Facts, live: &Seat) -> Decision {
     match me.data {
         Data::Unchecked => return Decision::now(Plan::Inspect(me.id), Reason::Inspecting),
         Data::At { position, doubtful } => {
-            if let Some(decision) = compare(me, position, doubtful, live) {
+            if let Some(decision) = compare(facts, position, doubtful, live) {
                 return decision;
             }
         }
@@ -45,15 +45,21 @@ fn mismatch(facts: &Facts, live: &Seat) -> Option<Reason> {
 }
 
 /// What must happen to this seat's data before it may join, if anything.
-fn compare(me: &Seat, position: u64, doubtful: bool, live: &Seat) -> Option<Decision> {
+fn compare(facts: &Facts, position: u64, doubtful: bool, live: &Seat) -> Option<Decision> {
+    let me = facts.seat();
+    // A member forgets this seat's last engine only once it has made that engine's writes durable.
+    let covers = |live: &Seat| {
+        let entry = live.membership.roster.get(&me.id);
+        live.position() >= Some(position) && entry.is_none_or(|entry| entry.engines.is_empty())
+    };
     let history = &me.membership.history;
     let set_aside = |why| Some(Decision::now(Plan::SetAside, Reason::SettingAside { why }));
     if history.current().is_none() {
         set_aside("it was adopted, and the cluster began from another copy")
     } else if position > history.fork(&live.membership.history) && Rule::SetAsideDiverged.holds() {
         set_aside("it has writes that the live cluster lacks")
-    } else if Some(position) > live.position() && Rule::NoJoinWhileAhead.holds() {
-        // A transfer could wipe the only applied copy of the last writes.
+    } else if !facts.live().any(covers) && Rule::NoJoinWhileAhead.holds() {
+        // A transfer could wipe the only durable copy of the last writes.
         Some(Decision::wait(Reason::Ahead { live: live.name.clone() }))
     } else if doubtful {
         set_aside("the engine stopped in a state that it does not vouch for")

@@ -15,6 +15,8 @@ mod reason;
 mod recover;
 pub mod rules;
 mod running;
+#[cfg(test)]
+mod tests;
 
 pub use facts::{Ask, Data, Engine, Facts, Gate, Orders, Policy, Progress, Seat, Slot, Task, View};
 pub use history::{Epoch, History};

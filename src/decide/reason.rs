@@ -98,7 +98,7 @@ impl Reason {
             Self::AwaitTurn { seats } => ("await-turn", format!("Waiting for the engine of {} to join or leave first", list(seats))),
             Self::AwaitListing { seats } => ("await-listing", format!("Synced, but closed to clients until this member is on the roster of {}", list(seats))),
             Self::AwaitOthers { seats } => ("await-others", format!("Stopping, once {} can do without this member", list(seats))),
-            Self::Ahead { live } => ("ahead", format!("This seat has writes that {live} has not applied yet")),
+            Self::Ahead { live } => ("ahead", format!("This seat may have writes that {live} has not made durable yet")),
             Self::NoQuorum => ("no-quorum", "The engine is cut off from its cluster, and is stopped unless that mends".into()),
             Self::EngineSilent => ("engine-silent", "The engine runs but does not answer".into()),
             Self::NoRoom { needed_mib, free_mib } => ("no-room", format!("The volume has {free_mib} MiB free, and the next step needs {needed_mib} MiB")),

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use hickory_resolver::TokioResolver;
 use hickory_resolver::config::{LookupIpStrategy, ResolveHosts};
+use hickory_resolver::proto::rr::Name;
 
 use super::address;
 use crate::settings::timing;
@@ -30,6 +31,8 @@ impl Dns {
         let swarm = name.starts_with("tasks.");
         let query =
             if swarm { format!("{}.", name.trim_end_matches('.')) } else { name.to_owned() };
+        // Parsed as a host name, `stack_service` would be refused for its underscore.
+        let Ok(query) = Name::from_ascii(query) else { return Vec::new() };
         let Ok(Ok(found)) = tokio::time::timeout(timing::DNS, self.0.lookup_ip(query)).await else {
             return Vec::new();
         };

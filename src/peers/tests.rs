@@ -1,1 +1,124 @@
+//! What a task believes of the answers that it gets, over real HTTP on loopback.
 
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
+use tokio::sync::watch;
+
+use super::wire::{self, Answer, Keys, Question, Signed};
+use super::*;
+use crate::checks::samples;
+use crate::decide::RunId;
+use crate::settings::Cluster;
+use crate::settings::secret::Secrets;
+use crate::settings::table::Values;
+
+const OLD: &str = "the old secret of the cluster";
+const NEW: &str = "the new secret of the cluster";
+
+fn keys(secrets: &str, cluster: &str) -> Keys {
+    Keys::new(&Secrets::parse(secrets).unwrap(), "driver", cluster)
+}
+
+fn report(run: u64) -> Report {
+    let mut report =
+        samples::report().new_tree(&mut TestRunner::deterministic()).unwrap().current();
+    report.task.run = RunId(run);
+    report
+}
+
+fn answer(keys: &Keys, nonce: &str) -> Signed {
+    keys.sign(&Answer { nonce: nonce.into(), report: report(2), known: Vec::new() })
+}
+
+fn http(Signed { body, signature }: Signed) -> Vec<u8> {
+    let head = format!("HTTP/1.0 200 OK\r\n{}: {signature}\r\n\r\n", wire::SIGNATURE);
+    [head.into_bytes(), body].concat()
+}
+
+/// Asks a peer that gives `respond`'s bytes. Returns the numbers of reports and of strangers.
+fn hear(respond: impl FnOnce(Question) -> Vec<u8> + Send + 'static) -> (usize, usize) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port().to_string();
+    std::thread::spawn(move || {
+        let mut stream = BufReader::new(listener.accept().unwrap().0);
+        let head: Vec<String> =
+            (&mut stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+        let length =
+            head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let mut body = vec![0; length.unwrap()];
+        stream.read_exact(&mut body).unwrap();
+        let _ = stream.get_mut().write_all(&respond(serde_json::from_slice(&body).unwrap()));
+    });
+    let variables =
+        [("SLOTINIT_PEERS", "127.0.0.1"), ("SLOTINIT_CLUSTER", "db"), ("SLOTINIT_PORT", &port)];
+    let values = Values::from_variables(variables.map(|(name, value)| (name.into(), value.into())));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async {
+        let (_own, watched) = watch::channel(Arc::new(report(1)));
+        let exchange =
+            Exchange::start(&Cluster::read(&values, "host").unwrap(), keys(OLD, "db"), watched)
+                .unwrap();
+        tokio::time::timeout(Duration::from_secs(60), exchange.news.notified())
+            .await
+            .expect("the peer is heard");
+        let heard = exchange.heard();
+        (heard.reports.len(), heard.strangers.len())
+    })
+}
+
+#[test]
+fn a_signed_answer_to_this_very_question_counts() {
+    assert_eq!(hear(|question| http(answer(&keys(OLD, "db"), &question.nonce))), (1, 0));
+}
+
+#[test]
+fn a_replayed_forged_or_foreign_answer_is_a_stranger_and_not_silence() {
+    assert_eq!(hear(|_| http(answer(&keys(OLD, "db"), "an earlier question"))), (0, 1));
+    assert_eq!(hear(|question| http(answer(&keys(NEW, "db"), &question.nonce))), (0, 1));
+    assert_eq!(hear(|question| http(answer(&keys(OLD, "other"), &question.nonce))), (0, 1));
+    assert_eq!(hear(|question| http(keys(OLD, "db").sign(&question))), (0, 1));
+}
+
+#[test]
+fn so_is_an_unsigned_oversized_or_garbled_one() {
+    assert_eq!(hear(|_| b"HTTP/1.0 404 Not Found\r\n\r\n".into()), (0, 1));
+    assert_eq!(hear(|_| b"SSH-2.0-OpenSSH\r\n".into()), (0, 1));
+    let padded = |question: Question| {
+        let known = vec![[10, 100, 100, 100].into(); wire::LARGEST_ANSWER / 10];
+        http(keys(OLD, "db").sign(&Answer { nonce: question.nonce, report: report(2), known }))
+    };
+    assert_eq!(hear(padded), (0, 1));
+}
+
+#[test]
+fn each_step_of_a_rotation_understands_its_neighbours() {
+    let steps = [OLD.into(), format!("{OLD}\n{NEW}"), format!("{NEW}\r\n{OLD}\r\n"), NEW.into()];
+    let understands = |from: &str, to: &str| {
+        let Signed { body, signature } = answer(&keys(from, "db"), "");
+        keys(to, "db").open::<Answer>(&body, signature.as_bytes()).is_some()
+    };
+    assert!(
+        steps
+            .windows(2)
+            .all(|pair: &[String]| understands(&pair[0], &pair[1])
+                && understands(&pair[1], &pair[0]))
+    );
+    assert!(!understands(OLD, NEW));
+}
+
+proptest! {
+    #![proptest_config(samples::seeded())]
+
+    #[test]
+    fn a_report_arrives_whole_or_not_at_all(report in samples::report(), place: prop::sample::Index, flip in 1_u8..) {
+        let (keys, sent) = (keys(OLD, "db"), Answer { nonce: String::new(), report, known: Vec::new() });
+        let Signed { mut body, signature } = keys.sign(&sent);
+        prop_assert_eq!(keys.open(&body, signature.as_bytes()), Some(sent));
+        *place.get_mut(&mut body) ^= flip;
+        prop_assert_eq!(keys.open::<Answer>(&body, signature.as_bytes()), None);
+    }
+}

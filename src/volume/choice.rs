@@ -3,14 +3,14 @@
 use super::Record;
 use crate::decide::Slot;
 
-pub(super) struct Candidate {
+pub struct Candidate {
     pub name: String,
     pub record: Option<Record>,
     pub state: State,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum State {
+pub enum State {
     Free,
     /// It counts as free, but its borrower must be asked.
     Borrowed,
@@ -21,7 +21,7 @@ pub(super) enum State {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Choice {
+pub enum Choice {
     Take(usize),
     Reclaim(usize),
     Succeed(usize),
@@ -29,7 +29,7 @@ pub(super) enum Choice {
     Create,
 }
 
-pub(super) fn choose(seats: &[Candidate], name: &str, slot: Option<&Slot>) -> Choice {
+pub fn choose(seats: &[Candidate], name: &str, slot: Option<&Slot>) -> Choice {
     let find = |state| seats.iter().position(|seat| seat.state == state);
     if let Some(index) = find(State::HeldByMySlot) {
         return Choice::Succeed(index);

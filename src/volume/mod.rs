@@ -1,6 +1,6 @@
 //! Seats, their records and their leases.
 
-mod choice;
+pub mod choice;
 pub mod files;
 mod lease;
 mod local;

@@ -179,7 +179,6 @@ impl Server {
             format!("--wsrep-node-name={}", node_name(&launch.name, launch.seat)),
             format!("--wsrep-node-address={}", host(launch.address)),
             "--wsrep-sst-receive-address=AUTO".into(),
-            "--wsrep-sst-method=mariabackup".into(),
             format!("--init-file={private}/start.sql"),
             format!(
                 "--wsrep-provider-options={};pc.recovery=false;socket.ssl=yes;socket.ssl_key={private}/key.pem;\
@@ -216,7 +215,7 @@ impl Server {
     pub fn replicating(&self, seat: &SeatDir) -> Command {
         let mut command = self.on(seat);
         command
-            .args(["--wsrep-on=ON", "--binlog-format=ROW"])
+            .args(["--wsrep-on=ON", "--binlog-format=ROW", "--wsrep-sst-method=mariabackup"])
             .arg(joined("--wsrep-provider=", &self.provider));
         command
     }

@@ -1,0 +1,212 @@
+//! A node's volume in memory, with the shipped choice of a seat.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use super::world::{Fake, Shared};
+use crate::checks::engines::Disk;
+use crate::decide::{SeatId, Slot};
+use crate::volume::choice::{Candidate, Choice, State, choose};
+use crate::volume::{Change, Claim, Contents, Opened, Record, Room, Stored, Volume};
+
+#[derive(Default)]
+pub struct Folder {
+    pub node: usize,
+    name: String,
+    pub record: Option<Record>,
+    pub holder: Option<usize>,
+    borrowed: bool,
+    /// The task that has asked for it, and whether it did so as the holder's successor.
+    wanted: Option<(usize, bool)>,
+}
+
+pub struct Lease {
+    fake: Fake,
+    pub disk: usize,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.fake.get().folders[self.disk].holder = None;
+    }
+}
+
+impl Shared {
+    pub fn disks_of(&self, node: usize) -> Vec<usize> {
+        (0..self.folders.len()).filter(|disk| self.folders[*disk].node == node).collect()
+    }
+
+    fn is_wanted(&self, disk: usize, by_successor: bool) -> bool {
+        self.folders[disk]
+            .wanted
+            .is_some_and(|(task, kind)| self.tasks[task].alive && kind == by_successor)
+    }
+
+    fn candidate(&self, disk: usize, slot: u32) -> Candidate {
+        let Folder { name, record, holder, borrowed, .. } = &self.folders[disk];
+        let state = match holder {
+            None if self.is_wanted(disk, true) => State::Promised,
+            None => State::Free,
+            Some(_) if *borrowed => State::Borrowed,
+            Some(task) if self.tasks[*task].slot == slot => State::HeldByMySlot,
+            Some(_) => State::HeldByOther,
+        };
+        Candidate { name: name.clone(), record: record.clone(), state }
+    }
+
+    /// An operation can report an error although it took effect.
+    fn mishap(&mut self) -> io::Result<()> {
+        if self.stormy && self.random.u8(..200) == 0 {
+            Err(io::Error::other("an I/O error"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Fake {
+    fn take(&self, disk: usize, borrowed: bool) -> Opened<Lease> {
+        let folder = &mut self.get().folders[disk];
+        (folder.holder, folder.borrowed) = (Some(self.task), borrowed);
+        Opened {
+            seat: Lease { fake: self.clone(), disk },
+            name: folder.name.clone(),
+            record: Ok(folder.record.clone()),
+        }
+    }
+
+    fn pick(&self, may_ask: bool) -> Result<usize, String> {
+        let shared = &mut *self.get();
+        let (node, slot) = (shared.tasks[self.task].node, shared.tasks[self.task].slot);
+        shared
+            .folders
+            .iter_mut()
+            .for_each(|folder| _ = folder.wanted.take_if(|(task, _)| *task == self.task));
+        let disks = shared.disks_of(node);
+        let candidates: Vec<Candidate> =
+            disks.iter().map(|disk| shared.candidate(*disk, slot)).collect();
+        let (index, request) = match choose(&candidates, "", Some(&Slot::Number(slot))) {
+            Choice::Take(index) => return Ok(disks[index]),
+            Choice::Create => {
+                shared.folders.push(Folder {
+                    node,
+                    name: format!("disk{}", shared.folders.len()),
+                    ..Folder::default()
+                });
+                shared
+                    .engines
+                    .disks
+                    .push(Disk { side: shared.nodes[node].side, ..Disk::default() });
+                return Ok(shared.folders.len() - 1);
+            }
+            Choice::Reclaim(index) => (index, Some(false)),
+            Choice::Succeed(index) => (index, may_ask.then_some(true)),
+            Choice::Wait(index) => (index, None),
+        };
+        if let Some(as_successor) = request {
+            shared.folders[disks[index]].wanted = Some((self.task, as_successor));
+        }
+        Err(candidates[index].name.clone())
+    }
+}
+
+impl Volume for Fake {
+    type Seat = Lease;
+
+    async fn claim(&mut self, may_ask: bool) -> io::Result<Claim<Lease>> {
+        self.operate(|_| ()).await;
+        Ok(self
+            .pick(may_ask)
+            .map_or_else(Claim::Busy, |disk| Claim::Taken(self.take(disk, false).into())))
+    }
+
+    async fn borrow(
+        &self,
+        only: Option<BTreeSet<SeatId>>,
+    ) -> io::Result<Option<Vec<Opened<Lease>>>> {
+        let mut disks = {
+            let shared = self.get();
+            shared.disks_of(shared.tasks[self.task].node)
+        };
+        disks.retain(|disk| {
+            let shared = self.get();
+            let Folder { holder, record, .. } = &shared.folders[*disk];
+            let named = only
+                .as_ref()
+                .is_none_or(|ids| record.as_ref().is_some_and(|record| ids.contains(&record.seat)));
+            named
+                && holder.is_none()
+                && !shared.is_wanted(*disk, true)
+                && !shared.is_wanted(*disk, false)
+        });
+        Ok(Some(disks.into_iter().map(|disk| self.take(disk, true)).collect()))
+    }
+
+    fn swap(&self, own: &Lease, borrowed: &Lease) -> io::Result<()> {
+        let folders = &mut self.get().folders;
+        (folders[own.disk].borrowed, folders[borrowed.disk].borrowed) = (true, false);
+        Ok(())
+    }
+
+    fn is_wanted(&self, seat: &Lease, borrowed: bool) -> io::Result<bool> {
+        Ok(self.get().is_wanted(seat.disk, !borrowed))
+    }
+
+    async fn save(&self, seat: &Lease, record: &Record) -> io::Result<()> {
+        let save = |shared: &mut Shared| {
+            shared.mishap()?;
+            let Record { stage, membership, .. } = record;
+            shared.note(|| {
+                let roster: Vec<_> = membership
+                    .roster
+                    .values()
+                    .map(|entry| (&entry.name, entry.engines.len()))
+                    .collect();
+                format!(
+                    "  {} is saved: {stage:?}, epoch {}, roster {roster:?}",
+                    record.name,
+                    membership.history.number()
+                )
+            });
+            shared.folders[seat.disk].record = Some(record.clone());
+            shared.mishap()
+        };
+        self.operate(save).await
+    }
+
+    async fn contents(&self, seat: &Lease) -> io::Result<Contents> {
+        let shared = &mut *self.get();
+        let stray = shared.nodes[shared.folders[seat.disk].node].stray.is_some();
+        shared
+            .mishap()
+            .map(|()| Contents { data: shared.engines.disks[seat.disk].data.is_some(), stray })
+    }
+
+    async fn room(&self, _: &Lease) -> io::Result<Room> {
+        Ok(Room { free: if self.get().mishap().is_ok() { u64::MAX } else { 0 }, data: 0 })
+    }
+
+    async fn change(&self, seat: &Lease, change: Change) -> io::Result<()> {
+        let apply = |shared: &mut Shared| {
+            shared.mishap()?;
+            let (data, node) =
+                (&mut shared.engines.disks[seat.disk].data, shared.folders[seat.disk].node);
+            match change {
+                Change::Adopt if data.is_none() => *data = shared.nodes[node].stray.take(),
+                Change::Wipe => shared.engines.wipe(seat.disk),
+                Change::SetAside | Change::Retire => shared.engines.set_aside(seat.disk),
+                Change::Adopt | Change::Prepare | Change::Flush => {}
+            }
+            shared.mishap()
+        };
+        self.operate(apply).await
+    }
+
+    async fn inventory(&self) -> io::Result<Vec<Stored>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    async fn prune(&self, _: &str) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}

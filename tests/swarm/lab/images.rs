@@ -1,0 +1,66 @@
+//! The images, built once for each run by `images/build`, and linked into every node's disk.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use super::node::{self, Node, Switch};
+use super::{project, scratch};
+use crate::common::{run, sh};
+
+pub const CURRENT: &str = "slotinit/galera";
+/// MariaDB 10.11.
+pub const OLD: &str = "slotinit/galera:old";
+
+/// Each run has its own copy, so that a later build does not change the images under it.
+static BUILT: Mutex<BTreeMap<bool, PathBuf>> = Mutex::new(BTreeMap::new());
+
+pub fn install(disk: &Path, with_old: bool) {
+    let mut built = BUILT.lock().expect("the images could not be built");
+    link(built.entry(with_old).or_insert_with(|| build(with_old)), disk);
+}
+
+/// Docker never changes a layer's files in place, so hard links do.
+fn link(from: &Path, to: &Path) {
+    sh(
+        r#"mkdir -p "$2/data"; cp -al "$1/data/overlay2" "$2/data"; cp -a "$1/data/image" "$2/data""#,
+        &[&from, &to],
+    );
+}
+
+fn build(with_old: bool) -> PathBuf {
+    let engine = if std::env::var_os("ENGINE_ROOT").is_some() { "other" } else { "own" };
+    let dir = scratch().join(format!("images-{engine}-{with_old}/builder"));
+    fs::create_dir_all(&dir).unwrap();
+    let lock = fs::File::create(dir.join("lock")).unwrap();
+    lock.lock().unwrap();
+    let switch = Switch::new();
+    let builder = Node::boot(&switch, 1, &dir, "/slotinit-lab");
+    let base = std::env::var("BASE").unwrap_or("debian:trixie".into());
+    for (image, base) in [(CURRENT, base.as_str()), (OLD, "debian:bookworm")]
+        .into_iter()
+        .take(1 + usize::from(with_old))
+    {
+        let mut command = Command::new(project().join("images/build"));
+        run(outside_cargo(&mut command)
+            .arg("galera")
+            .env("DOCKER_HOST", node::host(&dir))
+            .env("BASE", base)
+            .env("IMAGE", image))
+        .ok();
+    }
+    run(node::docker(&dir).args(["image", "prune", "--force"])).ok();
+    drop(builder);
+    let copy = super::new_folder();
+    link(&dir, &copy);
+    copy
+}
+
+/// Some build scripts run again if they see the variables that Cargo gives to tests.
+pub fn outside_cargo(command: &mut Command) -> &mut Command {
+    let from_cargo =
+        |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    std::env::vars().map(|(name, _)| name).filter(from_cargo).fold(command, Command::env_remove)
+}

@@ -1,0 +1,94 @@
+//! Every task's log, also after Swarm has removed the task.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{Lab, Task, project};
+
+fn lines(path: &Path) -> Vec<(String, String)> {
+    let text = fs::read_to_string(path).unwrap_or_default();
+    let entries = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    entries
+        .filter_map(|entry| Some((entry["time"].as_str()?.into(), entry["log"].as_str()?.into())))
+        .collect()
+}
+
+impl Lab {
+    pub(super) fn keep_logs(&self) {
+        let _ = fs::create_dir(self.dir.join("logs"));
+        for number in self.numbers() {
+            for container in fs::read_dir(self.disk(number).join("data/containers"))
+                .into_iter()
+                .flatten()
+                .flatten()
+            {
+                let id = container.file_name().into_string().unwrap();
+                let kept = self.dir.join(format!("logs/node{number}-{id:.12}"));
+                let _ = fs::hard_link(container.path().join(format!("{id}-json.log")), kept);
+            }
+        }
+    }
+
+    pub fn log_of(&self, task: &Task) -> String {
+        self.log_where(|name| name.ends_with(&task.container[..12]))
+    }
+
+    /// What all tasks have said so far, in order of time. It only grows.
+    pub fn log(&self) -> String {
+        self.log_where(|_| true)
+    }
+
+    pub fn count(&self, words: &str) -> usize {
+        self.log().matches(words).count()
+    }
+
+    pub fn full_copies(&self) -> usize {
+        self.count("Proceeding with SST")
+    }
+
+    fn log_where(&self, wanted: impl Fn(&str) -> bool) -> String {
+        self.keep_logs();
+        let mut all = Vec::new();
+        for file in fs::read_dir(self.dir.join("logs")).unwrap().flatten() {
+            let name = file.file_name().into_string().unwrap();
+            if wanted(&name) {
+                all.extend(
+                    lines(&file.path())
+                        .into_iter()
+                        .map(|(time, line)| (time, format!("{name:.10} {line}"))),
+                );
+            }
+        }
+        all.sort_by(|a, b| a.0.cmp(&b.0));
+        all.into_iter().map(|(_, line)| line).collect()
+    }
+
+    pub(super) fn save_logs(&self) {
+        let test = std::thread::current().name().unwrap_or("test").replace("::", "-");
+        let folder = project().join("target/lab-logs").join(test);
+        let _ = fs::create_dir_all(&folder);
+        let log = self.log();
+        let _ = fs::write(folder.join("tasks.log"), &log);
+        let _ = fs::write(
+            folder.join("tasks.txt"),
+            self.docker(1, &format!("service ps --no-trunc {}", super::SERVICE)).out,
+        );
+        for number in self.numbers() {
+            let _ = fs::copy(
+                self.disk(number).join("dockerd.log"),
+                folder.join(format!("dockerd-{number}.log")),
+            );
+        }
+        let ours: Vec<&str> = log
+            .lines()
+            .filter(|line| line.contains("Z slotinit ") || line.contains("[ERROR]"))
+            .collect();
+        eprintln!(
+            "{}\nAll logs are in {}",
+            ours[ours.len().saturating_sub(12)..].join("\n"),
+            folder.display()
+        );
+    }
+}

@@ -1,0 +1,244 @@
+//! A real Docker Swarm on one machine. Node 1 is the manager.
+
+mod images;
+mod load;
+mod logs;
+mod node;
+mod stack;
+mod task;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use nix::sys::signal::Signal;
+
+use crate::common::{Ran, get, run, sh, until};
+pub use images::{CURRENT, OLD, outside_cargo};
+use node::{Node, Switch};
+pub use stack::{ROOT_PASSWORD, SECRET, SERVICE};
+pub use task::Task;
+
+pub struct Lab {
+    pub dir: PathBuf,
+    size: usize,
+    nodes: RefCell<BTreeMap<usize, Node>>,
+    switch: Switch,
+    /// The Swarm secret that each of the stack's secrets stands for.
+    secrets: RefCell<BTreeMap<String, String>>,
+}
+
+pub fn project() -> &'static Path {
+    env!("CARGO_MANIFEST_DIR").as_ref()
+}
+
+/// The path must be short, as it holds sockets, and on a file system that overlay2 accepts.
+fn scratch() -> PathBuf {
+    std::env::var_os("LAB").map_or("/var/tmp/slotinit-lab".into(), PathBuf::from)
+}
+
+/// Also removes the folders of runs that have ended.
+fn new_folder() -> PathBuf {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    let count = COUNT.fetch_add(1, Ordering::Relaxed);
+    for old in fs::read_dir(scratch()).into_iter().flatten().flatten().filter(|_| count == 0) {
+        let owner = old
+            .file_name()
+            .to_str()
+            .and_then(|name| name.strip_prefix("run")?.split('-').next()?.parse::<u32>().ok());
+        if owner.is_some_and(|pid| !Path::new(&format!("/proc/{pid}")).exists()) {
+            let _ = fs::remove_dir_all(old.path());
+        }
+    }
+    let dir = scratch().join(format!("run{}-{count}", std::process::id()));
+    fs::create_dir_all(&dir).unwrap();
+    dir
+}
+
+impl Lab {
+    /// A Swarm whose nodes have the image, and the label that the stack asks for.
+    pub fn swarm(size: usize) -> Self {
+        Self::with_images(size, false).joined()
+    }
+
+    /// Machines with Docker and the images, and no Swarm.
+    pub fn with_images(size: usize, with_old: bool) -> Self {
+        Self::new(size, |disk| images::install(disk, with_old))
+    }
+
+    pub fn new(size: usize, fill: impl Fn(&Path)) -> Self {
+        let lab = Self {
+            dir: new_folder(),
+            size,
+            nodes: RefCell::default(),
+            switch: Switch::new(),
+            secrets: RefCell::default(),
+        };
+        for number in lab.numbers() {
+            fs::create_dir(lab.disk(number)).unwrap();
+            fill(&lab.disk(number));
+            lab.boot(number);
+        }
+        lab
+    }
+
+    pub fn joined(self) -> Self {
+        let manager = format!("{}:2377", node::address(1));
+        self.docker(1, &format!("swarm init --advertise-addr {manager}")).ok();
+        let token = self.docker(1, "swarm join-token --quiet worker").ok();
+        for number in self.numbers().skip(1) {
+            self.docker(number, &format!("swarm join --token {token} {manager}")).ok();
+        }
+        self.numbers().for_each(|number| self.label(number, true));
+        self
+    }
+
+    pub fn numbers(&self) -> std::ops::RangeInclusive<usize> {
+        1..=self.size
+    }
+
+    fn disk(&self, number: usize) -> PathBuf {
+        self.dir.join(format!("node{number}"))
+    }
+
+    fn name(&self) -> &str {
+        self.dir.file_name().unwrap().to_str().unwrap()
+    }
+
+    pub fn docker_host(&self, number: usize) -> String {
+        node::host(&self.disk(number))
+    }
+
+    pub fn client(&self, number: usize) -> Command {
+        node::docker(&self.disk(number))
+    }
+
+    pub fn docker(&self, number: usize, line: &str) -> Ran {
+        run(self.client(number).args(line.split(' ')))
+    }
+
+    /// Says whether the stack may use a node.
+    pub fn label(&self, number: usize, fit: bool) {
+        until("the node is labelled", || {
+            self.docker(1, &format!("node update --label-add db={fit} node{number}")).code == 0
+        });
+    }
+
+    pub fn boot(&self, number: usize) {
+        let cgroup = format!("/slotinit-lab/{}/{number}", self.name());
+        let node = Node::boot(&self.switch, number, &self.disk(number), &cgroup);
+        self.nodes.borrow_mut().insert(number, node);
+    }
+
+    /// Kills every process of these nodes at once.
+    pub fn crash(&self, numbers: impl IntoIterator<Item = usize> + Clone) {
+        self.keep_logs();
+        for number in numbers.clone() {
+            task::signal(self.nodes.borrow()[&number].init, Signal::SIGKILL);
+        }
+        numbers.into_iter().for_each(|number| drop(self.nodes.borrow_mut().remove(&number)));
+    }
+
+    pub fn cut(&self, number: usize) {
+        self.switch.ip(&format!("link set node{number} nomaster")).ok();
+    }
+
+    pub fn heal(&self, number: usize) {
+        self.switch.ip(&format!("link set node{number} master switch")).ok();
+    }
+
+    /// Runs a script among a node's mounts.
+    pub fn on_node(&self, number: usize, script: &str) {
+        let init = self.nodes.borrow()[&number].init.to_string();
+        sh(r#"nsenter --target "$1" --mount --net --pid sh -ec "$2""#, &[&init, &script]);
+    }
+
+    /// The service's volume on a node, which is made if it is not there.
+    pub fn volume(&self, number: usize) -> PathBuf {
+        let path = self.disk(number).join(format!("data/volumes/{SERVICE}/_data"));
+        if !path.exists() {
+            self.docker(number, &format!("volume create {SERVICE}")).ok();
+        }
+        path
+    }
+
+    pub fn wipe(&self, number: usize) {
+        sh(r#"find "$1" -mindepth 1 -delete"#, &[&self.volume(number)]);
+    }
+
+    /// A file that every node can mount.
+    pub fn file(&self, name: &str, text: &str) -> String {
+        let path = self.dir.join("files").join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text).unwrap();
+        path.display().to_string()
+    }
+
+    /// The service's running tasks, by slot.
+    pub fn tasks(&self) -> Vec<Task> {
+        self.keep_logs();
+        task::find(self.name())
+    }
+
+    pub fn task_on(&self, number: usize) -> Task {
+        get("the node has a task", || self.tasks().into_iter().find(|task| task.node == number))
+    }
+
+    pub fn slot(&self, slot: u32) -> Task {
+        get("the slot has a task", || self.tasks().into_iter().find(|task| task.slot == slot))
+    }
+
+    pub fn slotinit(&self, task: &Task, line: &str) -> Ran {
+        self.docker(task.node, &format!("exec {} slotinit {line}", task.container))
+    }
+
+    /// Waits until exactly `count` tasks run, all in one cluster and open to clients.
+    #[track_caller]
+    pub fn await_cluster(&self, count: usize) -> Vec<Task> {
+        get(&format!("{count} members are synced"), || {
+            let tasks = self.tasks();
+            let whole = |task: &Task| task.cluster_size() == Some(count) && task.is_settled(count);
+            (tasks.len() == count && tasks.iter().all(whole)).then_some(tasks)
+        })
+    }
+
+    /// Waits until a task gives this reason, and returns its words.
+    #[track_caller]
+    pub fn await_reason(&self, number: usize, code: &str) -> String {
+        get(&format!("node {number} says {code}"), || {
+            let reasons = self.tasks().into_iter().filter(|task| task.node == number);
+            reasons
+                .filter_map(|task| task.reason())
+                .find(|reason| reason.starts_with(&format!("[{code}]")))
+        })
+    }
+
+    pub fn no_engine_runs(&self) -> bool {
+        self.tasks().iter().all(|task| {
+            task.process("mariadbd").is_none_or(|pid| !task::command_line(pid).contains("gcomm://"))
+        })
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.save_logs();
+        }
+        self.nodes.borrow_mut().clear();
+        let groups = format!("*/slotinit-lab/{}*", self.name());
+        run(Command::new("find").args([
+            "/sys/fs/cgroup",
+            "-depth",
+            "-type",
+            "d",
+            "-path",
+            &groups,
+            "-delete",
+        ]));
+        let _ = fs::remove_dir_all(&self.dir);
+    }
+}

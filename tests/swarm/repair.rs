@@ -1,0 +1,150 @@
+//! Faults in a running cluster, which it mends by itself.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::common::{get, sh, throughout, until};
+use crate::lab::{Lab, Task};
+
+/// Has a member ask for a full copy, and stops that copy in mid-stream.
+fn stall_a_transfer(lab: &Lab, joiner: &Task) -> Task {
+    lab.slotinit(joiner, "discard --yes").ok();
+    let data = lab.volume(joiner.node).join(format!("slotinit.seats/db-node{}/data", joiner.node));
+    until("the copy begins", || {
+        data.join(".sst").exists() && joiner.signal_one("mbstream", Signal::SIGSTOP)
+    });
+    get("the donor sends", || {
+        lab.tasks().into_iter().find(|task| task.command_lines().contains("--backup"))
+    })
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_node_is_cut_off_for_90_seconds_and_returns() {
+    let lab = Lab::galera(json!({}));
+    let load = lab.write();
+    let (isolated, survivor) = (lab.task_on(3), lab.task_on(1));
+    lab.cut(3);
+    until("the two go on", || survivor.is_settled(2));
+    until("the third knows that it is alone", || !isolated.serves());
+    let acknowledged = load.acknowledged_by(&isolated);
+    throughout(90, "there is no second Primary", || {
+        isolated.variable("wsrep_cluster_status").is_none_or(|status| status != "Primary")
+    });
+    assert_eq!(load.acknowledged_by(&isolated), acknowledged);
+    assert!(lab.await_reason(3, "missing").contains("db-node1, db-node2"));
+    load.await_writes_on(&survivor);
+    lab.heal(3);
+    load.audit(&lab, 3);
+    assert_eq!((lab.count("bootstrapping new group"), lab.full_copies()), (1, 2));
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_crashed_engine_a_disconnected_one_and_lost_quorum_need_no_help() {
+    let lab = Lab::galera(json!({}));
+    let load = lab.write();
+    let tasks = lab.tasks();
+    let restarts = |task: &Task, fault: &dyn Fn()| {
+        let engine = task.process("mariadbd");
+        fault();
+        until("a new engine runs", || task.process("mariadbd") != engine);
+        assert_eq!(lab.await_cluster(3), tasks, "it restarts in place");
+    };
+    restarts(&tasks[0], &|| assert!(tasks[0].signal_one("mariadbd", Signal::SIGKILL)));
+
+    // A member that fails to apply a write leaves the group, and its server stays up.
+    tasks[0].sql("CREATE TABLE audit.odd (id INT PRIMARY KEY)");
+    until("the table is there", || {
+        tasks[1].try_sql("SET wsrep_on=OFF; INSERT audit.odd VALUES (1)").is_ok()
+    });
+    restarts(&tasks[1], &|| drop(tasks[0].sql("INSERT audit.odd VALUES (1)")));
+    assert!(lab.slotinit(&tasks[0], "status").ok().contains("SET ASIDE"), "its own write is kept");
+
+    tasks[1..].iter().for_each(|task| task.signal(Signal::SIGKILL));
+    until("the survivor has no quorum", || !tasks[0].serves());
+    load.audit(&lab, 3);
+    assert_eq!(lab.full_copies(), 3);
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_a_transfer_outlasts_every_time_out_and_survives_kills_on_both_sides() {
+    let lab = Lab::galera(json!({}));
+    let load = lab.write();
+    let tasks = lab.tasks();
+    stall_a_transfer(&lab, &tasks[0]);
+    throughout(100, "no task is replaced", || {
+        lab.tasks() == tasks && tasks[0].process("mbstream").is_some()
+    });
+    assert_eq!(tasks[0].get("/ready").unwrap().0, 503);
+    tasks[0].signal_one("mbstream", Signal::SIGCONT);
+    assert_eq!((lab.await_cluster(3), lab.full_copies()), (tasks.clone(), 3));
+
+    stall_a_transfer(&lab, &tasks[0]);
+    lab.crash([tasks[0].node]);
+    sh(r#"cd "$1"/slotinit.seats/*/data; echo 1 >wsrep_sst.pid"#, &[&lab.volume(tasks[0].node)]);
+    lab.boot(tasks[0].node);
+    let joiner = lab.await_cluster(3).remove(0);
+    assert_eq!(lab.count("Previous SST is not completed"), 0);
+
+    stall_a_transfer(&lab, &joiner).signal(Signal::SIGKILL);
+    joiner.signal_one("mbstream", Signal::SIGCONT);
+    lab.await_cluster(3);
+
+    stall_a_transfer(&lab, &joiner);
+    joiner.signal(Signal::SIGTERM);
+    assert_eq!(lab.docker(joiner.node, &format!("wait {}", joiner.container)).ok(), "0");
+    load.audit(&lab, 3);
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_a_full_disk_is_named_and_the_member_returns_once_there_is_room() {
+    let lab = Lab::swarm(3);
+    let volume = lab.volume(3).display().to_string();
+    lab.on_node(3, &format!("mount -t tmpfs -o size=1g disk {volume}"));
+    lab.deploy(json!({}));
+    lab.await_cluster(3);
+    let load = lab.write();
+
+    lab.on_node(3, &format!("! cat /dev/zero >{volume}/filler"));
+    lab.task_on(1).sql("CREATE TABLE audit.big (id INT PRIMARY KEY, pad TEXT)");
+    lab.task_on(1).sql("INSERT audit.big SELECT seq, REPEAT('x', 4000) FROM audit.seq_1_to_2000");
+    assert!(lab.await_reason(3, "no-room").contains("0 MiB free"));
+    load.await_writes_on(&lab.task_on(1));
+
+    lab.on_node(3, &format!("rm {volume}/filler"));
+    load.audit(&lab, 3);
+    assert_eq!(lab.task_on(3).sql("SELECT COUNT(*) FROM audit.big"), "2000");
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_scaling_up_and_down_needs_one_command_and_the_founder_may_go() {
+    let lab = Lab::swarm(1);
+    lab.deploy(json!({}));
+    lab.await_cluster(3);
+    let load = lab.write();
+    lab.slot(1).signal(Signal::SIGTERM);
+    lab.scale(5);
+    lab.await_cluster(5);
+    lab.scale(1);
+    let last = lab.await_cluster(1).remove(0);
+    assert_eq!(lab.count("bootstrapping new group"), 1);
+
+    let name = last.member()["name"].as_str().unwrap().to_owned();
+    let gone = if name == "db-5" { "db-4" } else { "db-5" };
+    lab.slotinit(&last, &format!("forget {name} --yes")).fails(1, "still holds");
+    lab.slotinit(&last, &format!("forget {gone}")).fails(1, "Add --yes");
+    lab.slotinit(&last, &format!("forget {gone} --yes")).ok();
+    assert!(!lab.volume(1).join("slotinit.seats").join(gone).exists());
+
+    // The members that left hold up no recovery.
+    last.signal(Signal::SIGKILL);
+    until("it is gone", || !lab.tasks().contains(&last));
+    lab.await_cluster(1);
+    lab.scale(3);
+    load.audit(&lab, 3);
+    assert_eq!(lab.full_copies(), 4, "seats that were free are used again");
+}

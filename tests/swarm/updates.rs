@@ -1,0 +1,149 @@
+//! Updates take one member at a time.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::common::{get, sh, throughout, until};
+use crate::lab::{CURRENT, Lab, OLD};
+
+fn seats(lab: &Lab, node: usize) -> String {
+    sh(r#"ls "$1/slotinit.seats" | xargs"#, &[&lab.volume(node)])
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_stop_first_update_loses_nothing_and_a_bad_option_stops_at_one_member() {
+    let lab = Lab::galera(json!({}));
+    let load = lab.write();
+    lab.roll(|| lab.update("--force"));
+
+    let good = lab.tasks();
+    lab.deploy(json!({"command": ["--no-such-option"]}));
+    until("the update is paused", || lab.update_state() == "paused");
+    throughout(10, "two members are left alone", || {
+        good.iter().filter(|task| task.serves()).count() == 2
+    });
+    assert!(lab.log().contains("unknown option '--no-such-option'"));
+    lab.update("--rollback");
+
+    load.audit(&lab, 3);
+    assert_eq!(lab.full_copies(), 2);
+    lab.numbers().for_each(|node| assert_eq!(seats(&lab, node), format!("db-node{node}")));
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_start_first_update_on_one_volume_hands_each_seat_over() {
+    let lab = Lab::swarm(1);
+    lab.deploy(json!({"deploy": {"update_config": {"order": "start-first"}}}));
+    lab.await_cluster(3);
+    let load = lab.write();
+    lab.roll(|| lab.update("--force"));
+    load.audit(&lab, 3);
+    assert_eq!((seats(&lab, 1).as_str(), lab.full_copies()), ("db-1 db-2 db-3", 2));
+    assert_eq!(lab.count("has asked for the seat"), 3);
+    assert_eq!(lab.count("Can't lock aria control file") + lab.count("Unable to lock"), 0);
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_a_second_task_waits_for_a_held_seat_and_the_first_takes_it_back() {
+    let lab = Lab::swarm(1);
+    let start_first = json!({"order": "start-first", "parallelism": 1});
+    lab.deploy(json!({"deploy": {"update_config": start_first, "rollback_config": start_first}}));
+    let old = lab.await_cluster(3);
+    let load = lab.write();
+
+    // A holder that cannot answer keeps its seat, however long the newcomer asks.
+    old.iter().for_each(|task| task.signal(Signal::SIGSTOP));
+    lab.update("--force --env-add MARK=1");
+    lab.await_new_task_waiting(&old);
+    let newcomer = lab.tasks().into_iter().find(|task| !old.contains(task)).unwrap();
+    throughout(8, "the newcomer opens nothing", || newcomer.process("mariadbd").is_none());
+    newcomer.signal(Signal::SIGKILL);
+    old.iter().for_each(|task| task.signal(Signal::SIGCONT));
+    until("the update is paused", || lab.update_state() == "paused");
+    lab.update("--rollback");
+    until("the rollback is through", || lab.update_state() == "rollback_completed");
+    lab.await_cluster(3);
+
+    // This newcomer gets the seat, and its engine then fails to start.
+    let before = lab.count("took the seat");
+    let broken = json!({"order": "start-first", "failure_action": "rollback"});
+    lab.deploy(json!({"command": ["--innodb-page-size=4k"], "deploy": {"update_config": broken}}));
+    until("the newcomer has the seat", || lab.count("took the seat") > before);
+    until("it halts", || lab.log().contains("[unusable]"));
+    assert!(lab.tasks().iter().filter(|task| task.serves()).count() >= 2);
+    lab.update("--rollback");
+    load.audit(&lab, 3);
+    assert_eq!((seats(&lab, 1).as_str(), lab.full_copies()), ("db-1 db-2 db-3", 2));
+}
+
+impl Lab {
+    fn await_new_task_waiting(&self, old: &[crate::lab::Task]) {
+        until("a newcomer waits for the seat", || {
+            self.tasks()
+                .iter()
+                .any(|task| !old.contains(task) && self.log_of(task).contains("[await-seat]"))
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_a_start_first_update_moves_through_a_spare_node() {
+    let lab = Lab::swarm(4);
+    lab.deploy(json!({"deploy": {"update_config": {"order": "start-first"}}}));
+    lab.await_cluster(3);
+    let load = lab.write();
+    lab.roll(|| lab.update("--force"));
+    load.audit(&lab, 3);
+    assert_eq!(lab.full_copies(), 3, "only the spare node had no seat");
+    lab.numbers().for_each(|node| assert_eq!(seats(&lab, node), format!("db-node{node}")));
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_a_slow_rejoin_holds_the_update_and_a_bad_image_stops_it() {
+    let lab = Lab::galera(json!({}));
+    let load = lab.write();
+    let old = lab.tasks();
+    lab.update("--force");
+    let slow = get("the first new engine starts", || {
+        lab.tasks()
+            .into_iter()
+            .find(|task| !old.contains(task) && task.command_lines().contains("gcomm://"))
+    });
+    slow.signal_one("mariadbd", Signal::SIGSTOP);
+    let others = || lab.tasks().into_iter().filter(|task| old.contains(task)).count();
+    throughout(60, "no second member stops", || others() == 2 && !slow.is_healthy());
+    slow.signal_one("mariadbd", Signal::SIGCONT);
+    until("the update is through", || lab.update_state() == "completed");
+
+    let good = lab.await_cluster(3);
+    lab.update("--image slotinit/slotinit");
+    until("the update is paused", || lab.update_state() == "paused");
+    assert_eq!(good.iter().filter(|task| task.serves()).count(), 2);
+    lab.update("--rollback");
+    load.audit(&lab, 3);
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_mariadb_is_upgraded_from_10_11_to_11_8_under_writes() {
+    let lab = Lab::with_images(3, true).joined();
+    lab.deploy(json!({"image": OLD}));
+    assert!(lab.await_cluster(3)[0].sql("SELECT VERSION()").starts_with("10.11."));
+    let load = lab.write();
+    lab.roll(|| lab.update(&format!("--image {CURRENT}")));
+    lab.tasks().iter().for_each(|task| assert!(task.sql("SELECT VERSION()").starts_with("11.8.")));
+    assert_eq!((lab.count("upgrading the system tables"), lab.full_copies()), (3, 2));
+
+    lab.update(&format!("--image {OLD}"));
+    until("the old engine is kept off the data", || {
+        lab.log().contains("version 11.8 of the engine has opened its data")
+    });
+    assert_eq!(lab.tasks().iter().filter(|task| task.serves()).count(), 2);
+    lab.update("--rollback");
+    load.audit(&lab, 3);
+}
