@@ -185,7 +185,7 @@ fn check_daemons(launch: impl Fn(&[&str]) -> Command) {
             "read -r < <(setsid bash -c 'trap \"{on_term}\" TERM; echo up; exec >&2; while ((SECONDS < 300)); do sleep 0.05; done' &); exit 3"
         )
     };
-    let ran = run(&mut launch(&["bash", "-c", &daemon("sleep 0.3; echo saved; exit")]));
+    let ran = run(&mut launch(&["bash", "-c", &daemon("sleep 0.3; echo saved >&2; exit")]));
     ran.fails(3, "saved");
     run(&mut launch(&["--stop-timeout", "200ms", "bash", "-c", &daemon("")]))
         .fails(3, "killing the processes that outlasted");

@@ -15,7 +15,15 @@ use crate::volume::{Change, Stage, Volume};
 
 impl<W: World> Agent<W> {
     pub(super) async fn act(&mut self, plan: Plan, heard: &Heard) -> Result<(), Setback> {
-        if !matches!(plan, Plan::Inspect(_)) {
+        let to_itself = |membership: &Membership| {
+            self.ask.as_ref().is_some_and(|ask| membership.has_promised(ask, self.config.run))
+        };
+        let goes_on_asking = match &plan {
+            Plan::Inspect(_) => true,
+            Plan::Promise(_, membership) => to_itself(membership),
+            _ => false,
+        };
+        if !goes_on_asking {
             // Once a task does anything else, promises that were made to it are void.
             self.ask = None;
         }

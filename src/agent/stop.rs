@@ -2,7 +2,7 @@
 
 use super::Agent;
 use super::world::{Link, World};
-use crate::decide::{Reason, leave_guard};
+use crate::decide::{Plan, Reason, decide, leave_guard};
 use crate::process::Exit;
 use crate::settings::timing;
 use crate::volume::{Change, Volume};
@@ -38,6 +38,13 @@ impl<W: World> Agent<W> {
         // An engine that has died has nothing to wait for.
         self.observe_engine().await.ok()?;
         let heard = self.link.heard();
+        // The joiners that this member waits for open only once its roster is right.
+        if self.engine_runs()
+            && let plan @ (Plan::Note(_) | Plan::Drop { .. }) = self.with_facts(&heard, decide).plan
+            && let Err(setback) = self.act(plan, &heard).await
+        {
+            tracing::warn!("{}", String::from(setback));
+        }
         let reason = self.with_facts(&heard, leave_guard);
         // Two leavers see each other only in reports from after they began to leave.
         let stale = heard.reports.iter().any(|(_, age)| *age > self.link.now() - start);

@@ -190,11 +190,15 @@ impl Engines {
         }
     }
 
-    /// These disks are lost or given up on, and with them the writes that no other has.
-    pub fn write_off(&mut self, lost: &[usize]) {
-        let kept = self.disks.iter().enumerate().filter(|(index, _)| !lost.contains(index));
-        let kept: Vec<&Dataset> = kept.flat_map(|(_, disk)| &disk.data).collect();
-        self.owed.retain(|write| kept.iter().any(|data| data.log[..data.durable].contains(write)));
+    /// A disk is lost or given up on, and with it the writes that none of `heirs` has.
+    pub fn write_off(&mut self, lost: usize, heirs: &[usize]) {
+        let has = |disk: &usize, write: &u32| {
+            self.disks[*disk]
+                .data
+                .as_ref()
+                .is_some_and(|data| data.log[..data.durable].contains(write))
+        };
+        self.owed.retain(|write| !has(&lost, write) || heirs.iter().any(|heir| has(heir, write)));
     }
 
     pub fn takes_writes(&self, disk: usize) -> bool {

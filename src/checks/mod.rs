@@ -5,3 +5,9 @@ mod engines;
 mod model;
 pub mod samples;
 mod sim;
+
+fn number(name: &str) -> Option<u64> {
+    std::env::var(name)
+        .ok()
+        .map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}

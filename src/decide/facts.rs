@@ -189,6 +189,14 @@ impl Seat {
         }
     }
 
+    /// Whether `other`'s cluster was founded because an operator gave up on this seat's founder.
+    pub(super) fn gave_way_to(&self, other: &Self) -> bool {
+        let (mine, theirs) = (&self.membership, &other.membership);
+        let mut given_up = theirs.history.0.iter().take(1).flat_map(|epoch| &epoch.without);
+        mine.cluster != theirs.cluster
+            && given_up.any(|seat| *seat == self.id || mine.roster.contains_key(seat))
+    }
+
     pub(super) fn shares_epoch(&self, other: &Self) -> bool {
         let epoch = |seat: &Self| seat.membership.history.current().map(|epoch| epoch.id);
         epoch(self) == epoch(other)

@@ -31,8 +31,10 @@ pub(super) fn decide(facts: &Facts, live: &Seat) -> Decision {
 fn mismatch(facts: &Facts, live: &Seat) -> Option<Reason> {
     let me = facts.seat();
     let (mine, theirs) = (&me.membership, &live.membership);
+    let replaced = me.gave_way_to(live);
     if let (Some(mine), Some(live)) = (mine.cluster, theirs.cluster)
         && mine != live
+        && !replaced
         && Rule::ForeignHalts.holds()
     {
         return Some(Reason::Foreign { mine: mine.to_string(), live: live.to_string() });

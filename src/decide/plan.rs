@@ -29,7 +29,7 @@ pub enum Plan {
     Swap(SeatId),
     /// Save the promise to itself, and publish the request.
     Ask(Ask, Membership),
-    /// Save a held seat's promise to another. That withdraws this task's own request.
+    /// Save a held seat's promise. One to another task withdraws this task's own request.
     Promise(SeatId, Membership),
     /// Save the new epoch, then start the engine as a group of one.
     Found(Ask),

@@ -139,7 +139,9 @@ impl Reason {
 }
 
 fn list(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    let mut items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    items.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+    items.join(", ")
 }
 
 fn dns(unresolved: &[String]) -> String {

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::rules::Rule;
-use super::{Ask, Data, Decision, Delay, Facts, Plan, Reason, Seat, SeatId, first_start, names};
+use super::{
+    Ask, Data, Decision, Delay, Facts, Plan, Reason, Seat, SeatId, Task, first_start, names,
+};
 
 /// The outcome of comparing the seats. Every task that sees the same seats gets the same one.
 struct Election<'a> {
@@ -39,18 +41,19 @@ pub(super) fn decide(facts: &Facts) -> Decision {
 /// The asker judges freshness and rosters by the very report that carries the promise, so the
 /// seat that promises has nothing to check but the number.
 fn grant(facts: &Facts) -> Option<Decision> {
-    let asks =
-        facts.peers.iter().filter_map(|task| Some((task, task.ask.as_ref()?, task.seats.first()?)));
-    let (task, ask, asker, seat) = asks
-        .flat_map(|(task, ask, asker)| {
-            facts.me.seats.iter().map(move |seat| (task, ask, asker, seat))
-        })
-        .filter(|(_, ask, _, seat)| ask.seats.contains_key(&seat.id))
-        .find(|(_, ask, _, seat)| ask.epoch > seat.membership.highest_epoch())?;
-    let mut membership = seat.membership.clone();
-    membership.promise(ask, task.run, Some((asker.id, &asker.name)));
-    let reason = Reason::AwaitLeader { leader: asker.name.clone() };
-    Some(Decision::now(Plan::Promise(seat.id, membership), reason))
+    facts.peers.iter().find_map(|task| {
+        let (ask, asker) = (task.ask.as_ref()?, task.seats.first()?);
+        let mut asked = facts.me.seats.iter().filter(|seat| ask.seats.contains_key(&seat.id));
+        let seat = asked.find(|seat| ask.epoch > seat.membership.highest_epoch())?;
+        let reason = Reason::AwaitLeader { leader: asker.name.clone() };
+        Some(Decision::now(promise(seat, ask, task), reason))
+    })
+}
+
+fn promise(seat: &Seat, ask: &Ask, to: &Task) -> Plan {
+    let (mut membership, asker) = (seat.membership.clone(), &to.seats[0]);
+    membership.promise(ask, to.run, Some((asker.id, &asker.name)));
+    Plan::Promise(seat.id, membership)
 }
 
 fn elect<'a>(facts: &Facts<'a>, without: BTreeSet<SeatId>) -> Result<Election<'a>, Box<Decision>> {
@@ -84,7 +87,9 @@ fn confusion(seats: &[&Seat]) -> Option<Reason> {
     if let Some(twin) = seats.iter().find(|seat| !ids.insert(seat.id)) {
         return Some(Reason::Twin { seat: twin.name.clone() });
     }
-    let members = seats.iter().copied().filter(|seat| seat.membership.cluster.is_some());
+    let members = seats.iter().copied().filter(|seat| {
+        seat.membership.cluster.is_some() && !seats.iter().any(|other| seat.gave_way_to(other))
+    });
     let first = members.clone().min_by_key(|seat| &seat.name)?.membership.cluster;
     let (one, other): (Vec<&Seat>, Vec<&Seat>) =
         members.partition(|seat| seat.membership.cluster == first);
@@ -208,7 +213,7 @@ fn lead(facts: &Facts, election: &Election) -> Decision {
     let Some(ask) = facts.me.ask.as_ref().filter(|ask| stands(facts, ask, election)) else {
         let highest = facts.seats().map(|seat| seat.membership.highest_epoch()).max();
         let ask = Ask {
-            epoch: highest.unwrap_or(0) + 1,
+            epoch: highest.unwrap_or(0).saturating_add(1),
             seats: election.others().map(|seat| (seat.id, seat.name.clone())).collect(),
             without: election.without.clone(),
         };
@@ -221,8 +226,12 @@ fn lead(facts: &Facts, election: &Election) -> Decision {
             Decision::now(plan, reason)
         };
     };
-    let pending =
-        names(election.others().filter(|seat| !seat.membership.has_promised(ask, facts.me.run)));
+    let unpromised = |seat: &&Seat| !seat.membership.has_promised(ask, facts.me.run);
+    let mut borrowed = facts.me.seats.iter().filter(|seat| ask.seats.contains_key(&seat.id));
+    if let Some(seat) = borrowed.find(unpromised) {
+        return Decision::now(promise(seat, ask, facts.me), reason);
+    }
+    let pending = names(election.others().filter(unpromised));
     if pending.is_empty() || !Rule::AwaitPromises.holds() {
         Decision::now(Plan::Found(ask.clone()), reason)
     } else {

@@ -26,7 +26,7 @@ fn poll<T>(limit: Duration, mut look: impl FnMut() -> Option<T>) -> Option<T> {
             return found;
         }
         std::thread::sleep(
-            (start.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(300)),
+            (start.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(500)),
         );
     }
 }

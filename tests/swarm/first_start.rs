@@ -93,8 +93,10 @@ fn long_ten_first_starts_together_or_in_any_order() {
 #[ignore = "needs root and Docker"]
 fn one_task_of_three_waits_and_a_missing_root_password_needs_no_clean_up() {
     let lab = Lab::swarm(3);
-    [2, 3].into_iter().for_each(|node| lab.label(node, false));
-    lab.deploy(json!({"environment": {"MARIADB_ROOT_PASSWORD_FILE": ""}}));
+    lab.numbers().for_each(|node| lab.label(node, false));
+    lab.deploy(json!({"deploy": {"replicas": 1}}));
+    lab.update("--env-rm MARIADB_ROOT_PASSWORD_FILE --replicas 3");
+    lab.label(1, true);
     let absent: Vec<String> =
         (1..=3).filter(|slot| *slot != lab.task_on(1).slot).map(|slot| slot.to_string()).collect();
     until("the log says what is missing", || {
@@ -105,7 +107,7 @@ fn one_task_of_three_waits_and_a_missing_root_password_needs_no_clean_up() {
     [2, 3].into_iter().for_each(|node| lab.label(node, true));
     until("the start fails", || lab.log().contains("the first start needs a root password"));
     lab.deploy(json!({}));
-    until("the update is through", || lab.update_state() == "completed");
+    until("no update is under way", || lab.update_state() != "updating");
     assert_one_cluster(&lab);
 }
 

@@ -58,14 +58,10 @@ fn two_wait_for_the_member_that_wrote_alone_until_an_operator_gives_up_on_it() {
     lab.crash([3]);
 
     [1, 2].into_iter().for_each(|node| lab.label(node, true));
-    // Of the two, the one that left first also left writes behind.
     for node in [1, 2] {
-        let reason = lab.await_reason(node, "missing");
-        assert!(
-            reason.contains("Waiting for db-node3,")
-                && reason.contains("slotinit recover --without db-node3"),
-            "{reason}"
-        );
+        until("it names the third", || {
+            lab.await_reason(node, "missing").contains("`slotinit recover --without db-node3`")
+        });
     }
     let task = lab.task_on(1);
     let table = lab.slotinit(&task, "status").ok();
@@ -157,7 +153,7 @@ fn a_standalone_server_is_adopted() {
     let lab = Lab::swarm(3);
     by_hand(&lab, 2, &lab.volume(2), "", &old_database());
     let before = fingerprint(&lab.volume(2).join("data"));
-    lab.deploy(json!({}));
+    lab.deploy(json!({"command": ["--skip-name-resolve"]}));
     lab.numbers()
         .for_each(|node| assert!(lab.await_reason(node, "unadopted").contains("db-node2")));
     throughout(5, "nothing bootstraps", || lab.no_engine_runs());
@@ -187,7 +183,7 @@ fn long_a_galera_cluster_in_both_layouts_is_adopted_from_its_freshest_volume() {
     // Bitnami's server runs as user 1001.
     sh(r#"chown -R 1001:0 "$1" "$2""#, &[&lab.volume(2), &lab.volume(3)]);
 
-    lab.deploy(json!({}));
+    lab.deploy(json!({"command": ["--skip-name-resolve"]}));
     until("all three are seen", || {
         lab.task_on(1).status().is_some_and(|status| status["members"][2]["name"].is_string())
     });

@@ -117,7 +117,13 @@ fn long_a_slow_rejoin_holds_the_update_and_a_bad_image_stops_it() {
     slow.signal_one("mariadbd", Signal::SIGSTOP);
     let others = || lab.tasks().into_iter().filter(|task| old.contains(task)).count();
     throughout(60, "no second member stops", || others() == 2 && !slow.is_healthy());
+    // Nor does one that is told to, and it still does its part in the slow one's join.
+    let leaver = lab.tasks().into_iter().find(|task| old.contains(task)).unwrap();
+    leaver.signal(Signal::SIGTERM);
+    until("it waits", || lab.log_of(&leaver).contains("[await-others]"));
     slow.signal_one("mariadbd", Signal::SIGCONT);
+    until("it has left", || !lab.tasks().contains(&leaver));
+    assert_eq!(lab.count("out of time to wait"), 0);
     until("the update is through", || lab.update_state() == "completed");
 
     let good = lab.await_cluster(3);

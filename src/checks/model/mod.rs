@@ -15,7 +15,8 @@ const MORE_STARTS: u64 = 2;
 #[derive(Clone)]
 struct Schedule {
     start: State,
-    events: Vec<Event>,
+    /// For each turn, the events of which one happens.
+    events: Vec<Vec<Event>>,
     broken: Option<Rule>,
 }
 
@@ -35,7 +36,8 @@ impl Model for Schedule {
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
-        actions.extend(self.events.get(state.done).copied().map(Action::Event));
+        actions
+            .extend(self.events.get(state.done).into_iter().flatten().copied().map(Action::Event));
         actions.extend(state.disks().flat_map(|disk| [Action::Agent(disk), Action::Engine(disk)]));
     }
 
@@ -71,7 +73,7 @@ impl Schedule {
         for event in before {
             start.happen(*event).unwrap_or_else(|| panic!("{event:?} cannot happen"));
         }
-        Self { start, events: events.to_vec(), broken: None }
+        Self { start, events: events.iter().map(|event| vec![*event]).collect(), broken: None }
     }
 
     /// The promises hold, and they break without each of `rules`.

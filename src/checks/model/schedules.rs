@@ -132,3 +132,13 @@ fn two_join_at_once_and_their_sponsor_goes() {
     let events = [Boot(A), Boot(B), Stop(C), Write(B), Crash(A), Crash(B), Boot(A), Boot(C)];
     cluster(&[Stop(A), Stop(B), Settle], &events).needs(&[]);
 }
+
+/// `TURNS=6` goes deeper.
+#[test]
+fn any_few_events_in_any_order() {
+    let kinds =
+        |disk| [Stop(disk), Crash(disk), Boot(disk), Write(disk), Move(disk, 0), Move(disk, 1)];
+    let turns = crate::checks::number("TURNS").unwrap_or(4) as usize;
+    let events = vec![[A, B, C].map(kinds).concat(); turns];
+    Schedule { events, ..cluster(&[], &[]) }.needs(&[]);
+}

@@ -28,7 +28,7 @@ pub enum Event {
     GiveUp(usize, usize),
     /// The disk's next task has another secret.
     SwapSecret(usize),
-    /// The disk must not change from here on.
+    /// The disk is now another cluster's, and must not change.
     Seal(usize),
     /// Everything that can happen by itself does, in one fixed order.
     Settle,
@@ -99,6 +99,7 @@ impl State {
     pub fn happen(&mut self, event: Event) -> Option<()> {
         match event {
             Event::Boot(disk) => {
+                self.nodes[disk].task.is_none().then_some(())?;
                 self.nodes[disk].boots += 1;
                 self.nodes[disk].task = Some(Running::default());
             }
@@ -124,13 +125,14 @@ impl State {
             Event::CatchUp(disk) => self.nodes[disk].task.as_mut()?.stale = None,
             Event::GiveUp(disk, on) => {
                 self.nodes[disk].task.as_mut()?.orders.without = BTreeSet::from([seat(on)]);
-                self.engines.write_off(&[on]);
+                self.engines
+                    .write_off(on, &self.disks().filter(|heir| *heir != on).collect::<Vec<_>>());
             }
             Event::SwapSecret(disk) => self.nodes[disk].other_secret = true,
             Event::Seal(disk) => {
                 self.nodes[disk].sealed =
                     Some((self.nodes[disk].membership.clone(), self.engines.disks[disk].clone()));
-                self.engines.write_off(&[disk]);
+                self.engines.owed.clear();
             }
             Event::Settle => self.settle(),
         }

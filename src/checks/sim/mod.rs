@@ -5,13 +5,8 @@ mod swarm;
 mod volume;
 mod world;
 
+use super::number;
 use crate::decide::rules::{BROKEN, Rule};
-
-fn number(name: &str) -> Option<u64> {
-    std::env::var(name)
-        .ok()
-        .map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
-}
 
 #[test]
 fn every_run_keeps_the_promises_and_heals() {
@@ -28,11 +23,17 @@ fn every_run_keeps_the_promises_and_heals() {
 /// The model check has a schedule for each rule. These show that random runs have teeth too.
 #[test]
 fn a_run_fails_when_a_rule_is_taken_out() {
-    for rule in
-        [Rule::WholeRoster, Rule::FreshestLeads, Rule::DurableBeforeDrop, Rule::SetAsideDiverged]
-    {
+    for rule in [
+        Rule::WholeRoster,
+        Rule::FreshestLeads,
+        Rule::ListedBeforeOpen,
+        Rule::NoJoinWhileAhead,
+        Rule::SetAsideDiverged,
+    ] {
         BROKEN.set(Some(rule));
-        let failure = (0..5000).find_map(|seed| Some((seed, story::play(seed, false).0.err()?)));
+        let failure = (0..5000).find_map(|seed| {
+            Some((seed, story::play(seed, false).0.err().filter(|fault| *fault != story::STUCK)?))
+        });
         println!("without {rule:?}: {failure:?}");
         assert!(failure.is_some(), "no run breaks without {rule:?}");
     }

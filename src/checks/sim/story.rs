@@ -11,6 +11,8 @@ use crate::agent::commands::{Action, Command};
 use crate::checks::engines::{Dataset, Engines};
 use crate::volume::Record;
 
+pub const STUCK: &str = "the cluster did not heal in ten minutes";
+
 type Outcome = Result<(), &'static str>;
 
 #[derive(Clone, Copy, Debug)]
@@ -148,7 +150,7 @@ impl Story {
                 self.kill_on(node);
                 let shared = &mut *self.swarm.get();
                 let disks = shared.disks_of(node);
-                shared.engines.write_off(&disks);
+                shared.write_off(&disks);
                 for disk in disks {
                     // The checks on deleted data must not blame slotinit for this.
                     shared.engines.set_aside(disk);
@@ -233,7 +235,7 @@ impl Story {
                 self.swarm.get().note(|| format!("FAULT: an old copy replaces disk{disk}"));
                 self.kill_on(node);
                 let shared = &mut *self.swarm.get();
-                shared.engines.write_off(&[disk]);
+                shared.write_off(&[disk]);
                 shared.engines.set_aside(disk);
                 (shared.folders[disk].record, shared.engines.disks[disk].data) = (record, data);
                 shared.engines.crash(disk);
@@ -256,7 +258,7 @@ impl Story {
         {
             let shared = &mut *self.swarm.get();
             let disks = shared.disks_of(0);
-            shared.engines.write_off(&disks);
+            shared.write_off(&disks);
             self.gone.extend(
                 disks.iter().filter_map(|disk| {
                     Some(shared.folders[*disk].record.as_ref()?.seat.to_string())
@@ -288,6 +290,6 @@ impl Story {
             }
             self.operate(true);
         }
-        Err("the cluster did not heal in ten minutes")
+        Err(STUCK)
     }
 }

@@ -36,6 +36,19 @@ impl Shared {
         (0..self.folders.len()).filter(|disk| self.folders[*disk].node == node).collect()
     }
 
+    /// A seat answers for the writes of those that it has dropped, so they are not its heirs.
+    pub fn write_off(&mut self, lost: &[usize]) {
+        for disk in lost {
+            let Some(record) = &self.folders[*disk].record else { continue };
+            let listed = |other: &Record| record.membership.roster.contains_key(&other.seat);
+            let is_heir = |other: &usize| {
+                !lost.contains(other) && self.folders[*other].record.as_ref().is_some_and(listed)
+            };
+            self.engines
+                .write_off(*disk, &(0..self.folders.len()).filter(is_heir).collect::<Vec<_>>());
+        }
+    }
+
     fn is_wanted(&self, disk: usize, by_successor: bool) -> bool {
         self.folders[disk]
             .wanted

@@ -80,7 +80,7 @@ impl Shared {
         }
     }
 
-    /// DNS lists only healthy tasks, but one that was asked can ask back.
+    /// DNS lists only healthy tasks. The others become known by asking, and by word of mouth.
     fn answer(&self, asker: usize, peer: usize) -> Option<Arc<Report>> {
         let (me, other) = (&self.tasks[asker], &self.tasks[peer]);
         let reachable =
@@ -166,7 +166,9 @@ impl Link for Fake {
                 .is_some_and(|(_, time)| now - *time < timing::EXCHANGE);
             if !recent || !shared.stormy || shared.random.bool() {
                 shared.tasks[self.task].heard.insert(peer, (report, now));
-                shared.tasks[self.task].met.insert(peer);
+                let known: Vec<usize> =
+                    shared.tasks[peer].heard.keys().copied().chain([peer]).collect();
+                shared.tasks[self.task].met.extend(known);
                 shared.tasks[peer].met.insert(self.task);
             }
         }

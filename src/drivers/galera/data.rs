@@ -42,6 +42,8 @@ pub(super) async fn inspect(server: &Server, seat: &SeatDir) -> Result<Found, St
         ),
     };
     let mut command = server.replicating(seat);
+    // It insists on an address, and ends before it would use one.
+    command.arg("--wsrep-cluster-address=gcomm://127.0.0.1:1");
     command.args(["--wsrep-recover", "--disable-log-error", "--skip-networking"]);
     let context = &server.context;
     let ran = context.supervisor.capture(command, &context.spawn(Some(seat)), b"").await;

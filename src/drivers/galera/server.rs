@@ -180,6 +180,8 @@ impl Server {
             format!("--wsrep-node-address={}", host(launch.address)),
             "--wsrep-sst-receive-address=AUTO".into(),
             format!("--init-file={private}/start.sql"),
+            // With this plugin on, the provider's options cannot be set, and so no engine evicted.
+            "--loose-plugin-wsrep-provider=OFF".into(),
             format!(
                 "--wsrep-provider-options={};pc.recovery=false;socket.ssl=yes;socket.ssl_key={private}/key.pem;\
                  socket.ssl_cert={private}/cert.pem;socket.ssl_ca={private}/ca.pem",

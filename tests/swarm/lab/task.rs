@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
@@ -22,6 +23,7 @@ pub struct Task {
     pub node: usize,
     pub container: String,
     pub pid: i32,
+    group: PathBuf,
 }
 
 fn read(pid: i32, name: &str) -> String {
@@ -33,42 +35,49 @@ pub fn command_line(pid: i32) -> String {
     read(pid, "cmdline").replace('\0', " ")
 }
 
-fn pids() -> impl Iterator<Item = i32> {
-    fs::read_dir("/proc")
-        .unwrap()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+/// The control group of a lab. Below it is one for each node, and below those one for each container.
+fn group(lab: &str) -> PathBuf {
+    let version_1 = Path::new("/sys/fs/cgroup/pids");
+    if version_1.is_dir() { version_1 } else { version_1.parent().unwrap() }
+        .join("slotinit-lab")
+        .join(lab)
+}
+
+fn members(group: &Path) -> Vec<i32> {
+    let list = fs::read_to_string(group.join("cgroup.procs")).unwrap_or_default();
+    list.lines().filter_map(|pid| pid.parse().ok()).collect()
+}
+
+fn subgroups(group: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(group).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .map(|entry| entry.path())
 }
 
 pub fn signal(pid: i32, signal: Signal) {
     let _ = kill(Pid::from_raw(pid), signal);
 }
 
-/// A container's control group names its lab and its node.
 pub fn find(lab: &str) -> Vec<Task> {
-    let task = |pid| {
-        let groups = read(pid, "cgroup");
-        let (node, container) = groups
-            .split_once(&format!("/slotinit-lab/{lab}/"))?
-            .1
-            .lines()
-            .next()?
-            .split_once('/')?;
-        let is_first = read(pid, "status")
-            .lines()
-            .any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"));
+    let name = |path: &Path| Some(path.file_name()?.to_str()?.to_owned());
+    let is_init = |pid: &i32| {
+        read(*pid, "comm") == "slotinit\n"
+            && read(*pid, "status")
+                .lines()
+                .any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
+    };
+    let task = |group: PathBuf| {
+        let pid = members(&group).into_iter().find(is_init)?;
         let variables = read(pid, "environ");
-        let name =
+        let task =
             variables.split('\0').find_map(|variable| variable.strip_prefix("SLOTINIT_TASK="))?;
-        let slot = name.split('.').nth(1)?.parse().ok()?;
-        is_first.then_some(Task {
-            slot,
-            node: node.parse().ok()?,
-            container: container.into(),
-            pid,
-        })
+        let (slot, node) =
+            (task.split('.').nth(1)?.parse().ok()?, name(group.parent()?)?.parse().ok()?);
+        Some(Task { slot, node, container: name(&group)?, pid, group })
     };
     let mut tasks: Vec<Task> =
-        pids().filter(|pid| read(*pid, "comm") == "slotinit\n").filter_map(task).collect();
+        subgroups(&group(lab)).flat_map(|node| subgroups(&node)).filter_map(task).collect();
     tasks.sort_by_key(|task| task.slot);
     tasks
 }
@@ -96,7 +105,7 @@ impl Task {
     pub fn inside<T: Send>(&self, job: impl FnOnce() -> T + Send) -> Option<T> {
         let network = File::open(format!("/proc/{}/ns/net", self.pid)).ok()?;
         // A process number that was used again must not lead to another network.
-        read(self.pid, "cgroup").contains(&self.container).then_some(())?;
+        self.processes().contains(&self.pid).then_some(())?;
         let entered = || setns(network, CloneFlags::CLONE_NEWNET).ok().map(|()| job());
         std::thread::scope(|scope| scope.spawn(entered).join().unwrap())
     }
@@ -199,7 +208,7 @@ impl Task {
     }
 
     pub fn processes(&self) -> Vec<i32> {
-        pids().filter(|pid| read(*pid, "cgroup").contains(&self.container)).collect()
+        members(&self.group)
     }
 
     pub fn command_lines(&self) -> String {
