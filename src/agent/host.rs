@@ -108,6 +108,7 @@ fn first_report(config: &Config, driver: &impl Driver) -> Report {
             orders: Orders::default(),
             halted: false,
             leaving: false,
+            holds_back: false,
         },
         address: None,
         engine_version: driver.version(),

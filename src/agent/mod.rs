@@ -254,6 +254,7 @@ impl<W: World> Agent<W> {
             orders: self.orders.clone(),
             halted: self.halted,
             leaving: self.leaving,
+            holds_back: matches!(self.reason, Reason::AwaitOthers { .. }),
         }
     }
 

@@ -91,7 +91,7 @@ prop_compose! {
         flags: [bool; 5], address: Option<[u8; 4]>, engine_version: [u32; 2], error in ".{0,9}",
     ) -> Report {
         let [adopt, halted, leaving, healthy, ready] = flags;
-        let task = Task { run: RunId(run), slot, seats, ask, orders: Orders { without, adopt }, halted, leaving };
+        let task = Task { run: RunId(run), slot, seats, ask, orders: Orders { without, adopt }, halted, leaving, holds_back: leaving && ready };
         let reason = Reason::Failed { error }.explain();
         Report { task, address: address.map(Into::into), engine_version, reason, healthy, ready, stored: Vec::new() }
     }

@@ -36,6 +36,8 @@ pub struct Task {
     pub orders: Orders,
     pub halted: bool,
     pub leaving: bool,
+    /// It is leaving, but holds back for other members.
+    pub holds_back: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -1,18 +1,19 @@
 //! Whether a member that was told to stop should first wait for the others.
 
-use super::{Facts, Reason, Seat, names};
+use super::{Facts, Reason, names};
 
 /// The reason to wait, or `None` if it may go.
 pub fn leave_guard(facts: &Facts) -> Option<Reason> {
     let me = facts.me.seats.first().filter(|seat| seat.is_live())?;
-    let seats = |leaving: bool| {
-        let tasks = facts.peers.iter().filter(move |task| task.leaving == leaving);
-        tasks.filter_map(|task| task.seats.first())
-    };
     // When all are leaving, there is no cluster to keep up.
-    seats(false).next()?;
-    let unsynced = seats(false).chain([me]).filter(|seat| !seat.is_synced());
-    let earlier = seats(true).filter(|seat| seat.id < me.id && seat.is_running());
-    let awaited: Vec<&Seat> = unsynced.chain(earlier).collect();
-    (!awaited.is_empty()).then(|| Reason::AwaitOthers { seats: names(awaited) })
+    facts.peers.iter().find(|task| !task.leaving && !task.seats.is_empty())?;
+    let in_the_way = facts.peers.iter().filter_map(|task| {
+        let seat = task.seats.first()?;
+        // Two that leave at once can cost the rest their quorum. A leaver whose turn is later
+        // may have looked before this one began, and so be on its way out all the same.
+        let goes_first = seat.is_running() && (seat.id < me.id || !task.holds_back);
+        (if task.leaving { goes_first } else { !seat.is_synced() }).then_some(seat)
+    });
+    let awaited = names(in_the_way.chain(Some(me).filter(|me| !me.is_synced())));
+    (!awaited.is_empty()).then_some(Reason::AwaitOthers { seats: awaited })
 }

@@ -118,12 +118,12 @@ impl Reason {
 
     #[rustfmt::skip]
     fn remedy(&self) -> Option<String> {
-        let recover = |names: Vec<&str>| format!("`slotinit recover --without {}`", names.join(" "));
+        let recover = |names: Vec<&str>| format!("`slotinit recover --without {}`", list(names).replace(',', ""));
         Some(match self {
             Self::AwaitSlots { .. } | Self::AwaitTasks { .. } => "Check that the tasks run and share an overlay network, or set SLOTINIT_BOOTSTRAP_EXPECT".into(),
             Self::ExpectUnset => "Set SLOTINIT_BOOTSTRAP_EXPECT to the number of tasks".into(),
             Self::BootstrapForbidden => "Bring back a node that has the data, or set SLOTINIT_BOOTSTRAP=auto to start empty".into(),
-            Self::Missing { seats, .. } => format!("Bring it back, or give up on its writes with {}", recover(seats.values().map(String::as_str).collect())),
+            Self::Missing { seats, .. } => format!("Bring it back. If it is gone and not just cut off, give up on its writes with {}", recover(seats.values().map(String::as_str).collect())),
             Self::Strangers { .. } => "Give every task the same secret and SLOTINIT_CLUSTER. Roll back if an update changed one".into(),
             Self::NoRoom { .. } => "Free some space, for instance with `slotinit prune`".into(),
             Self::Unadopted { .. } => "Take it over with `slotinit adopt`".into(),

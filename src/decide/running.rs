@@ -8,7 +8,7 @@ pub(super) fn decide(facts: &Facts, gate: Gate, view: Option<&View>) -> Decision
     let fellows: Vec<&Seat> = facts.peer_seats().filter(|seat| seat.shares_epoch(me)).collect();
     let decision = match view {
         None => silent(me, gate, &fellows),
-        Some(view) if !view.quorum => adrift(Reason::NoQuorum),
+        Some(view) if !view.quorum => without_quorum(view, &fellows),
         Some(view) if view.progress == Progress::CatchingUp => Decision::wait(Reason::CatchingUp),
         Some(view) => match gate {
             Gate::Founding => Decision::now(Plan::Open, Reason::Starting),
@@ -74,6 +74,16 @@ fn enter(me: &Seat, view: &View, fellows: &[&Seat]) -> Decision {
         None => Plan::Open,
     };
     Decision::now(plan, Reason::CatchingUp)
+}
+
+/// An engine learns that it is back in its group only after it has applied all that it missed.
+fn without_quorum(view: &View, fellows: &[&Seat]) -> Decision {
+    let mut live = fellows.iter().filter_map(|seat| seat.live_view());
+    if live.any(|theirs| theirs.members.contains_key(&view.me)) {
+        Decision::wait(Reason::CatchingUp)
+    } else {
+        adrift(Reason::NoQuorum)
+    }
 }
 
 /// An engine that does not answer is judged by what the live members say of it.

@@ -38,3 +38,66 @@ fn the_runbook_has_an_entry_for_each_reason() {
     assert!(codes.contains(&"missing"));
     assert_eq!(codes, entries);
 }
+
+/// An open member whose view has these seats.
+fn member(id: u64, quorum: bool, members: &[u64]) -> Task {
+    let members = members.iter().map(|id| (EngineId(id.to_string()), SeatId(*id))).collect();
+    let view = View {
+        me: EngineId(id.to_string()),
+        quorum,
+        progress: Progress::Synced,
+        position: 0,
+        origin: String::new(),
+        members,
+    };
+    let engine = Engine::Running { gate: Gate::Open, view: Some(view) };
+    let seat = Seat {
+        id: SeatId(id),
+        name: String::new(),
+        membership: Membership::default(),
+        data: Data::Unchecked,
+        engine,
+    };
+    Task {
+        run: RunId(id),
+        slot: None,
+        seats: vec![seat],
+        ask: None,
+        orders: Orders::default(),
+        halted: false,
+        leaving: false,
+        holds_back: false,
+    }
+}
+
+fn facts<'a>(me: &'a Task, peers: &'a [&'a Task]) -> Facts<'a> {
+    Facts {
+        me,
+        peers,
+        strangers: &[],
+        unresolved: &[],
+        policy: Policy { expect: None, bootstrap: true },
+    }
+}
+
+/// It can be busy for minutes with the writes that it missed, and say "no quorum" meanwhile.
+#[test]
+fn an_engine_that_a_live_member_counts_in_is_not_stopped() {
+    let plan = |counted| decide(&facts(&member(1, false, &[]), &[&member(2, true, counted)])).plan;
+    assert_eq!((plan(&[1, 2]), plan(&[2])), (Plan::Wait, Plan::StopEngine));
+}
+
+#[test]
+fn leavers_go_one_at_a_time_unless_all_are_leaving() {
+    let leaver = |id, holds_back| Task { leaving: true, holds_back, ..member(id, true, &[]) };
+    let waits = |other: Task, third: Task| {
+        leave_guard(&facts(&leaver(2, false), &[&other, &third])).is_some()
+    };
+    let stayer = || member(9, true, &[]);
+    assert!(!waits(member(1, true, &[]), stayer()));
+    assert!(waits(member(1, false, &[]), stayer()), "another member is out");
+    assert!(waits(leaver(1, true), stayer()), "its turn is earlier");
+    assert!(waits(leaver(3, false), stayer()), "its turn is later, but it has not seen this one");
+    assert!(!waits(leaver(3, true), stayer()));
+    assert!(!waits(leaver(1, false), leaver(3, false)));
+}

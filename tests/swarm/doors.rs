@@ -88,7 +88,7 @@ fn long_the_secret_is_rotated_in_three_updates_and_a_swap_costs_one_member() {
     throughout(45, "the update is held at one member", || {
         good.iter().filter(|task| task.serves()).count() == 2
     });
-    lab.update("--rollback");
+    lab.roll_back();
     lab.await_cluster(3);
 
     for secrets in

@@ -204,3 +204,24 @@ fn long_a_galera_cluster_in_both_layouts_is_adopted_from_its_freshest_volume() {
         .for_each(|task| assert_eq!(task.sql("SELECT id FROM data.old"), "1\n2"));
     assert_eq!(lab.count("the data is set aside"), 2);
 }
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_data_without_a_position_blocks_a_recovery_until_an_operator_gives_up_on_it() {
+    let lab = Lab::galera(json!({}));
+    let acknowledged = lab.write().stop();
+    lab.remove_stack();
+    // Data that never ran under Galera gives the zero UUID.
+    let data = lab.volume(1).join("slotinit.seats/db-node1/data");
+    sh(r#"find "$1" -mindepth 1 -delete"#, &[&data]);
+    by_hand(&lab, 1, &data, "", "DO 1");
+
+    lab.deploy(json!({}));
+    assert!(lab.await_reason(1, "unusable").contains("finds no position"));
+    assert!(lab.await_reason(2, "blocked").contains("recover --without db-node1"));
+    lab.slotinit(&lab.task_on(2), "recover --without db-node1 --yes").ok();
+    until("the others serve", || lab.task_on(2).cluster_size() == Some(2));
+    lab.slotinit(&lab.task_on(1), "discard --yes").ok();
+    lab.await_cluster(3);
+    lab.audit(&acknowledged);
+}

@@ -148,3 +148,21 @@ fn long_scaling_up_and_down_needs_one_command_and_the_founder_may_go() {
     load.audit(&lab, 3);
     assert_eq!(lab.full_copies(), 4, "seats that were free are used again");
 }
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_a_synced_joiner_takes_no_query_until_every_member_has_recorded_it() {
+    let lab = Lab::galera(json!({"healthcheck": {"retries": 1000}}));
+    let tasks = lab.tasks();
+    tasks[2].signal(Signal::SIGSTOP);
+    tasks[0].signal_one("mariadbd", Signal::SIGKILL);
+    assert!(
+        lab.await_reason(tasks[0].node, "await-listing")
+            .contains(&format!("db-node{}", tasks[2].node))
+    );
+    throughout(5, "it is closed", || {
+        tasks[0].try_sql("CREATE DATABASE early").is_err_and(|error| error.contains("1047"))
+    });
+    tasks[2].signal(Signal::SIGCONT);
+    assert_eq!(lab.await_cluster(3), tasks);
+}

@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::common::{get, sh, throughout, until};
-use crate::lab::{CURRENT, Lab, OLD};
+use crate::lab::{CURRENT, Lab, OLD, SECRET, SERVICE};
 
 fn seats(lab: &Lab, node: usize) -> String {
     sh(r#"ls "$1/slotinit.seats" | xargs"#, &[&lab.volume(node)])
@@ -24,7 +24,7 @@ fn a_stop_first_update_loses_nothing_and_a_bad_option_stops_at_one_member() {
         good.iter().filter(|task| task.serves()).count() == 2
     });
     assert!(lab.log().contains("unknown option '--no-such-option'"));
-    lab.update("--rollback");
+    lab.roll_back();
 
     load.audit(&lab, 3);
     assert_eq!(lab.full_copies(), 2);
@@ -49,44 +49,37 @@ fn a_start_first_update_on_one_volume_hands_each_seat_over() {
 #[ignore = "needs root and Docker"]
 fn long_a_second_task_waits_for_a_held_seat_and_the_first_takes_it_back() {
     let lab = Lab::swarm(1);
-    let start_first = json!({"order": "start-first", "parallelism": 1});
-    lab.deploy(json!({"deploy": {"update_config": start_first, "rollback_config": start_first}}));
+    lab.deploy(json!({"healthcheck": {"retries": 1000}}));
     let old = lab.await_cluster(3);
     let load = lab.write();
 
     // A holder that cannot answer keeps its seat, however long the newcomer asks.
-    old.iter().for_each(|task| task.signal(Signal::SIGSTOP));
-    lab.update("--force --env-add MARK=1");
-    lab.await_new_task_waiting(&old);
-    let newcomer = lab.tasks().into_iter().find(|task| !old.contains(task)).unwrap();
-    throughout(8, "the newcomer opens nothing", || newcomer.process("mariadbd").is_none());
+    let holder = &old[0];
+    holder.signal(Signal::SIGSTOP);
+    let secret = lab.file("secret", SECRET);
+    let twin = format!(
+        "run --detach --network {SERVICE} -v {SERVICE}:/var/lib/mysql -v {secret}:/run/secrets/slotinit \
+         -e SLOTINIT_TASK={SERVICE}.1.twin {CURRENT}"
+    );
+    lab.docker(1, &twin).ok();
+    let newcomer = get("it runs", || lab.tasks().into_iter().find(|task| !old.contains(task)));
+    until("it asks for the seat", || lab.log_of(&newcomer).contains("[await-seat]"));
+    throughout(20, "it opens nothing", || newcomer.process("mariadbd").is_none());
+    holder.signal(Signal::SIGCONT);
+    until("it takes over", || newcomer.serves());
+    assert!(holder.is_healthy() && holder.reason().unwrap().starts_with("[standby]"));
     newcomer.signal(Signal::SIGKILL);
-    old.iter().for_each(|task| task.signal(Signal::SIGCONT));
-    until("the update is paused", || lab.update_state() == "paused");
-    lab.update("--rollback");
-    until("the rollback is through", || lab.update_state() == "rollback_completed");
-    lab.await_cluster(3);
+    assert_eq!(lab.await_cluster(3), old);
 
-    // This newcomer gets the seat, and its engine then fails to start.
-    let before = lab.count("took the seat");
-    let broken = json!({"order": "start-first", "failure_action": "rollback"});
-    lab.deploy(json!({"command": ["--innodb-page-size=4k"], "deploy": {"update_config": broken}}));
-    until("the newcomer has the seat", || lab.count("took the seat") > before);
+    // This newcomer gets the seat, and its engine then cannot read the data.
+    let start_first = json!({"order": "start-first"});
+    let deploy = json!({"update_config": start_first, "rollback_config": start_first});
+    lab.deploy(json!({"command": ["--innodb-page-size=4k"], "deploy": deploy}));
     until("it halts", || lab.log().contains("[unusable]"));
-    assert!(lab.tasks().iter().filter(|task| task.serves()).count() >= 2);
-    lab.update("--rollback");
+    assert_eq!(old.iter().filter(|task| task.serves()).count(), 2);
+    lab.roll_back();
     load.audit(&lab, 3);
     assert_eq!((seats(&lab, 1).as_str(), lab.full_copies()), ("db-1 db-2 db-3", 2));
-}
-
-impl Lab {
-    fn await_new_task_waiting(&self, old: &[crate::lab::Task]) {
-        until("a newcomer waits for the seat", || {
-            self.tasks()
-                .iter()
-                .any(|task| !old.contains(task) && self.log_of(task).contains("[await-seat]"))
-        });
-    }
 }
 
 #[test]
@@ -130,7 +123,7 @@ fn long_a_slow_rejoin_holds_the_update_and_a_bad_image_stops_it() {
     lab.update("--image slotinit/slotinit");
     until("the update is paused", || lab.update_state() == "paused");
     assert_eq!(good.iter().filter(|task| task.serves()).count(), 2);
-    lab.update("--rollback");
+    lab.roll_back();
     load.audit(&lab, 3);
 }
 
@@ -150,6 +143,6 @@ fn long_mariadb_is_upgraded_from_10_11_to_11_8_under_writes() {
         lab.log().contains("version 11.8 of the engine has opened its data")
     });
     assert_eq!(lab.tasks().iter().filter(|task| task.serves()).count(), 2);
-    lab.update("--rollback");
+    lab.roll_back();
     load.audit(&lab, 3);
 }

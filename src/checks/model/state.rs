@@ -236,6 +236,7 @@ impl State {
             orders: task.orders.clone(),
             halted: false,
             leaving: false,
+            holds_back: false,
         })
     }
 

@@ -97,9 +97,6 @@ pub(super) fn upgraded_to(data: &Path) -> Option<Version> {
 }
 
 pub(super) fn note_upgrade(data: &Path, [major, minor]: Version, owner: Owner) -> io::Result<()> {
-    if upgraded_to(data).is_some() {
-        return Ok(());
-    }
     let mark = data.join(UPGRADE_MARKS[usize::from(major < 11)]);
     files::replace(&mark, format!("{major}.{minor}.0-MariaDB").as_bytes(), owner)
 }

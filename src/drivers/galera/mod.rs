@@ -77,16 +77,19 @@ impl Galera {
 
     /// What MariaDB would do at its start, had we not kept its clients out until now.
     async fn after_opening(&self, run: &Run) -> Result<(), String> {
-        let version = self.server.version;
-        let written_by = data::upgraded_to(&run.seat.data()).or(run.source);
-        if written_by.is_none_or(|old| old < version) && accounts::may_upgrade() {
+        let data = run.seat.data();
+        if let (None, Some(source)) = (data::upgraded_to(&data), run.source) {
+            data::note_upgrade(&data, source, self.server.context.owner())
+                .map_err(|error| error.to_string())?;
+        }
+        if data::upgraded_to(&data).is_none_or(|old| old < self.server.version)
+            && accounts::may_upgrade()
+        {
             tracing::info!("upgrading the system tables");
             let mut upgrade = self.server.client("mariadb-upgrade");
             upgrade.args(["--skip-write-binlog", "--upgrade-system-tables", "--force"]);
             self.server.finish(upgrade, &run.seat).await?;
         }
-        data::note_upgrade(&run.seat.data(), version, self.server.context.owner())
-            .map_err(|error| error.to_string())?;
         if let Some(path) = &self.server.user_init_file {
             let mut client = self.server.client("mariadb");
             client.stdin(File::open(path).map_err(|error| format!("init_file {path}: {error}"))?);

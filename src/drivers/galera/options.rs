@@ -23,7 +23,6 @@ const OVERRIDDEN: &[&str] = &[
     "wsrep-node-address",
     "wsrep-sst-receive-address",
     "wsrep-sst-donor",
-    "wsrep-sst-auth",
 ];
 
 impl Given {
@@ -70,7 +69,9 @@ impl Given {
             _ if self.is("wsrep-sst-method") && !self.has(&["mariabackup", "mariadb-backup"]) => {
                 "only mariabackup copies over TLS, and leaves a half copy that can be told from a whole one"
             }
-            _ if self.is("grant-tables") => "slotinit needs its own account in the server",
+            _ if self.is("grant-tables") || self.is("wsrep-sst-auth") => {
+                "slotinit uses an account of its own in the server"
+            }
             _ if self.name == "datadir" && Path::new(&self.value) != volume => OUTSIDE,
             _ if folders.iter().any(|name| self.is(name)) && !self.has(&["", ".", "./"]) => OUTSIDE,
             _ => return None,
@@ -209,13 +210,14 @@ mod tests {
     }
 
     #[test]
-    fn weaker_durability_gets_a_warning_without_values() {
-        let warnings =
-            check("--innodb_flush_log_at_trx_commit=0 --wsrep-sst-auth=me:hunter2").unwrap();
+    fn weaker_durability_gets_a_warning() {
+        let warnings = check("--innodb_flush_log_at_trx_commit=0 --wsrep-node-name=me").unwrap();
         assert!(warnings[0].contains("can lose acknowledged writes"));
-        assert!(
-            warnings[1].contains("--wsrep-sst-auth has no effect")
-                && !warnings[1].contains("hunter2")
-        );
+        assert!(warnings[1].contains("--wsrep-node-name has no effect"));
+    }
+
+    #[test]
+    fn a_refusal_does_not_show_the_value() {
+        assert!(!check("--wsrep-sst-auth=me:hunter2").unwrap_err().contains("hunter2"));
     }
 }

@@ -61,6 +61,10 @@ impl Lab {
         self.change_service(self.client(1).args(line.split(' ')));
     }
 
+    pub fn roll_back(&self) {
+        self.change_service(self.client(1).args(["service", "rollback", "--detach", SERVICE]));
+    }
+
     pub fn scale(&self, replicas: usize) {
         self.update(&format!("--replicas {replicas}"));
     }
