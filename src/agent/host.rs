@@ -112,7 +112,7 @@ fn first_report(config: &Config, driver: &impl Driver) -> Report {
         },
         address: None,
         engine_version: driver.version(),
-        reason: Reason::Inspecting.explain(),
+        reason: Reason::Looking.explain(),
         healthy: false,
         ready: false,
         stored: Vec::new(),

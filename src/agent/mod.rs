@@ -99,8 +99,8 @@ impl<W: World> Agent<W> {
             yielded: false,
             leaving: false,
             halted: false,
-            reason: Reason::Inspecting,
-            explanation: Reason::Inspecting.explain(),
+            reason: Reason::Looking,
+            explanation: Reason::Looking.explain(),
             logged_at: Duration::ZERO,
             delayed: None,
             setbacks: (0, Duration::ZERO),
@@ -147,7 +147,7 @@ impl<W: World> Agent<W> {
     async fn step(&mut self) -> Result<Duration, Setback> {
         self.observe_engine().await?;
         let seated = self.tend_seats().await?;
-        let heard = self.link.heard();
+        let heard = self.hear();
         self.expire_orders(&heard);
         let decision = seated.then(|| self.with_facts(&heard, decide));
         self.health.update(
@@ -166,6 +166,13 @@ impl<W: World> Agent<W> {
             self.publish();
             return Ok(timing::BUSY);
         }
+        // Until DNS has had time to answer, a list of who is missing would be a false alarm.
+        let early = self.link.now() < timing::SETTLE && heard.reports.is_empty();
+        let reason = if early && !acts && !self.halted && !self.engine_runs() {
+            Reason::Looking
+        } else {
+            reason
+        };
         self.tell(reason, !acts && plan != Plan::Serve);
         if !acts {
             let steady =
@@ -206,6 +213,17 @@ impl<W: World> Agent<W> {
             self.crashes = 0;
         }
         Ok(())
+    }
+
+    /// An old report of a seat's last holder would make that seat look like a twin.
+    fn hear(&self) -> Heard {
+        let (mut heard, now) = (self.link.heard(), self.link.now());
+        heard.reports.retain(|(report, age)| {
+            let taken_since = |held: &&Held<_>| now - held.since < *age;
+            let mut taken = self.held.iter().filter(taken_since);
+            !taken.any(|held| report.task.seats.iter().any(|seat| seat.id == held.record.seat))
+        });
+        heard
     }
 
     fn engine_runs(&self) -> bool {

@@ -19,6 +19,7 @@ pub(super) struct Held<S> {
     pub record: Record,
     pub data: Data,
     pub engine: Engine,
+    pub since: Duration,
     /// When to look again at data that could not be used.
     pub recheck_at: Option<Duration>,
 }
@@ -110,7 +111,14 @@ impl<W: World> Agent<W> {
         let unfit = unreadable.or_else(|| self.misfit(&record));
         let data = unfit.map_or(Data::Unchecked, |why| Data::Unusable { why });
         let usable = data == Data::Unchecked;
-        self.held.push(Held { seat, record, data, engine: Engine::Stopped, recheck_at: None });
+        self.held.push(Held {
+            seat,
+            record,
+            data,
+            engine: Engine::Stopped,
+            since: self.link.now(),
+            recheck_at: None,
+        });
         if usable { self.survey(self.held.len() - 1).await } else { Ok(()) }
     }
 

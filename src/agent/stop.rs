@@ -13,6 +13,7 @@ impl<W: World> Agent<W> {
         let start = self.link.now();
         (self.leaving, self.ask) = (true, None);
         self.tell(Reason::Stopping, false);
+        self.change_own(Change::AnnounceLeaving).await;
         while let Some(reason) = self.guard(start).await {
             if self.link.now() - start >= timing::stop_guard(self.config.stop_timeout) {
                 tracing::warn!("out of time to wait for the others, and stopping all the same");
@@ -24,14 +25,19 @@ impl<W: World> Agent<W> {
         self.tell(Reason::Stopping, false);
         let rest = self.config.stop_timeout.saturating_sub(self.link.now() - start);
         let exit = self.stop_engine(rest).await?;
-        if let Some(own) = self.held.first()
-            && let Err(error) = self.volume.change(&own.seat, Change::Flush).await
-        {
-            tracing::warn!("cannot flush the volume: {error}");
-        }
+        self.change_own(Change::Flush).await;
         self.held.clear();
         self.publish();
         Ok(exit.unwrap_or(Exit(0)))
+    }
+
+    /// A failure must not hold up the stop.
+    async fn change_own(&self, change: Change) {
+        if let Some(own) = self.held.first()
+            && let Err(error) = self.volume.change(&own.seat, change).await
+        {
+            tracing::warn!("the volume fails during the stop: {error}");
+        }
     }
 
     async fn guard(&mut self, start: std::time::Duration) -> Option<Reason> {

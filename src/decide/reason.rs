@@ -10,6 +10,7 @@ use super::SeatId;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
     Serving { members: usize },
+    Looking,
     Inspecting,
     Adopting,
     Bootstrapping,
@@ -73,6 +74,7 @@ impl Reason {
     pub fn explain(&self) -> Explanation {
         let (code, text) = match self {
             Self::Serving { members } => ("serving", format!("Serving, in a cluster of {members}")),
+            Self::Looking => ("looking", "Looking for the other tasks".into()),
             Self::Inspecting => ("inspecting", "Finding the position of the data".into()),
             Self::Adopting => ("adopting", "Moving the existing data into a seat".into()),
             Self::Bootstrapping => ("bootstrapping", "Every expected task is here and every disk is empty: founding the cluster".into()),
@@ -82,7 +84,7 @@ impl Reason {
             Self::CatchingUp => ("catching-up", "Receiving the data that this member lacks".into()),
             Self::SettingAside { why } => ("setting-aside", format!("Setting this seat's data aside: {why}")),
             Self::Stopping => ("stopping", "Stopping".into()),
-            Self::AwaitSeat { seat } => ("await-seat", format!("Another task holds the seat {seat}, and has been asked for it")),
+            Self::AwaitSeat { seat } => ("await-seat", format!("Waiting for another task to let go of the seat {seat}")),
             Self::Standby => ("standby", "A newer task of this slot has the seat. This one takes it back if that one ends".into()),
             Self::AwaitSlots { slots, unresolved } => ("await-slots", format!("The first start waits for slot {}{}", list(slots), dns(unresolved))),
             Self::AwaitTasks { here, expected, unresolved } => ("await-tasks", format!("The first start needs exactly {expected} tasks and sees {here}{}", dns(unresolved))),

@@ -17,6 +17,8 @@ pub enum State {
     /// Free, and a task that asked its holder for it is about to take it.
     Promised,
     HeldByMySlot,
+    /// Held by a task of another slot, which is stopping.
+    Leaving,
     HeldByOther,
 }
 
@@ -38,7 +40,10 @@ pub fn choose(seats: &[Candidate], name: &str, slot: Option<&Slot>) -> Choice {
     if let Some(index) = find(State::Promised) {
         return Choice::Wait(index);
     }
-    let free = seats.iter().enumerate().filter(|(_, seat)| seat.state != State::HeldByOther);
+    let free = seats
+        .iter()
+        .enumerate()
+        .filter(|(_, seat)| matches!(seat.state, State::Free | State::Borrowed));
     let best = free.rev().max_by_key(|(_, seat)| {
         let record = seat.record.as_ref();
         let my_slot = slot.is_some() && record.and_then(|record| record.slot.as_ref()) == slot;
@@ -47,6 +52,6 @@ pub fn choose(seats: &[Candidate], name: &str, slot: Option<&Slot>) -> Choice {
     match best {
         Some((index, seat)) if seat.state == State::Borrowed => Choice::Reclaim(index),
         Some((index, _)) => Choice::Take(index),
-        None => Choice::Create,
+        None => find(State::Leaving).map_or(Choice::Create, Choice::Wait),
     }
 }

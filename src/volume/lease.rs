@@ -26,6 +26,8 @@ pub(super) enum Mark<'a> {
     Successor,
     /// A task without a seat wants this borrowed one.
     Reclaim,
+    /// The holder is stopping, so the seat is worth waiting for.
+    Leaving,
     /// The holder's slot.
     Slot(&'a Slot),
 }
@@ -37,6 +39,7 @@ impl Mark<'_> {
             Self::Borrowed => 1,
             Self::Successor => 2,
             Self::Reclaim => 3,
+            Self::Leaving => 4,
             Self::Slot(slot) => {
                 let hash = Sha256::digest(slot.to_string());
                 16 + hash[..7].iter().fold(0, |sum, byte| sum << 8 | i64::from(*byte))

@@ -108,6 +108,7 @@ impl Volume for Local {
             Change::SetAside => store.set_aside(seat),
             Change::Adopt => store.adopt(seat),
             Change::Retire => store.retire(seat),
+            Change::AnnounceLeaving => seat.announce_leaving(),
             Change::Flush => seat.flush(),
         };
         self.remeasure(self.with_seat(seat, job).await)

@@ -52,6 +52,8 @@ pub enum Change {
     Adopt,
     /// Set the whole seat aside.
     Retire,
+    /// Have a task that needs a seat wait for this one, rather than make another.
+    AnnounceLeaving,
     Flush,
 }
 

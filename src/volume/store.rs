@@ -63,6 +63,10 @@ impl SeatDir {
         self.lease.shows(if borrowed { Mark::Reclaim } else { Mark::Successor })
     }
 
+    pub(super) fn announce_leaving(&self) -> io::Result<()> {
+        self.lease.set(Mark::Leaving).map(drop)
+    }
+
     pub(super) fn flush(&self) -> io::Result<()> {
         Ok(nix::unistd::syncfs(&self.lease.0)?)
     }
@@ -281,6 +285,7 @@ impl Store {
             false => State::Free,
             true if shows(Mark::Borrowed)? => State::Borrowed,
             true if my_slot => State::HeldByMySlot,
+            true if shows(Mark::Leaving)? => State::Leaving,
             true => State::HeldByOther,
         };
         let record = Record::load(&seat.path).ok().flatten();

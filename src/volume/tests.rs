@@ -65,6 +65,16 @@ fn a_request_lasts_as_long_as_its_task_and_keeps_the_seat_for_it() {
 }
 
 #[test]
+fn a_task_waits_for_a_leavers_seat_rather_than_make_another() {
+    let root = tempfile::tempdir().unwrap();
+    let leaver = take(&store(root.path(), 1));
+    leaver.seat.announce_leaving().unwrap();
+    assert!(matches!(store(root.path(), 2).claim(&mut None, true), Ok(Claim::Busy(_))));
+    drop(leaver);
+    assert_eq!(take(&store(root.path(), 2)).name, "db-1");
+}
+
+#[test]
 fn a_borrowed_seat_goes_to_a_task_that_needs_one() {
     let root = tempfile::tempdir().unwrap();
     let (first, second) = (store(root.path(), 1), store(root.path(), 2));

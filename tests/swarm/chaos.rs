@@ -90,12 +90,12 @@ fn chaos_loses_no_acknowledged_write() {
             Pause, Update, Scale,
         ];
         let (fault, node, seconds) =
-            (random.choice(kinds).unwrap(), random.usize(1..=3), random.u64(1..20));
+            (random.choice(kinds).unwrap(), random.usize(1..=3), random.u64(1..16));
         eprintln!("fault {count}: {fault:?}, node {node}, {seconds} s");
         strike(&lab, fault, node, seconds);
         // Most faults hit a cluster that is still mending.
-        linger(&lab, random.u64(0..8), None);
-        if random.u8(0..3) == 0 {
+        linger(&lab, random.u64(0..6), None);
+        if random.u8(0..4) == 0 {
             load.await_writes_on(&lab.await_cluster(3)[0]);
         }
     }

@@ -37,6 +37,7 @@ fn a_node_is_cut_off_for_90_seconds_and_returns() {
     lab.heal(3);
     load.audit(&lab, 3);
     assert_eq!((lab.count("bootstrapping new group"), lab.full_copies()), (1, 2));
+    assert_eq!(lab.count("[twin]"), 0);
 }
 
 #[test]

@@ -62,6 +62,7 @@ impl Shared {
             None => State::Free,
             Some(_) if *borrowed => State::Borrowed,
             Some(task) if self.tasks[*task].slot == slot => State::HeldByMySlot,
+            Some(task) if self.tasks[*task].stopping => State::Leaving,
             Some(_) => State::HeldByOther,
         };
         Candidate { name: name.clone(), record: record.clone(), state }
@@ -208,7 +209,7 @@ impl Volume for Fake {
                 Change::Adopt if data.is_none() => *data = shared.nodes[node].stray.take(),
                 Change::Wipe => shared.engines.wipe(seat.disk),
                 Change::SetAside | Change::Retire => shared.engines.set_aside(seat.disk),
-                Change::Adopt | Change::Prepare | Change::Flush => {}
+                Change::Adopt | Change::AnnounceLeaving | Change::Prepare | Change::Flush => {}
             }
             shared.mishap()
         };

@@ -81,14 +81,27 @@ pub(super) fn ready(data: &Path, launch: &Launch, owner: Owner) -> io::Result<()
     match (&launch.join, &launch.position) {
         (Some(_), _) => Ok(()),
         (None, None) => files::remove(&data.join(STATE)),
-        // Galera heeds the start position only if this file has its origin and no position.
-        (None, Some((origin, _))) => {
-            let state = format!(
-                "# GALERA saved state\nversion: 2.1\nuuid:    {origin}\nseqno:   -1\nsafe_to_bootstrap: 1\n"
-            );
-            files::replace(&data.join(STATE), state.as_bytes(), owner)
-        }
+        (None, Some((origin, _))) => write_state(data, origin, true, owner),
     }
+}
+
+pub(super) fn vouches(data: &Path, origin: &str) -> bool {
+    fs::read_to_string(data.join(STATE)).is_ok_and(|state| state.contains(origin))
+}
+
+/// Galera zeroes its state file when it asks for a transfer. If the joiner is stopped before
+/// anything has arrived, that alone would cost it a full copy.
+pub(super) fn undo_request(data: &Path, origin: &str, owner: Owner) -> io::Result<()> {
+    if data.join(".sst").try_exists()? { Ok(()) } else { write_state(data, origin, false, owner) }
+}
+
+/// Galera heeds the start position only if this file has its origin and no position.
+fn write_state(data: &Path, origin: &str, founds: bool, owner: Owner) -> io::Result<()> {
+    let state = format!(
+        "# GALERA saved state\nversion: 2.1\nuuid:    {origin}\nseqno:   -1\nsafe_to_bootstrap: {}\n",
+        u8::from(founds)
+    );
+    files::replace(&data.join(STATE), state.as_bytes(), owner)
 }
 
 /// The release that the system tables are made for. A full copy does not always say.

@@ -63,8 +63,8 @@ pub struct Galera {
 struct Run {
     child: Child,
     seat: SeatDir,
-    /// Before its first answer, mariadbd puts off or ignores TERM.
-    has_answered: bool,
+    /// The data's origin, if Galera vouched for it before this run.
+    origin: Option<String>,
     /// The oldest version among the members that it may have copied from.
     source: Option<Version>,
 }
@@ -117,12 +117,14 @@ impl Driver for Galera {
     async fn start(&mut self, seat: &SeatDir, launch: &Launch) -> Result<(), String> {
         let context = &self.server.context;
         data::ready(&seat.data(), launch, context.owner()).map_err(|error| error.to_string())?;
+        let origin = launch.position.as_ref().map(|(origin, _)| origin.clone());
+        let origin = origin.filter(|origin| data::vouches(&seat.data(), origin));
         let command = self.server.member(seat, launch).map_err(|error| error.to_string())?;
         let child = context.supervisor.spawn_main(command, &context.spawn(Some(seat)));
         self.run = Some(Run {
             child: child.map_err(|failure| failure.to_string())?,
             seat: seat.clone(),
-            has_answered: false,
+            origin,
             source: launch.join.iter().flatten().map(|peer| peer.version).min(),
         });
         Ok(())
@@ -133,9 +135,7 @@ impl Driver for Galera {
     }
 
     async fn look(&mut self) -> Option<View> {
-        let run = self.run.as_mut()?;
         let view = self.session.view().await;
-        run.has_answered |= self.session.is_connected();
         view.inspect_err(|error| tracing::debug!("no view: {error}")).ok()
     }
 
@@ -169,24 +169,33 @@ impl Driver for Galera {
 
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String> {
         self.session.close();
+        // Until it has made its socket, mariadbd puts off or ignores TERM, and applies no write.
+        let listens = || self.server.socket.exists();
+        let was_running = self.exit().is_none();
         let mut exit = None;
-        if let Some(Run { child, has_answered, .. }) = &self.run {
+        if let Some(Run { child, .. }) = &self.run {
             child.signal(Signal::TERM);
-            let patience = if *has_answered { limit } else { limit.min(timing::DEAF_ENGINE) };
-            exit = timeout(patience, child.wait()).await.ok();
-            if exit.is_none() && *has_answered {
-                tracing::warn!(
-                    "the engine did not stop within SLOTINIT_STOP_TIMEOUT, and is killed"
-                );
-                exit = Some(Exit::KILLED);
+            if listens() {
+                exit = timeout(limit, child.wait()).await.ok().or_else(|| {
+                    tracing::warn!("the engine did not stop in time, and is killed");
+                    Some(Exit::KILLED)
+                });
+            } else {
+                let _ = timeout(limit.min(timing::DEAF_ENGINE), child.wait()).await;
             }
-            // An engine that was still starting has nothing to lose, however it ends.
-            exit = exit.filter(|_| *has_answered);
         }
-        if !self.server.context.supervisor.kill_all().await {
+        let context = &self.server.context;
+        if !context.supervisor.kill_all().await {
             return Err("a process of the engine cannot be killed. Check the volume's disk".into());
         }
-        self.run = None;
+        if let Some(Run { seat, origin: Some(origin), .. }) = self.run.take()
+            && was_running
+            && exit.is_none()
+            && !listens()
+            && let Err(error) = data::undo_request(&seat.data(), &origin, context.owner())
+        {
+            tracing::warn!("{error}. The next start takes a full copy");
+        }
         Ok(exit)
     }
 }

@@ -34,10 +34,6 @@ impl Session {
         Self { options, connection: None }
     }
 
-    pub fn is_connected(&self) -> bool {
-        self.connection.is_some()
-    }
-
     pub fn close(&mut self) {
         self.connection = None;
     }

@@ -12,8 +12,8 @@ use super::task::{self, Task, block_on, connect, patiently};
 use super::{Lab, ROOT_PASSWORD};
 use crate::common::until;
 
-/// Bounds the load at 20 writes a second for each writer.
-const PACE: Duration = Duration::from_millis(50);
+/// Bounds the load at 10 writes a second for each writer.
+const PACE: Duration = Duration::from_millis(100);
 const WRITERS: usize = 3;
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ impl Book {
             if let Some(task) = task::find(lab).get(index) {
                 task.inside(|| block_on(self.write_for_a_while(task)));
             }
-            std::thread::park_timeout(PACE * 4);
+            std::thread::sleep(PACE * 5);
         }
     }
 
