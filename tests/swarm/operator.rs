@@ -50,10 +50,9 @@ fn old_database() -> String {
 #[ignore = "needs root and Docker"]
 fn two_wait_for_the_member_that_wrote_alone_until_an_operator_gives_up_on_it() {
     let lab = Lab::galera(json!({}));
-    let load = lab.write();
+    let shared = lab.write().stop();
     [1, 2].into_iter().for_each(|node| lab.label(node, false));
     let last = lab.await_cluster(1).remove(0);
-    let shared = load.stop();
     last.sql("INSERT audit.writes VALUES (-1, 'only here')");
     lab.crash([3]);
 
@@ -94,12 +93,7 @@ fn two_wait_for_the_member_that_wrote_alone_until_an_operator_gives_up_on_it() {
         ),
         "only here"
     );
-    // What the third acknowledged after the others had left is given up. All else is there.
-    let kept = task.sql("SELECT MAX(id) FROM audit.writes WHERE id < 1000000").parse().unwrap();
-    let in_aside =
-        by_hand(&lab, 3, aside.as_ref(), "--skip-grant-tables", "SELECT id FROM audit.writes");
-    assert!(shared.iter().all(|id| in_aside.lines().any(|line| line == id.to_string())));
-    lab.audit(&shared.into_iter().filter(|id| id + 10 < kept).collect());
+    lab.audit(&shared);
 
     let returned = lab.task_on(3);
     let status: Value =

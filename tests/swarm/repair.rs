@@ -36,8 +36,7 @@ fn a_node_is_cut_off_for_90_seconds_and_returns() {
     load.await_writes_on(&survivor);
     lab.heal(3);
     load.audit(&lab, 3);
-    assert_eq!((lab.count("bootstrapping new group"), lab.full_copies()), (1, 2));
-    assert_eq!(lab.count("[twin]"), 0);
+    assert_eq!((lab.count("bootstrapping new group"), lab.count("[twin]")), (1, 0));
 }
 
 #[test]
@@ -166,4 +165,23 @@ fn long_a_synced_joiner_takes_no_query_until_every_member_has_recorded_it() {
     });
     tasks[2].signal(Signal::SIGCONT);
     assert_eq!(lab.await_cluster(3), tasks);
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_a_joiner_that_is_stopped_before_anything_arrives_needs_no_full_copy() {
+    let lab = Lab::galera(json!({}));
+    let load = lab.write();
+    let joiner = lab.task_on(3);
+    joiner.signal_one("mariadbd", Signal::SIGKILL);
+    until("it listens for the donor", || {
+        joiner.command_lines().contains("\nsocat -u openssl-listen")
+            && joiner.signal_one("socat", Signal::SIGSTOP)
+    });
+    let state = lab.volume(3).join("slotinit.seats/db-node3/data/grastate.dat");
+    until("it has asked", || std::fs::read_to_string(&state).unwrap().contains("00000000-0000"));
+    joiner.signal(Signal::SIGTERM);
+    until("it is gone", || !lab.tasks().contains(&joiner));
+    load.audit(&lab, 3);
+    assert_eq!(lab.full_copies(), 2);
 }
