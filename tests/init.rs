@@ -126,7 +126,7 @@ fn signals_are_relayed_and_rewritten_once() {
 #[ignore = "needs root"]
 fn only_the_child_is_signalled_unless_its_group_is_asked_for() {
     let family = format!(
-        "trap : USR1 USR2; (trap 'echo USR1' USR1; trap 'echo TERM; exit' TERM; {IDLE}) <&0 & wait $!"
+        "trap exit USR1; (trap 'echo USR1' USR1; trap 'echo TERM; exit' TERM; {IDLE}) <&0 & wait $!"
     );
     for (options, first) in
         [(&["--"][..], "TERM"), (&["-g", "--single-child"], "TERM"), (&["-sg"], "USR1")]
@@ -252,7 +252,7 @@ fn a_signal_that_it_may_not_send_is_logged_and_not_fatal() {
 #[ignore = "needs root"]
 fn it_runs_in_an_empty_root() {
     let root = tempfile::tempdir().unwrap();
-    fs::copy(BINARY, root.path().join("slotinit")).unwrap();
+    sh(r#"cp "$1" "$2""#, &[&BINARY, &root.path()]);
     let mut command = Command::new("unshare");
     command.args(["--pid", "--fork", "chroot"]).arg(root.path());
     assert!(

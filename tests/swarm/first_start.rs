@@ -108,7 +108,8 @@ fn one_task_of_three_waits_and_a_missing_root_password_needs_no_clean_up() {
     until("the start fails", || lab.log().contains("the first start needs a root password"));
     lab.deploy(json!({}));
     until("no update is under way", || lab.update_state() != "updating");
-    assert_one_cluster(&lab);
+    lab.await_cluster(3);
+    lab.write().audit(&lab, 3);
 }
 
 #[test]

@@ -204,13 +204,13 @@ fn long_a_galera_cluster_in_both_layouts_is_adopted_from_its_freshest_volume() {
 fn long_data_without_a_position_blocks_a_recovery_until_an_operator_gives_up_on_it() {
     let lab = Lab::galera(json!({}));
     let acknowledged = lab.write().stop();
-    lab.remove_stack();
     // Data that never ran under Galera gives the zero UUID.
-    let data = lab.volume(1).join("slotinit.seats/db-node1/data");
-    sh(r#"find "$1" -mindepth 1 -delete"#, &[&data]);
-    by_hand(&lab, 1, &data, "", "DO 1");
+    let (data, other) = (lab.volume(1).join("slotinit.seats/db-node1/data"), lab.dir.join("other"));
+    by_hand(&lab, 1, &other, "", "DO 1");
+    lab.crash(1..=3);
+    sh(r#"rm -r "$1"; mv "$2" "$1""#, &[&data, &other]);
 
-    lab.deploy(json!({}));
+    lab.numbers().for_each(|node| lab.boot(node));
     assert!(lab.await_reason(1, "unusable").contains("finds no position"));
     assert!(lab.await_reason(2, "blocked").contains("recover --without db-node1"));
     lab.slotinit(&lab.task_on(2), "recover --without db-node1 --yes").ok();

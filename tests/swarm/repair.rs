@@ -185,3 +185,19 @@ fn long_a_joiner_that_is_stopped_before_anything_arrives_needs_no_full_copy() {
     load.audit(&lab, 3);
     assert_eq!(lab.full_copies(), 2);
 }
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_an_engine_that_was_dropped_cannot_merge_back_behind_its_agent() {
+    let lab = Lab::galera(json!({"healthcheck": {"retries": 1000}}));
+    let load = lab.write();
+    let (dropped, survivor) = (lab.task_on(3), lab.task_on(1));
+    dropped.signal_all(Signal::SIGSTOP);
+    until("the others drop it", || survivor.is_settled(2));
+    let view = survivor.variable("wsrep_cluster_conf_id");
+    dropped.signal_one("mariadbd", Signal::SIGCONT);
+    throughout(20, "it stays out", || survivor.variable("wsrep_cluster_conf_id") == view);
+    until("it is told why", || lab.log_of(&dropped).contains("evicted"));
+    dropped.signal_all(Signal::SIGCONT);
+    load.audit(&lab, 3);
+}

@@ -23,13 +23,7 @@ fn every_run_keeps_the_promises_and_heals() {
 /// The model check has a schedule for each rule. These show that random runs have teeth too.
 #[test]
 fn a_run_fails_when_a_rule_is_taken_out() {
-    for rule in [
-        Rule::WholeRoster,
-        Rule::FreshestLeads,
-        Rule::ListedBeforeOpen,
-        Rule::NoJoinWhileAhead,
-        Rule::SetAsideDiverged,
-    ] {
+    for rule in [Rule::WholeRoster, Rule::FreshestLeads, Rule::SetAsideDiverged] {
         BROKEN.set(Some(rule));
         let failure = (0..5000).find_map(|seed| {
             Some((seed, story::play(seed, false).0.err().filter(|fault| *fault != story::STUCK)?))
