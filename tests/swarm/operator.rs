@@ -113,7 +113,7 @@ fn two_wait_for_the_member_that_wrote_alone_until_an_operator_gives_up_on_it() {
 
 #[test]
 #[ignore = "needs root and Docker"]
-fn a_volume_from_another_cluster_is_refused_and_stays_as_it_was() {
+fn long_a_volume_from_another_cluster_is_refused_and_stays_as_it_was() {
     let lab = Lab::swarm(3);
     [1, 2].into_iter().for_each(|node| lab.label(node, false));
     lab.deploy(
@@ -143,7 +143,7 @@ fn a_volume_from_another_cluster_is_refused_and_stays_as_it_was() {
 
 #[test]
 #[ignore = "needs root and Docker"]
-fn a_standalone_server_is_adopted() {
+fn long_a_standalone_server_is_adopted() {
     let lab = Lab::swarm(3);
     by_hand(&lab, 2, &lab.volume(2), "", &old_database());
     let before = fingerprint(&lab.volume(2).join("data"));

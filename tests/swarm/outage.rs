@@ -33,7 +33,7 @@ fn every_node_is_killed_under_writes_and_the_stack_is_deployed_again_with_other_
 
 #[test]
 #[ignore = "needs root and Docker"]
-fn slot_one_returns_with_an_empty_volume_and_then_with_an_old_one() {
+fn long_slot_one_returns_with_an_empty_volume_and_then_with_an_old_one() {
     let lab = Lab::galera(json!({}));
     let load = lab.write();
     let (node, origin) = (lab.slot(1).node, lab.slot(1).variable("wsrep_cluster_state_uuid"));

@@ -41,7 +41,7 @@ fn a_node_is_cut_off_for_90_seconds_and_returns() {
 
 #[test]
 #[ignore = "needs root and Docker"]
-fn a_crashed_engine_a_disconnected_one_and_lost_quorum_need_no_help() {
+fn long_a_crashed_engine_a_disconnected_one_and_lost_quorum_need_no_help() {
     let lab = Lab::galera(json!({}));
     let load = lab.write();
     let tasks = lab.tasks();
