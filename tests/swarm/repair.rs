@@ -111,7 +111,7 @@ fn long_a_full_disk_is_named_and_the_member_returns_once_there_is_room() {
     lab.on_node(3, &format!("! cat /dev/zero >{volume}/filler"));
     lab.task_on(1).sql("CREATE TABLE audit.big (id INT PRIMARY KEY, pad TEXT)");
     lab.task_on(1).sql("INSERT audit.big SELECT seq, REPEAT('x', 4000) FROM audit.seq_1_to_2000");
-    assert!(lab.await_reason(3, "no-room").contains("0 MiB free"));
+    assert!(lab.await_reason(3, "no-room").contains("Free some space"));
     load.await_writes_on(&lab.task_on(1));
 
     lab.on_node(3, &format!("rm {volume}/filler"));
