@@ -3,7 +3,8 @@
 # Before the first deploy, give three nodes the label db=true, and make two secrets:
 #   openssl rand -hex 32 | docker secret create slotinit -
 #   printf %s 'the root password' | docker secret create db_root -
-# Set IMAGE to your own build of images/galera. Applications join the network, and connect to `db`.
+# Set IMAGE to your own build of images/galera. Applications join the network, and connect to `db`:
+# port 3306 is any member, and port 3307 is always the same one.
 version: "3.8"
 
 services:
@@ -13,6 +14,7 @@ services:
     hostname: "db-{{.Node.Hostname}}"
     environment:
       SLOTINIT_TASK: "{{.Task.Name}}"
+      SLOTINIT_FORWARD: "3307:3306"
       MARIADB_ROOT_PASSWORD_FILE: /run/secrets/db_root
     secrets: [slotinit, db_root]
     volumes: ["db:/var/lib/mysql"]

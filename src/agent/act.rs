@@ -34,7 +34,7 @@ impl<W: World> Agent<W> {
             Plan::Initialise => self.initialise().await,
             Plan::Swap(seat) => {
                 let index = self.index_of(seat);
-                self.volume.swap(&self.held[0].seat, &self.held[index].seat)?;
+                self.volume.swap(&self.held[0].seat, &self.held[index].seat).await?;
                 self.held.swap(0, index);
                 Ok(())
             }

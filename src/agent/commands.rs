@@ -20,10 +20,18 @@ pub struct Command {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
-    Recover { without: Vec<String> },
+    /// Without names, it consents to a takeover.
+    Recover {
+        without: Vec<String>,
+    },
+    Handover {
+        name: Option<String>,
+    },
     Adopt,
     Discard,
-    Forget { name: String },
+    Forget {
+        name: String,
+    },
     Prune,
 }
 
@@ -32,10 +40,12 @@ pub type Reply = Result<String, String>;
 
 impl<W: World> Agent<W> {
     pub(super) async fn obey(&mut self, Command { action, yes }: Command) -> Reply {
-        if self.held.is_empty() {
-            return Err("this task has no seat. Run the command in another task".into());
-        }
         let done = match &action {
+            Action::Recover { without } if without.is_empty() => take_over(&self.volume, yes).await,
+            _ if self.held.is_empty() => {
+                Err("this task has no seat. Run the command in another task".into())
+            }
+            Action::Handover { name } => self.hand_over(name.as_deref()),
             Action::Recover { without } => self.recover(without, yes),
             Action::Adopt => self.order_adoption(),
             Action::Discard => self.discard(yes).await,
@@ -114,7 +124,7 @@ impl<W: World> Agent<W> {
         )?;
 
         // A copy of a seat, or another cluster's, starts over. Any other still owes its promises.
-        let anew = matches!(self.reason, Reason::Twin { .. } | Reason::Foreign { .. })
+        let anew = matches!(self.voice.reason, Reason::Twin { .. } | Reason::Foreign { .. })
             || (own.record.cluster_name != self.config.cluster
                 || own.record.driver != self.config.driver);
         let mut record = if anew { self.new_record(name.clone()) } else { own.record.clone() };
@@ -177,7 +187,24 @@ impl<W: World> Agent<W> {
     }
 }
 
-fn confirm(yes: bool, stake: &str) -> Result<(), String> {
+/// Consents to the replacement of holders that have vanished.
+pub(super) async fn take_over(volume: &impl Volume, yes: bool) -> Reply {
+    let holders = volume.consent(yes).await.map_err(|error| error.to_string())?.join(" and ");
+    if holders.is_empty() {
+        return Err("no takeover waits for consent here. To start a cluster although seats are \
+                    missing, name them with --without"
+            .into());
+    }
+    confirm(
+        yes,
+        &format!(
+            "This takes the seat of {holders}. Make sure that it does not run out of sight, or there will be two writers."
+        ),
+    )?;
+    Ok(format!("taking over from {holders}"))
+}
+
+pub(super) fn confirm(yes: bool, stake: &str) -> Result<(), String> {
     if yes { Ok(()) } else { Err(format!("{stake}\nNothing has changed. Add --yes to go ahead.")) }
 }
 

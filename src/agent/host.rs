@@ -1,57 +1,81 @@
-//! An agent in the real world: its clock, its peers, its volume and its two servers.
+//! A member of a cluster in the real world: its clock, its peers and its volume.
 
 use std::marker::PhantomData;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{mpsc, oneshot, watch};
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use tokio::sync::watch;
+use tokio::time::timeout;
 
 use super::commands::{Command, Reply};
+use super::front::{self, Desk, Mailbox};
 use super::status::Status;
 use super::world::{Link, World};
-use super::{Agent, Config, local, routes};
+use super::{Agent, Config};
+use crate::decide::primary::{Role, destination};
 use crate::decide::{Orders, Reason, RunId, Task};
 use crate::drivers::Driver;
 use crate::failure::Failure;
-use crate::peers::wire::Keys;
+use crate::forward;
+use crate::peers::wire::{self, Keys};
 use crate::peers::{Exchange, Heard, Report};
 use crate::process::{Exit, Supervisor};
-use crate::settings::Cluster;
+use crate::settings::forward::Forwarding;
 use crate::settings::secret::{self, Secrets};
-use crate::volume::{Local, SeatDir, Store, Stored};
+use crate::settings::{Cluster, timing};
+use crate::volume::files::Owner;
+use crate::volume::{Fence, Layout, Mounted, SeatDir, Stored};
 
 /// All that was checked before the start.
 pub struct Setup {
     pub driver: &'static str,
     pub settings: Cluster,
     pub secrets: Secrets,
-    pub store: Store,
+    pub volume: PathBuf,
+    pub layout: Layout,
+    pub owner: Owner,
     pub stop_timeout: Duration,
 }
 
-type Letter = (Command, oneshot::Sender<Reply>);
-
-/// What the servers answer from. It never waits for the agent's step.
-pub(super) struct Desk {
+struct MemberDesk {
     cluster: String,
     own: watch::Receiver<Arc<Report>>,
-    pub exchange: Arc<Exchange>,
-    pub commands: mpsc::Sender<Letter>,
+    exchange: Arc<Exchange>,
+    fence: Fence,
 }
 
-impl Desk {
-    pub fn report(&self) -> Arc<Report> {
-        self.own.borrow().clone()
+impl MemberDesk {
+    /// A frozen task speaks for no seat, since another task may have them by now.
+    fn report(&self) -> Arc<Report> {
+        let own = self.own.borrow().clone();
+        let Some(reason) = self.fence.reason() else { return own };
+        let mut report = Report { reason: reason.explain(), ..Report::clone(&own) };
+        if reason == Reason::Frozen {
+            (report.task.seats, report.task.ask, report.ready, report.lease) =
+                (Vec::new(), None, false, None);
+        }
+        report.into()
     }
+}
 
-    pub fn health(&self) -> Reply {
-        let report = self.report();
-        if report.healthy { Ok(report.reason.to_string()) } else { Err(report.reason.to_string()) }
-    }
-
-    pub fn status(&self) -> Status {
+impl Desk for MemberDesk {
+    fn status(&self) -> Status {
         Status::new(&self.cluster, &self.report(), &self.exchange.heard())
+    }
+
+    fn route(&self) -> Option<IpAddr> {
+        let mut heard = self.exchange.heard();
+        heard.reports.push((self.report(), Duration::ZERO));
+        let run = destination(&heard.runners())?.task.run;
+        heard.reports.iter().find(|(report, _)| report.task.run == run)?.0.address
     }
 }
 
@@ -60,7 +84,7 @@ pub async fn run<D: Driver<Seat = SeatDir>>(
     driver: D,
     supervisor: &Supervisor,
 ) -> Result<Exit, Failure> {
-    let Setup { settings, secrets, store, stop_timeout, .. } = setup;
+    let Setup { settings, secrets, stop_timeout, .. } = setup;
     let config = Config {
         run: RunId(secret::random()),
         slot: settings.identity.slot.clone(),
@@ -70,32 +94,49 @@ pub async fn run<D: Driver<Seat = SeatDir>>(
         stop_timeout,
     };
     let (own, watched) = watch::channel(Arc::new(first_report(&config, &driver)));
-    let exchange = Exchange::start(
-        &settings,
-        Keys::new(&secrets, setup.driver, &settings.name),
-        watched.clone(),
-    )?;
-    let (sender, commands) = mpsc::channel(8);
-    let desk = Arc::new(Desk {
-        cluster: settings.name,
+    let keys = Keys::new(&secrets, setup.driver, &settings.name);
+    let exchange = Exchange::start(&settings, keys, watched.clone())?;
+    let fence = Fence::new(supervisor.clone());
+    let desk = Arc::new(MemberDesk {
+        cluster: settings.name.clone(),
         own: watched,
         exchange: exchange.clone(),
-        commands: sender,
+        fence: fence.clone(),
     });
-    routes::serve(desk.clone(), settings.port).await.map_err(|error| {
-        Failure::Settings(format!(
-            "SLOTINIT_PORT: cannot listen on {}: {error}. Choose a free port",
-            settings.port
-        ))
-    })?;
-    local::serve(desk).map_err(Failure::internal(
-        "open the local socket, which one agent in a container can have",
-    ))?;
+    let peer_routes = Router::new().route(wire::PATH, post(answer_peer)).with_state(desk.clone());
+    let (mailbox, forwarder) = front::open(desk, peer_routes, &settings, supervisor)?;
+    let volume = tokio::select! {
+        biased;
+        () = supervisor.stop_requested() => return Ok(Exit(0)),
+        volume = Mounted::open(&setup.volume, setup.layout, setup.owner, &settings, fence.clone()) => volume?,
+    };
 
-    let volume = Local::new(store);
-    let stored = volume.watch_inventory();
-    let link = HostLink { start: Instant::now(), exchange, own, stored, commands, replying: None };
-    Agent::<Host<D>>::new(config, volume, driver, link).run(supervisor.stop_requested()).await
+    let (stored, forwarding) = (volume.watch_inventory(), settings.forwarding);
+    let link = HostLink { start: Instant::now(), exchange, own, stored, mailbox, forwarding };
+    let agent = Agent::<Host<D>>::new(config, volume.clone(), driver, link);
+    let ended = fence.guard(agent.run(supervisor.stop_requested())).await;
+    tokio::join!(volume.close(), forwarder.finish());
+    ended
+}
+
+async fn answer_peer(
+    State(desk): State<Arc<MemberDesk>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    let Some(signature) = headers.get(wire::SIGNATURE) else {
+        return StatusCode::UNAUTHORIZED.into_response();
+    };
+    let body =
+        match timeout(timing::EXCHANGE, axum::body::to_bytes(body, wire::LARGEST_QUESTION)).await {
+            Ok(Ok(body)) => body,
+            Ok(Err(_)) => return StatusCode::PAYLOAD_TOO_LARGE.into_response(),
+            Err(_) => return StatusCode::REQUEST_TIMEOUT.into_response(),
+        };
+    match desk.exchange.answer(&body, signature.as_bytes(), &desk.report()) {
+        Some(answer) => ([(wire::SIGNATURE, answer.signature)], answer.body).into_response(),
+        None => StatusCode::UNAUTHORIZED.into_response(),
+    }
 }
 
 fn first_report(config: &Config, driver: &impl Driver) -> Report {
@@ -116,6 +157,8 @@ fn first_report(config: &Config, driver: &impl Driver) -> Report {
         healthy: false,
         ready: false,
         stored: Vec::new(),
+        role: Some(Role::default()),
+        lease: None,
     }
 }
 
@@ -123,7 +166,7 @@ struct Host<D>(PhantomData<D>);
 
 impl<D: Driver<Seat = SeatDir>> World for Host<D> {
     type Seat = SeatDir;
-    type Volume = Local;
+    type Volume = Mounted;
     type Driver = D;
     type Link = HostLink;
 }
@@ -133,8 +176,8 @@ struct HostLink {
     exchange: Arc<Exchange>,
     own: watch::Sender<Arc<Report>>,
     stored: watch::Receiver<Vec<Stored>>,
-    commands: mpsc::Receiver<Letter>,
-    replying: Option<oneshot::Sender<Reply>>,
+    mailbox: Mailbox,
+    forwarding: Forwarding,
 }
 
 impl Link for HostLink {
@@ -160,19 +203,23 @@ impl Link for HostLink {
     }
 
     async fn idle(&mut self, limit: Duration) {
-        let _ = tokio::time::timeout(limit, self.exchange.news.notified()).await;
+        // A stopping agent takes no commands, so one that waits must not wake it again and again.
+        let listens = !self.own.borrow().task.leaving;
+        tokio::select! {
+            _ = timeout(limit, self.exchange.news.notified()) => {}
+            () = self.mailbox.arrival(), if listens => {}
+        }
+    }
+
+    async fn drain(&self, notice: Duration) {
+        forward::drain(&self.forwarding, notice).await;
     }
 
     fn command(&mut self) -> Option<Command> {
-        let mut letters = std::iter::from_fn(|| self.commands.try_recv().ok());
-        let (command, sender) = letters.find(|(_, sender)| !sender.is_closed())?;
-        self.replying = Some(sender);
-        Some(command)
+        self.mailbox.command()
     }
 
     fn reply(&mut self, reply: Reply) {
-        if let Some(sender) = self.replying.take() {
-            let _ = sender.send(reply);
-        }
+        self.mailbox.reply(reply);
     }
 }

@@ -12,10 +12,10 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use super::commands::{Command, Reply};
-use super::host::Desk;
+use super::front::{Desk, Letter};
 use crate::failure::Failure;
 use crate::settings::timing;
 
@@ -56,14 +56,16 @@ pub fn ask<T: DeserializeOwned>(request: &Request) -> Result<T, Failure> {
     })
 }
 
-pub(super) fn serve(desk: Arc<Desk>) -> io::Result<()> {
+pub(super) fn serve(desk: Arc<dyn Desk>, letters: mpsc::Sender<Letter>) -> io::Result<()> {
     let listener = UnixListener::bind_addr(&address()?)?;
     listener.set_nonblocking(true)?;
     let listener = tokio::net::UnixListener::from_std(listener)?;
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(answer(desk.clone(), stream))),
+                Ok((stream, _)) => {
+                    drop(tokio::spawn(answer(desk.clone(), letters.clone(), stream)))
+                }
                 Err(_) => tokio::time::sleep(timing::BUSY).await,
             }
         }
@@ -71,14 +73,22 @@ pub(super) fn serve(desk: Arc<Desk>) -> io::Result<()> {
     Ok(())
 }
 
-async fn answer(desk: Arc<Desk>, mut stream: tokio::net::UnixStream) -> io::Result<()> {
+async fn answer(
+    desk: Arc<dyn Desk>,
+    letters: mpsc::Sender<Letter>,
+    mut stream: tokio::net::UnixStream,
+) -> io::Result<()> {
     let mut request = String::new();
     let mut reader = tokio::io::BufReader::new(&mut stream).take(LARGEST_REQUEST);
     tokio::time::timeout(timing::REQUEST, reader.read_line(&mut request)).await??;
     let answer = match serde_json::from_str(&request)? {
-        Request::Health => line(&desk.health()),
+        Request::Health => {
+            let status = desk.status();
+            let reason = status.reason.to_string();
+            line(&if status.healthy { Reply::Ok(reason) } else { Reply::Err(reason) })
+        }
         Request::Status => line(&desk.status()),
-        Request::Command(command) if may_command(&stream) => line(&relay(&desk, command).await),
+        Request::Command(command) if may_command(&stream) => line(&relay(&letters, command).await),
         Request::Command(_) => line(&Reply::Err(
             "only root or slotinit's own user may do this, from inside the task".into(),
         )),
@@ -94,10 +104,10 @@ fn may_command(stream: &tokio::net::UnixStream) -> bool {
         .is_ok_and(|caller| allowed.contains(&caller.uid()) && caller.pid() != Some(0))
 }
 
-async fn relay(desk: &Desk, command: Command) -> Reply {
+async fn relay(letters: &mpsc::Sender<Letter>, command: Command) -> Reply {
     let (sender, reply) = oneshot::channel();
-    desk.commands.try_send((command, sender)).map_err(|_| "too many commands are waiting")?;
-    desk.exchange.news.notify_one();
+    letters.try_send((command, sender)).map_err(|_| "too many commands are waiting")?;
+
     reply.await.map_err(|_| "the task is stopping")?
 }
 

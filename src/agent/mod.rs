@@ -2,28 +2,35 @@
 
 mod act;
 pub mod commands;
+mod front;
 mod health;
 pub mod host;
 pub mod local;
+mod role;
 mod routes;
 mod seats;
+pub mod single;
 pub mod status;
 mod stop;
+mod voice;
 pub mod world;
 
 use std::time::Duration;
 
+use crate::decide::primary::Role;
 use crate::decide::{
-    Ask, Data, Decision, Delay, Engine, Explanation, Facts, Orders, Plan, Policy, Reason, RunId,
-    Seat, Slot, Task, decide,
+    Ask, Data, Decision, Delay, Engine, Facts, Orders, Plan, Policy, Reason, RunId, Seat, Slot,
+    Task, decide,
 };
 use crate::drivers::Driver;
 use crate::failure::Failure;
 use crate::peers::{Heard, Report};
 use crate::process::Exit;
 use crate::settings::timing;
+use crate::volume::Volume;
 use health::Health;
 use seats::Held;
+use voice::Voice;
 use world::{Link, World};
 
 /// This many engine deaths without a stable run between them end the task.
@@ -53,9 +60,10 @@ pub struct Agent<W: World> {
     yielded: bool,
     leaving: bool,
     halted: bool,
-    reason: Reason,
-    explanation: Explanation,
-    logged_at: Duration,
+    voice: Voice,
+    role: Role,
+    /// The last time that every member of the engine's view was heard.
+    all_heard_at: Duration,
     /// The delay that the latest decisions have all carried, and since when.
     delayed: Option<(Delay, Duration)>,
     /// Failed steps in a row, and the time of the next try.
@@ -99,9 +107,9 @@ impl<W: World> Agent<W> {
             yielded: false,
             leaving: false,
             halted: false,
-            reason: Reason::Looking,
-            explanation: Reason::Looking.explain(),
-            logged_at: Duration::ZERO,
+            voice: Voice::default(),
+            role: Role::default(),
+            all_heard_at: Duration::ZERO,
             delayed: None,
             setbacks: (0, Duration::ZERO),
             crashes: 0,
@@ -149,6 +157,7 @@ impl<W: World> Agent<W> {
         let seated = self.tend_seats().await?;
         let heard = self.hear();
         self.expire_orders(&heard);
+        self.tend_role(&heard);
         let decision = seated.then(|| self.with_facts(&heard, decide));
         self.health.update(
             self.link.now(),
@@ -272,22 +281,12 @@ impl<W: World> Agent<W> {
             orders: self.orders.clone(),
             halted: self.halted,
             leaving: self.leaving,
-            holds_back: matches!(self.reason, Reason::AwaitOthers { .. }),
+            holds_back: matches!(self.voice.reason, Reason::AwaitOthers { .. }),
         }
     }
 
-    /// Logs a new reason, and a lasting wait again and again: green does not mean serving.
     fn tell(&mut self, reason: Reason, waits: bool) {
-        let now = self.link.now();
-        if reason != self.reason || (waits && now - self.logged_at >= timing::REMIND) {
-            self.explanation = reason.explain();
-            (self.reason, self.logged_at) = (reason, now);
-            if self.explanation.remedy.is_some() || matches!(self.reason, Reason::Failed { .. }) {
-                tracing::warn!("{}", self.explanation);
-            } else {
-                tracing::info!("{}", self.explanation);
-            }
-        }
+        self.voice.tell(reason, waits, self.link.now());
         self.publish();
     }
 
@@ -298,10 +297,12 @@ impl<W: World> Agent<W> {
             task,
             address: None,
             engine_version: self.driver.version(),
-            reason: self.explanation.clone(),
+            reason: self.voice.explanation.clone(),
             healthy: self.health.is_healthy() || self.yielded,
             ready: serves,
             stored: Vec::new(),
+            role: Some(self.role),
+            lease: self.held.first().map(|own| self.volume.number(&own.seat)),
         });
     }
 }

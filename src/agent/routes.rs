@@ -2,15 +2,13 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::Body;
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::get;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -18,8 +16,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::host::Desk;
-use crate::peers::wire;
+use super::front::Desk;
+use super::status::Status;
+use crate::forward;
 use crate::settings::timing;
 
 /// One client cannot use up the connections that the peers need.
@@ -27,18 +26,17 @@ const MOST_CONNECTIONS_EACH: usize = 16;
 const MOST_CONNECTIONS: usize = 512;
 const LARGEST_HEAD: usize = 16 * 1024;
 
-pub(super) async fn serve(desk: Arc<Desk>, port: u16) -> io::Result<()> {
-    let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
-        Ok(both_families) => both_families,
-        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await?,
+pub(super) fn serve(desk: Arc<dyn Desk>, peer_routes: Router, port: u16) -> io::Result<()> {
+    let from_status = |answer: fn(Status) -> Response| {
+        let desk = desk.clone();
+        get(move || async move { answer(desk.status()) })
     };
-    let router = Router::new()
-        .route("/health", get(health))
-        .route("/ready", get(ready))
-        .route("/status", get(status))
-        .route(wire::PATH, post(peer))
-        .with_state(desk);
-    tokio::spawn(accept(listener, router));
+    let router = peer_routes
+        .route("/health", from_status(|status| verdict(status.healthy, &status)))
+        .route("/ready", from_status(|status| verdict(status.ready, &status)))
+        .route("/primary", from_status(|status| verdict(status.primary, &status)))
+        .route("/status", from_status(|status| json(&status)));
+    tokio::spawn(accept(forward::listen(port)?, router));
     Ok(())
 }
 
@@ -81,36 +79,12 @@ async fn converse(stream: TcpStream, router: Router) {
     }
 }
 
-async fn health(State(desk): State<Arc<Desk>>) -> Response {
-    verdict(desk.report().healthy, &desk)
-}
-
-async fn ready(State(desk): State<Arc<Desk>>) -> Response {
-    verdict(desk.report().ready, &desk)
-}
-
-fn verdict(good: bool, desk: &Desk) -> Response {
+fn verdict(good: bool, status: &Status) -> Response {
     let code = if good { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    (code, format!("{}\n", desk.report().reason)).into_response()
+    (code, format!("{}\n", status.reason)).into_response()
 }
 
-async fn status(State(desk): State<Arc<Desk>>) -> Response {
-    let json = serde_json::to_string(&desk.status()).expect("a status is plain data");
+pub(super) fn json(value: &impl serde::Serialize) -> Response {
+    let json = serde_json::to_string(value).expect("an answer is plain data");
     ([(header::CONTENT_TYPE, "application/json")], json).into_response()
-}
-
-async fn peer(State(desk): State<Arc<Desk>>, headers: HeaderMap, body: Body) -> Response {
-    let Some(signature) = headers.get(wire::SIGNATURE) else {
-        return StatusCode::UNAUTHORIZED.into_response();
-    };
-    let body =
-        match timeout(timing::EXCHANGE, axum::body::to_bytes(body, wire::LARGEST_QUESTION)).await {
-            Ok(Ok(body)) => body,
-            Ok(Err(_)) => return StatusCode::PAYLOAD_TOO_LARGE.into_response(),
-            Err(_) => return StatusCode::REQUEST_TIMEOUT.into_response(),
-        };
-    match desk.exchange.answer(&body, signature.as_bytes()) {
-        Some(answer) => ([(wire::SIGNATURE, answer.signature)], answer.body).into_response(),
-        None => StatusCode::UNAUTHORIZED.into_response(),
-    }
 }

@@ -39,9 +39,7 @@ impl<S> Held<S> {
 impl<W: World> Agent<W> {
     /// Returns false if there is nothing to decide about yet.
     pub(super) async fn tend_seats(&mut self) -> Result<bool, Setback> {
-        if self.held.first().map(|own| self.volume.is_wanted(&own.seat, false)).transpose()?
-            == Some(true)
-        {
+        if self.held.first().is_some_and(|own| self.volume.is_wanted(&own.seat)) {
             tracing::info!("a newer task of this slot has asked for the seat");
             self.leave().await?;
             (self.yielded, self.leaving) = (true, false);
@@ -52,11 +50,13 @@ impl<W: World> Agent<W> {
                     tracing::info!("took the seat {}", opened.name);
                     self.hold(*opened).await?;
                 }
-                Claim::Busy(seat) => {
-                    self.tell(
-                        if self.yielded { Reason::Standby } else { Reason::AwaitSeat { seat } },
-                        true,
-                    );
+                Claim::Busy(busy) => {
+                    let usual = if self.yielded {
+                        Reason::Standby
+                    } else {
+                        Reason::AwaitSeat { seat: busy.seat.clone() }
+                    };
+                    self.tell(busy.obstacle().unwrap_or(usual), true);
                     return Ok(false);
                 }
             }
@@ -81,11 +81,11 @@ impl<W: World> Agent<W> {
             return Ok(true);
         }
         for index in (1..self.held.len()).rev() {
-            if self.volume.is_wanted(&self.held[index].seat, true)? {
+            if self.volume.is_wanted(&self.held[index].seat) {
                 self.held.remove(index);
             }
         }
-        let only = match &self.reason {
+        let only = match &self.voice.reason {
             _ if self.held[0].record.membership.cluster.is_none() => None,
             Reason::Missing { seats, .. } => Some(seats.keys().copied().collect::<BTreeSet<_>>()),
             _ => return Ok(true),

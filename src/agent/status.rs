@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::decide::primary::{Runner, destination};
 use crate::decide::{ClusterId, Data, Engine, Explanation, Gate, Progress, Seat, SeatId, Slot};
 use crate::peers::{Heard, Report};
 use crate::volume::Stored;
@@ -15,6 +16,8 @@ pub struct Status {
     pub cluster_id: Option<ClusterId>,
     pub healthy: bool,
     pub ready: bool,
+    /// Forwarded connections go to the task that answered.
+    pub primary: bool,
     /// Why the task that answered does what it does.
     pub reason: Explanation,
     pub members: Vec<Member>,
@@ -29,9 +32,11 @@ pub struct Member {
     pub slot: Option<Slot>,
     pub address: Option<IpAddr>,
     pub state: String,
+    pub primary: bool,
     pub epoch: Option<u64>,
     pub position: Option<u64>,
     pub lease: Option<String>,
+    pub lease_number: Option<u64>,
     pub roster: Vec<String>,
     pub engine_version: Option<String>,
     pub reason: Option<Explanation>,
@@ -44,8 +49,12 @@ impl Status {
         let reports =
             || std::iter::once(own).chain(heard.reports.iter().map(|(report, _)| &**report));
         let seats = || reports().flat_map(|report| &report.task.seats);
-        let mut members: Vec<Member> =
-            reports().flat_map(|report| rows(report, report.task.run == own.task.run)).collect();
+        let runners: Vec<Runner> = reports().filter_map(Report::runner).collect();
+        let primary = destination(&runners).map(|runner| runner.task.run);
+        let rows = |report: &Report| {
+            rows(report, report.task.run == own.task.run, Some(report.task.run) == primary)
+        };
+        let mut members: Vec<Member> = reports().flat_map(rows).collect();
         members.sort_by(|a, b| (&a.slot, &a.name).cmp(&(&b.slot, &b.name)));
         let mut absent: BTreeMap<_, _> = seats().flat_map(|seat| &seat.membership.roster).collect();
         absent.retain(|id, _| seats().all(|seat| seat.id != **id));
@@ -60,6 +69,7 @@ impl Status {
             cluster_id: seats().find_map(|seat| seat.membership.cluster),
             healthy: own.healthy,
             ready: own.ready,
+            primary: primary == Some(own.task.run),
             reason: own.reason.clone(),
             members,
         }
@@ -67,7 +77,7 @@ impl Status {
 }
 
 /// One row for each seat that a task holds, or one for a task that holds none.
-fn rows(report: &Report, this: bool) -> Vec<Member> {
+fn rows(report: &Report, this: bool, primary: bool) -> Vec<Member> {
     let [major, minor] = report.engine_version;
     let task = || Member {
         this,
@@ -86,6 +96,8 @@ fn rows(report: &Report, this: bool) -> Vec<Member> {
         epoch: seat.membership.history.current().map(|epoch| epoch.number),
         position: seat.position(),
         lease: Some(if index == 0 { "held" } else { "borrowed" }.into()),
+        lease_number: report.lease.filter(|_| index == 0),
+        primary: primary && index == 0,
         roster: seat.membership.roster.values().map(|entry| entry.name.clone()).collect(),
         ..task()
     });

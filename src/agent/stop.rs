@@ -1,4 +1,4 @@
-//! The stop sequence: wait for the others, stop the engine, flush, release.
+//! The stop sequence: wait for the others, hand over, drain, stop the engine, flush, release.
 
 use super::Agent;
 use super::world::{Link, World};
@@ -13,7 +13,10 @@ impl<W: World> Agent<W> {
         let start = self.link.now();
         (self.leaving, self.ask) = (true, None);
         self.tell(Reason::Stopping, false);
-        self.change_own(Change::AnnounceLeaving).await;
+        let led = self.role.leads;
+        if let Some(own) = self.held.first() {
+            pass_over(self.volume.announce_leaving(&own.seat).await);
+        }
         while let Some(reason) = self.guard(start).await {
             if self.link.now() - start >= timing::stop_guard(self.config.stop_timeout) {
                 tracing::warn!("out of time to wait for the others, and stopping all the same");
@@ -23,27 +26,27 @@ impl<W: World> Agent<W> {
             self.link.idle(timing::BUSY).await;
         }
         self.tell(Reason::Stopping, false);
+        if led && self.engine_runs() {
+            // Each peer asks a steady member for its report only this often.
+            self.link
+                .drain((timing::STEADY + timing::BUSY).saturating_sub(self.link.now() - start))
+                .await;
+        }
         let rest = self.config.stop_timeout.saturating_sub(self.link.now() - start);
         let exit = self.stop_engine(rest).await?;
-        self.change_own(Change::Flush).await;
+        if let Some(own) = self.held.first() {
+            pass_over(self.volume.change(&own.seat, Change::Flush).await);
+        }
         self.held.clear();
         self.publish();
         Ok(exit.unwrap_or(Exit(0)))
     }
 
-    /// A failure must not hold up the stop.
-    async fn change_own(&self, change: Change) {
-        if let Some(own) = self.held.first()
-            && let Err(error) = self.volume.change(&own.seat, change).await
-        {
-            tracing::warn!("the volume fails during the stop: {error}");
-        }
-    }
-
     async fn guard(&mut self, start: std::time::Duration) -> Option<Reason> {
         // An engine that has died has nothing to wait for.
         self.observe_engine().await.ok()?;
-        let heard = self.link.heard();
+        let heard = self.hear();
+        self.tend_role(&heard);
         // The joiners that this member waits for open only once its roster is right.
         if self.engine_runs()
             && let plan @ (Plan::Note(_) | Plan::Drop { .. }) = self.with_facts(&heard, decide).plan
@@ -55,5 +58,12 @@ impl<W: World> Agent<W> {
         // Two leavers see each other only in reports from after they began to leave.
         let stale = heard.reports.iter().any(|(_, age)| *age > self.link.now() - start);
         reason.or((stale && self.engine_runs()).then_some(Reason::Stopping))
+    }
+}
+
+/// A failure must not hold up the stop.
+fn pass_over(outcome: std::io::Result<()>) {
+    if let Err(error) = outcome {
+        tracing::warn!("the volume fails during the stop: {error}");
     }
 }

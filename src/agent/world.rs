@@ -27,6 +27,8 @@ pub trait Link {
     fn engine_address(&self) -> Option<IpAddr>;
     /// Waits for news from a peer or for a command, and at most for `limit`.
     async fn idle(&mut self, limit: Duration);
+    /// Lets forwarded connections to this task's engine end. The peers need `notice` to know.
+    async fn drain(&self, notice: Duration);
     /// The next command, which must get its reply before another is taken.
     fn command(&mut self) -> Option<Command>;
     fn reply(&mut self, reply: Reply);

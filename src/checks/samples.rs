@@ -93,6 +93,6 @@ prop_compose! {
         let [adopt, halted, leaving, healthy, ready] = flags;
         let task = Task { run: RunId(run), slot, seats, ask, orders: Orders { without, adopt }, halted, leaving, holds_back: leaving && ready };
         let reason = Reason::Failed { error }.explain();
-        Report { task, address: address.map(Into::into), engine_version, reason, healthy, ready, stored: Vec::new() }
+        Report { task, address: address.map(Into::into), engine_version, reason, healthy, ready, stored: Vec::new(), role: None, lease: None }
     }
 }

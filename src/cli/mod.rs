@@ -11,14 +11,17 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::agent::commands::{self, Action, Reply};
 use crate::agent::local::{self, Request};
 use crate::failure::Failure;
-use crate::process::{self, User};
+use crate::process::{self, User, indirect};
 use crate::settings::table::{SETTINGS, Values};
+use crate::volume::helper;
 
 const EXAMPLES: &str = "Each setting is also a variable: --stop-timeout is SLOTINIT_STOP_TIMEOUT.
 
 Examples:
   slotinit -- nginx -g 'daemon off;'       A plain init
   slotinit --driver galera -- mariadbd     A member of a cluster
+  slotinit --driver single --volume /data --forward 8000:3000 -- gitea web
+                                           One copy of a program, reached through any task
   docker exec CONTAINER slotinit status    See the cluster";
 
 /// A container init that makes stateful programs safe on Docker Swarm
@@ -41,13 +44,18 @@ enum Operator {
     Health,
     /// Show every member, and the reason for the current decision
     Status(status::Options),
-    /// Start the cluster although some seats are missing
+    /// Start the cluster although seats are missing, or replace a holder that has vanished
     Recover {
         /// The seats to give up on
-        #[arg(long, value_name = "NAME", required = true, num_args = 1.., value_delimiter = ',')]
+        #[arg(long, value_name = "NAME",  num_args = 1.., value_delimiter = ',')]
         without: Vec<String>,
         #[command(flatten)]
         consent: Consent,
+    },
+    /// Move the primary role to another task
+    Handover {
+        /// The member or standby that takes it [default: any other, or else this one]
+        name: Option<String>,
     },
     /// Start the cluster from data that slotinit did not create
     Adopt(Consent),
@@ -76,6 +84,11 @@ pub fn dispatch(argv: Vec<OsString>) -> Result<u8, Failure> {
         return Err(Failure::Usage(
             "slotinit must not be setuid or setgid. Clear those bits".into(),
         ));
+    }
+    match argv.first().and_then(|name| name.to_str()) {
+        Some(indirect::EXEC) => return Err(indirect::exec(&argv[1..])),
+        Some(helper::ROLE) => return Ok(helper::serve()),
+        _ => {}
     }
     let flags = SETTINGS.iter().map(|setting| {
         let flag =
@@ -112,6 +125,7 @@ impl Operator {
             }
             Self::Status(options) => return status::run(&options),
             Self::Recover { without, consent } => (Action::Recover { without }, consent),
+            Self::Handover { name } => (Action::Handover { name }, Consent { yes: true }),
             Self::Adopt(consent) => (Action::Adopt, consent),
             Self::Discard(consent) => (Action::Discard, consent),
             Self::Forget { name, consent } => (Action::Forget { name }, consent),

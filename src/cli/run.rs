@@ -1,19 +1,19 @@
-//! `slotinit -- COMMAND`: a plain init, or a member of a cluster.
+//! `slotinit -- COMMAND`: a plain init, the only copy of a program, or a member of a cluster.
 
 use std::ffi::OsString;
 
 use clap::{ArgAction, Args};
 use tracing::Level;
 
-use crate::agent::host::{self, Setup};
-use crate::drivers::{Context, KINDS, Kind};
+use crate::agent::{host, single};
+use crate::drivers::{Context, Kind, MODES, Mode};
 use crate::failure::Failure;
 use crate::log;
 use crate::process::{Exit, Relay, Signal, Supervisor, User, init};
 use crate::settings::secret::Secrets;
 use crate::settings::table::Values;
+use crate::settings::target::Target;
 use crate::settings::{self, Basics, Cluster};
-use crate::volume::Store;
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of tini and dumb-init")]
@@ -65,14 +65,16 @@ pub fn run(options: Options, values: &Values) -> Result<u8, Failure> {
         group: group && !options.single_child,
         rewrites: options.rewrite,
         parent_death: options.parent_death,
+        rewrites_stop: false,
     };
     let plainly = |argv: &[OsString]| {
         init::run(argv, &relay, basics.user.clone().flatten(), basics.stop_timeout)
     };
 
-    let Exit(status) = match values.choice("DRIVER", KINDS)?.flatten() {
-        None => plainly(&options.command),
-        Some(kind) => match (kind.profile().command)(&options.command) {
+    let Exit(status) = match values.choice("DRIVER", MODES)?.unwrap_or(Mode::Plain) {
+        Mode::Plain => plainly(&options.command),
+        Mode::Single => only_copy(options.command, values, &basics, relay),
+        Mode::Member(kind) => match (kind.profile().command)(&options.command) {
             Some(argv) if (kind.profile().is_query)(&argv) => plainly(&argv),
             Some(argv) => member(kind, argv, values, &basics, relay),
             None if settings::in_service(values) => Err(Failure::Settings(format!(
@@ -95,8 +97,7 @@ fn member(
     relay: Relay,
 ) -> Result<Exit, Failure> {
     let profile = kind.profile();
-    let host_name = nix::unistd::gethostname().map_err(Failure::internal("read the host name"))?;
-    let settings = Cluster::read(values, &host_name.to_string_lossy())?;
+    let settings = Cluster::read(values, &host_name()?)?;
     let secrets = Secrets::read(&settings.secret_file)?;
     let user = match &basics.user {
         Some(named) => named.clone(),
@@ -105,42 +106,66 @@ fn member(
         None => None,
     };
     let volume = settings.volume.clone().unwrap_or_else(|| profile.volume.into());
-    let identity = (settings.identity.name.clone(), settings.identity.slot.clone());
-    let store = Store::open(
-        &volume,
-        settings.storage,
-        identity,
-        user.as_ref().map(User::owner),
-        profile.locate,
-    )?;
-
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(Failure::internal("start the runtime"))?;
-    let ended = runtime.block_on(async {
-        let supervisor =
-            Supervisor::start(relay).map_err(Failure::internal("take over signals"))?;
-        let context = Context {
-            argv,
-            volume,
-            supervisor: supervisor.clone(),
-            user,
-            secrets: secrets.clone(),
-        };
+    let setup = host::Setup {
+        driver: profile.name,
+        settings,
+        secrets: secrets.clone(),
+        volume: volume.clone(),
+        layout: profile.layout(),
+        owner: user.as_ref().map(User::owner),
+        stop_timeout: basics.stop_timeout,
+    };
+    supervised(relay, async |supervisor| {
+        let context = Context { argv, volume, supervisor: supervisor.clone(), user, secrets };
         let driver = tokio::select! {
             biased;
             () = supervisor.stop_requested() => return Ok(Exit(0)),
             driver = kind.prepare(context) => driver?,
         };
-        let setup = Setup {
-            driver: profile.name,
-            settings,
-            secrets,
-            store,
-            stop_timeout: basics.stop_timeout,
-        };
-        host::run(setup, driver, &supervisor).await
+        host::run(setup, driver, supervisor).await
+    })
+}
+
+fn only_copy(
+    argv: Vec<OsString>,
+    values: &Values,
+    basics: &Basics,
+    relay: Relay,
+) -> Result<Exit, Failure> {
+    let settings = Cluster::read_peerless(values, &host_name()?)?;
+    let volume = settings.volume.clone().ok_or_else(|| {
+        Failure::Settings(
+            "SLOTINIT_VOLUME is not set. Set it to where the program's volume is mounted".into(),
+        )
+    })?;
+    let setup = single::Setup {
+        argv,
+        settings,
+        volume,
+        user: basics.user.clone().flatten(),
+        ready: values.get_line("READY", Target::parse)?,
+        stop_timeout: basics.stop_timeout,
+    };
+    supervised(Relay { rewrites_stop: true, ..relay }, async |supervisor| {
+        single::run(setup, supervisor).await
+    })
+}
+
+fn supervised(
+    relay: Relay,
+    work: impl AsyncFnOnce(&Supervisor) -> Result<Exit, Failure>,
+) -> Result<Exit, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(Failure::internal("start the runtime"))?;
+    let ended = runtime.block_on(async {
+        work(&Supervisor::start(relay).map_err(Failure::internal("take over signals"))?).await
     });
     // A thread that hangs on the disk must not hold up the exit.
     runtime.shutdown_background();
     ended
+}
+
+fn host_name() -> Result<String, Failure> {
+    let name = nix::unistd::gethostname().map_err(Failure::internal("read the host name"))?;
+    Ok(name.to_string_lossy().into_owned())
 }

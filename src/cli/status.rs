@@ -48,36 +48,40 @@ fn render(status: &Status, now: u64) -> String {
     let serving = status
         .members
         .iter()
-        .filter(|member| ["synced", "donor"].contains(&member.state.as_str()))
+        .filter(|member| ["synced", "donor", "serving"].contains(&member.state.as_str()))
         .count();
     let verdict = match serving {
         0 => "NOT SERVING".to_owned(),
+        _ if status.members.iter().any(|member| member.state == "serving") => "serving".into(),
         _ => format!("{serving} of {} members serve", status.members.len()),
     };
     let members = status.members.iter().map(|member| {
         vec![
             format!("{}{}", name(member), if member.this { " *" } else { "" }),
-            member.state.clone(),
+            format!("{}{}", member.state, if member.primary { ", primary" } else { "" }),
             cell(&member.slot),
             cell(&member.address),
             cell(&member.epoch),
             cell(&member.position),
-            cell(&member.lease),
+            member
+                .lease_number
+                .map_or(cell(&member.lease), |number| format!("{} #{number}", cell(&member.lease))),
             cell(&member.engine_version),
         ]
     });
     let heads = ["NAME", "STATE", "SLOT", "ADDRESS", "EPOCH", "POSITION", "LEASE", "ENGINE"];
+    let title = format!("Cluster {}", status.cluster);
     let mut parts =
-        vec![format!("Cluster {}: {verdict}", status.cluster), table(&heads, members.collect())];
+        vec![format!("{}: {verdict}", title.trim_end()), table(&heads, members.collect())];
     let stored = stored(status, now);
     if !stored.is_empty() {
         parts.push(table(&["ON THE VOLUME OF", "KIND", "SIZE", "CHANGED", "PATH"], stored));
     }
     let waiting = status.members.iter().filter(|member| !member.this).filter_map(|member| {
-        let reason = member
-            .reason
-            .as_ref()
-            .filter(|reason| reason.code != "serving" && **reason != status.reason)?;
+        let reason = member.reason.as_ref().filter(|reason| {
+            !["serving", "running", "standing-by"].contains(&reason.code.as_str())
+                && **reason != status.reason
+        })?;
         Some(format!("{}: {reason}\n", name(member)))
     });
     parts.push(format!("{}This task (*): {}", waiting.collect::<String>(), status.reason));
@@ -87,27 +91,33 @@ fn render(status: &Status, now: u64) -> String {
 /// Tasks that share a volume all report its folders. Each is listed once.
 fn stored(status: &Status, now: u64) -> Vec<Vec<String>> {
     let mut seen = std::collections::BTreeSet::new();
-    let mut rows = Vec::new();
+    let (mut shown, mut rows) = (std::collections::BTreeSet::new(), Vec::new());
     for member in &status.members {
         let paths: Vec<&String> = member.stored.iter().map(|stored| &stored.path).collect();
         if !seen.insert(paths) {
             continue;
         }
-        rows.extend(member.stored.iter().map(|stored| {
-            let kind = match stored.kind {
-                Kind::Seat => "seat",
-                Kind::FreeSeat => "free seat",
-                Kind::SetAside => "SET ASIDE",
-            };
-            let age = age(now.saturating_sub(stored.changed));
-            vec![
-                name(member),
-                kind.into(),
-                ByteSize(stored.bytes).to_string(),
-                age,
-                stored.path.clone(),
-            ]
-        }));
+        rows.extend(
+            member
+                .stored
+                .iter()
+                .filter(|stored| shown.insert((&stored.path, stored.bytes, stored.changed)))
+                .map(|stored| {
+                    let kind = match stored.kind {
+                        Kind::Seat => "seat",
+                        Kind::FreeSeat => "free seat",
+                        Kind::SetAside => "SET ASIDE",
+                    };
+                    let age = age(now.saturating_sub(stored.changed));
+                    vec![
+                        name(member),
+                        kind.into(),
+                        ByteSize(stored.bytes).to_string(),
+                        age,
+                        stored.path.clone(),
+                    ]
+                }),
+        );
     }
     rows
 }

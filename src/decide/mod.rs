@@ -11,6 +11,7 @@ mod join;
 mod leave;
 mod membership;
 mod plan;
+pub mod primary;
 mod reason;
 mod recover;
 pub mod rules;

@@ -32,6 +32,27 @@ pub enum Rule {
     ForeignHalts,
     /// A peer that cannot be verified is not silence.
     StrangersBlock,
+
+    /// A holder that has not renewed in time freezes its engine.
+    FreezeWhenOverdue,
+    /// A renewal counts from its start, not from its answer.
+    RenewalFromStart,
+    /// A frozen holder thaws only by winning the next number.
+    ThawByNumber,
+    /// A contender's watch begins at the answer to its first reading, not at the question.
+    WatchFromAnswer,
+    /// It waits for the holder's TTL, whatever its own is.
+    HoldersTtl,
+    /// A taken kernel lock forbids a takeover.
+    LockVetoes,
+    /// A task that cannot see a local holder's lock does not replace that holder.
+    BlindWaits,
+    /// On GlusterFS, a takeover waits until the old host has given up on its writes.
+    OutwaitLateWrites,
+    /// On NFS, the files get new inodes first.
+    RenewInodes,
+    /// A holder that did not finish that passes the duty on.
+    ExposureIsInherited,
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use crate::decide::{EngineId, EpochId, SeatId, View};
 use crate::failure::Failure;
 use crate::process::{Exit, Spawn, Supervisor, User};
 use crate::settings::secret::Secrets;
-use crate::volume::{Locate, SeatDir, Version};
+use crate::volume::{Layout, SeatDir, Version};
 
 /// Any call may be abandoned at the stop signal. `stop` is then the next one.
 pub trait Driver {
@@ -74,7 +74,9 @@ pub struct Profile {
     pub volume: &'static str,
     /// The engine's user, where slotinit runs as root.
     pub user: &'static str,
-    pub locate: Locate,
+    /// Data from before slotinit is in one of these folders below the root, and has one of the names.
+    pub stray_folders: &'static [&'static str],
+    pub stray_names: &'static [&'static str],
     /// The engine's command line, or `None` if `argv` is some other command.
     pub command: fn(argv: &[OsString]) -> Option<Vec<OsString>>,
     /// Whether the command line only asks for help or the version.
@@ -86,8 +88,28 @@ pub enum Kind {
     Galera,
 }
 
-pub const KINDS: &[(&str, Option<Kind>)] =
-    &[("none", None), (galera::PROFILE.name, Some(Kind::Galera))];
+/// What `SLOTINIT_DRIVER` can ask for.
+#[derive(Clone, Copy)]
+pub enum Mode {
+    Plain,
+    Single,
+    Member(Kind),
+}
+
+pub const MODES: &[(&str, Mode)] = &[
+    ("none", Mode::Plain),
+    ("single", Mode::Single),
+    (galera::PROFILE.name, Mode::Member(Kind::Galera)),
+];
+
+impl Profile {
+    pub fn layout(&self) -> Layout {
+        let names = |folder: &'static &str| {
+            self.stray_names.iter().map(|name| (folder.to_string(), name.to_string()))
+        };
+        Layout::Seats { strays: self.stray_folders.iter().flat_map(names).collect() }
+    }
+}
 
 /// What every driver is given.
 #[derive(Clone)]
@@ -117,7 +139,7 @@ impl Kind {
 impl Context {
     /// How to run a program as the engine's user. One that opens a seat holds its lease too.
     fn spawn(&self, seat: Option<&SeatDir>) -> Spawn {
-        Spawn { user: self.user.clone(), lease: seat.map(SeatDir::lease), plain: false }
+        Spawn { user: self.user.clone(), ..seat.map(SeatDir::spawn).unwrap_or_default() }
     }
 
     fn owner(&self) -> crate::volume::files::Owner {

@@ -5,10 +5,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use ipnet::IpNet;
 use nix::sys::socket::SockaddrStorage;
 
-use crate::settings::AddressChoice;
+use crate::failure::Failure;
+use crate::settings::{AddressChoice, Cluster};
 
 /// The address that the kernel would send from. Connecting a UDP socket sends nothing.
-pub(super) fn towards(peer: IpAddr) -> Option<IpAddr> {
+pub fn towards(peer: IpAddr) -> Option<IpAddr> {
     let any: IpAddr =
         if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).ok()?;
@@ -16,7 +17,13 @@ pub(super) fn towards(peer: IpAddr) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.ip())
 }
 
-pub(super) fn chosen(choice: &AddressChoice) -> Result<IpAddr, String> {
+/// The address that the user has chosen, if any.
+pub fn chosen(settings: &Cluster) -> Result<Option<IpAddr>, Failure> {
+    let found = settings.address.as_ref().map(find).transpose();
+    found.map_err(|why| Failure::Settings(format!("SLOTINIT_ADDRESS: {why}")))
+}
+
+fn find(choice: &AddressChoice) -> Result<IpAddr, String> {
     let interfaces = interfaces();
     let matches = |(name, net): &&(String, IpNet)| match choice {
         AddressChoice::Fixed(address) => {
@@ -37,7 +44,7 @@ pub(super) fn chosen(choice: &AddressChoice) -> Result<IpAddr, String> {
 }
 
 /// For a task that has no peer to take its bearings from.
-pub(super) fn any() -> Option<IpAddr> {
+pub fn any() -> Option<IpAddr> {
     interfaces().into_iter().map(|(_, net)| net.addr()).min_by_key(IpAddr::is_loopback)
 }
 

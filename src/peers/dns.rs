@@ -9,7 +9,7 @@ use hickory_resolver::proto::rr::Name;
 use super::address;
 use crate::settings::timing;
 
-pub(super) struct Dns(TokioResolver);
+pub struct Dns(TokioResolver);
 
 impl Dns {
     pub fn new() -> Result<Self, String> {
@@ -23,6 +23,14 @@ impl Dns {
         options.ip_strategy = LookupIpStrategy::Ipv4thenIpv6;
         options.use_hosts_file = ResolveHosts::Always;
         builder.build().map(Self).map_err(|error| error.to_string())
+    }
+
+    /// Looks up a name once. An address stands for itself.
+    pub async fn addresses(host: &str) -> Result<Vec<IpAddr>, String> {
+        match host.parse() {
+            Ok(address) => Ok(vec![address]),
+            Err(_) => Ok(Self::new()?.lookup(host).await),
+        }
     }
 
     /// No answer and an empty answer are the same here, since neither proves anything.

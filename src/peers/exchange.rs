@@ -3,14 +3,13 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use reqwest::dns::{Name, Resolve, Resolving};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
 use super::directory::{Directory, Outcome};
 use super::dns::Dns;
 use super::wire::{self, Answer, Keys, Question, Signed};
-use super::{Heard, Report, address};
+use super::{Heard, Report, address, http};
 use crate::failure::Failure;
 use crate::settings::{Cluster, secret, timing};
 
@@ -26,22 +25,14 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// Starts looking for peers. `own` is the report to answer with.
+    /// Starts looking for peers. `own` sets the pace.
     pub fn start(
         settings: &Cluster,
         keys: Keys,
         own: watch::Receiver<Arc<Report>>,
     ) -> Result<Arc<Self>, Failure> {
-        let chosen = settings.address.as_ref().map(address::chosen).transpose();
-        let chosen = chosen.map_err(|why| Failure::Settings(format!("SLOTINIT_ADDRESS: {why}")))?;
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            .dns_resolver(Arc::new(NoNames))
-            .redirect(reqwest::redirect::Policy::none())
-            .timeout(timing::EXCHANGE)
-            .pool_idle_timeout(timing::REQUEST / 2)
-            .build()
-            .map_err(Failure::internal("make an HTTP client"))?;
+        let chosen = address::chosen(settings)?;
+        let client = http::builder().build().map_err(Failure::internal("make an HTTP client"))?;
         let this = Arc::new(Self {
             keys,
             port: settings.port,
@@ -82,11 +73,16 @@ impl Exchange {
     }
 
     /// `None` unless the question is signed by a peer.
-    pub fn answer(self: &Arc<Self>, body: &[u8], signature: &[u8]) -> Option<Signed> {
+    pub fn answer(
+        self: &Arc<Self>,
+        body: &[u8],
+        signature: &[u8],
+        report: &Report,
+    ) -> Option<Signed> {
         let Question { nonce, from } = self.keys.open(body, signature)?;
         self.meet(from);
         let known = self.directory().answering().collect();
-        Some(self.keys.sign(&Answer { nonce, report: Report::clone(&self.own.borrow()), known }))
+        Some(self.keys.sign(&Answer { nonce, report: report.clone(), known }))
     }
 
     async fn keep_listed(self: Arc<Self>, name: String, dns: Option<Dns>) {
@@ -152,18 +148,12 @@ impl Exchange {
         }
     }
 
-    async fn read(&self, mut response: reqwest::Response) -> reqwest::Result<Option<Answer>> {
+    async fn read(&self, response: reqwest::Response) -> reqwest::Result<Option<Answer>> {
         let Some(signature) = response.headers().get(wire::SIGNATURE).cloned() else {
             return Ok(None);
         };
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            body.extend(chunk);
-            if body.len() > wire::LARGEST_ANSWER {
-                return Ok(None);
-            }
-        }
-        Ok(self.keys.open(&body, signature.as_bytes()))
+        let body = http::body(response, wire::LARGEST_ANSWER).await?;
+        Ok(body.and_then(|body| self.keys.open(&body, signature.as_bytes())))
     }
 
     fn directory(&self) -> MutexGuard<'_, Directory> {
@@ -173,16 +163,6 @@ impl Exchange {
 
 /// Whether something answered, and not in HTTP.
 fn is_gibberish(error: &reqwest::Error) -> bool {
-    let mut causes =
-        std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    causes.any(|cause| cause.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_parse))
-}
-
-/// Every URL holds an address. This keeps reqwest from ever calling `getaddrinfo`.
-struct NoNames;
-
-impl Resolve for NoNames {
-    fn resolve(&self, _: Name) -> Resolving {
-        Box::pin(async { Err("peers are asked by address".into()) })
-    }
+    http::causes(error)
+        .any(|cause| cause.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_parse))
 }

@@ -1,9 +1,10 @@
 //! Finding the other tasks, and hearing what they say of themselves.
 
-mod address;
+pub mod address;
 mod directory;
-mod dns;
+pub mod dns;
 mod exchange;
+pub mod http;
 #[cfg(test)]
 mod tests;
 pub mod wire;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::decide::primary::{Role, Runner};
 use crate::decide::{Explanation, Task};
 use crate::volume::{Stored, Version};
 pub use exchange::Exchange;
@@ -29,6 +31,10 @@ pub struct Report {
     pub healthy: bool,
     pub ready: bool,
     pub stored: Vec<Stored>,
+    /// A version without forwarding sends none.
+    pub role: Option<Role>,
+    /// The number of its own seat's lease.
+    pub lease: Option<u64>,
 }
 
 /// What the peers say now.
@@ -44,14 +50,22 @@ pub struct Heard {
 }
 
 impl Heard {
+    pub fn runners(&self) -> Vec<Runner<'_>> {
+        self.reports.iter().filter_map(|(report, _)| report.runner()).collect()
+    }
     pub fn tasks(&self) -> Vec<&Task> {
         self.reports.iter().map(|(report, _)| &report.task).collect()
     }
 }
 
 impl Report {
+    pub fn runner(&self) -> Option<Runner<'_>> {
+        Some(Runner { task: &self.task, role: self.role? })
+    }
     /// Nothing is about to change, so the peers can ask less often.
     pub fn is_steady(&self) -> bool {
-        !self.task.leaving && self.task.seats.first().is_some_and(|seat| seat.is_synced())
+        self.role.is_none_or(|role| role.heir.is_none())
+            && !self.task.leaving
+            && self.task.seats.first().is_some_and(|seat| seat.is_synced())
     }
 }

@@ -34,7 +34,7 @@ pub fn run(
         unsafe { std::env::set_var("HOME", &user.home) };
     }
     pass_on_listen_pid(&mut command);
-    let child = Spawn { user, lease: None, plain: true }.start(command)?;
+    let child = Spawn { user, terminal: true, plain: true, ..Spawn::default() }.start(command)?;
     tracing::debug!("started {:?} as process {child}", argv[0]);
     let _ = std::env::set_current_dir("/");
     close_inherited_descriptors();

@@ -1,6 +1,7 @@
 //! Spawning, signalling, reaping and switching user. The only `waitpid` and the only `unsafe`.
 #![allow(unsafe_code)]
 
+pub mod indirect;
 pub mod init;
 mod reap;
 mod signals;
@@ -11,6 +12,6 @@ mod user;
 
 pub use reap::Exit;
 pub use signals::{Relay, Signal, hold_signals, release_signals};
-pub use spawn::Spawn;
+pub use spawn::{Spawn, raise_file_limit};
 pub use supervisor::{Child, Supervisor};
 pub use user::User;

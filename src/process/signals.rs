@@ -15,6 +15,7 @@ pub struct Signal(pub i32);
 impl Signal {
     pub const TERM: Self = Self(libc::SIGTERM);
     pub const KILL: Self = Self(libc::SIGKILL);
+    pub(super) const STOP: Self = Self(libc::SIGSTOP);
     pub(super) const CONT: Self = Self(libc::SIGCONT);
 
     /// Images use all three as their `STOPSIGNAL`.
@@ -65,6 +66,8 @@ pub struct Relay {
     pub rewrites: Vec<(Signal, Signal)>,
     /// The signal that slotinit itself gets when its parent dies.
     pub parent_death: Option<Signal>,
+    /// A stop signal begins the stop also if it is rewritten to another kind.
+    pub rewrites_stop: bool,
 }
 
 impl Relay {

@@ -1,12 +1,14 @@
 //! Starting a child with a deliberate identity, process group and signal state.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::{prctl, signal};
 use nix::unistd;
 
@@ -19,8 +21,23 @@ pub struct Spawn {
     /// A locked file that the child inherits. The lock then outlasts slotinit's own death,
     /// which closes slotinit's descriptors before the kernel gets to its children.
     pub lease: Option<Arc<File>>,
-    /// Give the child the terminal, and let it outlive slotinit, as a plain init does.
+    pub variables: Vec<(&'static str, String)>,
+    /// Give the child the terminal, if there is one.
+    pub terminal: bool,
+    /// Let the child outlive slotinit, as a plain init does.
     pub plain: bool,
+    /// It is not frozen or killed with the engine.
+    pub spared: bool,
+}
+
+/// The limit on open files that slotinit was started with, if it has raised its own.
+static FILE_LIMIT: OnceLock<(u64, u64)> = OnceLock::new();
+
+/// Returns how many files slotinit may open now. Children keep the old limit.
+pub fn raise_file_limit() -> u64 {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return 1024 };
+    FILE_LIMIT.get_or_init(|| (soft, hard));
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard)
 }
 
 impl Spawn {
@@ -29,9 +46,11 @@ impl Spawn {
         if let (Some(user), false) = (&self.user, self.plain) {
             command.env("HOME", &user.home);
         }
+        command.envs(self.variables.clone());
         let this = self.clone();
+        let file_limit = FILE_LIMIT.get().copied();
         let parent = unistd::getpid();
-        let take_terminal = self.plain && in_foreground();
+        let take_terminal = self.terminal && in_foreground();
         let prepare = move || {
             if take_terminal {
                 // TTOU is still blocked here. Without a terminal the child just lacks job control.
@@ -39,6 +58,9 @@ impl Spawn {
             }
             if let Some(lease) = &this.lease {
                 fcntl(lease, FcntlArg::F_SETFD(FdFlag::empty()))?;
+            }
+            if let Some((soft, hard)) = file_limit {
+                setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
             }
             if let Some(user) = &this.user {
                 user.assume()?;
@@ -55,14 +77,16 @@ impl Spawn {
         };
         // SAFETY: the closure makes system calls only. It does not allocate or take locks.
         unsafe { command.process_group(0).pre_exec(prepare) };
-        command.spawn().map(|child| child.id() as i32).map_err(|error| {
-            let program = command.get_program();
-            if error.kind() == io::ErrorKind::NotFound {
-                Failure::NotFound(format!("cannot find {program:?}. Check its name and PATH"))
-            } else {
-                Failure::CannotRun(format!("cannot run {program:?}: {error}"))
-            }
-        })
+        let child = command.spawn().map_err(|error| cannot_run(command.get_program(), &error))?;
+        Ok(child.id() as i32)
+    }
+}
+
+pub(super) fn cannot_run(program: &OsStr, error: &io::Error) -> Failure {
+    if error.kind() == io::ErrorKind::NotFound {
+        Failure::NotFound(format!("cannot find {program:?}. Check its name and PATH"))
+    } else {
+        Failure::CannotRun(format!("cannot run {program:?}: {error}"))
     }
 }
 

@@ -1,11 +1,12 @@
 //! The init under a driver: many children, one reaper, on the async runtime.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use tokio::io::{Interest, unix::AsyncFd};
@@ -14,7 +15,7 @@ use tokio::time::timeout;
 
 use super::reap::{Left, reap};
 use super::signals::Inbox;
-use super::tree::signal_descendants;
+use super::tree::descendants;
 use super::{Exit, Relay, Signal, Spawn};
 use crate::failure::Failure;
 use crate::settings::timing;
@@ -24,7 +25,9 @@ pub struct Supervisor(Arc<Shared>);
 
 struct Shared {
     children: Mutex<Children>,
-    stop: watch::Sender<bool>,
+    relay: Relay,
+    /// The stop signal, as the main child is to get it.
+    stop: watch::Sender<Option<Signal>>,
     /// True while there is no child at all, ours or adopted.
     alone: watch::Sender<bool>,
 }
@@ -34,6 +37,12 @@ struct Children {
     unreaped: HashMap<i32, watch::Sender<Option<Exit>>>,
     /// The child that signals are relayed to.
     main: Option<i32>,
+    /// The process groups that are not frozen or killed with the engine.
+    spared: BTreeSet<i32>,
+    /// Nothing but a thaw may wake the engine.
+    frozen: bool,
+    /// The last kill did not finish.
+    stuck: bool,
 }
 
 #[derive(Clone)]
@@ -60,6 +69,16 @@ impl Child {
     }
 }
 
+struct KillOnDrop(Child);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        if self.0.exit().is_none() {
+            Signal::KILL.send(-self.0.pid);
+        }
+    }
+}
+
 impl Supervisor {
     /// Needs a single-threaded runtime, so that no child is reaped before it is listed.
     pub fn start(relay: Relay) -> io::Result<Self> {
@@ -69,15 +88,14 @@ impl Supervisor {
         let readable = unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?;
         let this = Self(Arc::new(Shared {
             children: Mutex::default(),
-            stop: watch::Sender::new(false),
+            relay,
+            stop: watch::Sender::new(None),
             alone: watch::Sender::new(false),
         }));
         let supervisor = this.clone();
         tokio::spawn(async move {
             loop {
-                for signal in inbox.take().into_iter().filter_map(|signal| relay.rewrite(signal)) {
-                    this.deliver(signal, &relay);
-                }
+                inbox.take().into_iter().for_each(|signal| this.deliver(signal));
                 if this.reap() == Left::MoreDead {
                     tokio::task::yield_now().await;
                 } else {
@@ -90,13 +108,16 @@ impl Supervisor {
 
     /// Resolves once the stop signal has come.
     pub async fn stop_requested(&self) {
-        let _ = self.0.stop.subscribe().wait_for(|stop| *stop).await;
+        let _ = self.0.stop.subscribe().wait_for(Option::is_some).await;
     }
 
     pub fn spawn(&self, command: Command, how: &Spawn) -> Result<Child, Failure> {
         let pid = how.start(command)?;
         let (sender, exit) = watch::channel(None);
         self.children().unreaped.insert(pid, sender);
+        if how.spared {
+            self.children().spared.insert(pid);
+        }
         self.0.alone.send_replace(false);
         Ok(Child { pid, exit })
     }
@@ -131,23 +152,105 @@ impl Supervisor {
         Ok((exit, String::from_utf8_lossy(&bytes).into_owned()))
     }
 
-    /// Kills every descendant. Returns false if one is still there at the deadline.
-    pub async fn kill_all(&self) -> bool {
-        let mut alone = self.0.alone.subscribe();
-        let sweep = async {
-            while !*alone.borrow() {
-                signal_descendants(Signal::KILL);
-                let _ = timeout(timing::KILL_AGAIN, alone.wait_for(|alone| *alone)).await;
-            }
-        };
-        timeout(timing::KILL, sweep).await.is_ok()
+    /// Runs a command that must end with 0 within `limit`. If it does not end, or this call is
+    /// abandoned, its process group is killed.
+    pub async fn run_within(
+        &self,
+        command: Command,
+        how: &Spawn,
+        limit: Duration,
+    ) -> Result<(), String> {
+        let child = KillOnDrop(self.spawn(command, how).map_err(|failure| failure.to_string())?);
+        match timeout(limit, child.0.wait()).await {
+            Ok(exit) if exit.success() => Ok(()),
+            Ok(exit) => Err(format!("it ended with {exit}")),
+            Err(_) => Err(format!("it did not end within {}", humantime::format_duration(limit))),
+        }
     }
 
-    fn deliver(&self, signal: Signal, relay: &Relay) {
-        if signal.means_stop() {
-            self.0.stop.send_replace(true);
-        } else if let Some(main) = self.children().main {
-            relay.forward(signal, main);
+    /// Passes the stop signal on to the main child. If none has come, that is TERM.
+    pub fn stop_main(&self) {
+        let signal = self.0.stop.borrow().or(self.0.relay.rewrite(Signal::TERM));
+        signal.into_iter().for_each(|signal| self.signal_main(signal));
+    }
+
+    /// Stops every descendant that is not spared.
+    pub fn freeze(&self) {
+        self.children().frozen = true;
+        let mut stopped = BTreeSet::new();
+        // A process can fork between the look and the signal, but not after it.
+        for _ in 0..100 {
+            let mut new = self.guarded();
+            new.retain(|pid| stopped.insert(*pid));
+            if new.is_empty() {
+                break;
+            }
+            new.into_iter().for_each(|pid| Signal::STOP.send(pid));
+        }
+    }
+
+    pub fn thaw(&self) {
+        self.children().frozen = false;
+        self.signal_all(Signal::CONT);
+    }
+
+    /// Children go first, since the kernel wakes a stopped group that has lost its parent.
+    pub fn signal_all(&self, signal: Signal) {
+        self.guarded().into_iter().rev().for_each(|pid| signal.send(pid));
+    }
+
+    /// Returns false if a descendant that is not spared is still there after `limit`.
+    pub async fn await_all(&self, limit: Duration) -> bool {
+        let mut reaped = self.0.alone.subscribe();
+        let gone = async {
+            while !self.all_gone() {
+                let _ = reaped.changed().await;
+            }
+        };
+        timeout(limit, gone).await.is_ok()
+    }
+
+    /// Kills every descendant that is not spared. Returns false if one outlasts the deadline.
+    pub async fn kill_all(&self) -> bool {
+        let sweep = async {
+            loop {
+                self.signal_all(Signal::KILL);
+                if self.await_all(timing::KILL_AGAIN).await {
+                    break;
+                }
+            }
+        };
+        let gone = timeout(timing::KILL, sweep).await.is_ok();
+        self.children().stuck = !gone;
+        gone
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.children().stuck
+    }
+
+    fn guarded(&self) -> Vec<i32> {
+        descendants(&self.children().spared)
+    }
+
+    /// A look at `/proc` misses no family: its eldest stays listed until this thread reaps it.
+    fn all_gone(&self) -> bool {
+        let some_spared = !self.children().spared.is_empty();
+        *self.0.alone.borrow() || (some_spared && self.guarded().is_empty())
+    }
+
+    fn deliver(&self, received: Signal) {
+        let Some(signal) = self.0.relay.rewrite(received) else { return };
+        if signal.means_stop() || (self.0.relay.rewrites_stop && received.means_stop()) {
+            self.0.stop.send_replace(Some(signal));
+        } else {
+            self.signal_main(signal);
+        }
+    }
+
+    fn signal_main(&self, signal: Signal) {
+        if let Children { main: Some(main), frozen: false, .. } = *self.children() {
+            self.0.relay.forward(signal, main);
         }
     }
 
@@ -155,6 +258,7 @@ impl Supervisor {
         let mut children = self.children();
         let left = reap(|pid, exit| {
             children.main.take_if(|main| *main == pid);
+            children.spared.remove(&pid);
             if let Some(waiter) = children.unreaped.remove(&pid) {
                 waiter.send_replace(Some(exit));
             }

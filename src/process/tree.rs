@@ -1,32 +1,51 @@
-//! Signalling everything that runs below this process.
+//! Finding and signalling everything that runs below this process.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use super::Signal;
 
 /// For the final exit. As PID 1 this needs no `/proc`, and reaches `docker exec` sessions too.
 pub(super) fn signal_everyone(signal: Signal) {
-    if std::process::id() == 1 { signal.send(-1) } else { signal_descendants(signal) }
-}
-
-pub(super) fn signal_descendants(signal: Signal) {
-    let processes: Vec<(i32, i32)> = fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .filter_map(|pid| Some((pid, parent_of(pid)?)))
-        .collect();
-    let mut parents = vec![std::process::id() as i32];
-    while let Some(parent) = parents.pop() {
-        for &(pid, _) in processes.iter().filter(|(_, of)| *of == parent) {
-            signal.send(pid);
-            parents.push(pid);
-        }
+    if std::process::id() == 1 {
+        signal.send(-1);
+    } else {
+        descendants(&BTreeSet::new()).into_iter().for_each(|pid| signal.send(pid));
     }
 }
 
-fn parent_of(pid: i32) -> Option<i32> {
-    // The line is "PID (NAME) STATE PARENT …", and NAME may hold any byte.
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
+/// Parents come before their children. The `spared` process groups are left out, with all that
+/// they have started.
+pub(super) fn descendants(spared: &BTreeSet<i32>) -> Vec<i32> {
+    let processes: Vec<(i32, Kin)> = fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .filter_map(|pid| Some((pid, kin_of(pid)?)))
+        .filter(|(_, kin)| !spared.contains(&kin.group))
+        .collect();
+    let mut found = vec![std::process::id() as i32];
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(processes.iter().filter(|(_, kin)| kin.parent == parent).map(|(pid, _)| pid));
+        next += 1;
+    }
+    found.split_off(1)
+}
+
+struct Kin {
+    parent: i32,
+    group: i32,
+}
+
+fn kin_of(pid: i32) -> Option<Kin> {
+    // Reading `stat` instead would wait for a process that hangs in an exec.
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let field = |name: &str| {
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+    };
+    Some(Kin { parent: field("PPid:")?, group: field("NSpgid:").unwrap_or(pid) })
 }

@@ -4,6 +4,8 @@ use super::table::Values;
 use crate::decide::Slot;
 use crate::failure::Failure;
 
+pub const LONGEST_NAME: usize = 100;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Identity {
     pub service: Option<String>,
@@ -52,7 +54,8 @@ fn slot(text: &str) -> Result<Slot, String> {
 /// The name becomes a folder's name and a word in commands.
 fn seat_name(text: &str) -> Result<String, String> {
     let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    if plain && text.len() <= 100 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+    if plain && text.len() <= LONGEST_NAME && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+    {
         Ok(text.to_owned())
     } else {
         Err("use up to 100 letters, digits, '-', '_' and '.', with a letter or digit first".into())

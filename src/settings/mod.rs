@@ -1,8 +1,10 @@
 //! Flags, variables and the task's identity, checked before anything starts.
 
+pub mod forward;
 mod identity;
 pub mod secret;
 pub mod table;
+pub mod target;
 #[cfg(test)]
 mod tests;
 pub mod timing;
@@ -12,13 +14,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 use tracing::Level;
 
 use crate::decide::Policy;
 use crate::failure::Failure;
 use crate::log;
 use crate::process::User;
-pub use identity::Identity;
+use forward::Forwarding;
+pub use identity::{Identity, LONGEST_NAME};
 use table::{Values, tidy};
 
 /// What a plain init needs too.
@@ -59,7 +63,7 @@ pub fn in_service(values: &Values) -> bool {
     ["TASK", "SLOT", "PEERS"].iter().any(|name| !matches!(values.get(name, |_| Ok(())), Ok(None)))
 }
 
-/// What a member of a cluster needs.
+/// What a task under a driver needs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cluster {
     pub name: String,
@@ -71,6 +75,9 @@ pub struct Cluster {
     pub volume: Option<PathBuf>,
     /// `None` leaves it to the mount table.
     pub storage: Option<Storage>,
+    pub lease_ttl: Duration,
+    pub takeover: Takeover,
+    pub forwarding: Forwarding,
     pub secret_file: PathBuf,
 }
 
@@ -87,33 +94,59 @@ pub enum Storage {
     Shared,
 }
 
+/// What follows when a holder has vanished on shared storage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Takeover {
+    /// Shut out its late writes first.
+    Safe,
+    Fast,
+    /// As `Safe`, and only with consent.
+    Manual,
+}
+
 impl Cluster {
     pub fn read(values: &Values, host_name: &str) -> Result<Self, Failure> {
-        let identity = Identity::read(values, host_name)?;
         let unnamed = |setting: &str| {
             Failure::Settings(format!(
                 "SLOTINIT_TASK is not set. On Swarm, add `SLOTINIT_TASK: \"{{{{.Task.Name}}}}\"` \
                  to the service's environment. Elsewhere, set SLOTINIT_{setting}"
             ))
         };
+        let cluster = Self::read_peerless(values, host_name)?;
+        match (cluster.peers.is_empty(), cluster.name.is_empty()) {
+            (true, _) => Err(unnamed("PEERS")),
+            (_, true) => Err(unnamed("CLUSTER")),
+            _ => Ok(cluster),
+        }
+    }
+
+    /// For a driver that can do without peers and without a cluster's name.
+    pub fn read_peerless(values: &Values, host_name: &str) -> Result<Self, Failure> {
+        let identity = Identity::read(values, host_name)?;
         let service = identity.service.clone();
         let peers = values.get("PEERS", peers)?;
         let peers = peers.or_else(|| Some(vec![format!("tasks.{}", service.as_ref()?)]));
         let name = values.get("CLUSTER", |name| Ok(name.to_owned()))?.or(service);
+        let port = values.get("PORT", |text| number(text, u16::MAX))?.unwrap_or(7468);
+        let takeovers =
+            [("safe", Takeover::Safe), ("fast", Takeover::Fast), ("manual", Takeover::Manual)];
         let storage =
             [("auto", None), ("local", Some(Storage::Local)), ("shared", Some(Storage::Shared))];
         let modes = [("auto", true), ("never", false)];
         Ok(Self {
-            peers: peers.ok_or_else(|| unnamed("PEERS"))?,
-            name: name.ok_or_else(|| unnamed("CLUSTER"))?,
+            peers: peers.unwrap_or_default(),
+            name: name.unwrap_or_default(),
             address: values.get("ADDRESS", address)?,
-            port: values.get("PORT", |text| number(text, u16::MAX))?.unwrap_or(7468),
+            port,
             policy: Policy {
                 expect: values.get("BOOTSTRAP_EXPECT", |text| number(text, 99))?,
                 bootstrap: values.choice("BOOTSTRAP", &modes)?.unwrap_or(true),
             },
             volume: values.get("VOLUME", path)?,
             storage: values.choice("STORAGE", &storage)?.flatten(),
+            lease_ttl: values.get("LEASE_TTL", lease_ttl)?.unwrap_or(Duration::from_secs(15)),
+            takeover: values.choice("TAKEOVER", &takeovers)?.unwrap_or(Takeover::Safe),
+            forwarding: Forwarding::read(values, port)?,
             secret_file: values.get("SECRET_FILE", path)?.unwrap_or("/run/secrets/slotinit".into()),
             identity,
         })
@@ -130,6 +163,13 @@ fn duration(text: &str) -> Result<Duration, String> {
     let time = seconds.or_else(|_| humantime::parse_duration(&text.to_ascii_lowercase()));
     let time = time.ok().filter(|time| *time <= Duration::from_secs(24 * 3600));
     time.ok_or_else(|| "use a time such as 90s or 2m, of at most 24h".into())
+}
+
+/// The last third of it must outlast a client's cache.
+fn lease_ttl(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|ttl| *ttl >= Duration::from_secs(5))
+        .ok_or_else(|| "use at least 5s".into())
 }
 
 fn path(text: &str) -> Result<PathBuf, String> {

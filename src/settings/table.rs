@@ -20,7 +20,7 @@ const fn setting(name: &'static str, flag: &'static str, help: &'static str) -> 
 
 #[rustfmt::skip]
 pub const SETTINGS: &[Setting] = &[
-    setting("DRIVER", "driver", "The kind of engine. Without one, slotinit is a plain init"),
+    setting("DRIVER", "driver", "single, or the kind of engine. Without one, slotinit is a plain init"),
     setting("TASK", "task", "Swarm's {{.Task.Name}}, which gives the service and the slot"),
     setting("SLOT", "slot", "Swarm's {{.Task.Slot}} [default: from the task]"),
     setting("PEERS", "peers", "DNS names or addresses, with commas [default: tasks.<service>]"),
@@ -31,9 +31,14 @@ pub const SETTINGS: &[Setting] = &[
     setting("BOOTSTRAP", "bootstrap", "auto, or never to refuse a first start on empty disks [default: auto]"),
     setting("VOLUME", "volume", "The mounted volume [default: the driver's]"),
     setting("STORAGE", "storage", "auto, local or shared [default: auto]"),
+    setting("LEASE_TTL", "lease-ttl", "The least time that a silent holder keeps its seat on shared storage [default: 15s]"),
+    setting("TAKEOVER", "takeover", "After a holder vanished on shared storage: safe, fast or manual [default: safe]"),
+    setting("FORWARD", "forward", "LISTEN:TARGET ports, with commas, carried to the primary"),
+    setting("FORWARD_WAIT", "forward-wait", "How long a new connection waits for a primary [default: 2m]"),
+    setting("READY", "ready", "When single's program serves: tcp://:PORT, http://:PORT/PATH or exec:COMMAND"),
     setting("STOP_TIMEOUT", "stop-timeout", "Budget for a whole stop [default: 100s]"),
     setting("SECRET_FILE", "secret-file", "The cluster's secrets, one a line [default: /run/secrets/slotinit]"),
-    setting("PORT", "port", "For peers, /health, /ready and /status [default: 7468]"),
+    setting("PORT", "port", "For peers, /health, /ready, /primary and /status [default: 7468]"),
     setting("USER", "user", "USER[:GROUP] to run the command as [default: the driver's]"),
     setting("LOG", "log", "error, warn, info, debug or trace [default: info]"),
     setting("LOG_FORMAT", "log-format", "text or json [default: text]"),
@@ -81,9 +86,31 @@ impl Values {
         name: &str,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<Option<T>, Failure> {
+        self.parse(name, tidy, parse).map_err(|(spelling, value, why)| {
+            Failure::Settings(format!("{spelling}={value:?}: {why}"))
+        })
+    }
+
+    /// The same for a command or a URL. Its own quotes stay, and no error shows it, as it may
+    /// hold a password.
+    pub fn get_line<T>(
+        &self,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Failure> {
+        self.parse(name, unwrap, parse)
+            .map_err(|(spelling, _, why)| Failure::Settings(format!("{spelling}: {why}")))
+    }
+
+    fn parse<T>(
+        &self,
+        name: &str,
+        trim: fn(&str) -> &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, (&String, &OsString, String)> {
         debug_assert!(SETTINGS.iter().any(|setting| setting.name == name));
         let Some((spelling, value)) = self.given.get(name) else { return Ok(None) };
-        let parsed = match value.to_str().map(tidy) {
+        let parsed = match value.to_str().map(trim) {
             Some("") => return Ok(None),
             Some(text) if text.contains("{{") => {
                 Err("this template was not expanded. Only Swarm expands templates, and only in a \
@@ -93,7 +120,7 @@ impl Values {
             Some(text) => parse(text),
             None => Err("use UTF-8 text".to_owned()),
         };
-        parsed.map(Some).map_err(|why| Failure::Settings(format!("{spelling}={value:?}: {why}")))
+        parsed.map(Some).map_err(|why| (spelling, value, why))
     }
 
     /// Parses a setting that is one of a few words, in any letter case.
@@ -111,4 +138,13 @@ impl Values {
 /// A stack file's list form (`- NAME="value"`) and env files keep quotes as part of the value.
 pub fn tidy(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || "\"'“”‘’".contains(c))
+}
+
+/// Takes off one pair of quotes that is around the whole text.
+fn unwrap(text: &str) -> &str {
+    let text = text.trim();
+    let inside = |(open, close): (char, char)| {
+        text.strip_prefix(open)?.strip_suffix(close).filter(|inner| !inner.contains(close))
+    };
+    [('"', '"'), ('\'', '\''), ('“', '”')].into_iter().find_map(inside).unwrap_or(text).trim()
 }

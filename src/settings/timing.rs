@@ -1,4 +1,5 @@
-//! Every time-out and pace. No safety rule depends on one: they only trade speed for patience.
+//! Every time-out and pace. Only `LATE_WRITES` and `STALE` bear on safety. The others trade
+//! speed for patience.
 
 use std::time::Duration;
 
@@ -54,6 +55,24 @@ pub const REMIND: Duration = secs(15);
 pub const INVENTORY: Duration = secs(30);
 /// An operator's `recover` or `adopt` lapses after this long, so it cannot hit a later outage.
 pub const ORDER: Duration = secs(300);
+
+/// A GlusterFS client that is cut off keeps its unsent writes for the 42 s of its ping time-out.
+pub const LATE_WRITES: Duration = secs(50);
+/// A GlusterFS client can show a file as it was up to 1.1 s ago, even with O_DIRECT.
+pub const STALE: Duration = Duration::from_millis(1200);
+/// Between a holder's looks for a request, and how long a request stands without a renewal.
+pub const REQUESTS: Duration = Duration::from_millis(300);
+pub const REQUEST_LAPSE: Duration = secs(5);
+/// A standby whose volume has given only errors for this long ends its task.
+pub const DEAD_MOUNT: Duration = secs(120);
+/// Between probes of a program that is ready.
+pub const READY: Duration = secs(2);
+/// Between looks at where forwarded connections should go.
+pub const ROUTE: Duration = Duration::from_millis(100);
+/// For the connections to a primary to end, once it has given up the role.
+pub const DRAIN: Duration = secs(2);
+/// A forwarded connection that is idle for this long is probed.
+pub const KEEP_ALIVE: Duration = secs(300);
 
 /// The share of `STOP_TIMEOUT` for which a leaver waits for the others. By default that is 40 s,
 /// within the 60 s after which Swarm starts the successor regardless.

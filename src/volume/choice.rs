@@ -1,6 +1,7 @@
 //! Which of a volume's seats a task takes.
 
 use super::Record;
+use super::lease::rules::{Holder, Standing};
 use crate::decide::Slot;
 
 pub struct Candidate {
@@ -20,6 +21,24 @@ pub enum State {
     /// Held by a task of another slot, which is stopping.
     Leaving,
     HeldByOther,
+    /// Its holder is of another slot, and is not known to be alive.
+    Silent,
+}
+
+impl State {
+    /// For a seat that is not free.
+    pub fn of(holder: &Holder, standing: Standing, my_slot: Option<&Slot>) -> Self {
+        let alive = matches!(standing, Standing::Held | Standing::Opaque);
+        match holder {
+            Holder { borrowed: true, .. } if alive => Self::Borrowed,
+            Holder { borrowed: false, slot: Some(slot), .. } if Some(slot) == my_slot => {
+                Self::HeldByMySlot
+            }
+            _ if !alive => Self::Silent,
+            Holder { leaving: true, .. } => Self::Leaving,
+            _ => Self::HeldByOther,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -52,6 +71,6 @@ pub fn choose(seats: &[Candidate], name: &str, slot: Option<&Slot>) -> Choice {
     match best {
         Some((index, seat)) if seat.state == State::Borrowed => Choice::Reclaim(index),
         Some((index, _)) => Choice::Take(index),
-        None => find(State::Leaving).map_or(Choice::Create, Choice::Wait),
+        None => find(State::Leaving).or(find(State::Silent)).map_or(Choice::Create, Choice::Wait),
     }
 }

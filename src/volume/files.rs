@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
+use crate::settings::secret;
+
 /// The user and group that new files get, if slotinit is root and the engine is not.
 pub type Owner = Option<(u32, u32)>;
 
@@ -19,16 +21,29 @@ pub fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error + '_ {
 pub fn replace(path: &Path, bytes: &[u8], owner: Owner) -> io::Result<()> {
     let draft = path.with_extension("new");
     remove(&draft)?;
+    create(&draft, bytes, owner)?;
+    rename(&draft, path)
+}
+
+/// Makes a new file, and flushes its content.
+pub fn create(path: &Path, bytes: &[u8], owner: Owner) -> io::Result<()> {
     let write = || {
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
         if let Some((uid, gid)) = owner {
             fchown(&file, Some(uid), Some(gid))?;
         }
         file.write_all(bytes)?;
         file.sync_all()
     };
-    write().map_err(at(&draft))?;
-    rename(&draft, path)
+    write().map_err(at(path))
+}
+
+pub fn open_or_make(path: &Path, owner: Owner) -> io::Result<File> {
+    let new = !path.try_exists().map_err(at(path))?;
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+    let file = options.open(path).map_err(at(path))?;
+    give(path, owner.filter(|_| new)).map(|()| file)
 }
 
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
@@ -49,12 +64,15 @@ pub fn make_dir(path: &Path, owner: Owner) -> io::Result<()> {
 
 /// Removes a file or a whole folder, if it is there.
 pub fn remove(path: &Path) -> io::Result<()> {
-    match path.symlink_metadata() {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+    let removed = match path.symlink_metadata() {
         Ok(meta) if meta.is_dir() => fs::remove_dir_all(path),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         _ => fs::remove_file(path),
+    };
+    match removed {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.map_err(at(path)),
     }
-    .map_err(at(path))
 }
 
 /// A folder's entries in order. A missing folder has none.
@@ -68,6 +86,21 @@ pub fn list(dir: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// On a `shared` volume, only a change of its own makes a host drop its old view of a folder.
+pub fn list_afresh(dir: &Path, shared: bool) -> io::Result<Vec<PathBuf>> {
+    if !shared {
+        return list(dir);
+    }
+    let probe = dir.join(format!(".slotinit-{}", secret::random_text()));
+    match File::create_new(&probe) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        made => drop(made.map_err(at(dir))?),
+    }
+    let paths = list(dir);
+    remove(&probe)?;
+    Ok(paths?.into_iter().filter(|path| !name_of(path).starts_with(".slotinit-")).collect())
+}
+
 pub fn give(path: &Path, owner: Owner) -> io::Result<()> {
     match owner {
         Some((uid, gid)) if path.symlink_metadata().map_err(at(path))?.uid() != uid => {
@@ -79,7 +112,13 @@ pub fn give(path: &Path, owner: Owner) -> io::Result<()> {
 
 pub fn give_tree(dir: &Path, owner: Owner) -> io::Result<()> {
     let mut entries = WalkDir::new(dir).follow_root_links(false).into_iter();
-    entries.try_for_each(|entry| give(entry?.path(), owner))
+    // Other tasks' passing files in a seat can vanish meanwhile.
+    entries.try_for_each(|entry| {
+        match entry.map_err(io::Error::from).and_then(|it| give(it.path(), owner)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            given => given,
+        }
+    })
 }
 
 /// The bytes in use below `dir`, and the time of the last change, in seconds since 1970.
@@ -93,11 +132,16 @@ pub fn measure(dir: &Path) -> (u64, u64) {
     })
 }
 
+/// Flushes the whole file system that holds `dir`.
+pub fn flush(dir: &Path) -> io::Result<()> {
+    File::open(dir).and_then(|dir| Ok(nix::unistd::syncfs(dir)?)).map_err(at(dir))
+}
+
 pub fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-fn sync_parent(path: &Path) -> io::Result<()> {
+pub fn sync_parent(path: &Path) -> io::Result<()> {
     let parent = path.parent().unwrap_or(path);
     File::open(parent).and_then(|dir| dir.sync_all()).map_err(at(parent))
 }

@@ -1,11 +1,18 @@
 //! Seats, their records and their leases.
 
 pub mod choice;
+mod fence;
 pub mod files;
+pub mod helper;
+mod inodes;
+mod keeper;
 mod lease;
-mod local;
+pub mod mount;
+mod mounted;
 mod record;
-mod storage;
+mod sealed;
+mod seat;
+mod site;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -15,10 +22,14 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::decide::SeatId;
-pub use local::Local;
+use crate::decide::{Reason, SeatId};
+pub use fence::Fence;
+pub use lease::rules;
+pub use mounted::Mounted;
 pub use record::{Record, Stage, Version};
-pub use store::{Locate, SeatDir, Store};
+use rules::{Stamp, Standing};
+pub use seat::SeatDir;
+pub use site::Layout;
 
 /// What the agent asks of a volume. Each change is durable when it returns, and safe to repeat.
 pub trait Volume {
@@ -32,9 +43,16 @@ pub trait Volume {
         &self,
         only: Option<BTreeSet<SeatId>>,
     ) -> io::Result<Option<Vec<Opened<Self::Seat>>>>;
+    /// Names the holders whose replacement waits for consent, and notes it if it is `given`.
+    async fn consent(&self, given: bool) -> io::Result<Vec<String>>;
     /// Makes `own` a borrowed seat, and `borrowed` this task's own.
-    fn swap(&self, own: &Self::Seat, borrowed: &Self::Seat) -> io::Result<()>;
-    fn is_wanted(&self, seat: &Self::Seat, borrowed: bool) -> io::Result<bool>;
+    async fn swap(&self, own: &Self::Seat, borrowed: &Self::Seat) -> io::Result<()>;
+    /// Has a task that needs a seat wait for this one, rather than make another.
+    async fn announce_leaving(&self, seat: &Self::Seat) -> io::Result<()>;
+    /// Whether a successor asks for an own seat, or any task for a borrowed one.
+    fn is_wanted(&self, seat: &Self::Seat) -> bool;
+    /// The lease's number, which grows with each holder.
+    fn number(&self, seat: &Self::Seat) -> u64;
     async fn save(&self, seat: &Self::Seat, record: &Record) -> io::Result<()>;
     async fn contents(&self, seat: &Self::Seat) -> io::Result<Contents>;
     async fn room(&self, seat: &Self::Seat) -> io::Result<Room>;
@@ -43,7 +61,7 @@ pub trait Volume {
     async fn prune(&self, name: &str) -> io::Result<()>;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
     /// Make the data folder, and give it to the engine's user.
     Prepare,
@@ -52,15 +70,45 @@ pub enum Change {
     Adopt,
     /// Set the whole seat aside.
     Retire,
-    /// Have a task that needs a seat wait for this one, rather than make another.
-    AnnounceLeaving,
+
     Flush,
 }
 
 pub enum Claim<S> {
     Taken(Box<Opened<S>>),
-    /// The name of the seat that this task waits for.
-    Busy(String),
+    Busy(Busy),
+}
+
+/// The seat that this task waits for.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Busy {
+    pub seat: String,
+    pub standing: Standing,
+    /// The number and stamp of its claim, unless that is released.
+    pub claim: Option<(u64, Box<Stamp>)>,
+}
+
+impl Busy {
+    pub fn is_silent(&self) -> bool {
+        matches!(self.standing, Standing::Silent(_) | Standing::Locked | Standing::Vanished)
+    }
+    /// What stands in the way, if that is more than a holder at work.
+    pub fn obstacle(&self) -> Option<Reason> {
+        let holder = self
+            .claim
+            .as_ref()
+            .map_or("an unknown task", |(_, stamp)| &stamp.holder.name)
+            .to_owned();
+        Some(match self.standing {
+            Standing::Silent(wait) => Reason::HolderSilent { holder, seconds: wait.as_secs() },
+            Standing::Locked => Reason::HolderLocked { holder },
+            Standing::Vanished => Reason::HolderVanished { holder },
+            Standing::Opaque => Reason::HolderUnseen { holder },
+            Standing::Free | Standing::Promised | Standing::Held | Standing::Unproven => {
+                return None;
+            }
+        })
+    }
 }
 
 pub struct Opened<S> {
@@ -69,6 +117,7 @@ pub struct Opened<S> {
     pub record: Result<Option<Record>, String>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Contents {
     /// The seat's data folder is not empty.
     pub data: bool,
@@ -77,6 +126,7 @@ pub struct Contents {
 }
 
 /// In bytes.
+#[derive(Serialize, Deserialize)]
 pub struct Room {
     pub free: u64,
     pub data: u64,

@@ -4,14 +4,11 @@ use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use sha2::{Digest, Sha256};
 
-use super::files;
+use super::{files, sealed};
 use crate::decide::{Membership, SeatId, Slot};
 
 pub(super) const FILE: &str = "seat.json";
-const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -49,21 +46,12 @@ pub enum Stage {
     SettingAside,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Envelope<'a> {
-    format: u32,
-    /// Of the exact text of `record`.
-    sha256: String,
-    #[serde(borrow)]
-    record: &'a RawValue,
-}
-
 impl Record {
     /// `None` only if there is no such file. Unreadable is never read as empty.
     pub(super) fn load(seat: &Path) -> Result<Option<Self>, String> {
         let path = seat.join(FILE);
         match std::fs::read(&path) {
-            Ok(bytes) => Self::decode(&bytes).map(Some),
+            Ok(bytes) => sealed::decode(&bytes).map(Some),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error.to_string()),
         }
@@ -71,35 +59,6 @@ impl Record {
     }
 
     pub(super) fn save(&self, seat: &Path, owner: files::Owner) -> io::Result<()> {
-        files::replace(&seat.join(FILE), &self.encode(), owner)
+        files::replace(&seat.join(FILE), &sealed::encode(self), owner)
     }
-
-    pub(super) fn encode(&self) -> Vec<u8> {
-        let record = serde_json::value::to_raw_value(self).expect("a record is plain data");
-        let envelope = Envelope { format: FORMAT, sha256: checksum(&record), record: &record };
-        let mut bytes = serde_json::to_vec_pretty(&envelope).expect("so is its envelope");
-        bytes.push(b'\n');
-        bytes
-    }
-
-    pub(super) fn decode(bytes: &[u8]) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: u32,
-        }
-        let Header { format } = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
-        if format != FORMAT {
-            return Err(format!("it has format {format}, which needs a newer slotinit"));
-        }
-        let envelope: Envelope =
-            serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
-        if envelope.sha256 != checksum(envelope.record) {
-            return Err("its checksum is wrong".into());
-        }
-        serde_json::from_str(envelope.record.get()).map_err(|error| error.to_string())
-    }
-}
-
-fn checksum(record: &RawValue) -> String {
-    hex::encode(Sha256::digest(record.get()))
 }

@@ -1,26 +1,59 @@
 //! Seats and records on a real file system.
 
 use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use proptest::prelude::*;
 
+use super::lease::Lease;
+use super::mount::{Family, Locks, Reach};
+use super::rules::{Holder, Terms, Upkeep};
+use super::site::Site;
+use super::store::{Setup, Store, Taken};
 use super::*;
 use crate::checks::samples;
 use crate::decide::Slot;
-use crate::settings::Storage;
+use crate::settings::Takeover;
 
-fn store(root: &Path, slot: u32) -> Store {
-    let locate: Locate = |root| Ok(root.join("table").exists().then(|| root.to_owned()));
-    let identity = (format!("db-{slot}"), Some(Slot::Number(slot)));
-    Store::open(root, Some(Storage::Local), identity, None, locate).unwrap()
+fn site(root: &Path) -> Site {
+    let layout = Layout::Seats { strays: vec![(String::new(), "table".into())] };
+    Site { root: root.into(), layout, owner: None, shared: false }
 }
 
-fn take(store: &Store) -> Opened<SeatDir> {
-    match store.claim(&mut None, false).unwrap() {
-        Claim::Taken(opened) => *opened,
-        Claim::Busy(seat) => panic!("{seat} is busy"),
+fn terms(family: Family, locks: Locks) -> Terms {
+    let reach = Reach { family, locks, client: String::new() };
+    Terms {
+        reach,
+        ttl: Duration::from_secs(3600),
+        takeover: Takeover::Safe,
+        settle: Duration::ZERO,
     }
+}
+
+/// The folder is local all the same, so locks are as exact as an NFS server makes them.
+fn store_as(root: &Path, slot: u32, terms: Terms) -> Store {
+    let me =
+        Holder { name: format!("db-{slot}"), slot: Some(Slot::Number(slot)), ..Holder::default() };
+    Store::open(Setup { site: Site { shared: !terms.reach.is_local(), ..site(root) }, terms, me })
+        .unwrap()
+}
+
+fn store(root: &Path, slot: u32) -> Store {
+    store_as(root, slot, terms(Family::Local, Locks::Taken))
+}
+
+fn take(store: &mut Store) -> Taken {
+    store.claim(false).unwrap().unwrap()
+}
+
+fn name(taken: &Taken) -> String {
+    files::name_of(&taken.path)
+}
+
+fn standing(store: &mut Store) -> Option<Standing> {
+    store.claim(true).unwrap().err().map(|busy| busy.standing)
 }
 
 fn names(folder: &Path) -> Vec<String> {
@@ -30,65 +63,155 @@ fn names(folder: &Path) -> Vec<String> {
 #[test]
 fn each_slot_gets_its_own_seat_and_a_free_one_is_used_before_a_new_one() {
     let root = tempfile::tempdir().unwrap();
-    let [one, two] = [1, 2].map(|slot| take(&store(root.path(), slot)));
-    assert_eq!((one.name.as_str(), two.name.as_str()), ("db-1", "db-2"));
+    let [one, two] = [1, 2].map(|slot| take(&mut store(root.path(), slot)));
+    assert_eq!([name(&one), name(&two)], ["db-1", "db-2"]);
     drop(one);
-    assert_eq!(take(&store(root.path(), 7)).name, "db-1");
+    assert_eq!(name(&take(&mut store(root.path(), 7))), "db-1");
 }
 
 #[test]
 fn of_twenty_tasks_of_one_slot_only_one_gets_a_seat() {
-    let root = tempfile::tempdir().unwrap();
-    let claims: Vec<_> = std::thread::scope(|scope| {
-        let racers: Vec<_> =
-            (0..20).map(|_| scope.spawn(|| store(root.path(), 1).claim(&mut None, true))).collect();
-        racers.into_iter().map(|racer| racer.join().unwrap().unwrap()).collect()
-    });
-    assert_eq!(claims.iter().filter(|claim| matches!(claim, Claim::Taken(_))).count(), 1);
-    assert_eq!(names(&root.path().join("slotinit.seats")), ["db-1"]);
+    for terms in [terms(Family::Local, Locks::Taken), terms(Family::Nfs, Locks::Unusable)] {
+        let root = tempfile::tempdir().unwrap();
+        let race = || store_as(root.path(), 1, terms.clone()).claim(true).unwrap();
+        let claims: Vec<_> = std::thread::scope(|scope| {
+            let racers: Vec<_> = (0..20).map(|_| scope.spawn(race)).collect();
+            racers.into_iter().map(|racer| racer.join().unwrap()).collect()
+        });
+        assert_eq!(claims.iter().filter(|claim| claim.is_ok()).count(), 1);
+        assert_eq!(names(&root.path().join("slotinit.seats")), ["db-1"]);
+    }
 }
 
 #[test]
 fn a_request_lasts_as_long_as_its_task_and_keeps_the_seat_for_it() {
     let root = tempfile::tempdir().unwrap();
-    let (holder, newcomer) = (take(&store(root.path(), 1)), store(root.path(), 1));
-    let mut request = None;
-    assert!(matches!(newcomer.claim(&mut request, true), Ok(Claim::Busy(_))));
-    assert!(holder.seat.is_wanted(false).unwrap());
-    request = None;
-    assert!(!holder.seat.is_wanted(false).unwrap());
+    let (holder, mut newcomer) = (take(&mut store(root.path(), 1)), store(root.path(), 1));
+    assert_eq!(standing(&mut newcomer), Some(Standing::Held));
+    assert!(holder.lease.is_wanted().unwrap());
+    newcomer = store(root.path(), 1);
+    assert!(!holder.lease.is_wanted().unwrap());
 
-    newcomer.claim(&mut request, true).unwrap();
+    standing(&mut newcomer);
     drop(holder);
-    assert!(matches!(store(root.path(), 2).claim(&mut None, true), Ok(Claim::Busy(_))));
-    assert!(matches!(newcomer.claim(&mut request, true), Ok(Claim::Taken(_))));
+    assert!(standing(&mut store(root.path(), 2)).is_some());
+    assert_eq!(standing(&mut newcomer), None);
 }
 
 #[test]
 fn a_task_waits_for_a_leavers_seat_rather_than_make_another() {
     let root = tempfile::tempdir().unwrap();
-    let leaver = take(&store(root.path(), 1));
-    leaver.seat.announce_leaving().unwrap();
-    assert!(matches!(store(root.path(), 2).claim(&mut None, true), Ok(Claim::Busy(_))));
+    let leaver = take(&mut store(root.path(), 1));
+    leaver.lease.label(Holder { leaving: true, ..leaver.lease.stamp().1.holder }).unwrap();
+    assert!(standing(&mut store(root.path(), 2)).is_some());
     drop(leaver);
-    assert_eq!(take(&store(root.path(), 2)).name, "db-1");
+    assert_eq!(name(&take(&mut store(root.path(), 2))), "db-1");
 }
 
 #[test]
 fn a_borrowed_seat_goes_to_a_task_that_needs_one() {
     let root = tempfile::tempdir().unwrap();
-    let (first, second) = (store(root.path(), 1), store(root.path(), 2));
-    let _own = take(&first);
-    drop(take(&second));
+    let (mut first, mut second) = (store(root.path(), 1), store(root.path(), 2));
+    let _own = take(&mut first);
+    drop(take(&mut second));
     let borrowed = first.borrow(None).unwrap().unwrap();
-    let mut request = None;
-    assert!(matches!(second.claim(&mut request, true), Ok(Claim::Busy(_))));
-    assert!(borrowed[0].seat.is_wanted(true).unwrap());
+    assert!(standing(&mut second).is_some());
+    assert!(borrowed[0].lease.is_wanted().unwrap());
     drop(borrowed);
     assert!(first.borrow(None).unwrap().unwrap().is_empty());
-    assert!(
-        matches!(second.claim(&mut request, true), Ok(Claim::Taken(seat)) if seat.name == "db-2")
+    assert_eq!(name(&take(&mut second)), "db-2");
+}
+
+#[test]
+fn numbers_only_grow_also_after_old_claims_are_pruned() {
+    let root = tempfile::tempdir().unwrap();
+    let lease = || take(&mut store(root.path(), 1)).lease;
+    let terms = terms(Family::Nfs, Locks::Unusable).into();
+    lease().release().unwrap();
+    let mut slow = lease::Contender::new(&root.path().join("slotinit.seats/db-1"), terms, None);
+    assert_eq!(slow.look().unwrap(), Standing::Free);
+    assert!((2..30).all(|number| lease().number().unwrap() == number));
+    assert!(!root.path().join("slotinit.seats/db-1/claims/2").exists());
+    assert!(slow.take(Holder::default()).unwrap().is_none());
+}
+
+#[test]
+fn an_nfs_server_and_its_clients_exclude_each_other() {
+    let root = tempfile::tempdir().unwrap();
+    let client = |locks| store_as(root.path(), 1, terms(Family::Nfs, locks));
+    let on_server = take(&mut store(root.path(), 1));
+    let (mut three, mut blind) = (client(Locks::Heeded), client(Locks::Unusable));
+    assert_eq!(standing(&mut three), Some(Standing::Held));
+    assert!(on_server.lease.is_wanted().unwrap());
+    drop(on_server);
+    assert_eq!(standing(&mut blind), Some(Standing::Opaque));
+
+    // It holds no lock, and the server's own task must wait for it all the same.
+    let remote: Lease = take(&mut three).lease;
+    let mut server = store(root.path(), 1);
+    assert_eq!(standing(&mut server), Some(Standing::Unproven));
+    remote.keep(Upkeep::Renew).unwrap();
+    assert_eq!(standing(&mut server), Some(Standing::Held));
+    assert!(remote.is_wanted().unwrap());
+    remote.release().unwrap();
+    assert_eq!(standing(&mut client(Locks::Unusable)), Some(Standing::Promised));
+    assert_eq!(take(&mut server).lease.number().unwrap(), 3);
+}
+
+#[test]
+fn a_new_seat_is_made_only_beside_holders_that_are_seen_to_live() {
+    let root = tempfile::tempdir().unwrap();
+    let [mut one, mut two] =
+        [1, 2].map(|slot| store_as(root.path(), slot, terms(Family::Gluster, Locks::Taken)));
+    let first = take(&mut one);
+    assert_eq!(standing(&mut two), Some(Standing::Unproven));
+    first.lease.keep(Upkeep::Renew).unwrap();
+    assert_eq!(name(&take(&mut two)), "db-2");
+}
+
+#[test]
+fn a_damaged_claim_is_not_a_free_seat() {
+    let root = tempfile::tempdir().unwrap();
+    let mut hasty = store_as(
+        root.path(),
+        1,
+        Terms { ttl: Duration::ZERO, takeover: Takeover::Fast, ..terms(Family::Nfs, Locks::Taken) },
     );
+    fs::write(take(&mut hasty).path.join("claims/1"), "{").unwrap();
+    assert_eq!(standing(&mut hasty), Some(Standing::Vanished));
+    assert_eq!(hasty.consent(true).len(), 1);
+    assert_eq!(take(&mut hasty).lease.number().unwrap(), 2);
+}
+
+#[test]
+fn renewed_files_differ_only_in_their_inodes_and_the_work_resumes() {
+    let root = tempfile::tempdir().unwrap();
+    let (data, seat) = (root.path(), root.path().join(".slotinit"));
+    let paths = ["a/b", "a/link", "a.txt", "z/last"].map(|name| data.join(name));
+    ["a", "z", ".slotinit"].iter().for_each(|name| fs::create_dir(data.join(name)).unwrap());
+    [0, 2, 3].iter().for_each(|index| fs::write(&paths[*index], [*index as u8; 70_000]).unwrap());
+    fs::hard_link(&paths[0], &paths[1]).unwrap();
+    fs::set_permissions(&paths[2], fs::Permissions::from_mode(0o451)).unwrap();
+    std::os::unix::fs::symlink("/etc/passwd", data.join("outside")).unwrap();
+    let look = || paths.clone().map(|path| (path.metadata().unwrap(), fs::read(path).unwrap()));
+    let (before, _kept_open) = (look(), paths.clone().map(|path| fs::File::open(path).unwrap()));
+
+    inodes::renew(&seat, data, 4).unwrap();
+    let after = look();
+    for ((old, bytes), (new, same)) in before.iter().zip(&after) {
+        let kept = |meta: &fs::Metadata| (meta.mode(), meta.modified().unwrap(), meta.nlink());
+        assert!(old.ino() != new.ino() && bytes == same && kept(old) == kept(new));
+    }
+    assert!(data.join("outside").is_symlink() && names(&seat).is_empty());
+
+    let _kept_open = paths.clone().map(|path| fs::File::open(path).unwrap());
+    let earlier = serde_json::json!({"exposed_to": 4, "cursor": std::ffi::OsString::from("a.txt"), "done_bytes": 0, "all_bytes": 0});
+    fs::create_dir(seat.join("renewal")).unwrap();
+    fs::write(seat.join("renewal/progress"), sealed::encode(&earlier)).unwrap();
+    inodes::renew(&seat, data, 4).unwrap();
+    let renewed: Vec<bool> =
+        look().iter().zip(&after).map(|(new, old)| new.0.ino() != old.0.ino()).collect();
+    assert_eq!(renewed, [false, false, false, true]);
 }
 
 #[test]
@@ -103,12 +226,11 @@ fn an_adoption_that_was_killed_after_any_move_is_finished() {
             let folder: &Path = if index < moved { &incoming } else { root.path() };
             fs::write(folder.join(name), name).unwrap();
         }
-        let store = store(root.path(), 1);
-        let seat = take(&store).seat;
-        assert!(store.contents(&seat).unwrap().stray, "half-moved data is not empty");
-        store.adopt(&seat).unwrap();
-        store.adopt(&seat).unwrap();
-        assert_eq!(names(&seat.data()), entries);
+        let (site, seat) = (site(root.path()), take(&mut store(root.path(), 1)).path);
+        assert!(site.contents(&seat).unwrap().stray, "half-moved data is not empty");
+        site.adopt(&seat).unwrap();
+        site.adopt(&seat).unwrap();
+        assert_eq!(names(&site.data(&seat)), entries);
         assert_eq!(names(root.path()), ["lost+found", "slotinit.seats"]);
     }
 }
@@ -120,9 +242,9 @@ fn data_that_a_server_has_open_is_not_adopted() {
     let lock =
         libc::flock { l_type: libc::F_WRLCK as i16, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
     nix::fcntl::fcntl(&table, nix::fcntl::FcntlArg::F_OFD_SETLK(&lock)).unwrap();
-    let store = store(root.path(), 1);
+    let seat = take(&mut store(root.path(), 1)).path;
     assert!(
-        store.adopt(&take(&store).seat).unwrap_err().to_string().contains("a server still uses")
+        site(root.path()).adopt(&seat).unwrap_err().to_string().contains("a server still uses")
     );
     assert_eq!(names(root.path()), ["slotinit.seats", "table"]);
 }
@@ -130,13 +252,13 @@ fn data_that_a_server_has_open_is_not_adopted() {
 #[test]
 fn data_that_is_set_aside_is_whole_and_listed() {
     let root = tempfile::tempdir().unwrap();
-    let store = store(root.path(), 1);
-    let seat = take(&store).seat;
-    store.prepare(&seat).unwrap();
-    fs::write(seat.data().join("table"), [7; 9000]).unwrap();
-    store.set_aside(&seat).unwrap();
-    store.set_aside(&seat).unwrap();
-    let [held, aside] = &store.inventory().unwrap()[..] else { panic!("expected two folders") };
+    let (site, seat) = (site(root.path()), take(&mut store(root.path(), 1)));
+    site.prepare(&seat.path).unwrap();
+    fs::write(site.data(&seat.path).join("table"), [7; 9000]).unwrap();
+    assert!(site.set_aside(&seat.path).unwrap().is_some());
+    assert!(site.set_aside(&seat.path).unwrap().is_none());
+    let stored = site.inventory(&terms(Family::Local, Locks::Taken), &[]).unwrap();
+    let [held, aside] = &stored[..] else { panic!("expected two folders") };
     assert_eq!((held.kind, aside.kind, aside.bytes >= 9000), (Kind::Seat, Kind::SetAside, true));
     assert_eq!(fs::read(PathBuf::from(&aside.path).join("data/table")).unwrap(), [7; 9000]);
 }
@@ -154,9 +276,9 @@ fn an_unreadable_record_is_not_an_absent_one() {
 #[test]
 fn a_record_of_format_1_opens_whole() {
     let stored = include_bytes!("../../tests/formats/seat-1.json");
-    let record = Record::decode(stored).unwrap();
+    let record = sealed::decode::<Record>(stored).unwrap();
     assert_eq!((record.stage, record.membership.roster.len()), (Stage::Member, 2));
-    assert_eq!(record.encode(), stored);
+    assert_eq!(sealed::encode(&record), stored);
 }
 
 proptest! {
@@ -164,14 +286,14 @@ proptest! {
 
     #[test]
     fn a_record_comes_back_as_it_was(record in samples::record()) {
-        prop_assert_eq!(Record::decode(&record.encode()), Ok(record));
+        prop_assert_eq!(sealed::decode::<Record>(&sealed::encode(&record)), Ok(record));
     }
 
     #[test]
     fn a_damaged_record_is_refused_or_means_the_same(record in samples::record(), place: prop::sample::Index, byte: u8, cut: bool) {
-        let mut bytes = record.encode();
+        let mut bytes = sealed::encode(&record);
         let place = place.index(bytes.len());
         if cut { bytes.truncate(place) } else { bytes[place] = byte }
-        prop_assert!(Record::decode(&bytes).ok().is_none_or(|read| read == record));
+        prop_assert!(sealed::decode::<Record>(&bytes).ok().is_none_or(|read| read == record));
     }
 }

@@ -140,7 +140,7 @@ fn long_without_dns_nothing_bootstraps() {
 #[test]
 #[ignore = "needs root and Docker"]
 fn a_bad_setting_ends_the_start_and_the_stop_signal_ends_any_phase() {
-    let lab = Lab::with_images(1, false);
+    let lab = Lab::with_images(1, crate::lab::Images::Galera);
     let secret = lab.file("secret", SECRET);
     let line = |options: &str, command: &str| {
         format!(

@@ -1,4 +1,4 @@
-//! Scenarios on a real Swarm with real MariaDB. They need root and Docker: `tests/run` runs them.
+//! Scenarios on a real Swarm, and on real shared storage. They need root and Docker: `tests/run` runs them.
 //! Those whose names begin with `long_` run only with `--long`.
 
 #[path = "../common/mod.rs"]
@@ -10,6 +10,10 @@ mod doors;
 mod first_start;
 mod operator;
 mod outage;
+mod placement;
 mod readme;
 mod repair;
+mod single;
+mod storage;
 mod updates;
+mod web;

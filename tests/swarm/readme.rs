@@ -1,18 +1,11 @@
 //! The README's first screen, on machines that have only Docker.
 
-use std::process::Command;
-
-use crate::common::{run, sh};
-use crate::lab::{Lab, outside_cargo, project};
+use crate::common::sh;
+use crate::lab::{Lab, project};
 
 /// Runs `examples/up galera`, and then a query with the command that it prints.
 fn up_and_query(lab: &Lab, query: &str) -> (String, String) {
-    let mut up = Command::new(project().join("examples/up"));
-    let said = run(outside_cargo(&mut up)
-        .arg("galera")
-        .env("DOCKER_HOST", lab.docker_host(1))
-        .env("BASE", "debian:trixie"))
-    .ok();
+    let said = lab.example("up", "galera");
     let connect = said.lines().last().unwrap().replace(" -it ", " -i ");
     let answer = sh(
         &format!(r#"export DOCKER_HOST=$1; {connect} <<<"$2" | tail -n 1"#),

@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::common::{get, sh, throughout, until};
-use crate::lab::{CURRENT, Lab, OLD, SECRET, SERVICE};
+use crate::lab::{CURRENT, Images, Lab, OLD, SECRET, SERVICE, Task, query};
 
 fn seats(lab: &Lab, node: usize) -> String {
     sh(r#"ls "$1/slotinit.seats" | xargs"#, &[&lab.volume(node)])
@@ -37,9 +37,18 @@ fn a_start_first_update_on_one_volume_hands_each_seat_over() {
     let lab = Lab::swarm(1);
     lab.deploy(json!({"deploy": {"update_config": {"order": "start-first"}}}));
     lab.await_cluster(3);
-    let load = lab.write();
+    let load = lab.write_through(3307);
     lab.roll(|| lab.update("--force"));
     load.audit(&lab, 3);
+    let is_primary = |task: &&Task| task.get("/primary").unwrap().0 == 200;
+    let primaries: Vec<String> =
+        lab.tasks().iter().filter(is_primary).map(|it| it.sql("SELECT @@hostname")).collect();
+    for task in lab.tasks() {
+        assert_eq!(
+            primaries,
+            [task.inside(|| query(("127.0.0.1", 3307), "SELECT @@hostname")).unwrap().unwrap()]
+        );
+    }
     assert_eq!((seats(&lab, 1).as_str(), lab.full_copies()), ("db-1 db-2 db-3", 2));
     assert_eq!(lab.count("has asked for the seat"), 3);
     assert_eq!(lab.count("Can't lock aria control file") + lab.count("Unable to lock"), 0);
@@ -130,7 +139,7 @@ fn long_a_slow_rejoin_holds_the_update_and_a_bad_image_stops_it() {
 #[test]
 #[ignore = "needs root and Docker"]
 fn long_mariadb_is_upgraded_from_10_11_to_11_8_under_writes() {
-    let lab = Lab::with_images(3, true).joined();
+    let lab = Lab::with_images(3, Images::TwoGaleras).joined();
     lab.deploy(json!({"image": OLD}));
     assert!(lab.await_cluster(3)[0].sql("SELECT VERSION()").starts_with("10.11."));
     let load = lab.write();

@@ -1,6 +1,7 @@
 //! The model check of `decide`. A schedule fixes the order of some events. The checker tries
 //! every way in which the steps of the agents and the engines can fall between them.
 
+mod lease;
 mod schedules;
 mod state;
 

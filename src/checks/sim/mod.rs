@@ -1,5 +1,6 @@
 //! Whole agents under random faults. `SEEDS=1000` runs that many, and `SEED=7` tells one's story.
 
+mod lease;
 mod story;
 mod swarm;
 mod volume;
@@ -23,7 +24,13 @@ fn every_run_keeps_the_promises_and_heals() {
 /// The model check has a schedule for each rule. These show that random runs have teeth too.
 #[test]
 fn a_run_fails_when_a_rule_is_taken_out() {
-    for rule in [Rule::WholeRoster, Rule::FreshestLeads, Rule::SetAsideDiverged] {
+    for rule in [
+        Rule::WholeRoster,
+        Rule::FreshestLeads,
+        Rule::SetAsideDiverged,
+        Rule::FreezeWhenOverdue,
+        Rule::ThawByNumber,
+    ] {
         BROKEN.set(Some(rule));
         let failure = (0..5000).find_map(|seed| {
             Some((seed, story::play(seed, false).0.err().filter(|fault| *fault != story::STUCK)?))

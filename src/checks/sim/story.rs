@@ -1,15 +1,18 @@
-//! One run: a storm of faults, then calm, in which the cluster must become whole again.
+//! One run: a storm of faults, then calm, in which the cluster must become whole again,
+//! with one primary.
 //!
 //! The faults stay within the promises' limits: at most one disk is wiped, and an old copy of a
 //! disk comes back only beside a live cluster.
 
 use std::time::Duration;
 
+use super::lease;
 use super::swarm::Swarm;
 use super::world::{Node, Shared, millis};
 use crate::agent::commands::{Action, Command};
 use crate::checks::engines::{Dataset, Engines};
 use crate::volume::Record;
+use crate::volume::mount::Locks;
 
 pub const STUCK: &str = "the cluster did not heal in ten minutes";
 
@@ -25,6 +28,8 @@ enum Fault {
     /// The engine dies and doubts its data.
     Corrupt,
     Cut,
+    /// A node cannot reach the shared volume.
+    CutStorage,
     Heal,
     Pause,
     Down,
@@ -47,7 +52,9 @@ struct Story {
 pub fn play(seed: u64, traced: bool) -> (Outcome, String) {
     let mut random = fastrand::Rng::with_seed(seed);
     let nodes = random.choice([1, 3, 3, 4, 4]).unwrap();
-    let adopts = nodes < 4 && random.u8(..6) == 0;
+    let locks =
+        random.choice([Locks::Taken, Locks::Heeded]).filter(|_| nodes > 1 && random.u8(..4) == 0);
+    let adopts = nodes < 4 && locks.is_none() && random.u8(..6) == 0;
     let mut shared = Shared {
         now: Duration::ZERO,
         engines: Engines::default(),
@@ -56,6 +63,8 @@ pub fn play(seed: u64, traced: bool) -> (Outcome, String) {
         tasks: Vec::new(),
         stormy: true,
         trace: traced.then(String::new),
+        terms: locks.map(lease::terms),
+        fault: None,
         random,
     };
     shared.engines.gaps = shared.random.bool();
@@ -69,7 +78,7 @@ pub fn play(seed: u64, traced: bool) -> (Outcome, String) {
     let mut story = Story {
         swarm: Swarm::new(shared),
         gone: Vec::new(),
-        may_wipe: nodes > 1 && !adopts,
+        may_wipe: nodes > 1 && !adopts && locks.is_none(),
         snapshot: None,
     };
     (0..3).for_each(|slot| story.swarm.place(slot as u32 + 1, slot % nodes));
@@ -83,7 +92,8 @@ impl Story {
         use Fault::*;
         let faults = [
             Kill, Kill, KillAll, Stop, Stop, Stop, StopAll, KillEngine, Corrupt, Cut, Cut, Heal,
-            Heal, Pause, Pause, Down, Down, Up, Duplicate, Duplicate, Wipe, Snapshot,
+            Heal, Pause, Pause, Down, Down, Up, Duplicate, Duplicate, Wipe, Snapshot, CutStorage,
+            CutStorage,
         ];
         let count = self.swarm.get().random.u8(4..24);
         for _ in 0..count {
@@ -128,7 +138,12 @@ impl Story {
                 let shared = &mut *swarm.get();
                 shared.nodes[node].side = shared.random.usize(1..3);
             }
-            Fault::Heal => swarm.get().nodes.iter_mut().for_each(|node| node.side = 0),
+            Fault::CutStorage => {
+                let shared = &mut *swarm.get();
+                let cut_at = &mut shared.nodes[node].storage_cut_at;
+                *cut_at = cut_at.or(shared.terms.as_ref().map(|_| shared.now));
+            }
+            Fault::Heal => swarm.get().nodes.iter_mut().for_each(Node::heal),
             Fault::Pause => {
                 task.into_iter().for_each(|task| swarm.get().tasks[task].paused ^= true)
             }
@@ -214,7 +229,7 @@ impl Story {
             let shared = &mut *self.swarm.get();
             shared.note(|| "CALM".into());
             shared.stormy = false;
-            shared.nodes.iter_mut().for_each(|node| node.side = 0);
+            shared.nodes.iter_mut().for_each(Node::heal);
             shared.tasks.iter_mut().for_each(|task| task.paused = false);
             shared.rewire();
         }
@@ -229,7 +244,9 @@ impl Story {
             self.swarm.place(4, spare);
         }
         self.heal()?;
+        let shares = self.swarm.get().terms.is_some();
         match self.snapshot.take() {
+            _ if shares => return Ok(()),
             Some((disk, record, data)) if nodes > 1 => {
                 let node = self.swarm.get().folders[disk].node;
                 self.swarm.get().note(|| format!("FAULT: an old copy replaces disk{disk}"));
@@ -274,15 +291,22 @@ impl Story {
     fn heal(&mut self) -> Outcome {
         let whole = |swarm: &Swarm| {
             let shared = swarm.get();
-            swarm.placements.iter().all(|placement| {
-                match placement.task.map(|task| &shared.tasks[task]) {
-                    Some(task) => {
-                        !task.stopping
-                            && task.disk.is_some_and(|disk| shared.engines.takes_writes(disk))
+            let reports = shared
+                .tasks
+                .iter()
+                .filter(|task| task.alive)
+                .filter_map(|task| task.report.as_ref());
+            let primaries = reports.filter(|report| report.role.is_some_and(|role| role.leads));
+            primaries.count() == 1
+                && swarm.placements.iter().all(|placement| {
+                    match placement.task.map(|task| &shared.tasks[task]) {
+                        Some(task) => {
+                            !task.stopping
+                                && task.disk.is_some_and(|disk| shared.engines.takes_writes(disk))
+                        }
+                        None => placement.replaced || swarm.down.contains(&placement.node),
                     }
-                    None => placement.replaced || swarm.down.contains(&placement.node),
-                }
-            })
+                })
         };
         for _ in 0..30 {
             if self.swarm.run(Duration::from_secs(20), whole)? {

@@ -64,9 +64,9 @@ impl Swarm {
     pub fn kill(&mut self, index: usize) {
         self.placements[index].start = self.soon();
         let Some(task) = self.placements[index].task.take() else { return };
+        self.get().tasks[task].alive = false;
         self.placements[index].agent = None;
         let shared = &mut *self.get();
-        shared.tasks[task].alive = false;
         shared.tasks[task].disk.into_iter().for_each(|disk| shared.engines.crash(disk));
         shared.note(|| format!("task {task} has ended"));
         shared.rewire();
@@ -101,6 +101,7 @@ impl Swarm {
                 _ if now > end => return Ok(false),
                 Some(index) => self.advance(index),
                 None => {
+                    self.keep_leases();
                     self.advance_engines()?;
                     if done(self) {
                         return Ok(true);
@@ -114,13 +115,26 @@ impl Swarm {
         let Placement { task, start, replaced, node, .. } = &self.placements[index];
         match task {
             Some(task) => {
-                Some(&self.get().tasks[*task]).filter(|task| !task.paused).map(|task| task.wake)
+                let shared = self.get();
+                shared.is_awake(*task).then_some(shared.tasks[*task].wake)
             }
             None => (!replaced && !self.down.contains(node)).then_some(*start),
         }
     }
 
+    fn keep_leases(&mut self) {
+        for index in 0..self.placements.len() {
+            if self.placements[index].task.is_some_and(|task| !self.get().keep_leases(task)) {
+                self.kill(index);
+            }
+        }
+        self.get().rewire();
+    }
+
     fn advance(&mut self, index: usize) {
+        if self.placements[index].task.is_some_and(|task| !self.get().is_awake(task)) {
+            return;
+        }
         match &mut self.placements[index].agent {
             None => self.launch(index),
             Some(agent) => {
@@ -162,10 +176,8 @@ impl Swarm {
         let shared = &mut *self.shared.borrow_mut();
         let mut disks: Vec<usize> = (0..shared.folders.len()).collect();
         shared.random.shuffle(&mut disks);
-        disks.retain(|disk| {
-            shared.folders[*disk].holder.is_some_and(|task| !shared.tasks[task].paused)
-        });
-        shared.engines.fault().map_or(Ok(()), Err)?;
+        disks.retain(|disk| shared.folders[*disk].holder.is_some_and(|task| shared.is_awake(task)));
+        shared.fault.or(shared.engines.fault()).map_or(Ok(()), Err)?;
         if let Some(&disk) = disks
             .iter()
             .find(|disk| shared.engines.takes_writes(**disk))

@@ -7,7 +7,8 @@ use super::world::{Fake, Shared};
 use crate::checks::engines::Disk;
 use crate::decide::{SeatId, Slot};
 use crate::volume::choice::{Candidate, Choice, State, choose};
-use crate::volume::{Change, Claim, Contents, Opened, Record, Room, Stored, Volume};
+use crate::volume::rules::{Holder, Stamp, Standing};
+use crate::volume::{Busy, Change, Claim, Contents, Opened, Record, Room, Stored, Volume};
 
 #[derive(Default)]
 pub struct Folder {
@@ -15,7 +16,10 @@ pub struct Folder {
     name: String,
     pub record: Option<Record>,
     pub holder: Option<usize>,
-    borrowed: bool,
+    /// What its last holder said of itself.
+    label: Holder,
+    /// On a shared volume, its highest claim.
+    pub claim: Option<(u64, Stamp)>,
     /// The task that has asked for it, and whether it did so as the holder's successor.
     wanted: Option<(usize, bool)>,
 }
@@ -27,13 +31,17 @@ pub struct Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.fake.get().folders[self.disk].holder = None;
+        let shared = &mut *self.fake.get();
+        shared.release(self.fake.task, self.disk);
+        shared.folders[self.disk].holder.take_if(|task| *task == self.fake.task);
     }
 }
 
 impl Shared {
     pub fn disks_of(&self, node: usize) -> Vec<usize> {
-        (0..self.folders.len()).filter(|disk| self.folders[*disk].node == node).collect()
+        (0..self.folders.len())
+            .filter(|disk| self.terms.is_some() || self.folders[*disk].node == node)
+            .collect()
     }
 
     /// A seat answers for the writes of those that it has dropped, so they are not its heirs.
@@ -55,15 +63,14 @@ impl Shared {
             .is_some_and(|(task, kind)| self.tasks[task].alive && kind == by_successor)
     }
 
-    fn candidate(&self, disk: usize, slot: u32) -> Candidate {
-        let Folder { name, record, holder, borrowed, .. } = &self.folders[disk];
-        let state = match holder {
-            None if self.is_wanted(disk, true) => State::Promised,
-            None => State::Free,
-            Some(_) if *borrowed => State::Borrowed,
-            Some(task) if self.tasks[*task].slot == slot => State::HeldByMySlot,
-            Some(task) if self.tasks[*task].stopping => State::Leaving,
-            Some(_) => State::HeldByOther,
+    fn candidate(&mut self, task: usize, disk: usize) -> Candidate {
+        let (standing, slot) = (self.standing(task, disk), Slot::Number(self.tasks[task].slot));
+        let Folder { name, record, label, .. } = &self.folders[disk];
+        let state = match standing {
+            Standing::Free if self.is_wanted(disk, true) => State::Promised,
+            Standing::Free => State::Free,
+            Standing::Promised => State::Promised,
+            _ => State::of(label, standing, Some(&slot)),
         };
         Candidate { name: name.clone(), record: record.clone(), state }
     }
@@ -80,8 +87,15 @@ impl Shared {
 
 impl Fake {
     fn take(&self, disk: usize, borrowed: bool) -> Opened<Lease> {
-        let folder = &mut self.get().folders[disk];
-        (folder.holder, folder.borrowed) = (Some(self.task), borrowed);
+        let shared = &mut *self.get();
+        let label = Holder {
+            slot: Some(Slot::Number(shared.tasks[self.task].slot)),
+            borrowed,
+            ..Holder::default()
+        };
+        shared.claim(self.task, disk, label.clone());
+        let folder = &mut shared.folders[disk];
+        (folder.holder, folder.label) = (Some(self.task), label);
         Opened {
             seat: Lease { fake: self.clone(), disk },
             name: folder.name.clone(),
@@ -98,7 +112,7 @@ impl Fake {
             .for_each(|folder| _ = folder.wanted.take_if(|(task, _)| *task == self.task));
         let disks = shared.disks_of(node);
         let candidates: Vec<Candidate> =
-            disks.iter().map(|disk| shared.candidate(*disk, slot)).collect();
+            disks.iter().map(|disk| shared.candidate(self.task, *disk)).collect();
         let (index, request) = match choose(&candidates, "", Some(&Slot::Number(slot))) {
             Choice::Take(index) => return Ok(disks[index]),
             Choice::Create => {
@@ -129,9 +143,8 @@ impl Volume for Fake {
 
     async fn claim(&mut self, may_ask: bool) -> io::Result<Claim<Lease>> {
         self.operate(|_| ()).await;
-        Ok(self
-            .pick(may_ask)
-            .map_or_else(Claim::Busy, |disk| Claim::Taken(self.take(disk, false).into())))
+        let busy = |seat| Claim::Busy(Busy { seat, standing: Standing::Held, claim: None });
+        Ok(self.pick(may_ask).map_or_else(busy, |disk| Claim::Taken(self.take(disk, false).into())))
     }
 
     async fn borrow(
@@ -143,27 +156,38 @@ impl Volume for Fake {
             shared.disks_of(shared.tasks[self.task].node)
         };
         disks.retain(|disk| {
-            let shared = self.get();
-            let Folder { holder, record, .. } = &shared.folders[*disk];
+            let shared = &mut *self.get();
+            let Candidate { state, record, .. } = shared.candidate(self.task, *disk);
             let named = only
                 .as_ref()
                 .is_none_or(|ids| record.as_ref().is_some_and(|record| ids.contains(&record.seat)));
-            named
-                && holder.is_none()
-                && !shared.is_wanted(*disk, true)
-                && !shared.is_wanted(*disk, false)
+            named && state == State::Free && !shared.is_wanted(*disk, false)
         });
         Ok(Some(disks.into_iter().map(|disk| self.take(disk, true)).collect()))
     }
 
-    fn swap(&self, own: &Lease, borrowed: &Lease) -> io::Result<()> {
+    async fn consent(&self, _: bool) -> io::Result<Vec<String>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    async fn swap(&self, own: &Lease, borrowed: &Lease) -> io::Result<()> {
         let folders = &mut self.get().folders;
-        (folders[own.disk].borrowed, folders[borrowed.disk].borrowed) = (true, false);
+        (folders[own.disk].label.borrowed, folders[borrowed.disk].label.borrowed) = (true, false);
         Ok(())
     }
 
-    fn is_wanted(&self, seat: &Lease, borrowed: bool) -> io::Result<bool> {
-        Ok(self.get().is_wanted(seat.disk, !borrowed))
+    async fn announce_leaving(&self, seat: &Lease) -> io::Result<()> {
+        self.operate(|shared| shared.folders[seat.disk].label.leaving = true).await;
+        Ok(())
+    }
+
+    fn is_wanted(&self, seat: &Lease) -> bool {
+        let shared = self.get();
+        shared.is_wanted(seat.disk, !shared.folders[seat.disk].label.borrowed)
+    }
+
+    fn number(&self, seat: &Lease) -> u64 {
+        self.get().tasks[self.task].tenures.get(&seat.disk).map_or(0, |(number, _)| *number)
     }
 
     async fn save(&self, seat: &Lease, record: &Record) -> io::Result<()> {
@@ -209,7 +233,7 @@ impl Volume for Fake {
                 Change::Adopt if data.is_none() => *data = shared.nodes[node].stray.take(),
                 Change::Wipe => shared.engines.wipe(seat.disk),
                 Change::SetAside | Change::Retire => shared.engines.set_aside(seat.disk),
-                Change::Adopt | Change::AnnounceLeaving | Change::Prepare | Change::Flush => {}
+                Change::Adopt | Change::Prepare | Change::Flush => {}
             }
             shared.mishap()
         };

@@ -21,6 +21,7 @@ use crate::peers::{Heard, Report};
 use crate::process::Exit;
 use crate::settings::timing;
 use crate::volume::Version;
+use crate::volume::rules::{Tenure, Terms, Watch};
 
 pub fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -37,6 +38,10 @@ pub struct Shared {
     /// Whether operations are sometimes slow, and sometimes fail.
     pub stormy: bool,
     pub trace: Option<String>,
+    /// Set if all nodes share one volume.
+    pub terms: Option<Terms>,
+    /// A broken promise that the engines cannot see.
+    pub fault: Option<&'static str>,
 }
 
 #[derive(Default)]
@@ -44,6 +49,13 @@ pub struct Node {
     pub side: usize,
     /// Data at the volume's root.
     pub stray: Option<Dataset>,
+    pub storage_cut_at: Option<Duration>,
+}
+
+impl Node {
+    pub fn heal(&mut self) {
+        (self.side, self.storage_cut_at) = (0, None);
+    }
 }
 
 #[derive(Default)]
@@ -63,6 +75,9 @@ pub struct Task {
     pub command: Option<Command>,
     /// The disk that its engine was started on.
     pub disk: Option<usize>,
+    /// On a shared volume, by disk: what it has seen of each lease, and those that it holds.
+    pub watches: BTreeMap<usize, Watch>,
+    pub tenures: BTreeMap<usize, (u64, Tenure)>,
 }
 
 impl Shared {
@@ -72,19 +87,21 @@ impl Shared {
         }
     }
 
-    /// A paused task's engine is as unreachable as one that is cut off.
+    /// A paused or frozen task's engine is as unreachable as one that is cut off.
     pub fn rewire(&mut self) {
-        for (disk, folder) in self.engines.disks.iter_mut().zip(&self.folders) {
-            let paused = folder.holder.filter(|task| self.tasks[*task].paused);
-            disk.side = paused.map_or(self.nodes[folder.node].side, |task| 100 + task);
+        for (disk, folder) in self.folders.iter().enumerate() {
+            let asleep = folder.holder.filter(|task| !self.is_awake(*task));
+            let node = folder.holder.map_or(folder.node, |task| self.tasks[task].node);
+            self.engines.disks[disk].side = asleep.map_or(self.nodes[node].side, |task| 100 + task);
         }
     }
 
     /// DNS lists only healthy tasks. The others become known by asking, and by word of mouth.
     fn answer(&self, asker: usize, peer: usize) -> Option<Arc<Report>> {
         let (me, other) = (&self.tasks[asker], &self.tasks[peer]);
-        let reachable =
-            other.alive && !other.paused && self.nodes[me.node].side == self.nodes[other.node].side;
+        let reachable = other.alive
+            && self.is_awake(peer)
+            && self.nodes[me.node].side == self.nodes[other.node].side;
         let report = other.report.as_ref().filter(|_| reachable && asker != peer)?;
         ((report.healthy && !other.stopping) || me.met.contains(&peer)).then(|| report.clone())
     }
@@ -130,6 +147,9 @@ impl Fake {
             millis(shared.random.u64(1..if slow { 8000 } else { 30 }))
         };
         self.sleep(latency(), false).await;
+        while !self.get().reaches_storage(self.task) {
+            self.sleep(timing::STEADY, false).await;
+        }
         let outcome = effect(&mut self.get());
         self.sleep(latency(), false).await;
         outcome
@@ -205,6 +225,8 @@ impl Link for Fake {
         let time = if limit.is_zero() { 1 } else { self.get().random.u64(200..3000) };
         self.sleep(millis(time), !limit.is_zero()).await;
     }
+
+    async fn drain(&self, _: Duration) {}
 
     fn command(&mut self) -> Option<Command> {
         self.get().tasks[self.task].command.take()

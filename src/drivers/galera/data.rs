@@ -1,46 +1,24 @@
 //! The data folder of a stopped server: what it holds, and what must change before a start.
 
-use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
 
 use super::server::{Server, errors};
 use crate::drivers::{Found, Launch};
-use crate::volume::files::{self, Owner};
 use crate::volume::{SeatDir, Version};
 
-const STATE: &str = "grastate.dat";
+pub(super) const STATE: &str = "grastate.dat";
 const NO_ORIGIN: &str = "00000000-0000-0000-0000-000000000000";
 /// MariaDB 11 renamed it.
 const UPGRADE_MARKS: [&str; 2] = ["mariadb_upgrade_info", "mysql_upgrade_info"];
 
-/// The official image keeps the data at the volume's root, and Bitnami's a level or two down.
-pub(super) fn locate(root: &Path) -> io::Result<Option<PathBuf>> {
-    for folder in [root.to_owned(), root.join("data"), root.join("mariadb/data")] {
-        for mark in ["mysql", "ibdata1", STATE] {
-            if folder.is_dir() && folder.join(mark).try_exists()? {
-                return Ok(Some(folder));
-            }
-        }
-    }
-    Ok(None)
-}
-
 pub(super) async fn inspect(server: &Server, seat: &SeatDir) -> Result<Found, String> {
-    let data = seat.data();
     let has =
-        |name| data.join(name).try_exists().map_err(|error| format!("{}: {error}", data.display()));
+        async |name| seat.exists(seat.data().join(name)).await.map_err(|error| error.to_string());
     // A half copy can report the donor's position. A transfer works in `.sst` until it is whole.
-    if has(".sst")? || !has("mysql")? {
+    if has(".sst").await? || !has("mysql").await? {
         return Ok(Found::Incomplete);
     }
-    let saved = match fs::read(data.join(STATE)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        read => Some(
-            String::from_utf8_lossy(&read.map_err(|error| format!("{STATE}: {error}"))?)
-                .into_owned(),
-        ),
-    };
+    let saved = seat.read(seat.data().join(STATE)).await.map_err(|error| error.to_string())?;
     let mut command = server.replicating(seat);
     // It insists on an address, and ends before it would use one.
     command.arg("--wsrep-cluster-address=gcomm://127.0.0.1:1");
@@ -61,11 +39,11 @@ fn judge(output: &str, saved: Option<&str>) -> Option<Found> {
     let (Ok(position), false) = (u64::try_from(position), origin == NO_ORIGIN) else {
         return Some(Found::Unreplicated);
     };
-    let field = |name: &str| saved?.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()));
+
     // Galera zeroes the file during DDL, during a transfer and after an inconsistency.
-    let doubtful = field("uuid:") != Some(origin);
+    let doubtful = field(saved, "uuid:") != Some(origin);
     // Changes of membership take a number that the storage engine may not have seen.
-    let at_stop = field("seqno:").and_then(|seqno| seqno.parse().ok()).filter(|_| !doubtful);
+    let at_stop = field(saved, "seqno:").and_then(|seqno| seqno.parse().ok()).filter(|_| !doubtful);
     Some(Found::At {
         origin: origin.into(),
         position: position.max(at_stop.unwrap_or(0)),
@@ -73,45 +51,61 @@ fn judge(output: &str, saved: Option<&str>) -> Option<Found> {
     })
 }
 
-pub(super) fn ready(data: &Path, launch: &Launch, owner: Owner) -> io::Result<()> {
-    // The transfer script trusts a pid file, and process numbers repeat in containers.
-    for stale in ["wsrep_sst.pid", "rsync_sst.pid", "sst_in_progress", "gvwstate.dat"] {
-        files::remove(&data.join(stale))?;
-    }
-    match (&launch.join, &launch.position) {
-        (Some(_), _) => Ok(()),
-        (None, None) => files::remove(&data.join(STATE)),
-        (None, Some((origin, _))) => write_state(data, origin, true, owner),
-    }
+fn field<'a>(saved: Option<&'a str>, name: &str) -> Option<&'a str> {
+    saved?.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()))
 }
 
-pub(super) fn vouches(data: &Path, origin: &str) -> bool {
-    fs::read_to_string(data.join(STATE)).is_ok_and(|state| state.contains(origin))
+/// Readies the folder for a start. Returns the data's origin, if Galera vouches for it.
+pub(super) async fn ready(seat: &SeatDir, launch: &Launch) -> io::Result<Option<String>> {
+    // The transfer script trusts a pid file, and process numbers repeat in containers.
+    let mut stale = vec!["wsrep_sst.pid", "rsync_sst.pid", "sst_in_progress", "gvwstate.dat"];
+    let origin = launch.position.as_ref().map(|(origin, _)| origin.clone());
+    match (&launch.join, &origin) {
+        (Some(_), _) => {}
+        (None, None) => stale.push(STATE),
+        (None, Some(origin)) => write_state(seat, origin, true).await?,
+    }
+    seat.remove(stale.into_iter().map(|name| seat.data().join(name)).collect()).await?;
+    let saved = seat.read(seat.data().join(STATE)).await?;
+    Ok(origin.filter(|origin| field(saved.as_deref(), "uuid:") == Some(origin)))
 }
 
 /// Galera zeroes its state file when it asks for a transfer. If the joiner is stopped before
 /// anything has arrived, that alone would cost it a full copy.
-pub(super) fn undo_request(data: &Path, origin: &str, owner: Owner) -> io::Result<()> {
-    if data.join(".sst").try_exists()? { Ok(()) } else { write_state(data, origin, false, owner) }
+pub(super) async fn undo_request(seat: &SeatDir, origin: &str) -> io::Result<()> {
+    if seat.exists(seat.data().join(".sst")).await? {
+        Ok(())
+    } else {
+        write_state(seat, origin, false).await
+    }
 }
 
 /// Galera heeds the start position only if this file has its origin and no position.
-fn write_state(data: &Path, origin: &str, founds: bool, owner: Owner) -> io::Result<()> {
+async fn write_state(seat: &SeatDir, origin: &str, founds: bool) -> io::Result<()> {
     let state = format!(
         "# GALERA saved state\nversion: 2.1\nuuid:    {origin}\nseqno:   -1\nsafe_to_bootstrap: {}\n",
         u8::from(founds)
     );
-    files::replace(&data.join(STATE), state.as_bytes(), owner)
+    seat.replace(seat.data().join(STATE), state).await
 }
 
-/// The release that the system tables are made for. A full copy does not always say.
-pub(super) fn upgraded_to(data: &Path) -> Option<Version> {
-    UPGRADE_MARKS.iter().find_map(|name| series(&fs::read_to_string(data.join(name)).ok()?))
-}
-
-pub(super) fn note_upgrade(data: &Path, [major, minor]: Version, owner: Owner) -> io::Result<()> {
-    let mark = data.join(UPGRADE_MARKS[usize::from(major < 11)]);
-    files::replace(&mark, format!("{major}.{minor}.0-MariaDB").as_bytes(), owner)
+/// The release that the system tables are made for. A full copy does not always say, and then
+/// its `source` is noted.
+pub(super) async fn upgraded_to(
+    seat: &SeatDir,
+    source: Option<Version>,
+) -> io::Result<Option<Version>> {
+    for name in UPGRADE_MARKS {
+        if let Some(version) = seat.read(seat.data().join(name)).await?.as_deref().and_then(series)
+        {
+            return Ok(Some(version));
+        }
+    }
+    if let Some([major, minor]) = source {
+        let mark = seat.data().join(UPGRADE_MARKS[usize::from(major < 11)]);
+        seat.replace(mark, format!("{major}.{minor}.0-MariaDB")).await?;
+    }
+    Ok(source)
 }
 
 /// From text that begins like `11.8.2-MariaDB`.

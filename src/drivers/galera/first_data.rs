@@ -10,7 +10,7 @@ use super::sql::{self, Session};
 use crate::failure::Failure;
 use crate::process::{Child, Signal};
 use crate::settings::timing;
-use crate::volume::{SeatDir, files};
+use crate::volume::SeatDir;
 
 const SCRIPTS: &str = include_str!("first_data.sh");
 
@@ -73,7 +73,8 @@ async fn fill(
     run_steps(&mut root, accounts.before_scripts()).await?;
     if accounts.has("RANDOM_ROOT_PASSWORD") {
         let path = seat.data().with_file_name("root-password");
-        files::replace(&path, accounts.get("ROOT_PASSWORD").as_bytes(), server.context.owner())
+        seat.replace(path.clone(), accounts.get("ROOT_PASSWORD").to_owned())
+            .await
             .map_err(|error| error.to_string())?;
         tracing::warn!("the random root password is in {}, on this member only", path.display());
     }

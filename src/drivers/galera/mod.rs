@@ -30,7 +30,9 @@ pub const PROFILE: Profile = Profile {
     name: "galera",
     volume: "/var/lib/mysql",
     user: "mysql",
-    locate: data::locate,
+    // The official image keeps the data at the volume's root, and Bitnami's a level or two down.
+    stray_folders: &["", "data", "mariadb/data"],
+    stray_names: &["mysql", "ibdata1", data::STATE],
     command,
     is_query,
 };
@@ -38,8 +40,10 @@ pub const PROFILE: Profile = Profile {
 fn command(argv: &[OsString]) -> Option<Vec<OsString>> {
     let (first, rest) = argv.split_first()?;
     let default = |args: &[OsString]| Some([&[PROGRAM.into()], args].concat());
+    if first.as_encoded_bytes().starts_with(b"-") {
+        return default(argv);
+    }
     match Path::new(first).file_name()?.to_str()? {
-        _ if first.as_encoded_bytes().starts_with(b"-") => default(argv),
         // Images of MariaDB 11 no longer have the old name.
         _ if first == "mysqld" => default(rest),
         "mariadbd" | "mysqld" => Some(argv.to_vec()),
@@ -77,14 +81,9 @@ impl Galera {
 
     /// What MariaDB would do at its start, had we not kept its clients out until now.
     async fn after_opening(&self, run: &Run) -> Result<(), String> {
-        let data = run.seat.data();
-        if let (None, Some(source)) = (data::upgraded_to(&data), run.source) {
-            data::note_upgrade(&data, source, self.server.context.owner())
-                .map_err(|error| error.to_string())?;
-        }
-        if data::upgraded_to(&data).is_none_or(|old| old < self.server.version)
-            && accounts::may_upgrade()
-        {
+        let upgraded =
+            data::upgraded_to(&run.seat, run.source).await.map_err(|error| error.to_string())?;
+        if upgraded.is_none_or(|old| old < self.server.version) && accounts::may_upgrade() {
             tracing::info!("upgrading the system tables");
             let mut upgrade = self.server.client("mariadb-upgrade");
             upgrade.args(["--skip-write-binlog", "--upgrade-system-tables", "--force"]);
@@ -116,9 +115,7 @@ impl Driver for Galera {
 
     async fn start(&mut self, seat: &SeatDir, launch: &Launch) -> Result<(), String> {
         let context = &self.server.context;
-        data::ready(&seat.data(), launch, context.owner()).map_err(|error| error.to_string())?;
-        let origin = launch.position.as_ref().map(|(origin, _)| origin.clone());
-        let origin = origin.filter(|origin| data::vouches(&seat.data(), origin));
+        let origin = data::ready(seat, launch).await.map_err(|error| error.to_string())?;
         let command = self.server.member(seat, launch).map_err(|error| error.to_string())?;
         let child = context.supervisor.spawn_main(command, &context.spawn(Some(seat)));
         self.run = Some(Run {
@@ -184,15 +181,14 @@ impl Driver for Galera {
                 let _ = timeout(limit.min(timing::DEAF_ENGINE), child.wait()).await;
             }
         }
-        let context = &self.server.context;
-        if !context.supervisor.kill_all().await {
+        if !self.server.context.supervisor.kill_all().await {
             return Err("a process of the engine cannot be killed. Check the volume's disk".into());
         }
         if let Some(Run { seat, origin: Some(origin), .. }) = self.run.take()
             && was_running
             && exit.is_none()
             && !listens()
-            && let Err(error) = data::undo_request(&seat.data(), &origin, context.owner())
+            && let Err(error) = data::undo_request(&seat, &origin).await
         {
             tracing::warn!("{error}. The next start takes a full copy");
         }

@@ -295,15 +295,16 @@ impl Server {
 
     /// Whether the engine can make this file, after its folder has been given to it.
     fn can_make(&self, path: &Path) -> bool {
-        let Some(folder) = path.parent().filter(|folder| folder.is_absolute()) else {
+        // On the volume, several tasks would share one socket.
+        let fit =
+            |folder: &&Path| folder.is_absolute() && !folder.starts_with(&self.context.volume);
+        let Some(folder) = path.parent().filter(fit) else {
             return false;
         };
         let shared = fs::create_dir_all(folder)
             .and_then(|()| folder.metadata())
             .is_ok_and(|meta| meta.mode() & 0o002 != 0);
-        // On the volume, several tasks would share one socket.
-        !folder.starts_with(&self.context.volume)
-            && (shared || files::give(folder, self.context.owner()).is_ok())
+        (shared || files::give(folder, self.context.owner()).is_ok())
             && access(folder, AccessFlags::W_OK).is_ok()
     }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
-use super::node::{self, Node, Switch};
+use super::node::{self, Machine, Switch};
 use super::{project, scratch};
 use crate::common::{run, sh};
 
@@ -14,12 +14,20 @@ pub const CURRENT: &str = "slotinit/galera";
 /// MariaDB 10.11.
 pub const OLD: &str = "slotinit/galera:old";
 
-/// Each run has its own copy, so that a later build does not change the images under it.
-static BUILT: Mutex<BTreeMap<bool, PathBuf>> = Mutex::new(BTreeMap::new());
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Images {
+    Galera,
+    TwoGaleras,
+    /// Gitea, HAProxy and Traefik.
+    Web,
+}
 
-pub fn install(disk: &Path, with_old: bool) {
+/// Each run has its own copy, so that a later build does not change the images under it.
+static BUILT: Mutex<BTreeMap<Images, PathBuf>> = Mutex::new(BTreeMap::new());
+
+pub fn install(disk: &Path, set: Images) {
     let mut built = BUILT.lock().expect("the images could not be built");
-    link(built.entry(with_old).or_insert_with(|| build(with_old)), disk);
+    link(built.entry(set).or_insert_with(|| build(set)), disk);
 }
 
 /// Docker never changes a layer's files in place, so hard links do.
@@ -30,26 +38,26 @@ fn link(from: &Path, to: &Path) {
     );
 }
 
-fn build(with_old: bool) -> PathBuf {
+fn build(set: Images) -> PathBuf {
     let engine = if std::env::var_os("ENGINE_ROOT").is_some() { "other" } else { "own" };
-    let dir = scratch().join(format!("images-{engine}-{with_old}/builder"));
+    let dir = scratch().join(format!("images-{engine}-{set:?}/builder"));
     fs::create_dir_all(&dir).unwrap();
     let lock = fs::File::create(dir.join("lock")).unwrap();
     lock.lock().unwrap();
     let switch = Switch::new();
-    let builder = Node::boot(&switch, 1, &dir, "/slotinit-lab");
+    let builder = Machine::with_docker(&switch, 1, &dir, "/slotinit-lab");
     let base = std::env::var("BASE").unwrap_or("debian:trixie".into());
-    for (image, base) in [(CURRENT, base.as_str()), (OLD, "debian:bookworm")]
-        .into_iter()
-        .take(1 + usize::from(with_old))
-    {
-        let mut command = Command::new(project().join("images/build"));
-        run(outside_cargo(&mut command)
-            .arg("galera")
-            .env("DOCKER_HOST", node::host(&dir))
-            .env("BASE", base)
-            .env("IMAGE", image))
-        .ok();
+    let build = |script: &str, image: &str, base: &str| {
+        let mut command = Command::new(project().join(script));
+        outside_cargo(&mut command).arg("galera").env("DOCKER_HOST", node::host(&dir));
+        run(command.env("BASE", base).env("IMAGE", image)).ok();
+    };
+    match set {
+        Images::Web => build("tests/swarm/lab/web-images", "", ""),
+        _ => build("images/build", CURRENT, &base),
+    }
+    if set == Images::TwoGaleras {
+        build("images/build", OLD, "debian:bookworm");
     }
     run(node::docker(&dir).args(["image", "prune", "--force"])).ok();
     drop(builder);

@@ -18,6 +18,7 @@ const WRITERS: usize = 3;
 
 #[derive(Default)]
 struct Book {
+    port: u16,
     stop: AtomicBool,
     next: AtomicU64,
     /// Each row, with the container that acknowledged it.
@@ -32,9 +33,13 @@ pub struct Load {
 impl Lab {
     /// Starts the writers, and returns once each member has acknowledged writes.
     pub fn write(&self) -> Load {
+        self.write_through(3306)
+    }
+
+    pub fn write_through(&self, port: u16) -> Load {
         let tasks = self.tasks();
         tasks[0].sql("CREATE DATABASE audit; CREATE TABLE audit.writes (id BIGINT PRIMARY KEY, noise CHAR(36))");
-        let book = Arc::<Book>::default();
+        let book = Arc::new(Book { port, ..Book::default() });
         let writer = |index| {
             let (book, lab) = (book.clone(), self.name().to_owned());
             std::thread::spawn(move || book.keep_writing(&lab, index))
@@ -56,7 +61,7 @@ impl Book {
     }
 
     async fn write_for_a_while(&self, task: &Task) -> Result<(), String> {
-        let mut connection = connect("root", ROOT_PASSWORD).await?;
+        let mut connection = connect(("127.0.0.1", self.port), "root", ROOT_PASSWORD).await?;
         let mut pace = tokio::time::interval(PACE);
         for _ in (0..40).take_while(|_| !self.stop.load(SeqCst)) {
             pace.tick().await;

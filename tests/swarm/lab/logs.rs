@@ -1,7 +1,7 @@
 //! Every task's log, also after Swarm has removed the task.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -13,6 +13,15 @@ fn lines(path: &Path) -> Vec<(String, String)> {
     entries
         .filter_map(|entry| Some((entry["time"].as_str()?.into(), entry["log"].as_str()?.into())))
         .collect()
+}
+
+/// Where the running test leaves its logs.
+pub fn failure_folder() -> PathBuf {
+    let test = std::thread::current().name().unwrap_or("test").replace("::", "-");
+    let folder = project().join("target/lab-logs").join(test);
+    let _ = fs::remove_dir_all(&folder);
+    let _ = fs::create_dir_all(&folder);
+    folder
 }
 
 impl Lab {
@@ -66,14 +75,12 @@ impl Lab {
     }
 
     pub(super) fn save_logs(&self) {
-        let test = std::thread::current().name().unwrap_or("test").replace("::", "-");
-        let folder = project().join("target/lab-logs").join(test);
-        let _ = fs::create_dir_all(&folder);
+        let folder = failure_folder();
         let log = self.log();
         let _ = fs::write(folder.join("tasks.log"), &log);
         let _ = fs::write(
             folder.join("tasks.txt"),
-            self.docker(1, &format!("service ps --no-trunc {}", super::SERVICE)).out,
+            self.docker(1, &format!("service ps --no-trunc {}", self.service.get())).out,
         );
         for number in self.numbers() {
             let _ = fs::copy(

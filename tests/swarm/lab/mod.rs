@@ -1,13 +1,15 @@
 //! A real Docker Swarm on one machine. Node 1 is the manager.
 
+mod host;
 mod images;
 mod load;
 mod logs;
 mod node;
 mod stack;
+mod storage;
 mod task;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,15 +19,24 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use nix::sys::signal::Signal;
 
 use crate::common::{Ran, get, run, sh, until};
-pub use images::{CURRENT, OLD, outside_cargo};
-use node::{Node, Switch};
+pub use host::{Host, Job};
+pub use images::{CURRENT, Images, OLD};
+use node::{Machine, Switch};
 pub use stack::{ROOT_PASSWORD, SECRET, SERVICE};
-pub use task::Task;
+pub use storage::{FileSystem, Storage};
+pub use task::{Task, query};
+
+/// A folder on GlusterFS, on each node of a lab that has it.
+pub const SHARED: &str = "/run/gluster/data";
 
 pub struct Lab {
     pub dir: PathBuf,
     size: usize,
-    nodes: RefCell<BTreeMap<usize, Node>>,
+    nodes: RefCell<BTreeMap<usize, Machine>>,
+    /// The server of [`SHARED`].
+    gluster: Option<Host>,
+    /// The service that was deployed last.
+    service: Cell<&'static str>,
     switch: Switch,
     /// The Swarm secret that each of the stack's secrets stands for.
     secrets: RefCell<BTreeMap<String, String>>,
@@ -61,12 +72,12 @@ fn new_folder() -> PathBuf {
 impl Lab {
     /// A Swarm whose nodes have the image, and the label that the stack asks for.
     pub fn swarm(size: usize) -> Self {
-        Self::with_images(size, false).joined()
+        Self::with_images(size, Images::Galera).joined()
     }
 
     /// Machines with Docker and the images, and no Swarm.
-    pub fn with_images(size: usize, with_old: bool) -> Self {
-        Self::new(size, |disk| images::install(disk, with_old))
+    pub fn with_images(size: usize, set: Images) -> Self {
+        Self::new(size, |disk| images::install(disk, set))
     }
 
     pub fn new(size: usize, fill: impl Fn(&Path)) -> Self {
@@ -74,6 +85,8 @@ impl Lab {
             dir: new_folder(),
             size,
             nodes: RefCell::default(),
+            gluster: None,
+            service: SERVICE.into(),
             switch: Switch::new(),
             secrets: RefCell::default(),
         };
@@ -129,8 +142,22 @@ impl Lab {
 
     pub fn boot(&self, number: usize) {
         let cgroup = format!("/slotinit-lab/{}/{number}", self.name());
-        let node = Node::boot(&self.switch, number, &self.disk(number), &cgroup);
+        let node = Machine::with_docker(&self.switch, number, &self.disk(number), &cgroup);
         self.nodes.borrow_mut().insert(number, node);
+        self.gluster.iter().for_each(|_| self.mount_gluster(number));
+    }
+
+    pub fn with_gluster(mut self) -> Self {
+        self.gluster = Some(FileSystem::Gluster.serve(&self.switch, &self.dir));
+        self.numbers().for_each(|number| self.mount_gluster(number));
+        self
+    }
+
+    fn mount_gluster(&self, number: usize) {
+        self.on_node(
+            number,
+            &format!("{}; mkdir -p {SHARED}", FileSystem::Gluster.mount("/run/gluster")),
+        );
     }
 
     /// Kills every process of these nodes at once.
@@ -143,17 +170,23 @@ impl Lab {
     }
 
     pub fn cut(&self, number: usize) {
-        self.switch.ip(&format!("link set node{number} nomaster")).ok();
+        self.switch.cut(number);
     }
 
     pub fn heal(&self, number: usize) {
-        self.switch.ip(&format!("link set node{number} master switch")).ok();
+        self.switch.heal(number);
     }
 
     /// Runs a script among a node's mounts.
-    pub fn on_node(&self, number: usize, script: &str) {
+    pub fn on_node(&self, number: usize, script: &str) -> String {
         let init = self.nodes.borrow()[&number].init.to_string();
-        sh(r#"nsenter --target "$1" --mount --net --pid sh -ec "$2""#, &[&init, &script]);
+        sh(r#"nsenter --target "$1" --mount --net --pid sh -ec "$2""#, &[&init, &script])
+    }
+
+    /// Runs `job` in a node's network.
+    pub fn inside_node<T: Send>(&self, number: usize, job: impl FnOnce() -> T + Send) -> T {
+        let network = fs::File::open(format!("/proc/{}/ns/net", self.nodes.borrow()[&number].init));
+        task::in_network(network.unwrap(), job).unwrap()
     }
 
     /// The service's volume on a node, which is made if it is not there.
@@ -229,6 +262,7 @@ impl Drop for Lab {
             self.save_logs();
         }
         self.nodes.borrow_mut().clear();
+        self.gluster = None;
         let groups = format!("*/slotinit-lab/{}*", self.name());
         run(Command::new("find").args([
             "/sys/fs/cgroup",

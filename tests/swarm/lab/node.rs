@@ -1,9 +1,10 @@
 //! Machines and the switch between them. Each lives only as long as this process holds its input.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdin, Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -28,7 +29,16 @@ impl Switch {
         Self(hold(Command::new("unshare").args(["--net", "sh", "-c", script])))
     }
 
-    pub fn ip(&self, line: &str) -> crate::common::Ran {
+    /// Its packets vanish, and its link stays up.
+    pub fn cut(&self, number: usize) {
+        self.ip(&format!("link set node{number} nomaster")).ok();
+    }
+
+    pub fn heal(&self, number: usize) {
+        self.ip(&format!("link set node{number} master switch")).ok();
+    }
+
+    fn ip(&self, line: &str) -> crate::common::Ran {
         run(Command::new("nsenter")
             .arg(format!("--net=/proc/{}/ns/net", self.0.id()))
             .arg("ip")
@@ -42,8 +52,8 @@ impl Drop for Switch {
     }
 }
 
-/// A running machine with its own Docker engine. Dropping it is a crash: only its disk stays.
-pub struct Node {
+/// A running machine. Dropping it is a crash: only its disk stays.
+pub struct Machine {
     keeper: Child,
     /// Its first process, as this machine numbers it.
     pub init: i32,
@@ -63,13 +73,18 @@ pub fn host(dir: &Path) -> String {
     format!("unix://{}/docker.sock", dir.display())
 }
 
-impl Node {
-    pub fn boot(switch: &Switch, number: usize, dir: &Path, cgroup: &str) -> Self {
-        let log = File::options().create(true).append(true).open(dir.join("dockerd.log")).unwrap();
+impl Machine {
+    /// Its first process is bash with `script`.
+    pub fn boot(
+        switch: &Switch,
+        number: usize,
+        script: &str,
+        args: &[&dyn AsRef<OsStr>],
+        log: File,
+    ) -> Self {
         let mut command = Command::new("unshare");
-        command.args(["--net", "--mount", "--uts", "--pid", "--fork", "--mount-proc"]);
-        command.args(["bash", "-c", include_str!("node.sh"), "node", &format!("node{number}")]);
-        command.arg(dir).arg(dir.parent().unwrap()).args([cgroup, &address(number)]);
+        command.args(["--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--mount-proc"]);
+        command.args(["bash", "-c", script, "machine"]).args(args.iter().map(|arg| arg.as_ref()));
         let mut keeper = hold(command.stderr(log));
         let children = run(Command::new("pgrep").args(["-P", &keeper.id().to_string()])).ok();
         let init = children.parse().unwrap();
@@ -78,7 +93,24 @@ impl Node {
         switch.ip(&format!("link add node{number} type veth peer name eth0 address 02:77:00:00:00:0{number} netns {init}")).ok();
         switch.ip(&format!("link set node{number} master switch up")).ok();
         keeper.stdin.as_mut().unwrap().write_all(b"go\n").unwrap();
-        let node = Self { keeper, init };
+        Self { keeper, init }
+    }
+
+    pub fn input(&self) -> &ChildStdin {
+        self.keeper.stdin.as_ref().unwrap()
+    }
+
+    pub fn with_docker(switch: &Switch, number: usize, dir: &Path, cgroup: &str) -> Self {
+        let log = File::options().create(true).append(true).open(dir.join("dockerd.log")).unwrap();
+        let (name, lab, address) =
+            (format!("node{number}"), dir.parent().unwrap(), address(number));
+        let node = Self::boot(
+            switch,
+            number,
+            include_str!("node.sh"),
+            &[&name, &dir, &lab, &cgroup, &address],
+            log,
+        );
         until("dockerd answers", || {
             let log = || fs::read_to_string(dir.join("dockerd.log")).unwrap();
             assert!(!log().contains("failed to start daemon"), "{}", log());
@@ -88,7 +120,7 @@ impl Node {
     }
 }
 
-impl Drop for Node {
+impl Drop for Machine {
     fn drop(&mut self) {
         let _ = kill(Pid::from_raw(self.init), Signal::SIGKILL);
         let _ = self.keeper.wait();

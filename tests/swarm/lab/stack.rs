@@ -1,8 +1,9 @@
-//! Deploying the shipped example, with a scenario's changes laid over it.
+//! Deploying the shipped examples, with a scenario's changes laid over it.
 
 use serde_json::{Value, json};
 
-use super::{Lab, project};
+use super::images::outside_cargo;
+use super::{Lab, SHARED, project};
 use crate::common::{feed, get, run, until};
 
 pub const SERVICE: &str = "galera_db";
@@ -20,23 +21,50 @@ impl Lab {
 
     /// `changes` are to the service.
     pub fn deploy(&self, changes: Value) {
+        self.deploy_galera(SERVICE, changes);
+    }
+
+    /// `service` begins with the example's name.
+    pub fn deploy_galera(&self, service: &'static str, changes: Value) {
         for (name, text) in [("slotinit", SECRET), ("db_root", ROOT_PASSWORD)] {
             if !self.secrets.borrow().contains_key(name) {
                 self.secret(name, &format!("{text}\r\n"));
             }
         }
-        let mut stack = json!({"version": "3.8", "services": {"db": changes}, "networks": {"apps": {"driver": "overlay"}}});
+        let mut stack =
+            json!({"services": {"db": changes}, "networks": {"apps": {"driver": "overlay"}}});
         for (name, version) in self.secrets.borrow().iter() {
             stack["secrets"][name] = json!({"external": true, "name": version});
         }
+        let example = format!("{}/stack.yml", service.trim_end_matches("_db"));
+        let files = [example.as_str(), "galera/few-nodes.yml"];
+        self.deploy_stack(service, &files[..if self.size < 3 { 2 } else { 1 }], stack);
+    }
+
+    /// Lays `stack` over files from `examples/`. `service` is the one that runs slotinit.
+    pub fn deploy_stack(&self, service: &'static str, files: &[&str], mut stack: Value) {
+        self.service.set(service);
+        stack["version"] = "3.8".into();
         let mut command = self.client(1);
-        command.current_dir(project().join("examples/galera")).env_remove("IMAGE");
-        command.args(["stack", "deploy", "--resolve-image", "never", "galera", "-c", "stack.yml"]);
-        if self.size < 3 {
-            command.args(["-c", "few-nodes.yml"]);
-        }
+        command.current_dir(project().join("examples")).env_remove("IMAGE");
+        command.envs([("SHARED", SHARED), ("NFS_SERVER", "unused"), ("NFS_PATH", "/unused")]);
+        command.args([
+            "stack",
+            "deploy",
+            "--resolve-image",
+            "never",
+            service.split_once('_').unwrap().0,
+        ]);
+        command.args(files.iter().flat_map(|file| ["-c", file]));
         command.args(["-c", &self.file("changes.yml", &stack.to_string().replace('$', "$$"))]);
         self.change_service(&mut command);
+    }
+
+    /// Runs `examples/up` or `examples/down`, and returns what it says.
+    pub fn example(&self, script: &str, name: &str) -> String {
+        let mut command = std::process::Command::new(project().join("examples").join(script));
+        outside_cargo(&mut command).arg(name).env("DOCKER_HOST", self.docker_host(1));
+        run(command.envs([("BASE", "debian:trixie"), ("SHARED", SHARED)])).ok()
     }
 
     /// Swarm refuses a change if it has just made one itself, as when it notes an update's progress.
@@ -57,12 +85,18 @@ impl Lab {
 
     /// `docker service update` with these options.
     pub fn update(&self, options: &str) {
-        let line = format!("service update --detach --no-resolve-image {options} {SERVICE}");
+        let line =
+            format!("service update --detach --no-resolve-image {options} {}", self.service.get());
         self.change_service(self.client(1).args(line.split(' ')));
     }
 
     pub fn roll_back(&self) {
-        self.change_service(self.client(1).args(["service", "rollback", "--detach", SERVICE]));
+        self.change_service(self.client(1).args([
+            "service",
+            "rollback",
+            "--detach",
+            self.service.get(),
+        ]));
     }
 
     pub fn scale(&self, replicas: usize) {
@@ -70,10 +104,13 @@ impl Lab {
     }
 
     pub fn update_state(&self) -> String {
-        self.docker(1, &format!("service inspect --format {{{{.UpdateStatus.State}}}} {SERVICE}"))
-            .out
-            .trim()
-            .into()
+        self.docker(
+            1,
+            &format!("service inspect --format {{{{.UpdateStatus.State}}}} {}", self.service.get()),
+        )
+        .out
+        .trim()
+        .into()
     }
 
     /// Makes a change that replaces every task, and waits until the cluster is whole again.
@@ -93,8 +130,7 @@ impl Lab {
     }
 
     pub fn remove_stack(&self) {
-        let mut down = std::process::Command::new(project().join("examples/down"));
-        run(down.arg("galera").env("DOCKER_HOST", self.docker_host(1))).ok();
+        self.example("down", "galera");
         until("the tasks are gone", || self.tasks().is_empty());
         for number in self.nodes.borrow().keys() {
             until("the network is gone", || {

@@ -72,8 +72,9 @@ pub fn find(lab: &str) -> Vec<Task> {
         let variables = read(pid, "environ");
         let task =
             variables.split('\0').find_map(|variable| variable.strip_prefix("SLOTINIT_TASK="))?;
-        let (slot, node) =
-            (task.split('.').nth(1)?.parse().ok()?, name(group.parent()?)?.parse().ok()?);
+        let node = name(group.parent()?)?.parse().ok()?;
+        // In global mode, the node's number stands in for the slot.
+        let slot = task.split('.').nth(1)?.parse().unwrap_or(node as u32);
         Some(Task { slot, node, container: name(&group)?, pid, group })
     };
     let mut tasks: Vec<Task> =
@@ -86,9 +87,39 @@ pub fn block_on<T>(job: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(job)
 }
 
-pub async fn connect(user: &str, password: &str) -> Result<Conn, String> {
+pub fn in_network<T: Send>(network: File, job: impl FnOnce() -> T + Send) -> Option<T> {
+    let entered = || setns(network, CloneFlags::CLONE_NEWNET).ok().map(|()| job());
+    std::thread::scope(|scope| scope.spawn(entered).join().unwrap())
+}
+
+/// As root, in this thread's network.
+pub fn query(server: (&str, u16), query: &str) -> Result<String, String> {
+    block_on(rows(server, "root", ROOT_PASSWORD, query))
+}
+
+/// Each row is one line, with tabs between its values.
+async fn rows(
+    server: (&str, u16),
+    user: &str,
+    password: &str,
+    query: &str,
+) -> Result<String, String> {
+    let mut connection = connect(server, user, password).await?;
+    let rows: Vec<Row> = patiently(connection.query(query)).await?;
+    let _ = patiently(connection.disconnect()).await;
+    let cell = |value| mysql_async::from_value::<Option<String>>(value).unwrap_or("NULL".into());
+    let line = |row: Row| row.unwrap().into_iter().map(cell).collect::<Vec<_>>().join("\t");
+    Ok(rows.into_iter().map(line).collect::<Vec<_>>().join("\n"))
+}
+
+pub async fn connect(
+    (host, port): (&str, u16),
+    user: &str,
+    password: &str,
+) -> Result<Conn, String> {
     let options = OptsBuilder::default()
-        .ip_or_hostname("127.0.0.1")
+        .ip_or_hostname(host)
+        .tcp_port(port)
         .prefer_socket(false)
         .user(Some(user))
         .pass(Some(password));
@@ -106,22 +137,12 @@ impl Task {
         let network = File::open(format!("/proc/{}/ns/net", self.pid)).ok()?;
         // A process number that was used again must not lead to another network.
         self.processes().contains(&self.pid).then_some(())?;
-        let entered = || setns(network, CloneFlags::CLONE_NEWNET).ok().map(|()| job());
-        std::thread::scope(|scope| scope.spawn(entered).join().unwrap())
+        in_network(network, job)
     }
 
-    /// Each row is one line, with tabs between its values.
     pub fn sql_as(&self, user: &str, password: &str, query: &str) -> Result<String, String> {
-        let job = async {
-            let mut connection = connect(user, password).await?;
-            let rows: Vec<Row> = patiently(connection.query(query)).await?;
-            let _ = patiently(connection.disconnect()).await;
-            let cell =
-                |value| mysql_async::from_value::<Option<String>>(value).unwrap_or("NULL".into());
-            let line = |row: Row| row.unwrap().into_iter().map(cell).collect::<Vec<_>>().join("\t");
-            Ok(rows.into_iter().map(line).collect::<Vec<_>>().join("\n"))
-        };
-        self.inside(|| block_on(job)).ok_or("the task is gone")?
+        self.inside(|| block_on(rows(("127.0.0.1", 3306), user, password, query)))
+            .ok_or("the task is gone")?
     }
 
     pub fn try_sql(&self, query: &str) -> Result<String, String> {

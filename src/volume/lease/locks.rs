@@ -1,11 +1,10 @@
-//! The lease on a local file system: kernel locks on single bytes of an empty file.
+//! Kernel locks on single bytes of an empty file.
 //!
-//! The locks also say who holds the seat and who wants it. Each lapses exactly when its task
-//! dies, and taking one changes nothing on the disk.
+//! Among the tasks on a local disk they also say who holds the seat and who wants it. Each lapses
+//! exactly when its task dies, and taking one changes nothing on the disk.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,8 +12,8 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use sha2::{Digest, Sha256};
 
-use super::files::{self, Owner};
 use crate::decide::Slot;
+use crate::volume::files::{self, Owner};
 
 #[derive(Clone, Copy)]
 pub(super) enum Mark<'a> {
@@ -50,18 +49,11 @@ impl Mark<'_> {
 }
 
 /// An open lease file. Its marks last until its last clone, and the engine's copy, is closed.
-#[derive(Clone)]
-pub(super) struct Lease(pub Arc<File>);
+pub(super) struct LockFile(pub Arc<File>);
 
-impl Lease {
-    pub fn open(seat: &Path, owner: Owner) -> io::Result<Self> {
-        let path = seat.join("lease");
-        let new = !path.try_exists()?;
-        let mut options = OpenOptions::new();
-        options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
-        let file = options.open(&path).map_err(files::at(&path))?;
-        files::give(&path, owner.filter(|_| new))?;
-        Ok(Self(Arc::new(file)))
+impl LockFile {
+    pub fn open(path: &Path, owner: Owner) -> io::Result<Self> {
+        files::open_or_make(path, owner).map(|file| Self(Arc::new(file)))
     }
 
     /// Returns false if another task has the lease.
@@ -87,12 +79,20 @@ impl Lease {
 }
 
 /// Whether a process holds a record lock on any part of the file.
-pub(super) fn is_locked(path: &Path) -> io::Result<bool> {
+pub fn is_locked(path: &Path) -> io::Result<bool> {
     let mut lock = libc::flock { l_len: 0, ..Mark::Held.byte(libc::F_WRLCK) };
     fcntl(File::open(path)?, FcntlArg::F_OFD_GETLK(&mut lock)).map_err(no_locks)?;
     Ok(i32::from(lock.l_type) != libc::F_UNLCK)
 }
 
+/// Whether the file system refuses locks outright, as NFSv3 does without its lock service.
+pub fn are_refused(probe: &Path, owner: Owner) -> io::Result<bool> {
+    let lock = Mark::Borrowed.byte(libc::F_RDLCK);
+    let tried = fcntl(files::open_or_make(probe, owner)?, FcntlArg::F_OFD_SETLK(&lock));
+    Ok(matches!(tried, Err(Errno::ENOLCK | Errno::ENOSYS | Errno::EOPNOTSUPP)))
+}
+
+/// An error is neither "free" nor "busy".
 fn no_locks(error: Errno) -> io::Error {
-    io::Error::other(format!("locks do not work here ({error}). Use a volume on a local disk"))
+    io::Error::other(format!("the volume's lock fails ({error}). Check the mount and its server"))
 }

@@ -1,0 +1,66 @@
+//! Taking, keeping and handing over the primary role.
+
+use super::Agent;
+use super::commands::Reply;
+use super::world::{Link, World};
+use crate::decide::Seat;
+use crate::decide::primary::{Runner, fittest, leader, next_role};
+use crate::peers::Heard;
+use crate::settings::timing;
+
+impl<W: World> Agent<W> {
+    pub(super) fn tend_role(&mut self, heard: &Heard) {
+        let (task, now) = (self.task(), self.link.now());
+        let (me, peers) = (Runner { task: &task, role: self.role }, heard.runners());
+        // A member that the engine sees, and that is slow to answer, may well be the primary.
+        let heard_of = |id| {
+            me.id() == Some(id)
+                || heard.tasks().iter().any(|it| it.seats.iter().any(|seat| seat.id == id))
+        };
+        let all_heard = me
+            .seat()
+            .and_then(Seat::live_view)
+            .is_some_and(|view| view.members.values().copied().all(heard_of));
+        if all_heard {
+            self.all_heard_at = now;
+        }
+        let role = next_role(me, &peers, all_heard || now - self.all_heard_at > timing::REPORT_AGE);
+        if role.leads != self.role.leads {
+            tracing::info!(
+                "this member is {} the primary",
+                if role.leads { "now" } else { "no longer" }
+            );
+        }
+        self.role = role;
+    }
+
+    /// Without a name, the primary gives the role away and any other member takes it.
+    pub(super) fn hand_over(&mut self, name: Option<&str>) -> Reply {
+        let (task, heard) = (self.task(), self.hear());
+        let (me, peers) = (Runner { task: &task, role: self.role }, heard.runners());
+        let all = [peers.as_slice(), &[me]].concat();
+        let name_of =
+            |runner: &Runner| runner.seat().map(|seat| seat.name.clone()).unwrap_or_default();
+        let leader = leader(&all).ok_or("no member is the primary just now")?;
+        let heir = match name {
+            Some(name) => {
+                all.iter().copied().find(|runner| name_of(runner).eq_ignore_ascii_case(name))
+            }
+            None if leader.id() == me.id() => fittest(&peers),
+            None => Some(me),
+        };
+        let Some(heir) = heir.filter(Runner::is_fit) else {
+            let fit: Vec<String> =
+                all.iter().filter(|runner| runner.is_fit()).map(name_of).collect();
+            return Err(format!(
+                "there is no such member to take the role. These serve: {}",
+                fit.join(", ")
+            ));
+        };
+        if heir.id() == leader.id() {
+            return Ok(format!("{} is the primary already", name_of(&heir)));
+        }
+        self.role.heir = heir.id();
+        Ok(format!("moving the primary role to {}", name_of(&heir)))
+    }
+}

@@ -1,0 +1,264 @@
+//! The task that holds the lease: starting the program, watching it, and stopping it.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Single;
+use super::rivals::State;
+use crate::agent::Setback;
+use crate::decide::Reason;
+use crate::failure::Failure;
+use crate::forward;
+use crate::probe::Prober;
+use crate::process::{Child, Exit, Signal, Spawn, indirect};
+use crate::settings::target::Target;
+use crate::settings::timing;
+use crate::volume::{Change, SeatDir, Volume};
+
+/// In the seat, once the program has been started on the volume.
+const USED: &str = "used";
+/// This many failed probes in a row withdraw a program that was ready.
+const MOST_MISSES: u32 = 3;
+
+pub(super) struct Holding {
+    pub seat: SeatDir,
+    since: Instant,
+    /// The task on another volume for whose sake this one does not run the program.
+    pub refused_for: Option<String>,
+    pub program: Option<Program>,
+}
+
+pub(super) struct Program {
+    child: Child,
+    /// The error says why it does not serve.
+    ready: watch::Receiver<Result<(), String>>,
+    probing: JoinSet<()>,
+    was_ready: bool,
+    stop_began: Option<Instant>,
+    told_to_stop: bool,
+}
+
+impl Program {
+    /// Resolves when it has ended, or its readiness has changed.
+    pub async fn news(&mut self) {
+        tokio::select! {
+            _ = self.child.wait() => {}
+            Ok(()) = self.ready.changed() => {}
+        }
+    }
+}
+
+impl Single {
+    pub(super) async fn begin_holding(&mut self, seat: SeatDir) -> Result<(), Setback> {
+        tracing::info!("took the lease, number {}", seat.number());
+        let used = seat.exists(seat.path().join(USED)).await?;
+        self.own.send_modify(|own| (own.card.used, own.holder) = (used, None));
+        self.holding =
+            Some(Holding { seat, since: Instant::now(), refused_for: None, program: None });
+        self.ask = None;
+        self.show(State::Checking, None);
+        self.hold().await
+    }
+
+    pub(super) async fn hold(&mut self) -> Result<(), Setback> {
+        let holding = self.holding.as_ref().expect("only a holder holds");
+        let (seat, since) = (holding.seat.clone(), holding.since);
+        if let Some(Program { child, was_ready, .. }) = &holding.program
+            && let Some(exit) = child.exit()
+        {
+            let early = Failure::Internal("the program ended before it was ready".into());
+            return Err(if exit.success() && !was_ready {
+                Setback::Fatal(early)
+            } else {
+                Setback::GiveUp(exit)
+            });
+        }
+        if seat.is_wanted() {
+            tracing::info!("another task has asked for the seat");
+
+            self.turn_healthy();
+            return self.give_up_seat().await.map(drop).map_err(Setback::Fatal);
+        }
+        let rival = self.seen.borrow().winner_over(&self.own.borrow().card, since);
+        if let Some(rival) = &rival {
+            self.stop_program().await.map_err(Setback::Fatal)?;
+            self.holding_mut().refused_for = Some(rival.name.clone());
+        }
+        if let Some(other) = self.holding_mut().refused_for.clone() {
+            let route = self.seen.borrow().server();
+            self.show(State::Refused, route);
+            self.tell(Reason::OtherVolume { other }, true);
+            return Ok(seat
+                .label(|holder| (holder.runs, holder.serves_at) = (false, route))
+                .await?);
+        }
+        if self.holding_mut().program.is_none() {
+            if !self.has_settled(since) {
+                self.show(State::Checking, None);
+                self.tell(Reason::Looking, false);
+                return Ok(());
+            }
+            self.start_program(&seat).await?;
+        }
+        self.watch_program(&seat).await
+    }
+
+    /// Whether tasks on other volumes have had their chance to show.
+    fn has_settled(&mut self, since: Instant) -> bool {
+        if self.trusts_volume || self.setup.settings.peers.is_empty() {
+            return true;
+        }
+        let (asked, listed_since) = {
+            let seen = self.seen.borrow();
+            (seen.asked, seen.listed_since)
+        };
+        let Some(asked) = asked.filter(|asked| *asked >= since) else { return false };
+        self.turn_healthy();
+        let waited =
+            |from: Option<Instant>, time| from.is_some_and(|from| asked >= from.max(since) + time);
+        waited(listed_since, timing::SETTLE)
+            || waited(self.healthy_since, timing::SETTLE_UNANSWERED)
+    }
+
+    async fn start_program(&mut self, seat: &SeatDir) -> Result<(), Setback> {
+        seat.secure_number().await?;
+        if !self.own.borrow().card.used {
+            seat.replace(seat.path().join(USED), String::new()).await?;
+            self.own.send_modify(|own| own.card.used = true);
+        }
+        let probe = Spawn { user: self.setup.user.clone(), ..seat.spawn() };
+        let how = Spawn { terminal: true, ..probe.clone() };
+        let child = self.supervisor.spawn_main(indirect::indirect(&self.setup.argv), &how);
+        let child = child.map_err(Setback::Fatal)?;
+        let port = self.setup.settings.forwarding.pairs.first().map(|pair| pair.target);
+        let listens = port.map(|port| Target::Tcp { host: Ipv4Addr::LOCALHOST.to_string(), port });
+        let (target, goes_on) = (self.setup.ready.clone().or(listens), self.setup.ready.is_some());
+        let (sender, ready) =
+            watch::channel(target.as_ref().map_or(Ok(()), |it| Err(it.to_string())));
+        let mut probing = JoinSet::new();
+        let prober = Prober { supervisor: self.supervisor.clone(), how: probe };
+        target.map(|target| probing.spawn(keep_probing(prober, target, goes_on, sender)));
+        self.holding_mut().program = Some(Program {
+            child,
+            ready,
+            probing,
+            was_ready: false,
+            stop_began: None,
+            told_to_stop: false,
+        });
+        self.trusts_volume = true;
+        Ok(())
+    }
+
+    async fn watch_program(&mut self, seat: &SeatDir) -> Result<(), Setback> {
+        let program = self.holding_mut().program.as_mut().expect("it was started");
+        let ready = program.ready.borrow_and_update().clone();
+        program.was_ready |= ready.is_ok();
+        let route = ready.is_ok().then(|| self.seen.borrow().own_address);
+        match ready {
+            Ok(()) => {
+                self.turn_healthy();
+                self.show(State::Serving, route);
+                self.tell(Reason::Running, false);
+            }
+            Err(why) => {
+                self.show(State::Starting, None);
+                self.tell(Reason::AwaitReady { why }, true);
+            }
+        }
+        Ok(seat.label(|holder| (holder.runs, holder.serves_at) = (true, route)).await?)
+    }
+
+    /// If a process cannot be killed, the seat is not released.
+    pub(super) async fn give_up_seat(&mut self) -> Result<Exit, Failure> {
+        let exit = self.stop_program().await?;
+        if let Some(Holding { seat, .. }) = &self.holding
+            && self.volume.is_shared()
+            && let Err(error) = self.volume.change(seat, Change::Flush).await
+        {
+            tracing::warn!("the volume fails during the stop: {error}");
+        }
+        // Two tasks that both say they hold would take each other for being on different volumes.
+        let holding = self.holding.take();
+        self.show(State::Standby, None);
+        drop(holding);
+        Ok(exit)
+    }
+
+    /// Ends within `STOP_TIMEOUT`. The stop signal may interrupt it, and then calls it again.
+    async fn stop_program(&mut self) -> Result<Exit, Failure> {
+        let mut exit = Exit(0);
+        if let Some(Holding { seat, program: Some(program), .. }) = &mut self.holding {
+            program.probing.abort_all();
+            let deadline =
+                *program.stop_began.get_or_insert_with(Instant::now) + self.setup.stop_timeout;
+            let rest = || deadline.saturating_duration_since(Instant::now());
+            let (seat, child, told) = (seat.clone(), program.child.clone(), program.told_to_stop);
+            let served = self.own.borrow().route.is_some();
+            self.show(State::Stopping, None);
+            self.tell(Reason::Stopping, false);
+            if !told {
+                let _ = timeout(rest() / 2, self.withdraw(&seat, served && child.exit().is_none()))
+                    .await;
+                self.holding_mut()
+                    .program
+                    .iter_mut()
+                    .for_each(|program| program.told_to_stop = true);
+                self.supervisor.stop_main();
+            }
+            exit = timeout(rest(), child.wait()).await.unwrap_or(Exit::KILLED);
+            self.supervisor.signal_all(Signal::TERM);
+            if !self.supervisor.await_all(rest()).await {
+                tracing::warn!("killing the processes that outlasted SLOTINIT_STOP_TIMEOUT");
+            }
+        }
+        if !self.supervisor.kill_all().await {
+            return Err(Failure::Internal(
+                "a process of the program cannot be killed. Check the volume".into(),
+            ));
+        }
+        self.holding.iter_mut().for_each(|holding| holding.program = None);
+        Ok(exit)
+    }
+
+    async fn withdraw(&self, seat: &SeatDir, has_clients: bool) {
+        if let Err(error) =
+            seat.label(|holder| (holder.leaving, holder.serves_at) = (true, None)).await
+        {
+            tracing::warn!("the volume fails during the stop: {error}");
+        }
+        if has_clients {
+            let cache = if self.volume.is_shared() { timing::STALE } else { Duration::ZERO };
+            forward::drain(&self.setup.settings.forwarding, 2 * timing::BUSY + cache).await;
+        }
+    }
+
+    pub(super) fn holding_mut(&mut self) -> &mut Holding {
+        self.holding.as_mut().expect("only a holder gets here")
+    }
+}
+
+/// Without `goes_on`, it ends at the first success.
+async fn keep_probing(
+    prober: Prober,
+    target: Target,
+    goes_on: bool,
+    ready: watch::Sender<Result<(), String>>,
+) {
+    let mut misses = MOST_MISSES;
+    loop {
+        let found = prober.check(&target).await.map_err(|why| format!("{target}: {why}"));
+        misses = if found.is_ok() { 0 } else { MOST_MISSES.min(misses + 1) };
+        if found.is_ok() || misses == MOST_MISSES {
+            ready.send_if_modified(|old| std::mem::replace(old, found.clone()) != found);
+        }
+        if found.is_ok() && !goes_on {
+            return;
+        }
+        sleep(if misses == MOST_MISSES { timing::BUSY } else { timing::READY }).await;
+    }
+}

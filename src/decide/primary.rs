@@ -1,0 +1,87 @@
+//! Which member forwarded connections go to. No promise depends on it, since every member takes
+//! writes. The role stays where it is until its holder leaves, fails or is told to hand it over.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Seat, SeatId, Task};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Role {
+    /// The highest that this task has seen. Of two that lead, the higher term wins.
+    pub term: u64,
+    pub leads: bool,
+    /// The seat that should lead in the next term.
+    pub heir: Option<SeatId>,
+}
+
+/// A task that takes part. One of a version without forwarding does not.
+#[derive(Clone, Copy)]
+pub struct Runner<'a> {
+    pub task: &'a Task,
+    pub role: Role,
+}
+
+impl<'a> Runner<'a> {
+    pub fn seat(&self) -> Option<&'a Seat> {
+        self.task.seats.first().filter(|seat| seat.may_be_live())
+    }
+
+    pub fn id(&self) -> Option<SeatId> {
+        self.seat().map(|seat| seat.id)
+    }
+
+    pub fn is_fit(&self) -> bool {
+        !self.task.leaving && !self.task.halted && self.seat().is_some_and(Seat::serves)
+    }
+}
+
+pub fn leader<'a>(runners: &[Runner<'a>]) -> Option<Runner<'a>> {
+    let leading = runners.iter().filter(|runner| runner.role.leads && runner.seat().is_some());
+    leading.max_by_key(|runner| (runner.role.term, runner.id())).copied()
+}
+
+/// Where new connections go: to the heir as soon as there is one.
+pub fn destination<'a>(runners: &[Runner<'a>]) -> Option<Runner<'a>> {
+    let leader = leader(runners)?;
+    heir(runners, leader.role.term).or(Some(leader))
+}
+
+/// The best member to take the role: one that is not busy as a donor, and then the lowest.
+pub fn fittest<'a>(runners: &[Runner<'a>]) -> Option<Runner<'a>> {
+    let fit = runners.iter().filter(|runner| runner.is_fit());
+    fit.min_by_key(|runner| (!runner.seat().is_some_and(Seat::is_synced), runner.id())).copied()
+}
+
+fn heir<'a>(runners: &[Runner<'a>], term: u64) -> Option<Runner<'a>> {
+    let named =
+        runners.iter().filter(|runner| runner.role.term == term).filter_map(|it| it.role.heir);
+    let heirs: Vec<SeatId> = named.collect();
+    let is_heir = |runner: &&Runner| runner.id().is_some_and(|id| heirs.contains(&id));
+    fittest(&runners.iter().filter(is_heir).copied().collect::<Vec<_>>())
+}
+
+/// This task's role from now on. A role that nobody holds is taken only with `may_take`.
+pub fn next_role(me: Runner, peers: &[Runner], may_take: bool) -> Role {
+    let view = me.seat().and_then(Seat::live_view);
+    let in_view = |peer: &&Runner| view.is_none_or(|view| peer.id().is_some_and(|id| view.has(id)));
+    let fellows: Vec<Runner> = peers.iter().filter(in_view).copied().collect();
+    let all = [fellows.as_slice(), &[me]].concat();
+    let term = peers.iter().fold(me.role.term, |top, peer| top.max(peer.role.term));
+    let is_me = |runner: Runner| runner.task.run == me.task.run;
+    let taken = Role { term: term.saturating_add(1), leads: true, heir: None };
+    let Some(leader) = leader(&all) else {
+        return if may_take && fittest(&all).is_some_and(is_me) {
+            taken
+        } else {
+            Role { term, ..Role::default() }
+        };
+    };
+    if heir(&all, leader.role.term).is_some_and(is_me) && !is_me(leader) {
+        return taken;
+    }
+    let is_fit = |id: &SeatId| all.iter().any(|runner| runner.id() == Some(*id) && runner.is_fit());
+    let heir =
+        me.role.heir.filter(|id| me.role.term == term && is_fit(id) && leader.id() != Some(*id));
+    let parting = (is_me(leader) && me.task.leaving).then(|| fittest(&fellows)?.id()).flatten();
+    Role { term, leads: is_me(leader), heir: heir.or(parting) }
+}

@@ -1,0 +1,188 @@
+//! Carrying TCP connections to the current primary.
+
+mod drain;
+mod proxy;
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use nix::sys::socket::{setsockopt, sockopt};
+use tokio::io::{AsyncWriteExt, copy_bidirectional_with_sizes};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::{sleep, timeout};
+
+use crate::failure::Failure;
+use crate::process;
+use crate::settings::forward::{Forwarding, Pair};
+use crate::settings::timing;
+pub use drain::drain;
+
+const MOST_WAITING: usize = 1024;
+const MOST_CONNECTIONS: u64 = 16_384;
+/// Descriptors that forwarding leaves to the health check, the peers and the lease.
+const RESERVED_FILES: u64 = 640;
+const BUFFER: usize = 32 * 1024;
+
+/// The primary's address, while there is one.
+pub type Route = watch::Receiver<Option<IpAddr>>;
+
+#[derive(Clone)]
+pub struct Forwarder(Arc<Shared>);
+
+struct Shared {
+    route: Route,
+    patience: Duration,
+    most: u32,
+    open: Arc<Semaphore>,
+    waiting: Semaphore,
+    closing: watch::Sender<bool>,
+}
+
+impl Forwarder {
+    pub fn start(settings: &Forwarding, route: Route) -> Result<Self, Failure> {
+        let files = if settings.pairs.is_empty() { 0 } else { process::raise_file_limit() };
+        let most = (files.saturating_sub(RESERVED_FILES) / 2).clamp(16, MOST_CONNECTIONS) as u32;
+        let this = Self(Arc::new(Shared {
+            route,
+            patience: settings.patience,
+            most,
+            open: Semaphore::new(most as usize).into(),
+            waiting: Semaphore::new(MOST_WAITING),
+            closing: watch::Sender::new(false),
+        }));
+        for &pair in &settings.pairs {
+            let listener = listen(pair.listen).map_err(|error| {
+                Failure::Settings(format!(
+                    "SLOTINIT_FORWARD: cannot listen on {}: {error}. Choose a free port",
+                    pair.listen
+                ))
+            })?;
+            tokio::spawn(this.clone().accept(listener, pair));
+        }
+        Ok(this)
+    }
+
+    /// Refuses new connections, so that a load balancer tries another task.
+    pub fn close(&self) {
+        self.0.closing.send_replace(true);
+    }
+
+    /// Gives the open connections a moment to end.
+    pub async fn finish(&self) {
+        self.close();
+        let _ = timeout(timing::DRAIN, self.0.open.acquire_many(self.0.most)).await;
+    }
+
+    async fn accept(self, listener: TcpListener, pair: Pair) {
+        let mut closing = self.0.closing.subscribe();
+        loop {
+            let next = async {
+                let client = listener.accept().await;
+                (client, self.0.open.clone().acquire_owned().await.expect("it is never closed"))
+            };
+            let next = tokio::select! {
+                next = next => next,
+                _ = closing.wait_for(|closing| *closing) => break,
+            };
+            match next {
+                (Ok((client, _)), permit) => {
+                    drop(tokio::spawn(self.clone().serve(client, pair, permit)))
+                }
+                (Err(_), _) => sleep(timing::BUSY).await,
+            }
+        }
+        // The kernel has already said yes to these, and closing the port would reset them.
+        while let Poll::Ready(Ok((client, _))) =
+            listener.poll_accept(&mut Context::from_waker(Waker::noop()))
+            && let Ok(permit) = self.0.open.clone().try_acquire_owned()
+        {
+            tokio::spawn(self.clone().serve(client, pair, permit));
+        }
+    }
+
+    async fn serve(self, mut client: TcpStream, pair: Pair, _permit: OwnedSemaphorePermit) {
+        if let Err(error) = self.carry(&mut client, pair).await {
+            tracing::debug!("a connection to port {} is reset: {error}", pair.listen);
+            // An orderly end would pass a cut-off answer off as whole.
+            let _ = client.set_zero_linger();
+        }
+    }
+
+    async fn carry(&self, client: &mut TcpStream, pair: Pair) -> io::Result<()> {
+        let (mut server, primary) = timeout(self.0.patience, self.connect(pair.target)).await??;
+        tune(client)?;
+        tune(&server)?;
+        if let Some(version) = pair.proxy {
+            server
+                .write_all(&proxy::header(version, client.peer_addr()?, client.local_addr()?))
+                .await?;
+        }
+        // A primary that is only paused keeps its connections. One with a successor does not.
+        let mut route = self.0.route.clone();
+        let deposed = async {
+            if route.wait_for(|route| route.is_some_and(|now| now != primary)).await.is_err() {
+                std::future::pending::<()>().await;
+            }
+            sleep(timing::DRAIN).await;
+        };
+        let carried = tokio::select! {
+            carried = copy_bidirectional_with_sizes(client, &mut server, BUFFER, BUFFER) => carried.map(drop),
+            () = deposed => Err(io::Error::other("the primary has changed")),
+        };
+        carried.inspect_err(|_| drop(server.set_zero_linger()))
+    }
+
+    /// No byte has been read from the client yet, so each failure can be tried again.
+    async fn connect(&self, port: u16) -> io::Result<(TcpStream, IpAddr)> {
+        let mut route = self.0.route.clone();
+        let mut waits = None;
+        loop {
+            let primary = *route.borrow_and_update();
+            if let Some(primary) = primary {
+                tokio::select! {
+                    Ok(_) = route.changed() => continue,
+                    connected = timeout(timing::EXCHANGE, TcpStream::connect((primary, port))) => {
+                        if let Ok(Ok(server)) = connected {
+                            return Ok((server, primary));
+                        }
+                    }
+                }
+            }
+            if waits.is_none() {
+                waits = Some(
+                    self.0.waiting.try_acquire().map_err(|_| io::Error::other("too many wait"))?,
+                );
+            }
+            tokio::select! {
+                Ok(_) = route.changed() => {}
+                () = sleep(timing::BUSY) => {}
+            }
+        }
+    }
+}
+
+/// On every address, of both families where the host has both.
+pub fn listen(port: u16) -> io::Result<TcpListener> {
+    let bind = |socket: io::Result<TcpSocket>, any: IpAddr| {
+        let socket = socket?;
+        socket.set_reuseaddr(true)?;
+        if any.is_ipv6() {
+            setsockopt(&socket, sockopt::Ipv6V6Only, &false)?;
+        }
+        socket.bind(SocketAddr::new(any, port))?;
+        socket.listen(4096)
+    };
+    bind(TcpSocket::new_v6(), Ipv6Addr::UNSPECIFIED.into())
+        .or_else(|_| bind(TcpSocket::new_v4(), Ipv4Addr::UNSPECIFIED.into()))
+}
+
+/// Keep-alive finds a dead host, and keeps an idle connection known to Swarm's load balancer.
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    setsockopt(stream, sockopt::KeepAlive, &true)?;
+    setsockopt(stream, sockopt::TcpKeepIdle, &(timing::KEEP_ALIVE.as_secs() as u32))?;
+    stream.set_nodelay(true)
+}

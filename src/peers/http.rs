@@ -1,0 +1,43 @@
+//! An HTTP client that uses no proxy, follows no redirect, and never calls the C library's DNS.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use reqwest::dns::{Name, Resolve, Resolving};
+use reqwest::{ClientBuilder, Response};
+
+use crate::settings::timing;
+
+pub fn builder() -> ClientBuilder {
+    reqwest::Client::builder()
+        .no_proxy()
+        .dns_resolver(Arc::new(NoNames))
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(timing::EXCHANGE)
+        .pool_idle_timeout(timing::REQUEST / 2)
+}
+
+/// `None` if it is larger than `most` bytes.
+pub async fn body(mut response: Response, most: usize) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend(chunk);
+        if body.len() > most {
+            return Ok(None);
+        }
+    }
+    Ok(Some(body))
+}
+
+/// The error, then its cause, and so on.
+pub fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(Some(error as &(dyn Error + 'static)), |error| (*error).source())
+}
+
+struct NoNames;
+
+impl Resolve for NoNames {
+    fn resolve(&self, _: Name) -> Resolving {
+        Box::pin(async { Err("servers are asked by address".into()) })
+    }
+}

@@ -1,0 +1,195 @@
+//! What kind of file system the volume is on, and what its mount options mean for the lease.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::settings::{Storage, secret};
+
+/// Any other type may be shared: unknown is never "local".
+const LOCAL: &[&str] =
+    &["bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "jfs", "overlay", "tmpfs", "xfs", "zfs"];
+
+/// How one task reaches the volume. Another task may reach the same volume in another way.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Reach {
+    pub family: Family,
+    pub locks: Locks,
+    /// One mount in one boot of one host. Tasks that share it also share its unsent writes.
+    pub client: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Family {
+    Local,
+    Nfs,
+    Gluster,
+    Ceph,
+    /// It gets every precaution that any of the others needs.
+    #[serde(other)]
+    Other,
+}
+
+/// What a task does with the kernel's locks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Locks {
+    Taken,
+    /// It respects the locks of others, and takes none. NFSv3 never frees a dead host's lock.
+    Heeded,
+    Unusable,
+}
+
+pub(super) struct Mount {
+    pub reach: Reach,
+    pub warnings: Vec<String>,
+}
+
+/// One line of the mount table.
+#[derive(Default)]
+struct Entry {
+    device: String,
+    point: PathBuf,
+    kind: String,
+    options: Vec<String>,
+}
+
+impl Reach {
+    pub fn is_local(&self) -> bool {
+        self.family == Family::Local
+    }
+}
+
+/// `volume` must have no symbolic link in it.
+pub(super) fn examine(volume: &Path, setting: Option<Storage>) -> Mount {
+    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    let boot = boot.unwrap_or_else(|_| secret::random_text());
+    judge(&entry_of(&String::from_utf8_lossy(&table), volume), setting, boot.trim())
+}
+
+fn judge(entry: &Entry, setting: Option<Storage>, boot: &str) -> Mount {
+    let has = |names: &[&str]| entry.options.iter().any(|option| names.contains(&option.as_str()));
+    let kind = entry.kind.as_str();
+    let named = match kind {
+        "nfs" | "nfs4" => Family::Nfs,
+        "fuse.glusterfs" => Family::Gluster,
+        "ceph" | "fuse.ceph" | "fuse.ceph-fuse" => Family::Ceph,
+        _ if setting.is_none() && LOCAL.contains(&kind) => Family::Local,
+        _ => Family::Other,
+    };
+    let forced = setting == Some(Storage::Local);
+    let family = if forced { Family::Local } else { named };
+    let unlocked = has(&["nolock", "nobrl", "local_lock=all", "local_lock=posix"]);
+    let locks = match family {
+        Family::Local => Locks::Taken,
+        _ if unlocked => Locks::Unusable,
+        Family::Nfs if kind == "nfs" && !entry.options.iter().any(|o| o.starts_with("vers=4")) => {
+            Locks::Heeded
+        }
+        _ => Locks::Taken,
+    };
+    let warnings = [
+        (
+            entry.point == Path::new("/") && kind == "overlay",
+            "no volume is mounted there, so the data goes with the container. Mount one",
+        ),
+        (
+            forced && named != Family::Other,
+            "SLOTINIT_STORAGE=local trusts the kernel's lock alone, and this file system can lose \
+             it. Remove the setting, unless only this host can reach the volume",
+        ),
+        (
+            family == Family::Other && setting.is_none(),
+            "its file system is unknown and may be shared, so a takeover gets every precaution. \
+             Set SLOTINIT_STORAGE=local if only this host can reach it",
+        ),
+        (
+            unlocked,
+            "with nolock or local_lock, a lock does not reach other hosts. Only the numbered lease \
+             keeps them out, and a paused container can lose it. Mount with NFSv4 and locks",
+        ),
+        (
+            has(&["soft", "softerr"]),
+            "a soft mount fails writes when the server is slow, which can damage the data and ends \
+             the lease. Mount with hard",
+        ),
+        (
+            named == Family::Nfs && !has(&["lookupcache=pos", "lookupcache=none"]),
+            "for up to a minute after a handover, NFS can deny that the other host's new files \
+             exist. Mount with lookupcache=positive",
+        ),
+    ];
+    Mount {
+        reach: Reach { family, locks, client: format!("{boot}/{}", entry.device) },
+        warnings: warnings
+            .into_iter()
+            .filter(|(holds, _)| *holds)
+            .map(|(_, text)| text.into())
+            .collect(),
+    }
+}
+
+/// Of two mounts on one point, the later hides the earlier.
+fn entry_of(table: &str, path: &Path) -> Entry {
+    let entries = table.lines().filter_map(|line| {
+        let (head, tail) = line.split_once(" - ")?;
+        let (head, tail): (Vec<&str>, Vec<&str>) =
+            (head.split(' ').collect(), tail.split(' ').collect());
+        let point = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")]
+            .iter()
+            .fold((*head.get(4)?).to_owned(), |text, (code, c)| text.replace(code, c));
+        Some(Entry {
+            device: head[2].into(),
+            point: point.into(),
+            kind: tail[0].into(),
+            options: tail.get(2)?.split(',').map(str::to_owned).collect(),
+        })
+    });
+    entries
+        .filter(|entry| path.starts_with(&entry.point))
+        .max_by_key(|entry| entry.point.iter().count())
+        .unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TABLE: &str = "1 0 0:1 / / rw - overlay overlay rw
+2 1 8:1 /v /data rw shared:1 - ext4 /dev/sda1 rw
+3 2 0:9 / /data/my\\040db rw - nfs4 host:/x rw,vers=4.2,hard,lookupcache=pos,local_lock=none
+4 1 8:1 / /g rw - xfs /dev/sdb rw
+5 4 0:7 / /g rw - fuse.glusterfs host:/v rw
+6 1 0:8 / /three rw - nfs host:/x rw,vers=3,hard,lookupcache=pos,local_lock=none
+7 1 0:6 / /lax rw - nfs host:/x rw,vers=3,soft,nolock,local_lock=all
+8 1 0:5 / /odd rw - 9p share rw";
+
+    fn mount(path: &str, setting: Option<Storage>) -> (Family, Locks, String) {
+        let Mount { reach, warnings } = judge(&entry_of(TABLE, path.as_ref()), setting, "boot");
+        (reach.family, reach.locks, warnings.join("\n"))
+    }
+
+    #[test]
+    fn the_innermost_and_latest_mount_decides() {
+        let quiet = |family, locks| (family, locks, String::new());
+        assert_eq!(mount("/data/my", None), quiet(Family::Local, Locks::Taken));
+        assert_eq!(mount("/data/my db/x", None), quiet(Family::Nfs, Locks::Taken));
+        assert_eq!(mount("/g", None), quiet(Family::Gluster, Locks::Taken));
+        assert_eq!(mount("/three", None), quiet(Family::Nfs, Locks::Heeded));
+        assert_eq!(mount("/data", Some(Storage::Shared)), quiet(Family::Other, Locks::Taken));
+        assert_eq!(mount("/odd", Some(Storage::Local)), quiet(Family::Local, Locks::Taken));
+    }
+
+    #[test]
+    fn unknown_is_never_local_and_each_danger_is_named() {
+        assert_eq!(judge(&Entry::default(), None, "").reach.family, Family::Other);
+        assert!(mount("/odd", None).2.contains("may be shared"));
+        assert!(mount("/tmp", None).2.contains("no volume is mounted"));
+        assert!(mount("/g", Some(Storage::Local)).2.contains("Remove the setting"));
+        let (_, locks, warnings) = mount("/lax", None);
+        assert_eq!(locks, Locks::Unusable);
+        assert!(["nolock", "soft", "lookupcache"].iter().all(|word| warnings.contains(word)));
+    }
+}

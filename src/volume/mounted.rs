@@ -1,0 +1,351 @@
+//! The real volume, as the agent uses it. None of its I/O runs on the runtime's thread.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout};
+
+use super::files::{self, Owner};
+use super::helper::Helper;
+use super::inodes::Progress;
+use super::keeper::{Chore, Grant, Job, Keeper};
+use super::lease::rules::{Holder, Terms};
+use super::site::Site;
+use super::store::Setup;
+use super::{
+    Busy, Change, Claim, Contents, Fence, Layout, Opened, Record, Room, SeatDir, Stored, Volume,
+    mount,
+};
+use crate::decide::{Reason, RunId, SeatId};
+use crate::failure::Failure;
+use crate::settings::{Cluster, timing};
+
+#[derive(Clone)]
+pub struct Mounted(Arc<Shared>);
+
+struct Shared {
+    site: Site,
+    terms: Terms,
+    keeper: Whereabouts,
+    fence: Fence,
+    changed: Notify,
+    /// Each task that may still release a seat has a receiver.
+    detached: watch::Sender<()>,
+}
+
+enum Whereabouts {
+    Thread(Arc<Keeper>),
+    Process(Helper),
+}
+
+impl Mounted {
+    pub async fn open(
+        root: &Path,
+        layout: Layout,
+        owner: Owner,
+        settings: &Cluster,
+        fence: Fence,
+    ) -> Result<Self, Failure> {
+        Self::try_open(root, layout, owner, settings, fence).await.map_err(|error| {
+            Failure::Volume(format!(
+                "SLOTINIT_VOLUME: cannot use {}: {error}. Mount a volume there that user {} can write to",
+                root.display(),
+                nix::unistd::Uid::effective()
+            ))
+        })
+    }
+
+    async fn try_open(
+        root: &Path,
+        layout: Layout,
+        owner: Owner,
+        settings: &Cluster,
+        fence: Fence,
+    ) -> io::Result<Self> {
+        let named = root.to_owned();
+        let root = tokio::task::spawn_blocking(move || named.canonicalize()).await??;
+        let mount::Mount { reach, mut warnings } = mount::examine(&root, settings.storage);
+        let shared = !reach.is_local();
+        let keeper = if shared {
+            let helper = Helper::start(&fence.supervisor, true)?;
+            let (process, fence) = (helper.process.clone(), fence.clone());
+            tokio::spawn(async move {
+                fence.lose(&format!(
+                    "the volume's helper process ended with {}",
+                    process.wait().await
+                ));
+            });
+            Whereabouts::Process(helper)
+        } else {
+            Whereabouts::Thread(Arc::default())
+        };
+        let has_records = matches!(layout, Layout::Seats { .. });
+        let settle = if shared && has_records { timing::STALE } else { Duration::ZERO };
+        let terms = Terms { reach, ttl: settings.lease_ttl, takeover: settings.takeover, settle };
+        let site = Site { root, layout, owner, shared };
+        let identity = settings.identity.clone();
+        let me = Holder { name: identity.name, slot: identity.slot, ..Holder::default() };
+        let setup = Setup { site: site.clone(), terms: terms.clone(), me };
+        let found: Terms = keeper.run(Job::Open(setup)).await?;
+        if found.reach.locks != terms.reach.locks {
+            warnings.push(
+                "it refuses locks (ENOLCK). Only the numbered lease keeps other hosts out, a paused \
+                 container can lose it, and a program that locks its files will fail. Mount with \
+                 NFSv4, or run rpc.statd on each host"
+                    .into(),
+            );
+        }
+        if shared && std::env::current_dir().is_ok_and(|dir| dir.starts_with(&site.root)) {
+            warnings.push("it holds the working directory, so Docker's health check hangs when it does. Set working_dir to /".into());
+        }
+        warnings
+            .iter()
+            .for_each(|text| tracing::warn!("the volume {}: {text}", site.root.display()));
+        let (changed, detached) = (Notify::new(), watch::Sender::new(()));
+        Ok(Self(Arc::new(Shared { site, terms: found, keeper, fence, changed, detached })))
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.0.site.shared
+    }
+
+    /// Takes the seat of a volume that has only one. The holder `ask` is asked to yield.
+    pub async fn claim_whole(&self, ask: Option<RunId>) -> io::Result<Claim<SeatDir>> {
+        self.take(Job::ClaimWhole { ask }).await
+    }
+
+    /// Waits until the seats that were dropped are released.
+    pub async fn close(&self) {
+        if self.0.fence.may_release()
+            && timeout(self.ttl(), self.0.detached.closed()).await.is_err()
+        {
+            tracing::warn!(
+                "the volume does not answer, so the seat's next holder may have to wait"
+            );
+        }
+    }
+
+    /// Keeps measuring what is stored, in the background.
+    pub fn watch_inventory(&self) -> watch::Receiver<Vec<Stored>> {
+        let (sender, receiver) = watch::channel(Vec::new());
+        let this = self.clone();
+        tokio::spawn(async move {
+            loop {
+                let _ = timeout(timing::INVENTORY, this.0.changed.notified()).await;
+                match this.inventory().await {
+                    Ok(stored) => drop(sender.send_replace(stored)),
+                    Err(error) => tracing::warn!("cannot measure the volume: {error}"),
+                }
+            }
+        });
+        receiver
+    }
+
+    pub(super) fn site(&self) -> &Site {
+        &self.0.site
+    }
+
+    pub(super) fn ttl(&self) -> Duration {
+        self.0.terms.ttl
+    }
+
+    pub(super) fn fence(&self) -> &Fence {
+        &self.0.fence
+    }
+
+    pub(super) fn inheritable(&self, tenure: RunId) -> Option<Arc<File>> {
+        match &self.0.keeper {
+            Whereabouts::Thread(keeper) => keeper.lease(tenure)?.inheritable(),
+            Whereabouts::Process(_) => None,
+        }
+    }
+
+    pub(super) async fn run<T: DeserializeOwned>(&self, job: Job) -> io::Result<T> {
+        self.0.keeper.run(job).await
+    }
+
+    /// On shared storage, each change gets a process that is frozen and killed with the engine.
+    pub(super) async fn chore<T: DeserializeOwned>(&self, chore: Chore) -> io::Result<T> {
+        let fenced = chore.writes() && self.is_shared();
+        let job = Job::Chore(self.0.site.clone(), chore);
+        if !fenced {
+            return self.run(job).await;
+        }
+        if !self.0.fence.holds() {
+            return Err(io::Error::other("the lease is in doubt"));
+        }
+        let worker = Helper::start(&self.0.fence.supervisor, false)?;
+        let (answer, process) = (worker.run(job).await, worker.process.clone());
+        drop(worker);
+        process.wait().await;
+        Ok(serde_json::from_value(answer?)?)
+    }
+
+    /// Runs a task that goes on if its caller is abandoned, and that [`Self::close`] waits for.
+    pub(super) fn detach<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> tokio::task::JoinHandle<T> {
+        let counted = self.0.detached.subscribe();
+        tokio::spawn(async move {
+            let done = task.await;
+            drop(counted);
+            done
+        })
+    }
+
+    async fn take(&self, job: Job) -> io::Result<Claim<SeatDir>> {
+        let (this, asked) = (self.clone(), self.0.fence.now());
+        let taken = self.detach(async move {
+            let granted: Result<Grant, Busy> = this.run(job).await?;
+            io::Result::Ok(granted.map(|grant| (SeatDir::new(&this, &grant, asked), grant)))
+        });
+        Ok(match taken.await?? {
+            Ok((seat, grant)) => Claim::Taken(self.shield(seat, grant).await?.into()),
+            Err(busy) => Claim::Busy(busy),
+        })
+    }
+
+    /// Shuts out the late writes of a holder that vanished, before anything reads the data.
+    async fn shield(&self, seat: SeatDir, grant: Grant) -> io::Result<Opened<SeatDir>> {
+        if let Some(exposed_to) = grant.stamp.exposed_to {
+            let renewed = tokio::select! {
+                renewed = seat.chore::<()>(Chore::RenewInodes(seat.path(), exposed_to)) => renewed,
+                never = self.show_progress(&seat, exposed_to) => never,
+            };
+            self.0.fence.show(None);
+            renewed.map_err(|error| {
+                io::Error::other(format!(
+                    "cannot shut out the last holder's late writes: {error}. Mend that, or set \
+                     SLOTINIT_TAKEOVER=fast once its host is off"
+                ))
+            })?;
+            seat.note_shielded().await?;
+            tracing::info!("every file has a new inode, which no late write can reach");
+        }
+        self.0.changed.notify_one();
+        Ok(Opened { name: files::name_of(&grant.path), record: grant.record, seat })
+    }
+
+    async fn show_progress<T>(&self, seat: &SeatDir, exposed_to: u64) -> T {
+        let mut logged: Option<Instant> = None;
+        loop {
+            let progress: Option<Progress> =
+                self.chore(Chore::Progress(seat.path())).await.ok().flatten();
+            let progress = progress.filter(|progress| progress.exposed_to == exposed_to);
+            let reason = Reason::Shielding {
+                mib: progress.map(|it| (it.done_bytes >> 20, it.all_bytes >> 20)),
+            };
+            if logged.is_none_or(|time| time.elapsed() > timing::REMIND) {
+                tracing::info!("{}", reason.explain());
+                logged = Some(Instant::now());
+            }
+            self.0.fence.show(Some(reason));
+            tokio::time::sleep(timing::STEADY).await;
+        }
+    }
+
+    fn remeasure<T>(&self, outcome: T) -> T {
+        self.0.changed.notify_one();
+        outcome
+    }
+}
+
+impl Whereabouts {
+    async fn run<T: DeserializeOwned>(&self, job: Job) -> io::Result<T> {
+        let answer = match self {
+            Self::Process(helper) => helper.run(job).await,
+            Self::Thread(keeper) => {
+                let keeper = keeper.clone();
+                tokio::task::spawn_blocking(move || keeper.run(job)).await?
+            }
+        };
+        Ok(serde_json::from_value(answer?)?)
+    }
+}
+
+impl Volume for Mounted {
+    type Seat = SeatDir;
+
+    async fn claim(&mut self, may_ask: bool) -> io::Result<Claim<SeatDir>> {
+        self.take(Job::Claim { may_ask }).await
+    }
+
+    async fn borrow(
+        &self,
+        only: Option<BTreeSet<SeatId>>,
+    ) -> io::Result<Option<Vec<Opened<SeatDir>>>> {
+        let (this, asked) = (self.clone(), self.0.fence.now());
+        let taken = self.detach(async move {
+            let grants: Option<Vec<Grant>> = this.run(Job::Borrow { only }).await?;
+            let hold = |grant| (SeatDir::new(&this, &grant, asked), grant);
+            io::Result::Ok(grants.map(|grants| grants.into_iter().map(hold).collect::<Vec<_>>()))
+        });
+        let Some(taken) = taken.await?? else { return Ok(None) };
+        let mut opened = Vec::new();
+        for (seat, grant) in taken {
+            opened.push(self.shield(seat, grant).await?);
+        }
+        Ok(Some(opened))
+    }
+
+    async fn consent(&self, given: bool) -> io::Result<Vec<String>> {
+        self.run(Job::Consent { given }).await
+    }
+
+    async fn swap(&self, own: &SeatDir, borrowed: &SeatDir) -> io::Result<()> {
+        borrowed.label(|holder| holder.borrowed = false).await?;
+        own.label(|holder| holder.borrowed = true).await
+    }
+
+    async fn announce_leaving(&self, seat: &SeatDir) -> io::Result<()> {
+        seat.label(|holder| holder.leaving = true).await
+    }
+
+    fn is_wanted(&self, seat: &SeatDir) -> bool {
+        seat.is_wanted()
+    }
+
+    fn number(&self, seat: &SeatDir) -> u64 {
+        seat.number()
+    }
+
+    async fn save(&self, seat: &SeatDir, record: &Record) -> io::Result<()> {
+        self.remeasure(seat.chore(Chore::Save(seat.path(), record.clone().into())).await)
+    }
+
+    async fn contents(&self, seat: &SeatDir) -> io::Result<Contents> {
+        seat.chore(Chore::Contents(seat.path())).await
+    }
+
+    async fn room(&self, seat: &SeatDir) -> io::Result<Room> {
+        seat.chore(Chore::Room(seat.path())).await
+    }
+
+    async fn change(&self, seat: &SeatDir, change: Change) -> io::Result<()> {
+        if change == Change::Prepare {
+            seat.secure_number().await?;
+        }
+        let aside: Option<PathBuf> =
+            self.remeasure(seat.chore(Chore::Change(seat.path(), change)).await)?;
+        if let Some(place) = aside {
+            tracing::warn!("the data is set aside in {}, until `slotinit prune`", place.display());
+        }
+        Ok(())
+    }
+
+    async fn inventory(&self) -> io::Result<Vec<Stored>> {
+        self.run(Job::Inventory(self.0.site.clone(), self.0.terms.clone())).await
+    }
+
+    async fn prune(&self, name: &str) -> io::Result<()> {
+        self.remeasure(self.chore(Chore::Prune(name.into())).await)
+    }
+}

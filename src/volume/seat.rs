@@ -1,0 +1,196 @@
+//! A seat in the agent's hands, and the upkeep of its lease.
+
+use std::io;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+
+use super::keeper::{Chore, Grant, Job, LeaseJob};
+use super::lease::rules::{Holder, Tenure};
+use super::{Mounted, site};
+use crate::decide::RunId;
+use crate::process::Spawn;
+use crate::settings::timing;
+
+/// A seat that this task has leased. It is released when its last clone is dropped.
+#[derive(Clone)]
+pub struct SeatDir {
+    held: Arc<Held>,
+    _until_dropped: Arc<oneshot::Sender<()>>,
+}
+
+struct Held {
+    volume: Mounted,
+    id: RunId,
+    path: PathBuf,
+    holder: Mutex<Holder>,
+    number: AtomicU64,
+    wanted: AtomicBool,
+}
+
+impl SeatDir {
+    /// `asked` is from before the claim was made, on the fence's clock.
+    pub(super) fn new(volume: &Mounted, grant: &Grant, asked: Duration) -> Self {
+        let held = Arc::new(Held {
+            volume: volume.clone(),
+            id: grant.stamp.tenure,
+            path: grant.path.clone(),
+            holder: grant.stamp.holder.clone().into(),
+            number: grant.number.into(),
+            wanted: false.into(),
+        });
+        let tenure = volume.is_shared().then(|| Tenure::new(volume.ttl(), asked));
+        volume.fence().note(held.id, tenure);
+        let (sender, dropped) = oneshot::channel();
+        volume.detach(held.clone().tend(tenure, dropped));
+        Self { held, _until_dropped: sender.into() }
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.held.path.clone()
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.held.volume.site().data(&self.held.path)
+    }
+
+    pub fn scratch(&self) -> PathBuf {
+        site::scratch(&self.held.path)
+    }
+
+    /// How to run a program on this seat: with the fencing token, and on a local disk the lock.
+    pub fn spawn(&self) -> Spawn {
+        let variables = vec![("SLOTINIT_LEASE", self.number().to_string())];
+        Spawn { lease: self.held.volume.inheritable(self.held.id), variables, ..Spawn::default() }
+    }
+
+    pub fn number(&self) -> u64 {
+        self.held.number.load(Relaxed)
+    }
+
+    /// Comes before each run of the engine, since a full disk can put off the claim.
+    pub async fn secure_number(&self) -> io::Result<()> {
+        self.held.run(LeaseJob::Number).await.map(|number| self.held.number.store(number, Relaxed))
+    }
+
+    /// Whether another task asks for the seat.
+    pub fn is_wanted(&self) -> bool {
+        self.held.wanted.load(Relaxed)
+    }
+
+    /// Changes what the other tasks are told of this holder.
+    pub async fn label(&self, change: impl FnOnce(&mut Holder)) -> io::Result<()> {
+        let old = self.held.holder.lock().expect("a panic ends the process").clone();
+        let mut new = old.clone();
+        change(&mut new);
+        if new != old {
+            self.held.run::<()>(LeaseJob::Label(new.clone())).await?;
+            self.held.wanted.fetch_and(new.borrowed == old.borrowed, Relaxed);
+            *self.held.holder.lock().expect("a panic ends the process") = new;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn note_shielded(&self) -> io::Result<()> {
+        self.held.run(LeaseJob::Shielded).await
+    }
+
+    pub async fn exists(&self, path: PathBuf) -> io::Result<bool> {
+        self.chore(Chore::Exists(path)).await
+    }
+
+    /// A small text file. `None` only if there is no such file.
+    pub async fn read(&self, path: PathBuf) -> io::Result<Option<String>> {
+        self.chore(Chore::Read(path)).await
+    }
+
+    /// Replaces a file, whole or not at all. Only the engine's user can read it.
+    pub async fn replace(&self, path: PathBuf, text: String) -> io::Result<()> {
+        self.chore(Chore::Replace(path, text)).await
+    }
+
+    pub async fn remove(&self, paths: Vec<PathBuf>) -> io::Result<()> {
+        self.chore(Chore::Remove(paths)).await
+    }
+
+    /// The seat stays leased until the chore has ended, even if nobody waits for it any more.
+    pub(super) async fn chore<T: DeserializeOwned + Send + 'static>(
+        &self,
+        chore: Chore,
+    ) -> io::Result<T> {
+        let seat = self.clone();
+        tokio::spawn(async move {
+            let done = seat.held.volume.chore(chore).await;
+            drop(seat);
+            done
+        })
+        .await?
+    }
+}
+
+impl Held {
+    async fn run<T: DeserializeOwned>(&self, job: LeaseJob) -> io::Result<T> {
+        self.volume.run(Job::Lease(self.id, job)).await
+    }
+
+    async fn tend(self: Arc<Self>, tenure: Option<Tenure>, dropped: oneshot::Receiver<()>) {
+        let fence = self.volume.fence();
+        tokio::select! {
+            biased;
+            _ = dropped => {}
+            error = self.keep(tenure) => fence.lose(&error.to_string()),
+            () = self.listen() => {}
+        }
+        if fence.may_release() {
+            fence.note(self.id, None);
+            if let Err(error) = self.run::<()>(LeaseJob::Release).await {
+                tracing::warn!(
+                    "cannot release the seat, so its next holder may have to wait: {error}"
+                );
+            }
+        } else if tenure.is_some() {
+            fence.lose("a process cannot be killed");
+        }
+    }
+
+    /// Returns only when the lease is lost.
+    async fn keep(&self, tenure: Option<Tenure>) -> io::Error {
+        let Some(mut tenure) = tenure else { return std::future::pending().await };
+        let fence = self.volume.fence();
+        loop {
+            fence.reach(tenure.due()).await;
+            let started = fence.now();
+            let upkeep = tenure.upkeep(started);
+            let mut kept = pin!(self.run(LeaseJob::Keep(upkeep)));
+            let kept = tokio::select! {
+                biased;
+                () = fence.reach(tenure.deadline()) => {
+                    fence.note(self.id, Some(tenure));
+                    kept.await
+                }
+                kept = &mut kept => kept,
+            };
+            match kept {
+                Ok(number) => self.number.store(number, Relaxed),
+                Err(error) => return error,
+            }
+            tenure.kept(upkeep, started, fence.now());
+            fence.note(self.id, Some(tenure));
+        }
+    }
+
+    async fn listen(&self) {
+        loop {
+            match self.run(LeaseJob::IsWanted).await {
+                Ok(wanted) => self.wanted.store(wanted, Relaxed),
+                Err(error) => tracing::debug!("cannot look for requests: {error}"),
+            }
+            tokio::time::sleep(timing::REQUESTS).await;
+        }
+    }
+}

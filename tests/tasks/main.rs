@@ -1,0 +1,7 @@
+//! Whole tasks without Docker, each a real PID 1. They need root: `tests/run` runs them.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod task;
+
+mod single;

@@ -1,0 +1,269 @@
+//! The `single` driver and forwarding, with each task a real PID 1 on one machine's disk.
+
+use std::fs;
+use std::io::{ErrorKind, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+
+use crate::common::{get, sh, throughout, until};
+use crate::task::{Node, Task};
+
+/// Notes its start and its stop in the file `journal`.
+const PROGRAM: &str = r#"echo "start $1 $SLOTINIT_LEASE" >>journal
+    trap 'echo "stop $1" >>journal; exit' TERM
+    while ((SECONDS < 300)); do echo tick; sleep 0.05; done"#;
+
+pub fn start<'a>(node: &'a Node, name: &str, options: &str) -> Task<'a> {
+    let options = format!("--driver single --volume volume --name {name} {options}");
+    node.start(&options, &["bash", "-c", PROGRAM, "-", name])
+}
+
+fn has_started(node: &Node, name: &str) {
+    until("the program starts", || {
+        node.journal().last().is_some_and(|line| line.starts_with(&format!("start {name} ")))
+    });
+}
+
+fn ticks(task: &Task) -> usize {
+    task.log().matches("tick\n").count()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn one_of_three_runs_and_the_seat_moves_with_a_growing_token() {
+    for storage in ["--storage local", "--storage shared"] {
+        let node = Node::new();
+        fs::write(node.path("volume/config.xml"), "mine").unwrap();
+        let a = start(&node, "a", storage);
+        has_started(&node, "a");
+        let [b, c] = ["b", "c"].map(|name| start(&node, name, storage));
+        for standby in [&b, &c] {
+            standby.await_reason("standing-by");
+            until("it is healthy", || standby.slotinit("health").code == 0);
+            assert_eq!([standby.get("/ready").0, standby.get("/primary").0], [503, 503]);
+        }
+        assert_eq!([a.get("/ready").0, a.get("/primary").0], [200, 200]);
+        assert!(b.slotinit("status").ok().contains("serving, primary"));
+
+        a.slotinit("handover nobody").fails(1, "keeps it");
+        b.slotinit("handover c").fails(1, "run this in a");
+        a.slotinit("handover c").ok();
+        has_started(&node, "c");
+        b.await_log("while c holds");
+        b.slotinit("handover").ok();
+        has_started(&node, "b");
+        assert_eq!(c.stop(), 0);
+        assert_eq!(b.stop(), 0);
+        has_started(&node, "a");
+        let order =
+            ["start a 1", "stop a", "start c 2", "stop c", "start b 3", "stop b", "start a 4"];
+        assert_eq!(node.journal(), order);
+        assert_eq!(
+            sh("cd $1; ls -A | xargs; cat config.xml", &[&node.path("volume")]),
+            ".slotinit config.xml\nmine"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_newer_task_of_the_same_slot_takes_over_and_the_older_takes_it_back() {
+    let node = Node::new();
+    let old = start(&node, "old", "--slot 1");
+    has_started(&node, "old");
+    let broken = node.start("--driver single --volume volume --slot 1", &["no-such-program"]);
+    assert_eq!(broken.wait(), 127);
+    until("it is back", || node.journal().len() == 3);
+    let new = start(&node, "new", "--slot 1");
+    has_started(&node, "new");
+    old.await_reason("standing-by");
+    throughout(2, "the older one does not ask", || node.journal().len() == 5);
+    new.signal("KILL");
+    has_started(&node, "old");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_programs_end_and_its_stop_signal_come_through() {
+    let node = Node::new();
+    let task = |options: &str, script| {
+        node.start(&format!("--driver single --volume volume {options}"), &["bash", "-c", script])
+    };
+    assert_eq!(task("", "exit 7").wait(), 7);
+    assert_eq!(task("--ready exec:false", "exit 0").wait(), 70);
+    let traps = "trap 'exit 3' QUIT; trap 'exit 4' WINCH; trap '' TERM; echo up; while :; do sleep 0.05; done";
+    for (options, signal, code) in
+        [("", "QUIT", 3), ("-r TERM:WINCH", "TERM", 4), ("--stop-timeout 1s", "TERM", 137)]
+    {
+        let task = task(options, traps);
+        task.await_log("up\n");
+        task.signal(signal);
+        assert_eq!(task.wait(), code);
+    }
+    let lost = node.start("--driver single --volume nowhere", &["true"]);
+    assert!(lost.wait() == 74 && lost.log().contains("Mount a volume there"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn each_kind_of_probe_says_when_the_program_serves() {
+    let node = Node::new();
+    let probed = |probe: &str, make_ready: &dyn Fn(&Task)| {
+        let task = start(&node, "a", &format!("--ready {probe}"));
+        task.await_reason("await-ready");
+        assert_eq!(task.slotinit("health").code, 1);
+        make_ready(&task);
+        task.await_reason("running");
+        assert_eq!(task.slotinit("health").code, 0);
+        task
+    };
+    let task =
+        probed("\"exec:test -e 'a flag'\"", &|_| fs::write(node.path("a flag"), "").unwrap());
+    fs::remove_file(node.path("a flag")).unwrap();
+    task.await_reason("await-ready");
+    assert_eq!((task.slotinit("health").code, task.stop()), (0, 0));
+    probed("tcp://:8080", &|task| {
+        let _server = TcpListener::bind("127.0.0.1:8080").unwrap();
+        task.await_reason("running");
+    })
+    .stop();
+    let server = TcpListener::bind("127.0.0.1:8081").unwrap();
+    probed("http://user:hunter2@localhost:8081/up", &|task| {
+        for (status, reason) in [("500 No", "500"), ("302 Found", "[running]")] {
+            until("the answer counts", || {
+                let (mut client, _) = server.accept().unwrap();
+                let _ = client
+                    .read(&mut [0; 1024])
+                    .and_then(|_| write!(client, "HTTP/1.0 {status}\r\n\r\n"));
+                task.log().contains(reason)
+            });
+        }
+        assert!(!task.log().contains("hunter2"));
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_holder_whose_volume_hangs_freezes_then_thaws_or_kills() {
+    let node = Node::new();
+    let holder = start(&node, "a", "--storage shared --lease-ttl 5s");
+    has_started(&node, "a");
+    assert_eq!(sh("ls -l /proc/$1/fd | grep -c volume || true", &[&holder.pid()]), "0");
+    let helper = sh("pgrep -P $1 slotinit-volume", &[&holder.pid()]);
+    let hang = || {
+        sh("kill -STOP $1", &[&helper]);
+        holder.await_reason("frozen");
+    };
+    hang();
+    holder.await_log("[frozen]");
+    let frozen_at = ticks(&holder);
+    holder.signal("CONT");
+    throughout(2, "nothing wakes it", || {
+        ticks(&holder) == frozen_at && holder.slotinit("health").code == 0
+    });
+    sh("kill -CONT $1", &[&helper]);
+    until("it resumes", || ticks(&holder) > frozen_at);
+
+    let standby = start(&node, "b", "--storage shared --takeover manual");
+    standby.await_reason("standing-by");
+    standby.slotinit("recover --yes").fails(1, "no takeover waits");
+    hang();
+    standby.await_reason("holder-locked");
+    assert_eq!(holder.stop(), 74);
+    standby.await_reason("holder-vanished");
+    standby.slotinit("recover").fails(1, "--yes");
+    assert_eq!(node.journal(), ["start a 1"]);
+    standby.slotinit("recover --yes").ok();
+    has_started(&node, "b");
+}
+
+fn connect(port: u16) -> TcpStream {
+    get("the port is open", || TcpStream::connect(("127.0.0.1", port)).ok())
+}
+
+fn read_all(stream: &mut TcpStream) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    stream.read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+fn is_reset(mut stream: TcpStream) -> bool {
+    stream.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::ConnectionReset)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_connection_waits_for_the_primary_and_keeps_its_half_close() {
+    let node = Node::new();
+    let _holder = start(&node, "a", "--ready \"exec:test -e up\"");
+    has_started(&node, "a");
+    let _standby = start(&node, "b", "--forward 8000:9000,8001:9000:proxy,8002:9000:proxy-v2");
+    let _hasty = start(&node, "c", "--forward 8003:9000 --forward-wait 1s");
+    let server = TcpListener::bind("0.0.0.0:9000").unwrap();
+    let mut early = connect(8000);
+    early.write_all(b"question").unwrap();
+    early.shutdown(Shutdown::Write).unwrap();
+    assert!(is_reset(connect(8003)));
+    server.set_nonblocking(true).unwrap();
+    assert!(server.accept().is_err(), "nothing is sent to a program that is not ready");
+    server.set_nonblocking(false).unwrap();
+
+    fs::write(node.path("up"), "").unwrap();
+    let (mut accepted, _) = server.accept().unwrap();
+    assert_eq!(read_all(&mut accepted), b"question");
+    let answer: Vec<u8> = (0..3_000_000_u32).map(|count| (count % 251) as u8).collect();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            accepted.write_all(&answer).and_then(|()| accepted.shutdown(Shutdown::Write))
+        });
+        assert!(read_all(&mut early) == answer);
+    });
+
+    let header = |port| {
+        let client = connect(port);
+        client.shutdown(Shutdown::Write).unwrap();
+        (read_all(&mut server.accept().unwrap().0), client.local_addr().unwrap().port())
+    };
+    let (text, port) = header(8001);
+    assert_eq!(text, format!("PROXY TCP4 127.0.0.1 127.0.0.1 {port} 8001\r\n").as_bytes());
+    let (binary, port) = header(8002);
+    let head = b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c\x7f\0\0\x01\x7f\0\0\x01";
+    assert_eq!(binary, [head.as_slice(), &port.to_be_bytes(), &8002_u16.to_be_bytes()].concat());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn connections_to_a_deposed_primary_are_reset() {
+    let node = Node::new();
+    let server = TcpListener::bind("0.0.0.0:9000").unwrap();
+    let a = start(&node, "a", "--address 127.0.0.2");
+    has_started(&node, "a");
+    let _b = start(&node, "b", "--address 127.0.0.3 --forward 8000:9000 --ready exec:true");
+    let reaches = |primary: &str| {
+        let (client, (accepted, _)) = (connect(8000), server.accept().unwrap());
+        assert_eq!(accepted.local_addr().unwrap().ip().to_string(), primary);
+        (client, accepted)
+    };
+    let (client, _still_open) = reaches("127.0.0.2");
+    a.signal("KILL");
+    assert!(is_reset(client));
+    reaches("127.0.0.3");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_flood_of_waiting_connections_is_bounded_and_health_still_answers() {
+    let node = Node::new();
+    let task = start(&node, "a", "--forward 8000:9000");
+    let limit = nix::sys::resource::Resource::RLIMIT_NOFILE;
+    let (_, hard) = nix::sys::resource::getrlimit(limit).unwrap();
+    nix::sys::resource::setrlimit(limit, hard, hard).unwrap();
+    let mut waiting: Vec<TcpStream> = (0..1025).map(|_| connect(8000)).collect();
+    waiting.iter().for_each(|stream| stream.set_nonblocking(true).unwrap());
+    until("one is turned away", || {
+        waiting.retain(|stream| {
+            stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+        });
+        waiting.len() == 1024
+    });
+    assert!(task.get("/health").1.contains("[await-ready]"));
+}
