@@ -14,6 +14,8 @@ pub enum Failure {
     #[error("{0}")]
     Volume(String),
     #[error("{0}")]
+    TimedOut(String),
+    #[error("{0}")]
     Settings(String),
     #[error("{0}")]
     CannotRun(String),
@@ -30,6 +32,7 @@ impl Failure {
             Self::NoAgent(_) => 69,
             Self::Internal(_) => 70,
             Self::Volume(_) => 74,
+            Self::TimedOut(_) => 75,
             Self::Settings(_) => 78,
             Self::CannotRun(_) => 126,
             Self::NotFound(_) => 127,

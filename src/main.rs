@@ -4,15 +4,18 @@ mod agent;
 #[cfg(test)]
 mod checks;
 mod cli;
+mod crew;
 mod decide;
+mod doctor;
 mod drivers;
 mod failure;
 mod forward;
 mod log;
 mod peers;
-mod probe;
+
 mod process;
 mod settings;
+mod tally;
 mod volume;
 
 fn main() {

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::seats::{RESERVE_BYTES, need_room};
-use super::world::{Link, World};
+use super::world::{Hands, Link, World};
 use super::{Agent, Setback};
 use crate::decide::rules::Rule;
 use crate::decide::{Ask, Data, Engine, EngineId, Gate, Membership, Plan, SeatId, View};
 use crate::drivers::{Driver, Launch, Peer};
 use crate::peers::Heard;
 use crate::process::Exit;
+use crate::settings::companions::Moment;
+use crate::tally;
 use crate::volume::{Change, Stage, Volume};
 
 impl<W: World> Agent<W> {
@@ -135,6 +137,7 @@ impl<W: World> Agent<W> {
     ) -> Result<(), Setback> {
         self.held.truncate(1);
         self.prepare(0).await?;
+        self.hands.before_start(&self.held[0].seat).await?;
         let address = self.link.engine_address().ok_or("this task has no address".to_owned())?;
         let stage = if gate == Gate::Founding { Stage::Founding } else { Stage::Joining };
         let version = Some(self.driver.version());
@@ -178,8 +181,10 @@ impl<W: World> Agent<W> {
     }
 
     async fn open(&mut self) -> Result<(), Setback> {
-        let Engine::Running { view: Some(view), .. } = &self.held[0].engine else { return Ok(()) };
-        let view: View = view.clone();
+        let Engine::Running { view: Some(view), gate } = &self.held[0].engine else {
+            return Ok(());
+        };
+        let (view, founded): (View, bool) = (view.clone(), *gate == Gate::Founding);
         let origin = Some(view.origin.clone());
         self.save(0, |record| (record.stage, record.membership.origin) = (Stage::Member, origin))
             .await?;
@@ -190,6 +195,13 @@ impl<W: World> Agent<W> {
         }
         self.held[0].engine = Engine::Running { gate: Gate::Open, view: Some(view) };
         self.serving_since = Some(self.link.now());
+        // Until now, a transfer could still replace the data folder's content.
+        self.hands.engine_started(&self.held[0].seat);
+        if founded && self.held[0].record.membership.history.0.len() == 1 {
+            self.hands.announce(Moment::AfterBootstrap).await;
+        } else if founded {
+            tally::RECOVERIES.add(1);
+        }
         Ok(())
     }
 
@@ -203,7 +215,10 @@ impl<W: World> Agent<W> {
             *view = view.take().map(|view| View { quorum: false, ..view });
             self.publish();
         }
+        // A peer begins the primary's duties once this engine has left its view.
+        self.hands.resign().await;
         let exit = self.driver.stop(limit).await?;
+        self.hands.engine_stopped().await?;
         if runs {
             let now = self.link.now();
             let held = &mut self.held[0];

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::world::{Link, World};
-use super::{Agent, Setback};
+use super::{Agent, Setback, takeover};
 use crate::decide::{Data, Facts, Reason, Seat, SeatId};
 use crate::volume::{Change, Kind, Stage, Volume};
 
@@ -41,7 +41,9 @@ pub type Reply = Result<String, String>;
 impl<W: World> Agent<W> {
     pub(super) async fn obey(&mut self, Command { action, yes }: Command) -> Reply {
         let done = match &action {
-            Action::Recover { without } if without.is_empty() => take_over(&self.volume, yes).await,
+            Action::Recover { without } if without.is_empty() => {
+                takeover::by_command(&self.volume, yes).await
+            }
             _ if self.held.is_empty() => {
                 Err("this task has no seat. Run the command in another task".into())
             }
@@ -185,23 +187,6 @@ impl<W: World> Agent<W> {
         }
         Ok(format!("deleted {}", list.join(", ")))
     }
-}
-
-/// Consents to the replacement of holders that have vanished.
-pub(super) async fn take_over(volume: &impl Volume, yes: bool) -> Reply {
-    let holders = volume.consent(yes).await.map_err(|error| error.to_string())?.join(" and ");
-    if holders.is_empty() {
-        return Err("no takeover waits for consent here. To start a cluster although seats are \
-                    missing, name them with --without"
-            .into());
-    }
-    confirm(
-        yes,
-        &format!(
-            "This takes the seat of {holders}. Make sure that it does not run out of sight, or there will be two writers."
-        ),
-    )?;
-    Ok(format!("taking over from {holders}"))
 }
 
 pub(super) fn confirm(yes: bool, stake: &str) -> Result<(), String> {

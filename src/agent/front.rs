@@ -1,18 +1,29 @@
 //! What a task shows to the outside: its HTTP port, its local socket and its forwarded ports.
 
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::Arc;
 
 use axum::Router;
-use tokio::sync::{mpsc, oneshot, watch};
+use axum::extract;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use super::commands::{Command, Reply};
 use super::status::Status;
-use super::{local, routes};
+use super::{Kit, local, routes, voice};
+use crate::decide::RunId;
 use crate::failure::Failure;
 use crate::forward::Forwarder;
-use crate::process::Supervisor;
+use crate::process::Exit;
 use crate::settings::{Cluster, timing};
+use crate::volume::files::Owner;
+use crate::volume::{Fence, Layout, Mounted};
+
+/// Followed by a witness's id, it asks what this task finds of that witness on its volume.
+pub const WITNESS_PATH: &str = "/witness/v1";
 
 pub(super) type Letter = (Command, oneshot::Sender<Reply>);
 
@@ -30,34 +41,79 @@ pub(super) struct Mailbox {
     replying: Option<oneshot::Sender<Reply>>,
 }
 
-/// Starts the servers. The forwarded ports close at the stop signal.
-pub(super) fn open(
-    desk: Arc<dyn Desk>,
-    peer_routes: Router,
-    settings: &Cluster,
-    supervisor: &Supervisor,
-) -> Result<(Mailbox, Forwarder), Failure> {
-    routes::serve(desk.clone(), peer_routes, settings.port).map_err(|error| {
-        Failure::Settings(format!(
-            "SLOTINIT_PORT: cannot listen on {}: {error}. Choose a free port",
-            settings.port
-        ))
-    })?;
-    let (sender, letters) = mpsc::channel(8);
-    local::serve(desk.clone(), sender).map_err(Failure::internal(
-        "open the local socket, which one agent in a container can have",
-    ))?;
-    let (route, routed) = watch::channel(None);
-    let forwarder = Forwarder::start(&settings.forwarding, routed)?;
-    if !settings.forwarding.pairs.is_empty() {
-        tokio::spawn(keep_routing(desk, route));
+/// A task's servers, from before it has a volume until its end.
+pub(super) struct Front<'a> {
+    pub kit: &'a Kit,
+    pub settings: &'a Cluster,
+    pub fence: Fence,
+    pub desk: Arc<dyn Desk>,
+    pub peer_routes: Router,
+}
+
+impl Front<'_> {
+    /// Starts the servers, waits for other services, opens the volume and runs `agent` on it.
+    pub async fn run(
+        self,
+        (root, layout, owner): (&Path, Layout, Owner),
+        agent: impl AsyncFnOnce(Mounted, Mailbox) -> Result<Exit, Failure>,
+    ) -> Result<Exit, Failure> {
+        let (Kit { supervisor, crew, .. }, settings, fence) =
+            (self.kit, self.settings, self.fence.clone());
+        let witnessed = Arc::new(Mutex::new(None));
+        let (mailbox, forwarder) = self.serve(witnessed.clone())?;
+        let open = async {
+            crew.begin(|reason| fence.show(Some(reason))).await?;
+            fence.show(None);
+            Mounted::open(root, layout, owner, settings, fence.clone()).await
+        };
+        let volume = tokio::select! {
+            biased;
+            () = supervisor.stop_requested() => return Ok(Exit(0)),
+            volume = open => volume?,
+        };
+        *witnessed.lock().await = Some(volume.clone());
+        let ended = fence.guard(agent(volume.clone(), mailbox)).await;
+        tokio::join!(volume.close(), forwarder.finish());
+        ended
     }
-    let (closer, supervisor) = (forwarder.clone(), supervisor.clone());
-    tokio::spawn(async move {
-        supervisor.stop_requested().await;
-        closer.close();
-    });
-    Ok((Mailbox { letters, arrived: None, replying: None }, forwarder))
+
+    /// The forwarded ports close at the stop signal.
+    fn serve(self, volume: Arc<Mutex<Option<Mounted>>>) -> Result<(Mailbox, Forwarder), Failure> {
+        let Self { kit, settings, fence, desk, peer_routes } = self;
+        let witness = get(move |extract::Path(id)| testify(volume, id));
+        let peer_routes = peer_routes.route(&format!("{WITNESS_PATH}/{{id}}"), witness);
+        routes::serve(desk.clone(), fence, peer_routes, settings.port).map_err(|error| {
+            Failure::Settings(format!(
+                "SLOTINIT_PORT: cannot listen on {}: {error}. Choose a free port",
+                settings.port
+            ))
+        })?;
+        let (sender, letters) = mpsc::channel(8);
+        local::serve(desk.clone(), sender).map_err(Failure::internal(
+            "open the local socket, which one agent in a container can have",
+        ))?;
+        let (route, routed) = watch::channel(None);
+        let forwarder = Forwarder::start(&settings.forwarding, routed)?;
+        if !settings.forwarding.pairs.is_empty() {
+            tokio::spawn(keep_routing(desk.clone(), route));
+        }
+        tokio::spawn(voice::remind(desk));
+        let (closer, supervisor) = (forwarder.clone(), kit.supervisor.clone());
+        tokio::spawn(async move {
+            supervisor.stop_requested().await;
+            closer.close();
+        });
+        Ok((Mailbox { letters, arrived: None, replying: None }, forwarder))
+    }
+}
+
+/// One at a time, even if its client hangs up, so that a hung volume gathers no more.
+async fn testify(volume: Arc<Mutex<Option<Mounted>>>, id: RunId) -> Response {
+    let look = async move { volume.try_lock().ok()?.as_ref()?.testify(id).await.ok() };
+    match tokio::spawn(look).await {
+        Ok(Some(testimony)) => routes::json(&testimony),
+        _ => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+    }
 }
 
 async fn keep_routing(desk: Arc<dyn Desk>, route: watch::Sender<Option<IpAddr>>) {

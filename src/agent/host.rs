@@ -16,10 +16,10 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::commands::{Command, Reply};
-use super::front::{self, Desk, Mailbox};
+use super::front::{Desk, Front, Mailbox};
 use super::status::Status;
-use super::world::{Link, World};
-use super::{Agent, Config};
+use super::world::{Briefing, Hands, Link, World};
+use super::{Agent, Config, Kit};
 use crate::decide::primary::{Role, destination};
 use crate::decide::{Orders, Reason, RunId, Task};
 use crate::drivers::Driver;
@@ -27,11 +27,11 @@ use crate::failure::Failure;
 use crate::forward;
 use crate::peers::wire::{self, Keys};
 use crate::peers::{Exchange, Heard, Report};
-use crate::process::{Exit, Supervisor};
+use crate::process::{Exit, User};
 use crate::settings::forward::Forwarding;
 use crate::settings::secret::{self, Secrets};
 use crate::settings::{Cluster, timing};
-use crate::volume::files::Owner;
+
 use crate::volume::{Fence, Layout, Mounted, SeatDir, Stored};
 
 /// All that was checked before the start.
@@ -41,8 +41,6 @@ pub struct Setup {
     pub secrets: Secrets,
     pub volume: PathBuf,
     pub layout: Layout,
-    pub owner: Owner,
-    pub stop_timeout: Duration,
 }
 
 struct MemberDesk {
@@ -82,17 +80,25 @@ impl Desk for MemberDesk {
 pub async fn run<D: Driver<Seat = SeatDir>>(
     setup: Setup,
     driver: D,
-    supervisor: &Supervisor,
+    kit: &Kit,
 ) -> Result<Exit, Failure> {
-    let Setup { settings, secrets, stop_timeout, .. } = setup;
+    let Setup { settings, secrets, .. } = setup;
+    let supervisor = &kit.supervisor;
     let config = Config {
         run: RunId(secret::random()),
         slot: settings.identity.slot.clone(),
         policy: settings.policy,
         driver: setup.driver.to_owned(),
         cluster: settings.name.clone(),
-        stop_timeout,
+        name: settings.identity.name.clone(),
+        stop_timeout: kit.stop_timeout,
     };
+    kit.describe(Briefing {
+        name: &config.name,
+        slot: config.slot.as_ref(),
+        role: "standby",
+        peers: Vec::new(),
+    });
     let (own, watched) = watch::channel(Arc::new(first_report(&config, &driver)));
     let keys = Keys::new(&secrets, setup.driver, &settings.name);
     let exchange = Exchange::start(&settings, keys, watched.clone())?;
@@ -104,19 +110,21 @@ pub async fn run<D: Driver<Seat = SeatDir>>(
         fence: fence.clone(),
     });
     let peer_routes = Router::new().route(wire::PATH, post(answer_peer)).with_state(desk.clone());
-    let (mailbox, forwarder) = front::open(desk, peer_routes, &settings, supervisor)?;
-    let volume = tokio::select! {
-        biased;
-        () = supervisor.stop_requested() => return Ok(Exit(0)),
-        volume = Mounted::open(&setup.volume, setup.layout, setup.owner, &settings, fence.clone()) => volume?,
-    };
-
-    let (stored, forwarding) = (volume.watch_inventory(), settings.forwarding);
-    let link = HostLink { start: Instant::now(), exchange, own, stored, mailbox, forwarding };
-    let agent = Agent::<Host<D>>::new(config, volume.clone(), driver, link);
-    let ended = fence.guard(agent.run(supervisor.stop_requested())).await;
-    tokio::join!(volume.close(), forwarder.finish());
-    ended
+    let front = Front { kit, settings: &settings, fence, desk, peer_routes };
+    let place = (setup.volume.as_path(), setup.layout, kit.user.as_ref().map(User::owner));
+    front
+        .run(place, async |volume, mailbox| {
+            let reports = own.subscribe();
+            let stored = volume.watch_inventory(move || {
+                reports.borrow().task.seats.iter().any(|it| it.is_running() && !it.serves())
+            });
+            let forwarding = settings.forwarding.clone();
+            let link =
+                HostLink { start: Instant::now(), exchange, own, stored, mailbox, forwarding };
+            let agent = Agent::<Host<D>>::new(config, volume, driver, link, kit.clone());
+            agent.run(supervisor.stop_requested()).await
+        })
+        .await
 }
 
 async fn answer_peer(
@@ -169,6 +177,7 @@ impl<D: Driver<Seat = SeatDir>> World for Host<D> {
     type Volume = Mounted;
     type Driver = D;
     type Link = HostLink;
+    type Hands = Kit;
 }
 
 struct HostLink {

@@ -3,20 +3,25 @@
 mod act;
 pub mod commands;
 mod front;
+mod hands;
 mod health;
 pub mod host;
 pub mod local;
+mod metrics;
+pub mod plain;
 mod role;
 mod routes;
 mod seats;
 pub mod single;
 pub mod status;
 mod stop;
+mod takeover;
 mod voice;
 pub mod world;
 
 use std::time::Duration;
 
+use crate::crew::Crew;
 use crate::decide::primary::Role;
 use crate::decide::{
     Ask, Data, Decision, Delay, Engine, Facts, Orders, Plan, Policy, Reason, RunId, Seat, Slot,
@@ -25,20 +30,34 @@ use crate::decide::{
 use crate::drivers::Driver;
 use crate::failure::Failure;
 use crate::peers::{Heard, Report};
-use crate::process::Exit;
+use crate::process::{Exit, Supervisor, User};
 use crate::settings::timing;
+use crate::tally;
 use crate::volume::Volume;
+pub use front::WITNESS_PATH;
 use health::Health;
 use seats::Held;
+use takeover::Fencing;
 use voice::Voice;
 use world::{Link, World};
 
 /// This many engine deaths without a stable run between them end the task.
 const MOST_CRASHES: u32 = 5;
 
+/// What a task has under any driver.
+#[derive(Clone)]
+pub struct Kit {
+    pub supervisor: Supervisor,
+    pub crew: Crew,
+    pub user: Option<User>,
+    pub stop_timeout: Duration,
+}
+
 #[derive(Clone)]
 pub struct Config {
     pub run: RunId,
+    /// The name that it goes by while it has no seat.
+    pub name: String,
     pub slot: Option<Slot>,
     pub policy: Policy,
     pub driver: String,
@@ -51,6 +70,8 @@ pub struct Agent<W: World> {
     volume: W::Volume,
     driver: W::Driver,
     link: W::Link,
+    hands: W::Hands,
+    fencing: Fencing,
     /// Its own seat first, then the borrowed ones.
     held: Vec<Held<W::Seat>>,
     ask: Option<Ask>,
@@ -94,12 +115,20 @@ impl From<String> for Setback {
 }
 
 impl<W: World> Agent<W> {
-    pub fn new(config: Config, volume: W::Volume, driver: W::Driver, link: W::Link) -> Self {
+    pub fn new(
+        config: Config,
+        volume: W::Volume,
+        driver: W::Driver,
+        link: W::Link,
+        hands: W::Hands,
+    ) -> Self {
         Self {
             config,
             volume,
             driver,
             link,
+            hands,
+            fencing: Fencing::default(),
             held: Vec::new(),
             ask: None,
             orders: Orders::default(),
@@ -139,7 +168,7 @@ impl<W: World> Agent<W> {
                     let count = self.setbacks.0.max(self.crashes).min(16);
                     let pause = (timing::BACK_OFF * (1 << count)).min(timing::BACK_OFF_MAX);
                     self.setbacks = (count + 1, self.link.now() + pause);
-                    self.tell(reason, true);
+                    self.tell(reason);
                     timing::BUSY
                 }
             };
@@ -182,7 +211,9 @@ impl<W: World> Agent<W> {
         } else {
             reason
         };
-        self.tell(reason, !acts && plan != Plan::Serve);
+        let waits = plan == Plan::Wait && !self.engine_runs();
+        let blocked = if waits { self.fence().await } else { None };
+        self.tell(blocked.unwrap_or(reason));
         if !acts {
             let steady =
                 plan == Plan::Serve && heard.reports.iter().all(|(report, _)| report.is_steady());
@@ -202,6 +233,7 @@ impl<W: World> Agent<W> {
         if let Some(exit) = self.driver.exit() {
             self.stop_engine(Duration::ZERO).await?;
             self.crashes += 1;
+            tally::ENGINE_RESTARTS.add(1);
             if self.crashes < MOST_CRASHES {
                 return Err(format!("the engine ended with {exit}; its own log says why").into());
             }
@@ -233,6 +265,10 @@ impl<W: World> Agent<W> {
             !taken.any(|held| report.task.seats.iter().any(|seat| seat.id == held.record.seat))
         });
         heard
+    }
+
+    async fn fence(&mut self) -> Option<Reason> {
+        self.fencing.tend(&self.volume, &self.hands, || self.link.now()).await
     }
 
     fn engine_runs(&self) -> bool {
@@ -285,8 +321,8 @@ impl<W: World> Agent<W> {
         }
     }
 
-    fn tell(&mut self, reason: Reason, waits: bool) {
-        self.voice.tell(reason, waits, self.link.now());
+    fn tell(&mut self, reason: Reason) {
+        self.voice.tell(reason);
         self.publish();
     }
 

@@ -2,9 +2,9 @@
 
 use super::Agent;
 use super::commands::Reply;
-use super::world::{Link, World};
+use super::world::{Briefing, Hands, Link, World};
 use crate::decide::Seat;
-use crate::decide::primary::{Runner, fittest, leader, next_role};
+use crate::decide::primary::{Role, Runner, fittest, leader, may_begin_duty, next_role};
 use crate::peers::Heard;
 use crate::settings::timing;
 
@@ -31,7 +31,23 @@ impl<W: World> Agent<W> {
                 if role.leads { "now" } else { "no longer" }
             );
         }
-        self.role = role;
+        let me = Runner { role, ..me };
+        let stays = self.role.on_duty && self.role.leads && self.role.term == role.term;
+        let begins = all_heard && me.is_fit() && may_begin_duty(me, &peers);
+        let primary = role.leads && role.heir.is_none() && (stays || begins);
+        self.hands.describe(Briefing {
+            name: task.seats.first().map_or(&self.config.name, |seat| &seat.name),
+            slot: task.slot.as_ref(),
+            role: if primary {
+                "primary"
+            } else if task.seats.is_empty() {
+                "standby"
+            } else {
+                "member"
+            },
+            peers: heard.reports.iter().filter_map(|(report, _)| report.address).collect(),
+        });
+        self.role = Role { on_duty: self.hands.set_primary(primary), ..role };
     }
 
     /// Without a name, the primary gives the role away and any other member takes it.

@@ -17,21 +17,36 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::front::Desk;
+use super::metrics;
 use super::status::Status;
 use crate::forward;
 use crate::settings::timing;
+use crate::volume::Fence;
 
 /// One client cannot use up the connections that the peers need.
 const MOST_CONNECTIONS_EACH: usize = 16;
 const MOST_CONNECTIONS: usize = 512;
 const LARGEST_HEAD: usize = 16 * 1024;
 
-pub(super) fn serve(desk: Arc<dyn Desk>, peer_routes: Router, port: u16) -> io::Result<()> {
+pub(super) fn serve(
+    desk: Arc<dyn Desk>,
+    fence: Fence,
+    peer_routes: Router,
+    port: u16,
+) -> io::Result<()> {
     let from_status = |answer: fn(Status) -> Response| {
         let desk = desk.clone();
         get(move || async move { answer(desk.status()) })
     };
+    let metered = desk.clone();
     let router = peer_routes
+        .route(
+            "/metrics",
+            get(move || async move {
+                let text = metrics::render(&metered.status(), fence.lease_age());
+                ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text)
+            }),
+        )
         .route("/health", from_status(|status| verdict(status.healthy, &status)))
         .route("/ready", from_status(|status| verdict(status.ready, &status)))
         .route("/primary", from_status(|status| verdict(status.primary, &status)))

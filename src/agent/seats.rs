@@ -56,7 +56,8 @@ impl<W: World> Agent<W> {
                     } else {
                         Reason::AwaitSeat { seat: busy.seat.clone() }
                     };
-                    self.tell(busy.obstacle().unwrap_or(usual), true);
+                    let blocked = self.fence().await;
+                    self.tell(blocked.or(busy.obstacle()).unwrap_or(usual));
                     return Ok(false);
                 }
             }
@@ -91,7 +92,12 @@ impl<W: World> Agent<W> {
             _ => return Ok(true),
         };
         let must_see_all = only.is_none();
-        let Some(borrowed) = self.volume.borrow(only).await? else { return Ok(!must_see_all) };
+        let Some(borrowed) = self.volume.borrow(only).await? else {
+            if must_see_all && let Some(blocked) = self.fence().await {
+                self.tell(blocked);
+            }
+            return Ok(!must_see_all);
+        };
         for opened in borrowed {
             tracing::info!("answering for the free seat {}", opened.name);
             self.hold(opened).await?;

@@ -44,6 +44,12 @@ pub struct Member {
     pub stored: Vec<Stored>,
 }
 
+impl Member {
+    pub fn serves(&self) -> bool {
+        ["synced", "donor", "serving"].contains(&self.state.as_str())
+    }
+}
+
 impl Status {
     pub fn new(cluster: &str, own: &Report, heard: &Heard) -> Self {
         let reports =

@@ -1,9 +1,10 @@
 //! The stop sequence: wait for the others, hand over, drain, stop the engine, flush, release.
 
 use super::Agent;
-use super::world::{Link, World};
+use super::world::{Hands, Link, World};
 use crate::decide::{Plan, Reason, decide, leave_guard};
 use crate::process::Exit;
+use crate::settings::companions::Moment;
 use crate::settings::timing;
 use crate::volume::{Change, Volume};
 
@@ -12,7 +13,7 @@ impl<W: World> Agent<W> {
     pub(super) async fn leave(&mut self) -> Result<Exit, String> {
         let start = self.link.now();
         (self.leaving, self.ask) = (true, None);
-        self.tell(Reason::Stopping, false);
+        self.tell(Reason::Stopping);
         let led = self.role.leads;
         if let Some(own) = self.held.first() {
             pass_over(self.volume.announce_leaving(&own.seat).await);
@@ -22,10 +23,13 @@ impl<W: World> Agent<W> {
                 tracing::warn!("out of time to wait for the others, and stopping all the same");
                 break;
             }
-            self.tell(reason, true);
+            self.tell(reason);
             self.link.idle(timing::BUSY).await;
         }
-        self.tell(Reason::Stopping, false);
+        self.tell(Reason::Stopping);
+        if self.engine_runs() {
+            self.hands.announce(Moment::BeforeStop).await;
+        }
         if led && self.engine_runs() {
             // Each peer asks a steady member for its report only this often.
             self.link

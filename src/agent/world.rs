@@ -4,15 +4,18 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::commands::{Command, Reply};
+use crate::decide::Slot;
 use crate::drivers::Driver;
 use crate::peers::{Heard, Report};
-use crate::volume::Volume;
+use crate::settings::companions::Moment;
+use crate::volume::{Vanished, Volume};
 
 pub trait World {
     type Seat;
     type Volume: Volume<Seat = Self::Seat>;
     type Driver: Driver<Seat = Self::Seat>;
     type Link: Link;
+    type Hands: Hands<Self::Seat>;
 }
 
 /// The clock, the peers and the operator.
@@ -32,4 +35,30 @@ pub trait Link {
     /// The next command, which must get its reply before another is taken.
     fn command(&mut self) -> Option<Command>;
     fn reply(&mut self, reply: Reply);
+}
+
+/// What a task's children are told of it.
+pub struct Briefing<'a> {
+    pub name: &'a str,
+    pub slot: Option<&'a Slot>,
+    pub role: &'static str,
+    pub peers: Vec<IpAddr>,
+}
+
+/// The user's hooks and sidecars.
+pub trait Hands<Seat> {
+    fn describe(&self, briefing: Briefing);
+    async fn before_start(&self, seat: &Seat) -> Result<(), String>;
+    fn engine_started(&self, seat: &Seat);
+    /// Runs a hook whose failure holds nothing up.
+    async fn announce(&self, moment: Moment);
+    /// Ends all else that uses the seat.
+    async fn engine_stopped(&self) -> Result<(), String>;
+    /// Returns whether anything runs, or still runs, that only the primary may run.
+    fn set_primary(&self, primary: bool) -> bool;
+    /// Returns once nothing of that kind runs.
+    async fn resign(&self);
+    /// Whether there is a fence hook.
+    fn fences(&self) -> bool;
+    async fn fence(&self, vanished: &Vanished) -> Result<(), String>;
 }

@@ -1,28 +1,48 @@
 //! The command line.
 
+mod install;
 mod run;
 mod status;
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::agent::commands::{self, Action, Reply};
 use crate::agent::local::{self, Request};
+use crate::doctor;
 use crate::failure::Failure;
 use crate::process::{self, User, indirect};
 use crate::settings::table::{SETTINGS, Values};
 use crate::volume::helper;
 
-const EXAMPLES: &str = "Each setting is also a variable: --stop-timeout is SLOTINIT_STOP_TIMEOUT.
+const EXAMPLES: &str = "Each setting is also a variable: --stop-timeout is SLOTINIT_STOP_TIMEOUT. These are only variables:
+  SLOTINIT_SIDECAR_<NAME>        A command to keep running beside the engine
+  SLOTINIT_SIDECAR_<NAME>_WITH   primary, volume or both: when it runs
+  SLOTINIT_HOOK_<NAME>_TIMEOUT   One hook's own time-out
 
 Examples:
-  slotinit -- nginx -g 'daemon off;'       A plain init
-  slotinit --driver galera -- mariadbd     A member of a cluster
+  slotinit -- nginx -g 'daemon off;'
+  slotinit --driver galera -- mariadbd
   slotinit --driver single --volume /data --forward 8000:3000 -- gitea web
-                                           One copy of a program, reached through any task
-  docker exec CONTAINER slotinit status    See the cluster";
+  slotinit wait ready://db -- my-application
+  docker exec CONTAINER slotinit status";
+
+const TARGETS: &str = "Targets:
+  tcp://HOST:PORT            It takes a connection
+  http://HOST:PORT/PATH      It answers with a success or a redirect
+  unix:///PATH               The socket takes a connection
+  file:///PATH               It exists
+  dns://NAME?count=N         The name has N addresses [default: 1]
+  ready://SERVICE?members=N  N tasks of another slotinit service serve [default: all that DNS lists]
+  exec:COMMAND               It exits with 0
+
+Examples:
+  slotinit wait --timeout 5m ready://db tcp://cache:6379
+  slotinit wait 'ready://db?members=3' -- my-application";
 
 /// A container init that makes stateful programs safe on Docker Swarm
 #[derive(Parser)]
@@ -44,7 +64,31 @@ enum Operator {
     Health,
     /// Show every member, and the reason for the current decision
     Status(status::Options),
+    /// Wait until other services are ready, then run a command or exit with 0
+    #[command(after_help = TARGETS)]
+    Wait {
+        #[arg(required = true, value_name = "TARGET")]
+        targets: Vec<String>,
+        /// Exit with 75 after this long [default: no limit]
+        #[arg(short, long, alias = "wait-timeout", value_name = "TIME")]
+        timeout: Option<OsString>,
+        /// What to run afterwards
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
+    /// Check the settings, the network, the peers and the volume, and say how to mend each fault
+    #[command(after_help = "Example:\n  docker exec CONTAINER slotinit doctor")]
+    Doctor,
+    /// Copy this binary to a folder, for use with an unmodified image
+    #[command(
+        after_help = "Example:\n  docker run --rm -v slotinit:/to slotinit/slotinit install /to"
+    )]
+    Install {
+        /// It is made if it is not there
+        dir: PathBuf,
+    },
     /// Start the cluster although seats are missing, or replace a holder that has vanished
+    #[command(after_help = "Example:\n  slotinit recover --without db-node2 --yes")]
     Recover {
         /// The seats to give up on
         #[arg(long, value_name = "NAME",  num_args = 1.., value_delimiter = ',')]
@@ -63,6 +107,7 @@ enum Operator {
     Discard(Consent),
     /// Set aside a free seat on this volume, whose member has gone for good
     Forget {
+        /// The seat, as `slotinit status` names it
         name: String,
         #[command(flatten)]
         consent: Consent,
@@ -90,34 +135,75 @@ pub fn dispatch(argv: Vec<OsString>) -> Result<u8, Failure> {
         Some(helper::ROLE) => return Ok(helper::serve()),
         _ => {}
     }
+    let matches = match parse(argv) {
+        Ok(matches) => matches,
+        Err(error) if error.use_stderr() => return Err(Failure::Usage(error.to_string())),
+        Err(help) => return Ok(say(help.to_string().trim_end())),
+    };
+    let cli = Cli::from_arg_matches(&matches).map_err(|error| Failure::Usage(error.to_string()))?;
+    match cli.subcommand {
+        Some(subcommand) => subcommand.run(),
+        None => run::run(cli.run, &values(Some(&matches))),
+    }
+}
+
+fn parse(argv: Vec<OsString>) -> Result<ArgMatches, clap::Error> {
     let flags = SETTINGS.iter().map(|setting| {
         let flag =
             clap::Arg::new(setting.name).long(setting.flag).help(setting.help).value_name("VALUE");
         flag.value_parser(clap::value_parser!(OsString)).help_heading("Settings")
     });
-    let matches =
-        match Cli::command().args(flags).args_override_self(true).try_get_matches_from(argv) {
-            Ok(matches) => matches,
-            Err(error) if error.use_stderr() => return Err(Failure::Usage(error.to_string())),
-            Err(help) => return Ok(say(help.to_string().trim_end())),
-        };
-    let cli = Cli::from_arg_matches(&matches).map_err(|error| Failure::Usage(error.to_string()))?;
-    if let Some(subcommand) = cli.subcommand {
-        process::release_signals();
-        return subcommand.run();
-    }
+    Cli::command().args(flags).args_override_self(true).try_get_matches_from(argv)
+}
+
+fn values(flags: Option<&ArgMatches>) -> Values {
     let mut values = Values::from_variables(std::env::vars_os());
     for setting in SETTINGS {
-        if let Some(value) = matches.get_one::<OsString>(setting.name) {
+        if let Some(value) = flags.and_then(|flags| flags.get_one::<OsString>(setting.name)) {
             values.set_flag(setting, value.clone());
         }
     }
-    run::run(cli.run, &values)
+    values
+}
+
+/// The flags of this container's slotinit. Under `init: true`, they follow Docker's own init.
+fn flags_of_init() -> Option<ArgMatches> {
+    let line = std::fs::read("/proc/1/cmdline").ok()?;
+    let words = line.split(|byte| *byte == 0).skip_while(|word| !word.ends_with(b"slotinit"));
+    parse(words.map(|word| std::ffi::OsStr::from_bytes(word).into()).collect()).ok()
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(Failure::internal("start the runtime"))?;
+    let done = runtime.block_on(work);
+    // A thread that hangs on the disk must not hold up the exit.
+    runtime.shutdown_background();
+    Ok(done)
 }
 
 impl Operator {
     fn run(self) -> Result<u8, Failure> {
+        // An init keeps them until it has its handlers.
+        if !matches!(self, Self::Wait { .. }) {
+            process::release_signals();
+        }
         let (action, Consent { yes }) = match self {
+            Self::Wait { targets, timeout, command } => {
+                let mut values = values(None);
+                let setting = SETTINGS.iter().find(|setting| setting.name == "WAIT_TIMEOUT");
+                setting
+                    .zip(timeout)
+                    .into_iter()
+                    .for_each(|(setting, time)| values.set_flag(setting, time));
+                return run::wait(&targets, command, &values);
+            }
+            Self::Doctor => {
+                let findings = block_on(doctor::examine(&values(flags_of_init().as_ref())))?;
+                say(findings.to_string().trim_end());
+                return Ok(u8::from(findings.faults > 0));
+            }
+            Self::Install { dir } => return install::run(&dir).map(|done| say(&done)),
             // Docker gives a meaning only to 0 and 1.
             Self::Health => {
                 return relay(&Request::Health)

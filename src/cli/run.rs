@@ -5,17 +5,19 @@ use std::ffi::OsString;
 use clap::{ArgAction, Args};
 use tracing::Level;
 
-use crate::agent::{host, single};
+use crate::agent::{Kit, host, plain, single};
+use crate::crew::Crew;
 use crate::drivers::{Context, Kind, MODES, Mode};
 use crate::failure::Failure;
 use crate::log;
 use crate::process::{Exit, Relay, Signal, Supervisor, User, init};
+use crate::settings::companions::Companions;
 use crate::settings::secret::Secrets;
 use crate::settings::table::Values;
 use crate::settings::target::Target;
 use crate::settings::{self, Basics, Cluster};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Options of tini and dumb-init")]
 pub struct Options {
     /// Signal the command's whole process group
@@ -50,15 +52,50 @@ fn rewrite(text: &str) -> Result<(Signal, Signal), String> {
     Ok((from.parse()?, to.parse()?))
 }
 
+/// What every way to run a command has.
+struct Launch<'a> {
+    values: &'a Values,
+    basics: Basics,
+    companions: Companions,
+    relay: Relay,
+}
+
 pub fn run(options: Options, values: &Values) -> Result<u8, Failure> {
-    let level = if options.verbose > 0 { Level::DEBUG } else { settings::log_level(values)? };
-    log::start(level, settings::log_format(values)?);
-    values.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    start_log(values, options.verbose > 0)?;
     if options.command.is_empty() {
         return Err(Failure::Usage(
             "there is no command to run. Use `slotinit -- COMMAND`, or see --help".into(),
         ));
     }
+    launch(options, values, Companions::read(values)?)
+}
+
+/// `slotinit wait`. With a command, it is the same as `SLOTINIT_WAIT_FOR`.
+pub fn wait(targets: &[String], command: Vec<OsString>, values: &Values) -> Result<u8, Failure> {
+    start_log(values, false)?;
+    let parse = |(index, text): (usize, &String)| {
+        Target::parse(text).map_err(|why| Failure::Usage(format!("target {}: {why}", index + 1)))
+    };
+    let targets: Vec<Target> = targets.iter().enumerate().map(parse).collect::<Result<_, _>>()?;
+    let mut companions = Companions::read(values)?;
+    // In a sidecar or a hook, the other settings are those of the slotinit above.
+    if command.is_empty() || values.nested {
+        let companions =
+            Companions { targets, wait_timeout: companions.wait_timeout, ..Companions::default() };
+        return launch(Options { command, ..Options::default() }, &Values::default(), companions);
+    }
+    companions.targets.extend(targets);
+    launch(Options { command, ..Options::default() }, values, companions)
+}
+
+fn start_log(values: &Values, verbose: bool) -> Result<(), Failure> {
+    let level = if verbose { Level::DEBUG } else { settings::log_level(values)? };
+    log::start(level, settings::log_format(values)?);
+    values.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    Ok(())
+}
+
+fn launch(options: Options, values: &Values, companions: Companions) -> Result<u8, Failure> {
     let basics = Basics::read(values)?;
     let group = options.group || std::env::var_os("TINI_KILL_PROCESS_GROUP").is_some();
     let relay = Relay {
@@ -67,105 +104,87 @@ pub fn run(options: Options, values: &Values) -> Result<u8, Failure> {
         parent_death: options.parent_death,
         rewrites_stop: false,
     };
-    let plainly = |argv: &[OsString]| {
-        init::run(argv, &relay, basics.user.clone().flatten(), basics.stop_timeout)
-    };
-
+    let launch = Launch { values, basics, companions, relay };
     let Exit(status) = match values.choice("DRIVER", MODES)?.unwrap_or(Mode::Plain) {
-        Mode::Plain => plainly(&options.command),
-        Mode::Single => only_copy(options.command, values, &basics, relay),
+        Mode::Plain if launch.companions.is_empty() => launch.plainly(&options.command),
+        Mode::Plain => launch.accompanied(&options.command),
+        Mode::Single => launch.only_copy(options.command),
         Mode::Member(kind) => match (kind.profile().command)(&options.command) {
-            Some(argv) if (kind.profile().is_query)(&argv) => plainly(&argv),
-            Some(argv) => member(kind, argv, values, &basics, relay),
+            Some(argv) if (kind.profile().is_query)(&argv) => launch.plainly(&argv),
+            Some(argv) => launch.member(kind, argv),
             None if settings::in_service(values) => Err(Failure::Settings(format!(
                 "the {} driver cannot guard the command {:?}. Give the engine itself, or only its \
                  arguments, as the service's command",
                 kind.profile().name,
                 options.command[0]
             ))),
-            None => plainly(&options.command),
+            None => launch.plainly(&options.command),
         },
     }?;
     Ok(if options.expected.contains(&status) { 0 } else { status })
 }
 
-fn member(
-    kind: Kind,
-    argv: Vec<OsString>,
-    values: &Values,
-    basics: &Basics,
-    relay: Relay,
-) -> Result<Exit, Failure> {
-    let profile = kind.profile();
-    let settings = Cluster::read(values, &host_name()?)?;
-    let secrets = Secrets::read(&settings.secret_file)?;
-    let user = match &basics.user {
-        Some(named) => named.clone(),
-        None if nix::unistd::Uid::effective().is_root() => User::switch_to(profile.user)
-            .map_err(|why| Failure::Settings(format!("{why}, in SLOTINIT_USER")))?,
-        None => None,
-    };
-    let volume = settings.volume.clone().unwrap_or_else(|| profile.volume.into());
-    let setup = host::Setup {
-        driver: profile.name,
-        settings,
-        secrets: secrets.clone(),
-        volume: volume.clone(),
-        layout: profile.layout(),
-        owner: user.as_ref().map(User::owner),
-        stop_timeout: basics.stop_timeout,
-    };
-    supervised(relay, async |supervisor| {
-        let context = Context { argv, volume, supervisor: supervisor.clone(), user, secrets };
-        let driver = tokio::select! {
-            biased;
-            () = supervisor.stop_requested() => return Ok(Exit(0)),
-            driver = kind.prepare(context) => driver?,
+impl Launch<'_> {
+    fn plainly(self, argv: &[OsString]) -> Result<Exit, Failure> {
+        init::run(argv, &self.relay, self.basics.user.flatten(), self.basics.stop_timeout)
+    }
+
+    fn accompanied(mut self, argv: &[OsString]) -> Result<Exit, Failure> {
+        self.relay.rewrites_stop = true;
+        self.supervised(async |kit| plain::run(argv, kit).await)
+    }
+
+    fn only_copy(mut self, argv: Vec<OsString>) -> Result<Exit, Failure> {
+        let settings = Cluster::read_single(self.values, &settings::host_name()?)?;
+        let (volume, ready) =
+            (settings.volume_or(None), self.values.get_line("READY", Target::parse)?);
+        self.relay.rewrites_stop = true;
+        self.supervised(async |kit| {
+            single::run(single::Setup { argv, settings, volume, ready }, kit).await
+        })
+    }
+
+    fn member(mut self, kind: Kind, argv: Vec<OsString>) -> Result<Exit, Failure> {
+        let profile = kind.profile();
+        let settings = Cluster::read(self.values, &settings::host_name()?)?;
+        let secrets = Secrets::read(&settings.secret_file)?;
+        if self.basics.user.is_none() && nix::unistd::Uid::effective().is_root() {
+            let user = User::switch_to(profile.user);
+            self.basics.user =
+                Some(user.map_err(|why| Failure::Settings(format!("{why}, in SLOTINIT_USER")))?);
+        }
+        let volume = settings.volume_or(Some(profile.volume));
+        let setup = host::Setup {
+            driver: profile.name,
+            settings,
+            secrets: secrets.clone(),
+            volume: volume.clone(),
+            layout: profile.layout(),
         };
-        host::run(setup, driver, supervisor).await
-    })
-}
+        self.supervised(async |kit| {
+            let (supervisor, user) = (kit.supervisor.clone(), kit.user.clone());
+            let driver = tokio::select! {
+                biased;
+                () = kit.supervisor.stop_requested() => return Ok(Exit(0)),
+                driver = kind.prepare(Context { argv, volume, supervisor, user, secrets }) => driver?,
+            };
+            host::run(setup, driver, kit).await
+        })
+    }
 
-fn only_copy(
-    argv: Vec<OsString>,
-    values: &Values,
-    basics: &Basics,
-    relay: Relay,
-) -> Result<Exit, Failure> {
-    let settings = Cluster::read_peerless(values, &host_name()?)?;
-    let volume = settings.volume.clone().ok_or_else(|| {
-        Failure::Settings(
-            "SLOTINIT_VOLUME is not set. Set it to where the program's volume is mounted".into(),
-        )
-    })?;
-    let setup = single::Setup {
-        argv,
-        settings,
-        volume,
-        user: basics.user.clone().flatten(),
-        ready: values.get_line("READY", Target::parse)?,
-        stop_timeout: basics.stop_timeout,
-    };
-    supervised(Relay { rewrites_stop: true, ..relay }, async |supervisor| {
-        single::run(setup, supervisor).await
-    })
-}
-
-fn supervised(
-    relay: Relay,
-    work: impl AsyncFnOnce(&Supervisor) -> Result<Exit, Failure>,
-) -> Result<Exit, Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(Failure::internal("start the runtime"))?;
-    let ended = runtime.block_on(async {
-        work(&Supervisor::start(relay).map_err(Failure::internal("take over signals"))?).await
-    });
-    // A thread that hangs on the disk must not hold up the exit.
-    runtime.shutdown_background();
-    ended
-}
-
-fn host_name() -> Result<String, Failure> {
-    let name = nix::unistd::gethostname().map_err(Failure::internal("read the host name"))?;
-    Ok(name.to_string_lossy().into_owned())
+    fn supervised(
+        self,
+        work: impl AsyncFnOnce(&Kit) -> Result<Exit, Failure>,
+    ) -> Result<Exit, Failure> {
+        super::block_on(async {
+            let supervisor =
+                Supervisor::start(self.relay).map_err(Failure::internal("take over signals"))?;
+            let (user, stop_timeout) = (self.basics.user.flatten(), self.basics.stop_timeout);
+            let crew = Crew::new(&supervisor, user.clone(), self.companions, stop_timeout);
+            let kit = Kit { supervisor, crew, user, stop_timeout };
+            let ended = work(&kit).await;
+            kit.crew.finish().await;
+            ended
+        })?
+    }
 }

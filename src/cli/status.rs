@@ -45,11 +45,7 @@ pub fn run(options: &Options) -> Result<u8, Failure> {
 
 /// The verdict comes first, and what a person must do comes last, next to the prompt.
 fn render(status: &Status, now: u64) -> String {
-    let serving = status
-        .members
-        .iter()
-        .filter(|member| ["synced", "donor", "serving"].contains(&member.state.as_str()))
-        .count();
+    let serving = status.members.iter().filter(|member| member.serves()).count();
     let verdict = match serving {
         0 => "NOT SERVING".to_owned(),
         _ if status.members.iter().any(|member| member.state == "serving") => "serving".into(),
@@ -78,10 +74,10 @@ fn render(status: &Status, now: u64) -> String {
         parts.push(table(&["ON THE VOLUME OF", "KIND", "SIZE", "CHANGED", "PATH"], stored));
     }
     let waiting = status.members.iter().filter(|member| !member.this).filter_map(|member| {
-        let reason = member.reason.as_ref().filter(|reason| {
-            !["serving", "running", "standing-by"].contains(&reason.code.as_str())
-                && **reason != status.reason
-        })?;
+        let reason = member
+            .reason
+            .as_ref()
+            .filter(|reason| !reason.is_at_rest() && **reason != status.reason)?;
         Some(format!("{}: {reason}\n", name(member)))
     });
     parts.push(format!("{}This task (*): {}", waiting.collect::<String>(), status.reason));

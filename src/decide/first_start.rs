@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::rules::Rule;
 use super::{Facts, Reason, Seat, SeatId, Slot, Task};
 
-const DEFAULT_EXPECT: u16 = 3;
+pub const DEFAULT_EXPECT: u16 = 3;
 
 /// Without slot numbers, any three of six tasks would pass for the three that are expected.
 pub(super) fn expected(facts: &Facts) -> Option<u16> {

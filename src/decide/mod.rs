@@ -20,6 +20,7 @@ mod running;
 mod tests;
 
 pub use facts::{Ask, Data, Engine, Facts, Gate, Orders, Policy, Progress, Seat, Slot, Task, View};
+pub use first_start::DEFAULT_EXPECT;
 pub use history::{Epoch, History};
 pub use ids::{ClusterId, EngineId, EpochId, RunId, SeatId};
 pub use leave::leave_guard;

@@ -12,6 +12,9 @@ pub struct Role {
     pub leads: bool,
     /// The seat that should lead in the next term.
     pub heir: Option<SeatId>,
+    /// Its task runs what only the primary may, or has not stopped all of that yet.
+    #[serde(default)]
+    pub on_duty: bool,
 }
 
 /// A task that takes part. One of a version without forwarding does not.
@@ -68,7 +71,7 @@ pub fn next_role(me: Runner, peers: &[Runner], may_take: bool) -> Role {
     let all = [fellows.as_slice(), &[me]].concat();
     let term = peers.iter().fold(me.role.term, |top, peer| top.max(peer.role.term));
     let is_me = |runner: Runner| runner.task.run == me.task.run;
-    let taken = Role { term: term.saturating_add(1), leads: true, heir: None };
+    let taken = Role { term: term.saturating_add(1), leads: true, ..Role::default() };
     let Some(leader) = leader(&all) else {
         return if may_take && fittest(&all).is_some_and(is_me) {
             taken
@@ -83,5 +86,14 @@ pub fn next_role(me: Runner, peers: &[Runner], may_take: bool) -> Role {
     let heir =
         me.role.heir.filter(|id| me.role.term == term && is_fit(id) && leader.id() != Some(*id));
     let parting = (is_me(leader) && me.task.leaving).then(|| fittest(&fellows)?.id()).flatten();
-    Role { term, leads: is_me(leader), heir: heir.or(parting) }
+    Role { term, leads: is_me(leader), heir: heir.or(parting), on_duty: false }
+}
+
+/// Whether the primary may begin its duties: each member has seen its term, and has ended its own.
+/// `peers` must have every member of its view.
+pub fn may_begin_duty(me: Runner, peers: &[Runner]) -> bool {
+    let agrees = |peer: &Runner| {
+        peer.seat().is_none() || (peer.role.term >= me.role.term && !peer.role.leads)
+    };
+    peers.iter().all(|peer| !peer.role.on_duty && agrees(peer))
 }

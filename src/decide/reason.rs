@@ -9,144 +9,61 @@ use super::SeatId;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
-    Serving {
-        members: usize,
-    },
+    Serving { members: usize },
     Looking,
     Inspecting,
     Adopting,
     Bootstrapping,
-    Recovering {
-        position: u64,
-    },
+    Recovering { position: u64 },
     Starting,
-    Joining {
-        live: Vec<String>,
-    },
+    Joining { live: Vec<String> },
     CatchingUp,
-    SettingAside {
-        why: &'static str,
-    },
+    SettingAside { why: &'static str },
     Stopping,
     Running,
-    StandingBy {
-        holder: String,
-    },
-    /// The MiB that are done, and all of them, once they are counted.
-    Shielding {
-        mib: Option<(u64, u64)>,
-    },
+    StandingBy { holder: String },
+    Shielding { done_of_all_mib: Option<(u64, u64)> },
 
     Frozen,
-    HolderSilent {
-        holder: String,
-        seconds: u64,
-    },
-    HolderLocked {
-        holder: String,
-    },
-    HolderVanished {
-        holder: String,
-    },
-    HolderUnseen {
-        holder: String,
-    },
-    AwaitReady {
-        why: String,
-    },
-    AwaitSeat {
-        seat: String,
-    },
+    HolderSilent { holder: String, seconds: u64 },
+    HolderLocked { holder: String },
+    HolderVanished { holder: String },
+    HolderUnseen { holder: String },
+    FenceFailed { holder: String, why: String },
+    AwaitTargets { targets: Vec<String> },
+    AwaitReady { why: String },
+    AwaitSeat { seat: String },
     Standby,
-    AwaitSlots {
-        slots: Vec<u32>,
-        unresolved: Vec<String>,
-    },
-    AwaitTasks {
-        here: usize,
-        expected: u16,
-        unresolved: Vec<String>,
-    },
+    AwaitSlots { slots: Vec<u32>, unresolved: Vec<String> },
+    AwaitTasks { here: usize, expected: u16, unresolved: Vec<String> },
     ExpectUnset,
     BootstrapForbidden,
-    Missing {
-        seats: BTreeMap<SeatId, String>,
-        unresolved: Vec<String>,
-    },
-    Strangers {
-        addresses: Vec<String>,
-    },
-    AwaitStragglers {
-        here: usize,
-        expected: usize,
-    },
-    AwaitEngines {
-        seats: Vec<String>,
-    },
-    AwaitInspection {
-        seats: Vec<String>,
-    },
-    AwaitLeader {
-        leader: String,
-    },
-    AwaitPromises {
-        seats: Vec<String>,
-    },
-    AwaitTurn {
-        seats: Vec<String>,
-    },
-    AwaitListing {
-        seats: Vec<String>,
-    },
-    AwaitOthers {
-        seats: Vec<String>,
-    },
-    Ahead {
-        live: String,
-    },
+    Missing { seats: BTreeMap<SeatId, String>, unresolved: Vec<String> },
+    Strangers { addresses: Vec<String> },
+    AwaitStragglers { here: usize, expected: usize },
+    AwaitEngines { seats: Vec<String> },
+    AwaitInspection { seats: Vec<String> },
+    AwaitLeader { leader: String },
+    AwaitPromises { seats: Vec<String> },
+    AwaitTurn { seats: Vec<String> },
+    AwaitListing { seats: Vec<String> },
+    AwaitOthers { seats: Vec<String> },
+    Ahead { live: String },
     NoQuorum,
     EngineSilent,
-    NoRoom {
-        needed_mib: u64,
-        free_mib: u64,
-    },
-    Failed {
-        error: String,
-    },
+    NoRoom { needed_mib: u64, free_mib: u64 },
+    Failed { error: String },
 
-    OtherVolume {
-        other: String,
-    },
-    Unadopted {
-        seats: Vec<String>,
-    },
-    Unusable {
-        why: String,
-    },
-    Blocked {
-        seats: Vec<String>,
-    },
-    Twin {
-        seat: String,
-    },
-    Foreign {
-        mine: String,
-        live: String,
-    },
-    MixedClusters {
-        one: Vec<String>,
-        other: Vec<String>,
-    },
-    Forked {
-        seats: Vec<String>,
-    },
-    OutdatedCluster {
-        live: Vec<String>,
-    },
-    TwoClusters {
-        one: Vec<String>,
-        other: Vec<String>,
-    },
+    OtherVolume { other: String },
+    Unadopted { seats: Vec<String> },
+    Unusable { why: String },
+    Blocked { seats: Vec<String> },
+    Twin { seat: String },
+    Foreign { mine: String, live: String },
+    MixedClusters { one: Vec<String>, other: Vec<String> },
+    Forked { seats: Vec<String> },
+    OutdatedCluster { live: Vec<String> },
+    TwoClusters { one: Vec<String>, other: Vec<String> },
 }
 
 /// A reason in words. The code is stable, and heads the reason's entry in the runbook.
@@ -155,6 +72,13 @@ pub struct Explanation {
     pub code: String,
     pub text: String,
     pub remedy: Option<String>,
+}
+
+impl Explanation {
+    /// All is as it should be.
+    pub fn is_at_rest(&self) -> bool {
+        ["serving", "running", "standing-by"].contains(&self.code.as_str())
+    }
 }
 
 impl fmt::Display for Explanation {
@@ -181,12 +105,14 @@ impl Reason {
             Self::Stopping => ("stopping", "Stopping".into()),
             Self::Running => ("running", "This task holds the lease, and its program serves".into()),
             Self::StandingBy { holder } => ("standing-by", format!("Standing by, while {holder} holds the lease")),
-            Self::Shielding { mib } => ("shielding", format!("The last holder vanished, so each file is replaced by a copy that its late writes cannot reach{}", mib.map_or(String::new(), |(done, all)| format!(": {done} of {all} MiB")))),
+            Self::Shielding { done_of_all_mib: mib } => ("shielding", format!("The last holder vanished, so each file is replaced by a copy that its late writes cannot reach{}", mib.map_or(String::new(), |(done, all)| format!(": {done} of {all} MiB")))),
             Self::Frozen => ("frozen", "The storage has not confirmed the lease in time, so the program is frozen. It resumes if the storage returns before another task takes over".into()),
             Self::HolderSilent { holder, seconds } => ("holder-silent", format!("{holder} has stopped renewing its lease. A takeover waits for {seconds} s of silence, and for the file system's lock")),
             Self::HolderLocked { holder } => ("holder-locked", format!("{holder} is silent, but the file system keeps its lock. A dead host's ends after about 45 s on GlusterFS, 60 s on CephFS and 90 s on NFSv4")),
             Self::HolderVanished { holder } => ("holder-vanished", format!("{holder} has vanished without releasing its lease, and a takeover needs consent")),
             Self::HolderUnseen { holder } => ("holder-unseen", format!("{holder} took the lease on the volume's own host, and this mount cannot tell whether it still runs")),
+            Self::FenceFailed { holder, why } => ("fence-failed", format!("{holder} has vanished, and its seat is not taken over, since {why}")),
+            Self::AwaitTargets { targets } => ("await-targets", format!("Waiting for {}", targets.join(", "))),
             Self::AwaitReady { why } => ("await-ready", format!("The program runs, and does not serve: {why}")),
             Self::OtherVolume { other } => ("other-volume", format!("This task and {other} are on different volumes, so this one does not run a second copy of the program")),
             Self::AwaitSeat { seat } => ("await-seat", format!("Waiting for another task to let go of the seat {seat}")),
@@ -231,6 +157,7 @@ impl Reason {
             Self::Frozen => "Check this node's link to the storage".into(),
             Self::HolderLocked { .. } => "If that task is paused, resume or kill it".into(),
             Self::HolderVanished { .. } | Self::HolderUnseen { .. } => "If that task is gone for good, run `slotinit recover`".into(),
+            Self::FenceFailed { .. } => "Mend the hook, or fence that host by hand and run `slotinit recover`".into(),
             Self::OtherVolume { .. } => "Mount one shared volume in every task, or keep the service on one node".into(),
             Self::ExpectUnset => "Set SLOTINIT_BOOTSTRAP_EXPECT to the number of tasks".into(),
             Self::BootstrapForbidden => "Bring back a node that has the data, or set SLOTINIT_BOOTSTRAP=auto to start empty".into(),

@@ -19,9 +19,10 @@ use crate::failure::Failure;
 use crate::process;
 use crate::settings::forward::{Forwarding, Pair};
 use crate::settings::timing;
+use crate::tally;
 pub use drain::drain;
 
-const MOST_WAITING: usize = 1024;
+const MOST_WAITING: i64 = 1024;
 const MOST_CONNECTIONS: u64 = 16_384;
 /// Descriptors that forwarding leaves to the health check, the peers and the lease.
 const RESERVED_FILES: u64 = 640;
@@ -38,7 +39,7 @@ struct Shared {
     patience: Duration,
     most: u32,
     open: Arc<Semaphore>,
-    waiting: Semaphore,
+
     closing: watch::Sender<bool>,
 }
 
@@ -51,7 +52,7 @@ impl Forwarder {
             patience: settings.patience,
             most,
             open: Semaphore::new(most as usize).into(),
-            waiting: Semaphore::new(MOST_WAITING),
+
             closing: watch::Sender::new(false),
         }));
         for &pair in &settings.pairs {
@@ -113,7 +114,10 @@ impl Forwarder {
     }
 
     async fn carry(&self, client: &mut TcpStream, pair: Pair) -> io::Result<()> {
-        let (mut server, primary) = timeout(self.0.patience, self.connect(pair.target)).await??;
+        let connected = async { timeout(self.0.patience, self.connect(pair.target)).await? };
+        let (mut server, primary) = connected.await.inspect_err(|_| tally::TURNED_AWAY.add(1))?;
+        tally::FORWARDED.add(1);
+        let _open = tally::OPEN.enter();
         tune(client)?;
         tune(&server)?;
         if let Some(version) = pair.proxy {
@@ -152,11 +156,10 @@ impl Forwarder {
                     }
                 }
             }
-            if waits.is_none() {
-                waits = Some(
-                    self.0.waiting.try_acquire().map_err(|_| io::Error::other("too many wait"))?,
-                );
+            if waits.is_none() && tally::WAITING.get() >= MOST_WAITING {
+                return Err(io::Error::other("too many wait"));
             }
+            waits.get_or_insert_with(|| tally::WAITING.enter());
             tokio::select! {
                 Ok(_) = route.changed() => {}
                 () = sleep(timing::BUSY) => {}

@@ -48,6 +48,10 @@ pub fn any() -> Option<IpAddr> {
     interfaces().into_iter().map(|(_, net)| net.addr()).min_by_key(IpAddr::is_loopback)
 }
 
+pub fn is_own(address: IpAddr) -> bool {
+    interfaces().iter().any(|(_, net)| net.addr() == address)
+}
+
 pub(super) fn is_on_link(address: IpAddr) -> bool {
     interfaces().iter().any(|(_, net)| net.contains(&address) && !address.is_loopback())
 }

@@ -12,6 +12,6 @@ mod user;
 
 pub use reap::Exit;
 pub use signals::{Relay, Signal, hold_signals, release_signals};
-pub use spawn::{Spawn, raise_file_limit};
+pub use spawn::{Spawn, Tie, raise_file_limit};
 pub use supervisor::{Child, Supervisor};
 pub use user::User;

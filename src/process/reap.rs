@@ -11,6 +11,8 @@ pub struct Exit(pub u8);
 impl Exit {
     pub const KILLED: Self = Self(128 + libc::SIGKILL as u8);
 
+    pub const TERMINATED: Self = Self(128 + libc::SIGTERM as u8);
+
     pub fn success(self) -> bool {
         self.0 == 0
     }

@@ -26,8 +26,18 @@ pub struct Spawn {
     pub terminal: bool,
     /// Let the child outlive slotinit, as a plain init does.
     pub plain: bool,
-    /// It is not frozen or killed with the engine.
-    pub spared: bool,
+    pub tie: Tie,
+}
+
+/// Whose fate a child's process group shares.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub enum Tie {
+    /// It is frozen and killed for the lease, and killed when the engine stops.
+    #[default]
+    Engine,
+    /// It is frozen and killed for the lease only.
+    Lease,
+    None,
 }
 
 /// The limit on open files that slotinit was started with, if it has raised its own.

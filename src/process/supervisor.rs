@@ -1,6 +1,6 @@
 //! The init under a driver: many children, one reaper, on the async runtime.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::AsFd;
@@ -8,15 +8,18 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::signal::killpg;
+use nix::unistd::Pid;
 use tokio::io::{Interest, unix::AsyncFd};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::reap::{Left, reap};
 use super::signals::Inbox;
 use super::tree::descendants;
-use super::{Exit, Relay, Signal, Spawn};
+use super::{Exit, Relay, Signal, Spawn, Tie};
 use crate::failure::Failure;
 use crate::settings::timing;
 
@@ -37,8 +40,10 @@ struct Children {
     unreaped: HashMap<i32, watch::Sender<Option<Exit>>>,
     /// The child that signals are relayed to.
     main: Option<i32>,
-    /// The process groups that are not frozen or killed with the engine.
-    spared: BTreeSet<i32>,
+    /// The process groups that are not the engine's.
+    ties: BTreeMap<i32, Tie>,
+    /// What every child is told of this task.
+    variables: BTreeMap<&'static str, String>,
     /// Nothing but a thaw may wake the engine.
     frozen: bool,
     /// The last kill did not finish.
@@ -111,12 +116,20 @@ impl Supervisor {
         let _ = self.0.stop.subscribe().wait_for(Option::is_some).await;
     }
 
-    pub fn spawn(&self, command: Command, how: &Spawn) -> Result<Child, Failure> {
+    pub fn set_variables(&self, variables: impl IntoIterator<Item = (&'static str, String)>) {
+        self.children().variables.extend(variables);
+    }
+
+    pub fn spawn(&self, mut command: Command, how: &Spawn) -> Result<Child, Failure> {
+        if self.children().frozen && how.tie != Tie::None {
+            return Err(Failure::Volume("the lease is in doubt".into()));
+        }
+        command.envs(&self.children().variables);
         let pid = how.start(command)?;
         let (sender, exit) = watch::channel(None);
         self.children().unreaped.insert(pid, sender);
-        if how.spared {
-            self.children().spared.insert(pid);
+        if how.tie != Tie::Engine {
+            self.children().ties.insert(pid, how.tie);
         }
         self.0.alone.send_replace(false);
         Ok(Child { pid, exit })
@@ -174,13 +187,37 @@ impl Supervisor {
         signal.into_iter().for_each(|signal| self.signal_main(signal));
     }
 
-    /// Stops every descendant that is not spared.
+    /// Waits for the main child, and then gives what it left behind TERM and the rest of the time.
+    pub async fn wind_down(&self, main: &Child, deadline: Instant) -> Exit {
+        let exit = timeout_at(deadline, main.wait()).await.unwrap_or(Exit::KILLED);
+        self.signal_all(Tie::Engine, Signal::TERM);
+        if timeout_at(deadline, self.await_all(Tie::Engine)).await.is_err() {
+            tracing::warn!("killing the processes that outlasted SLOTINIT_STOP_TIMEOUT");
+            self.kill_all().await;
+        }
+        exit
+    }
+
+    /// For a child that is not the engine's. Only KILL reaches a frozen one.
+    pub fn signal_group(&self, leader: &Child, signal: Signal) {
+        let children = self.children();
+        let thawed = |tie: &Tie| !children.frozen || *tie == Tie::None || signal == Signal::KILL;
+        if children.ties.get(&leader.pid).is_some_and(thawed) {
+            signal.send(-leader.pid);
+        }
+    }
+
+    pub async fn await_group(&self, leader: &Child) {
+        self.await_reaping(|| !self.children().ties.contains_key(&leader.pid)).await;
+    }
+
+    /// Stops every descendant that is tied to the lease.
     pub fn freeze(&self) {
         self.children().frozen = true;
         let mut stopped = BTreeSet::new();
         // A process can fork between the look and the signal, but not after it.
         for _ in 0..100 {
-            let mut new = self.guarded();
+            let mut new = self.tied(Tie::Lease);
             new.retain(|pid| stopped.insert(*pid));
             if new.is_empty() {
                 break;
@@ -191,31 +228,33 @@ impl Supervisor {
 
     pub fn thaw(&self) {
         self.children().frozen = false;
-        self.signal_all(Signal::CONT);
+        self.signal_all(Tie::Lease, Signal::CONT);
     }
 
     /// Children go first, since the kernel wakes a stopped group that has lost its parent.
-    pub fn signal_all(&self, signal: Signal) {
-        self.guarded().into_iter().rev().for_each(|pid| signal.send(pid));
+    pub fn signal_all(&self, loosest: Tie, signal: Signal) {
+        self.tied(loosest).into_iter().rev().for_each(|pid| signal.send(pid));
     }
 
-    /// Returns false if a descendant that is not spared is still there after `limit`.
-    pub async fn await_all(&self, limit: Duration) -> bool {
-        let mut reaped = self.0.alone.subscribe();
-        let gone = async {
-            while !self.all_gone() {
-                let _ = reaped.changed().await;
-            }
-        };
-        timeout(limit, gone).await.is_ok()
-    }
-
-    /// Kills every descendant that is not spared. Returns false if one outlasts the deadline.
+    /// Kills all that is the engine's. Returns false if a process outlasts the deadline.
     pub async fn kill_all(&self) -> bool {
+        self.kill(Tie::Engine).await
+    }
+
+    /// The same for all that is tied to the lease.
+    pub async fn kill_fenced(&self) -> bool {
+        self.kill(Tie::Lease).await
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.children().stuck
+    }
+
+    async fn kill(&self, loosest: Tie) -> bool {
         let sweep = async {
             loop {
-                self.signal_all(Signal::KILL);
-                if self.await_all(timing::KILL_AGAIN).await {
+                self.signal_all(loosest, Signal::KILL);
+                if timeout(timing::KILL_AGAIN, self.await_all(loosest)).await.is_ok() {
                     break;
                 }
             }
@@ -225,18 +264,31 @@ impl Supervisor {
         gone
     }
 
-    pub fn is_stuck(&self) -> bool {
-        self.children().stuck
-    }
-
-    fn guarded(&self) -> Vec<i32> {
-        descendants(&self.children().spared)
-    }
-
     /// A look at `/proc` misses no family: its eldest stays listed until this thread reaps it.
-    fn all_gone(&self) -> bool {
-        let some_spared = !self.children().spared.is_empty();
-        *self.0.alone.borrow() || (some_spared && self.guarded().is_empty())
+    async fn await_all(&self, loosest: Tie) {
+        let has_others = || !self.children().ties.is_empty();
+        self.await_reaping(|| {
+            *self.0.alone.borrow() || (has_others() && self.tied(loosest).is_empty())
+        })
+        .await;
+    }
+
+    async fn await_reaping(&self, done: impl Fn() -> bool) {
+        let mut reaped = self.0.alone.subscribe();
+        while !done() {
+            let _ = reaped.changed().await;
+        }
+    }
+
+    fn tied(&self, loosest: Tie) -> Vec<i32> {
+        let looser = self
+            .children()
+            .ties
+            .iter()
+            .filter(|(_, tie)| **tie > loosest)
+            .map(|(group, _)| *group)
+            .collect();
+        descendants(&looser)
     }
 
     fn deliver(&self, received: Signal) {
@@ -258,11 +310,13 @@ impl Supervisor {
         let mut children = self.children();
         let left = reap(|pid, exit| {
             children.main.take_if(|main| *main == pid);
-            children.spared.remove(&pid);
+
             if let Some(waiter) = children.unreaped.remove(&pid) {
                 waiter.send_replace(Some(exit));
             }
         });
+        // A group's number is free for another only once its last member is reaped.
+        children.ties.retain(|group, _| killpg(Pid::from_raw(*group), None) != Err(Errno::ESRCH));
         self.0.alone.send_replace(left == Left::Nobody);
         left
     }

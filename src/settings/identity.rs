@@ -8,7 +8,10 @@ pub const LONGEST_NAME: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Identity {
+    /// On Swarm.
     pub service: Option<String>,
+    /// The StatefulSet, on Kubernetes.
+    pub set: Option<String>,
     pub slot: Option<Slot>,
     /// The name for a new seat.
     pub name: String,
@@ -18,6 +21,8 @@ impl Identity {
     pub(super) fn read(values: &Values, host_name: &str) -> Result<Self, Failure> {
         let (service, task_slot) = values.get("TASK", task)?.unzip();
         let slot = values.get("SLOT", slot)?.or(task_slot);
+        let pod = values.in_kubernetes.then(|| pod(host_name)).flatten().filter(|_| slot.is_none());
+        let (set, pod_slot) = pod.unzip();
         let name = match values.get("NAME", seat_name)? {
             Some(name) => name,
             None => seat_name(host_name).map_err(|why| {
@@ -26,7 +31,7 @@ impl Identity {
                 ))
             })?,
         };
-        Ok(Self { service, slot, name })
+        Ok(Self { service, set, slot: slot.or(pod_slot), name })
     }
 }
 
@@ -38,6 +43,13 @@ fn task(text: &str) -> Result<(String, Slot), String> {
         }
         _ => Err("expected SERVICE.SLOT.ID. Set it to \"{{.Task.Name}}\" in the stack file".into()),
     }
+}
+
+/// A StatefulSet names a pod `<set>-<ordinal>`, from 0. Other pods end in five random characters.
+fn pod(host_name: &str) -> Option<(String, Slot)> {
+    let (set, ordinal) = host_name.split('.').next()?.rsplit_once('-')?;
+    let number: u32 = ordinal.parse().ok().filter(|_| ordinal.len() < 5)?;
+    Some((set.to_owned(), Slot::Number(number + 1)))
 }
 
 fn slot(text: &str) -> Result<Slot, String> {

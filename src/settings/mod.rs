@@ -1,5 +1,6 @@
 //! Flags, variables and the task's identity, checked before anything starts.
 
+pub mod companions;
 pub mod forward;
 mod identity;
 pub mod secret;
@@ -24,6 +25,9 @@ use crate::process::User;
 use forward::Forwarding;
 pub use identity::{Identity, LONGEST_NAME};
 use table::{Values, tidy};
+
+/// The default for peers and the HTTP routes.
+const PORT: u16 = 7468;
 
 /// What a plain init needs too.
 pub struct Basics {
@@ -77,6 +81,8 @@ pub struct Cluster {
     pub storage: Option<Storage>,
     pub lease_ttl: Duration,
     pub takeover: Takeover,
+    /// An unclean takeover needs the consent of an operator or a hook.
+    pub asks_first: bool,
     pub forwarding: Forwarding,
     pub secret_file: PathBuf,
 }
@@ -120,16 +126,39 @@ impl Cluster {
         }
     }
 
-    /// For a driver that can do without peers and without a cluster's name.
-    pub fn read_peerless(values: &Values, host_name: &str) -> Result<Self, Failure> {
+    /// `single` can do without peers and a cluster's name, but has no volume of its own.
+    pub fn read_single(values: &Values, host_name: &str) -> Result<Self, Failure> {
+        Some(Self::read_peerless(values, host_name)?).filter(|it| it.volume.is_some()).ok_or_else(
+            || {
+                Failure::Settings(
+                    "SLOTINIT_VOLUME is not set. Set it to where the program's volume is mounted"
+                        .into(),
+                )
+            },
+        )
+    }
+
+    pub fn volume_or(&self, usual: Option<&str>) -> PathBuf {
+        self.volume.clone().unwrap_or_else(|| usual.unwrap_or_default().into())
+    }
+
+    fn read_peerless(values: &Values, host_name: &str) -> Result<Self, Failure> {
         let identity = Identity::read(values, host_name)?;
         let service = identity.service.clone();
         let peers = values.get("PEERS", peers)?;
         let peers = peers.or_else(|| Some(vec![format!("tasks.{}", service.as_ref()?)]));
-        let name = values.get("CLUSTER", |name| Ok(name.to_owned()))?.or(service);
-        let port = values.get("PORT", |text| number(text, u16::MAX))?.unwrap_or(7468);
+        let name =
+            values.get("CLUSTER", |name| Ok(name.to_owned()))?.or(service).or(identity.set.clone());
+        let port = values.get("PORT", |text| number(text, u16::MAX))?.unwrap_or(PORT);
         let takeovers =
             [("safe", Takeover::Safe), ("fast", Takeover::Fast), ("manual", Takeover::Manual)];
+        let takeover = values.choice("TAKEOVER", &takeovers)?.unwrap_or(Takeover::Safe);
+        let fences = values.get_line("HOOK_FENCE", |_| match takeover {
+            Takeover::Manual => {
+                Err("with SLOTINIT_TAKEOVER=manual it would never run. Remove one of them".into())
+            }
+            _ => Ok(()),
+        })?;
         let storage =
             [("auto", None), ("local", Some(Storage::Local)), ("shared", Some(Storage::Shared))];
         let modes = [("auto", true), ("never", false)];
@@ -145,12 +174,18 @@ impl Cluster {
             volume: values.get("VOLUME", path)?,
             storage: values.choice("STORAGE", &storage)?.flatten(),
             lease_ttl: values.get("LEASE_TTL", lease_ttl)?.unwrap_or(Duration::from_secs(15)),
-            takeover: values.choice("TAKEOVER", &takeovers)?.unwrap_or(Takeover::Safe),
+            takeover,
+            asks_first: takeover == Takeover::Manual || fences.is_some(),
             forwarding: Forwarding::read(values, port)?,
             secret_file: values.get("SECRET_FILE", path)?.unwrap_or("/run/secrets/slotinit".into()),
             identity,
         })
     }
+}
+
+pub fn host_name() -> Result<String, Failure> {
+    let name = nix::unistd::gethostname().map_err(Failure::internal("read the host name"))?;
+    Ok(name.to_string_lossy().into_owned())
 }
 
 fn number(text: &str, most: u16) -> Result<u16, String> {

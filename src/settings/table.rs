@@ -36,20 +36,50 @@ pub const SETTINGS: &[Setting] = &[
     setting("FORWARD", "forward", "LISTEN:TARGET ports, with commas, carried to the primary"),
     setting("FORWARD_WAIT", "forward-wait", "How long a new connection waits for a primary [default: 2m]"),
     setting("READY", "ready", "When single's program serves: tcp://:PORT, http://:PORT/PATH or exec:COMMAND"),
+    setting("WAIT_FOR", "wait-for", "Targets to wait for before the start, as for `slotinit wait`"),
+    setting("WAIT_TIMEOUT", "wait-timeout", "How long to wait for them [default: no limit]"),
+    setting("HOOK_BEFORE_START", "hook-before-start", "A command that must succeed before each start of the engine"),
+    setting("HOOK_AFTER_BOOTSTRAP", "hook-after-bootstrap", "A command for when the engine first serves on new data"),
+    setting("HOOK_PROMOTED", "hook-promoted", "A command for when this task has become the primary"),
+    setting("HOOK_DEMOTED", "hook-demoted", "A command for when it has ceased to be"),
+    setting("HOOK_BEFORE_STOP", "hook-before-stop", "A command for before the engine is stopped"),
+    setting("HOOK_FENCE", "hook-fence", "A command that must succeed before an unclean takeover on shared storage"),
+    setting("HOOK_TIMEOUT", "hook-timeout", "How long a hook may run [default: 30s]"),
     setting("STOP_TIMEOUT", "stop-timeout", "Budget for a whole stop [default: 100s]"),
     setting("SECRET_FILE", "secret-file", "The cluster's secrets, one a line [default: /run/secrets/slotinit]"),
-    setting("PORT", "port", "For peers, /health, /ready, /primary and /status [default: 7468]"),
+    setting("PORT", "port", "For peers, /health, /ready, /primary, /status and /metrics [default: 7468]"),
     setting("USER", "user", "USER[:GROUP] to run the command as [default: the driver's]"),
     setting("LOG", "log", "error, warn, info, debug or trace [default: info]"),
     setting("LOG_FORMAT", "log-format", "text or json [default: text]"),
 ];
 
+/// What slotinit tells its children. One of them may be slotinit again.
+const TOLD: &[&str] = &[
+    "DATA",
+    "LEASE",
+    "PEER_ADDRESSES",
+    "ROLE",
+    "VANISHED_LEASE",
+    "VANISHED_NAME",
+    "VANISHED_SLOT",
+];
+
+/// A sidecar's variables and a hook's own time-out have no flags.
+fn is_setting(name: &str) -> bool {
+    let listed = |name: &str| SETTINGS.iter().any(|setting| setting.name == name);
+    let times_hook = name.starts_with("HOOK_") && name.strip_suffix("_TIMEOUT").is_some_and(listed);
+    listed(name) || times_hook || name.strip_prefix("SIDECAR_").is_some_and(|rest| !rest.is_empty())
+}
+
 /// The settings that were given, as text.
 #[derive(Default)]
 pub struct Values {
     /// By name: how the user wrote the setting, and its value.
-    given: BTreeMap<&'static str, (String, OsString)>,
+    given: BTreeMap<String, (String, OsString)>,
     pub warnings: Vec<String>,
+    pub in_kubernetes: bool,
+    /// This process was started by a slotinit, and has inherited its variables.
+    pub nested: bool,
 }
 
 impl Values {
@@ -58,26 +88,33 @@ impl Values {
         for (variable, value) in variables {
             let variable = variable.to_string_lossy();
             let upper = variable.trim().to_ascii_uppercase();
+            values.in_kubernetes |= variable == "KUBERNETES_SERVICE_HOST";
             let Some(name) = upper.strip_prefix(PREFIX) else { continue };
-            let nearest = SETTINGS
-                .iter()
-                .min_by_key(|setting| strsim::damerau_levenshtein(setting.name, name))
-                .expect("there are settings");
-            if variable.strip_prefix(PREFIX) == Some(nearest.name) {
-                values.given.insert(nearest.name, (variable.into_owned(), value));
-            } else {
+            values.nested |= name == "ROLE";
+            // A sidecar's name is the user's own, in any letter case.
+            let exact = variable == upper || variable.starts_with("SLOTINIT_SIDECAR_");
+            if exact && is_setting(name) {
+                values.given.insert(name.into(), (variable.into_owned(), value));
+            } else if !TOLD.contains(&name) {
+                let distance = |setting: &&Setting| strsim::damerau_levenshtein(setting.name, name);
+                let nearest =
+                    SETTINGS.iter().min_by_key(distance).expect("there are settings").name;
+                let nearest = if name.starts_with("SIDECAR") { "SIDECAR_NAME" } else { nearest };
                 values.warnings.push(format!(
-                    "{variable} is not a setting and has no effect. Did you mean {PREFIX}{}?",
-                    nearest.name
+                    "{variable} is not a setting and has no effect. Did you mean {PREFIX}{nearest}?"
                 ));
             }
         }
         values
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.given.keys().map(String::as_str)
+    }
+
     /// A flag wins over its variable.
     pub fn set_flag(&mut self, setting: &Setting, value: OsString) {
-        self.given.insert(setting.name, (format!("--{}", setting.flag), value));
+        self.given.insert(setting.name.into(), (format!("--{}", setting.flag), value));
     }
 
     /// Parses a setting. One that is empty counts as not given.
@@ -108,7 +145,7 @@ impl Values {
         trim: fn(&str) -> &str,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<Option<T>, (&String, &OsString, String)> {
-        debug_assert!(SETTINGS.iter().any(|setting| setting.name == name));
+        debug_assert!(is_setting(name));
         let Some((spelling, value)) = self.given.get(name) else { return Ok(None) };
         let parsed = match value.to_str().map(trim) {
             Some("") => return Ok(None),

@@ -1,30 +1,68 @@
 //! What a probe looks at.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use reqwest::Url;
 
+use super::{PORT, number};
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
-    Tcp { host: String, port: u16 },
+    Tcp {
+        host: String,
+        port: u16,
+    },
     Http(Url),
+    Unix(PathBuf),
+    File(PathBuf),
+    Dns {
+        name: String,
+        count: u16,
+    },
+    /// Another service of slotinit's. Without a number, every task that DNS lists must serve.
+    Ready {
+        service: String,
+        port: u16,
+        members: Option<u16>,
+    },
     Command(Vec<String>),
 }
+
+const FORMS: &str = "use tcp://HOST:PORT, http://HOST:PORT/PATH, unix:///PATH, file:///PATH, \
+                     dns://NAME?count=N, ready://SERVICE?members=N or exec:COMMAND";
 
 impl Target {
     /// Its errors never repeat the text, which may hold a password.
     pub fn parse(text: &str) -> Result<Self, String> {
-        const FORMS: &str = "use tcp://HOST:PORT, http://HOST:PORT/PATH or exec:COMMAND";
-        if let Some((_, line)) =
-            text.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("exec"))
-        {
-            return command(line).map(Self::Command);
+        let (scheme, rest) = text.split_once(':').ok_or(FORMS)?;
+        let path = || {
+            rest.strip_prefix("//").filter(|path| !path.is_empty()).map(PathBuf::from).ok_or(FORMS)
+        };
+        match scheme.to_ascii_lowercase().as_str() {
+            _ if rest.parse::<u16>().is_ok() => Self::from_url(&format!("tcp://{text}")),
+            "exec" => command(rest).map(Self::Command),
+            "unix" => Ok(Self::Unix(path()?)),
+            "file" => Ok(Self::File(path()?)),
+            _ => Self::from_url(text),
         }
+    }
+
+    fn from_url(text: &str) -> Result<Self, String> {
         let url = Url::parse(&text.replacen("://:", "://127.0.0.1:", 1));
         let url = url.map_err(|error| format!("{error}: {FORMS}"))?;
+        let only = |option: &str| match &url.query_pairs().collect::<Vec<_>>()[..] {
+            [] => Ok(None),
+            [(name, value)] if name == option => number(value, 999).map(Some),
+            _ => Err(format!("its only option is {option}=N")),
+        };
         match (url.scheme(), host_of(&url), url.port()) {
             ("tcp", Some(host), Some(port)) => Ok(Self::Tcp { host, port }),
             ("http", Some(_), _) => Ok(Self::Http(url)),
+            ("dns", Some(name), None) => Ok(Self::Dns { name, count: only("count")?.unwrap_or(1) }),
+            ("ready", Some(service), port) => {
+                Ok(Self::Ready { service, port: port.unwrap_or(PORT), members: only("members")? })
+            }
             ("https", ..) => {
                 Err("slotinit has no TLS client. Use tcp://HOST:443, or exec:curl".into())
             }
@@ -40,7 +78,7 @@ pub fn host_of(url: &Url) -> Option<String> {
 /// Splits words as a shell does, and expands nothing.
 pub fn command(line: &str) -> Result<Vec<String>, String> {
     let words = shlex::split(line).filter(|words| !words.is_empty());
-    words.ok_or_else(|| "give a command, with each of its quotes closed".into())
+    words.ok_or_else(|| "close each quote, and give at least one word".into())
 }
 
 /// Without a password, a query or a command's arguments.
@@ -49,6 +87,10 @@ impl fmt::Display for Target {
         match self {
             Self::Tcp { host, port } => write!(f, "tcp://{host}:{port}"),
             Self::Http(url) => write!(f, "{}{}", url.origin().ascii_serialization(), url.path()),
+            Self::Unix(path) => write!(f, "unix://{}", path.display()),
+            Self::File(path) => write!(f, "file://{}", path.display()),
+            Self::Dns { name, .. } => write!(f, "dns://{name}"),
+            Self::Ready { service, .. } => write!(f, "ready://{service}"),
             Self::Command(argv) => write!(f, "exec:{}", argv[0]),
         }
     }

@@ -65,6 +65,8 @@ pub const REQUESTS: Duration = Duration::from_millis(300);
 pub const REQUEST_LAPSE: Duration = secs(5);
 /// A standby whose volume has given only errors for this long ends its task.
 pub const DEAD_MOUNT: Duration = secs(120);
+/// Between runs of a fence hook that fails.
+pub const FENCE_AGAIN: Duration = secs(5);
 /// Between probes of a program that is ready.
 pub const READY: Duration = secs(2);
 /// Between looks at where forwarded connections should go.

@@ -15,7 +15,8 @@ use tokio::time::Instant;
 use super::lease::rules::Tenure;
 use crate::decide::{Reason, RunId};
 use crate::failure::Failure;
-use crate::process::{Signal, Supervisor};
+use crate::process::{Signal, Supervisor, Tie};
+use crate::tally;
 
 #[derive(Clone)]
 pub struct Fence {
@@ -30,7 +31,7 @@ struct State {
     tenures: BTreeMap<RunId, Tenure>,
     frozen: bool,
     lost: Option<String>,
-    /// Long work on the volume, during which the agent says nothing new.
+    /// A long wait or long work, during which the agent says nothing new.
     work: Option<Reason>,
 }
 
@@ -48,6 +49,11 @@ impl Fence {
     /// What the task is doing, where the agent cannot say so itself.
     pub fn reason(&self) -> Option<Reason> {
         if self.holds() { self.state.borrow().work.clone() } else { Some(Reason::Frozen) }
+    }
+
+    /// The time since the oldest renewal that still counts began.
+    pub fn lease_age(&self) -> Option<Duration> {
+        self.state.borrow().tenures.values().map(|tenure| self.now() - tenure.renewed).max()
     }
 
     /// Runs the agent. It stands still while the engine is frozen, and ends with a lost lease.
@@ -78,7 +84,7 @@ impl Fence {
                 ended = gated => return ended,
             }
         };
-        self.supervisor.kill_all().await;
+        self.supervisor.kill_fenced().await;
         Err(Failure::Volume(format!(
             "the lease is lost, so the program was killed without a chance to save: {why}. Check \
              this node's link to the storage"
@@ -105,6 +111,7 @@ impl Fence {
                 (false, false) => {
                     self.supervisor.freeze();
                     state.frozen = true;
+                    tally::FREEZES.add(1);
                     tracing::warn!("{}", Reason::Frozen.explain());
                 }
                 (true, true) => {
@@ -122,7 +129,7 @@ impl Fence {
     pub(super) fn lose(&self, why: &str) {
         // Frozen first, so that no process lives to see another die.
         self.supervisor.freeze();
-        self.supervisor.signal_all(Signal::KILL);
+        self.supervisor.signal_all(Tie::Lease, Signal::KILL);
         self.state.send_modify(|state| _ = state.lost.get_or_insert_with(|| why.into()));
     }
 
@@ -131,7 +138,7 @@ impl Fence {
         self.state.borrow().lost.is_none() && !self.supervisor.is_stuck()
     }
 
-    pub(super) fn show(&self, work: Option<Reason>) {
+    pub fn show(&self, work: Option<Reason>) {
         self.state.send_modify(|state| state.work = work);
     }
 

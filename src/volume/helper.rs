@@ -14,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::{mpsc, oneshot};
 
 use super::keeper::{Job, Keeper};
-use crate::process::{Child, Spawn, Supervisor, indirect};
+use crate::process::{Child, Spawn, Supervisor, Tie, indirect};
 
 /// The name under which this binary is a helper.
 pub const ROLE: &str = "slotinit-volume";
@@ -44,11 +44,11 @@ pub(super) struct Helper {
 }
 
 impl Helper {
-    pub fn start(supervisor: &Supervisor, spared: bool) -> io::Result<Self> {
+    pub fn start(supervisor: &Supervisor, tie: Tie) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = indirect::myself(ROLE);
         command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-        let process = supervisor.spawn(command, &Spawn { spared, ..Spawn::default() });
+        let process = supervisor.spawn(command, &Spawn { tie, ..Spawn::default() });
         let process = process.map_err(io::Error::other)?;
         ours.set_nonblocking(true)?;
         let (jobs, queue) = mpsc::unbounded_channel();

@@ -13,7 +13,7 @@ use super::lease::Lease;
 use super::lease::rules::{Holder, Stamp, Terms, Upkeep};
 use super::site::Site;
 use super::store::{Setup, Store, Taken};
-use super::{Change, Record, files, inodes};
+use super::{Change, Record, Vanished, files, inodes, witness};
 use crate::decide::{RunId, SeatId};
 
 #[derive(Serialize, Deserialize)]
@@ -29,9 +29,8 @@ pub(super) enum Job {
     Borrow {
         only: Option<std::collections::BTreeSet<SeatId>>,
     },
-    Consent {
-        given: bool,
-    },
+    Vanished,
+    Consent(Vanished),
     Inventory(Site, Terms),
     Lease(RunId, LeaseJob),
     Chore(Site, Chore),
@@ -55,6 +54,7 @@ pub(super) enum Chore {
     Exists(PathBuf),
     Read(PathBuf),
     Progress(PathBuf),
+    Testify(RunId),
     Save(PathBuf, Box<Record>),
     Change(PathBuf, Change),
     Replace(PathBuf, String),
@@ -100,7 +100,11 @@ impl Keeper {
                     taken.map(|all| all.into_iter().map(|it| self.grant(it)).collect::<Vec<_>>()),
                 )
             }
-            Job::Consent { given } => to_value(self.store().consent(given)),
+            Job::Vanished => to_value(self.store().vanished()),
+            Job::Consent(vanished) => {
+                self.store().consent(&vanished);
+                Ok(Value::Null)
+            }
             Job::Inventory(site, terms) => {
                 let own: Vec<PathBuf> =
                     self.leases().values().map(|(path, _)| path.clone()).collect();
@@ -150,7 +154,12 @@ impl Chore {
     pub fn writes(&self) -> bool {
         !matches!(
             self,
-            Self::Contents(_) | Self::Room(_) | Self::Exists(_) | Self::Read(_) | Self::Progress(_)
+            Self::Contents(_)
+                | Self::Room(_)
+                | Self::Exists(_)
+                | Self::Read(_)
+                | Self::Progress(_)
+                | Self::Testify(_)
         )
     }
 
@@ -164,6 +173,7 @@ impl Chore {
                 read => return Ok(String::from_utf8_lossy(&read.map_err(files::at(&path))?).into()),
             },
             Self::Progress(seat) => return Ok(to_value(inodes::progress(&seat))?),
+            Self::Testify(id) => return Ok(to_value(witness::testify(site, id)?)?),
             Self::Save(seat, record) => record.save(&seat, site.owner),
             Self::Change(seat, Change::Prepare) => site.prepare(&seat),
             Self::Change(seat, Change::Wipe) => site.wipe(&seat),

@@ -16,9 +16,11 @@ mod site;
 mod store;
 #[cfg(test)]
 mod tests;
+pub mod witness;
 
 use std::collections::BTreeSet;
 use std::io;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,9 +29,9 @@ pub use fence::Fence;
 pub use lease::rules;
 pub use mounted::Mounted;
 pub use record::{Record, Stage, Version};
-use rules::{Stamp, Standing};
+use rules::{Holder, Stamp, Standing};
 pub use seat::SeatDir;
-pub use site::Layout;
+pub use site::{Layout, Site};
 
 /// What the agent asks of a volume. Each change is durable when it returns, and safe to repeat.
 pub trait Volume {
@@ -43,8 +45,9 @@ pub trait Volume {
         &self,
         only: Option<BTreeSet<SeatId>>,
     ) -> io::Result<Option<Vec<Opened<Self::Seat>>>>;
-    /// Names the holders whose replacement waits for consent, and notes it if it is `given`.
-    async fn consent(&self, given: bool) -> io::Result<Vec<String>>;
+    /// The holders whose replacement waited for consent at the last look.
+    async fn vanished(&self) -> io::Result<Vec<Vanished>>;
+    async fn consent(&self, vanished: &Vanished) -> io::Result<()>;
     /// Makes `own` a borrowed seat, and `borrowed` this task's own.
     async fn swap(&self, own: &Self::Seat, borrowed: &Self::Seat) -> io::Result<()>;
     /// Has a task that needs a seat wait for this one, rather than make another.
@@ -94,11 +97,7 @@ impl Busy {
     }
     /// What stands in the way, if that is more than a holder at work.
     pub fn obstacle(&self) -> Option<Reason> {
-        let holder = self
-            .claim
-            .as_ref()
-            .map_or("an unknown task", |(_, stamp)| &stamp.holder.name)
-            .to_owned();
+        let holder = name_of(self.claim.as_ref().map(|(_, stamp)| &stamp.holder));
         Some(match self.standing {
             Standing::Silent(wait) => Reason::HolderSilent { holder, seconds: wait.as_secs() },
             Standing::Locked => Reason::HolderLocked { holder },
@@ -109,6 +108,26 @@ impl Busy {
             }
         })
     }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Vanished {
+    pub seat: PathBuf,
+    pub number: u64,
+    /// `None` if its claim is unreadable.
+    pub holder: Option<Holder>,
+    /// This task cannot tell whether it has vanished at all.
+    pub unseen: bool,
+}
+
+impl Vanished {
+    pub fn name(&self) -> String {
+        name_of(self.holder.as_ref())
+    }
+}
+
+fn name_of(holder: Option<&Holder>) -> String {
+    holder.map_or("an unknown task".into(), |holder| holder.name.clone())
 }
 
 pub struct Opened<S> {

@@ -41,15 +41,18 @@ pub enum Locks {
     Unusable,
 }
 
-pub(super) struct Mount {
+pub struct Mount {
     pub reach: Reach,
-    pub warnings: Vec<String>,
+    /// Each has a code for `doctor`, and a text.
+    pub warnings: Vec<(&'static str, &'static str)>,
 }
 
 /// One line of the mount table.
 #[derive(Default)]
 struct Entry {
     device: String,
+    /// The folder of the file system that is mounted.
+    source: String,
     point: PathBuf,
     kind: String,
     options: Vec<String>,
@@ -62,11 +65,17 @@ impl Reach {
 }
 
 /// `volume` must have no symbolic link in it.
-pub(super) fn examine(volume: &Path, setting: Option<Storage>) -> Mount {
+pub fn examine(volume: &Path, setting: Option<Storage>) -> Mount {
     let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
     let boot = boot.unwrap_or_else(|_| secret::random_text());
-    judge(&entry_of(&String::from_utf8_lossy(&table), volume), setting, boot.trim())
+    let mut mount =
+        judge(&entry_of(&String::from_utf8_lossy(&table), volume), setting, boot.trim());
+    if !mount.reach.is_local() && std::env::current_dir().is_ok_and(|dir| dir.starts_with(volume)) {
+        let text = "it holds the working directory, so Docker's health check hangs when it does. Set working_dir to /";
+        mount.warnings.push(("working-dir", text));
+    }
+    mount
 }
 
 fn judge(entry: &Entry, setting: Option<Storage>, boot: &str) -> Mount {
@@ -90,33 +99,51 @@ fn judge(entry: &Entry, setting: Option<Storage>, boot: &str) -> Mount {
         }
         _ => Locks::Taken,
     };
+    // Docker names a volume like this if only the image asked for it.
+    let name = entry
+        .source
+        .strip_suffix("/_data")
+        .and_then(|rest| rest.rsplit('/').next())
+        .unwrap_or_default();
+    let anonymous = name.len() == 64 && name.chars().all(|c| c.is_ascii_hexdigit());
     let warnings = [
         (
+            anonymous,
+            "not-mounted",
+            "it is an anonymous volume, so the data goes with the task. Mount a named one",
+        ),
+        (
             entry.point == Path::new("/") && kind == "overlay",
+            "not-mounted",
             "no volume is mounted there, so the data goes with the container. Mount one",
         ),
         (
             forced && named != Family::Other,
+            "mount-option",
             "SLOTINIT_STORAGE=local trusts the kernel's lock alone, and this file system can lose \
              it. Remove the setting, unless only this host can reach the volume",
         ),
         (
             family == Family::Other && setting.is_none(),
+            "mount-option",
             "its file system is unknown and may be shared, so a takeover gets every precaution. \
              Set SLOTINIT_STORAGE=local if only this host can reach it",
         ),
         (
             unlocked,
+            "mount-option",
             "with nolock or local_lock, a lock does not reach other hosts. Only the numbered lease \
              keeps them out, and a paused container can lose it. Mount with NFSv4 and locks",
         ),
         (
             has(&["soft", "softerr"]),
+            "mount-option",
             "a soft mount fails writes when the server is slow, which can damage the data and ends \
              the lease. Mount with hard",
         ),
         (
             named == Family::Nfs && !has(&["lookupcache=pos", "lookupcache=none"]),
+            "mount-option",
             "for up to a minute after a handover, NFS can deny that the other host's new files \
              exist. Mount with lookupcache=positive",
         ),
@@ -125,8 +152,8 @@ fn judge(entry: &Entry, setting: Option<Storage>, boot: &str) -> Mount {
         reach: Reach { family, locks, client: format!("{boot}/{}", entry.device) },
         warnings: warnings
             .into_iter()
-            .filter(|(holds, _)| *holds)
-            .map(|(_, text)| text.into())
+            .filter(|(holds, ..)| *holds)
+            .map(|(_, code, text)| (code, text))
             .collect(),
     }
 }
@@ -142,6 +169,7 @@ fn entry_of(table: &str, path: &Path) -> Entry {
             .fold((*head.get(4)?).to_owned(), |text, (code, c)| text.replace(code, c));
         Some(Entry {
             device: head[2].into(),
+            source: head[3].into(),
             point: point.into(),
             kind: tail[0].into(),
             options: tail.get(2)?.split(',').map(str::to_owned).collect(),
@@ -168,7 +196,7 @@ mod tests {
 
     fn mount(path: &str, setting: Option<Storage>) -> (Family, Locks, String) {
         let Mount { reach, warnings } = judge(&entry_of(TABLE, path.as_ref()), setting, "boot");
-        (reach.family, reach.locks, warnings.join("\n"))
+        (reach.family, reach.locks, warnings.into_iter().map(|(_, text)| text).collect())
     }
 
     #[test]

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::files::{self, Owner};
 use super::helper::Helper;
@@ -19,12 +19,14 @@ use super::keeper::{Chore, Grant, Job, Keeper};
 use super::lease::rules::{Holder, Terms};
 use super::site::Site;
 use super::store::Setup;
+use super::witness::Testimony;
 use super::{
-    Busy, Change, Claim, Contents, Fence, Layout, Opened, Record, Room, SeatDir, Stored, Volume,
-    mount,
+    Busy, Change, Claim, Contents, Fence, Layout, Opened, Record, Room, SeatDir, Stored, Vanished,
+    Volume, mount,
 };
 use crate::decide::{Reason, RunId, SeatId};
 use crate::failure::Failure;
+use crate::process::Tie;
 use crate::settings::{Cluster, timing};
 
 #[derive(Clone)]
@@ -71,10 +73,11 @@ impl Mounted {
     ) -> io::Result<Self> {
         let named = root.to_owned();
         let root = tokio::task::spawn_blocking(move || named.canonicalize()).await??;
-        let mount::Mount { reach, mut warnings } = mount::examine(&root, settings.storage);
+        let mount::Mount { reach, warnings } = mount::examine(&root, settings.storage);
+        let mut warnings: Vec<&str> = warnings.into_iter().map(|(_, text)| text).collect();
         let shared = !reach.is_local();
         let keeper = if shared {
-            let helper = Helper::start(&fence.supervisor, true)?;
+            let helper = Helper::start(&fence.supervisor, Tie::None)?;
             let (process, fence) = (helper.process.clone(), fence.clone());
             tokio::spawn(async move {
                 fence.lose(&format!(
@@ -88,7 +91,13 @@ impl Mounted {
         };
         let has_records = matches!(layout, Layout::Seats { .. });
         let settle = if shared && has_records { timing::STALE } else { Duration::ZERO };
-        let terms = Terms { reach, ttl: settings.lease_ttl, takeover: settings.takeover, settle };
+        let terms = Terms {
+            reach,
+            ttl: settings.lease_ttl,
+            takeover: settings.takeover,
+            asks_first: settings.asks_first,
+            settle,
+        };
         let site = Site { root, layout, owner, shared };
         let identity = settings.identity.clone();
         let me = Holder { name: identity.name, slot: identity.slot, ..Holder::default() };
@@ -98,12 +107,8 @@ impl Mounted {
             warnings.push(
                 "it refuses locks (ENOLCK). Only the numbered lease keeps other hosts out, a paused \
                  container can lose it, and a program that locks its files will fail. Mount with \
-                 NFSv4, or run rpc.statd on each host"
-                    .into(),
+                 NFSv4, or run rpc.statd on each host",
             );
-        }
-        if shared && std::env::current_dir().is_ok_and(|dir| dir.starts_with(&site.root)) {
-            warnings.push("it holds the working directory, so Docker's health check hangs when it does. Set working_dir to /".into());
         }
         warnings
             .iter()
@@ -132,13 +137,21 @@ impl Mounted {
         }
     }
 
-    /// Keeps measuring what is stored, in the background.
-    pub fn watch_inventory(&self) -> watch::Receiver<Vec<Stored>> {
+    pub async fn testify(&self, witness: RunId) -> io::Result<Testimony> {
+        self.chore(Chore::Testify(witness)).await
+    }
+
+    /// Keeps measuring what is stored, in the background, and more often while it `grows`.
+    pub fn watch_inventory(
+        &self,
+        grows: impl Fn() -> bool + Send + 'static,
+    ) -> watch::Receiver<Vec<Stored>> {
         let (sender, receiver) = watch::channel(Vec::new());
         let this = self.clone();
         tokio::spawn(async move {
             loop {
-                let _ = timeout(timing::INVENTORY, this.0.changed.notified()).await;
+                let pause = if grows() { timing::INVENTORY / 6 } else { timing::INVENTORY };
+                let _ = timeout(pause, this.0.changed.notified()).await;
                 match this.inventory().await {
                     Ok(stored) => drop(sender.send_replace(stored)),
                     Err(error) => tracing::warn!("cannot measure the volume: {error}"),
@@ -181,7 +194,7 @@ impl Mounted {
         if !self.0.fence.holds() {
             return Err(io::Error::other("the lease is in doubt"));
         }
-        let worker = Helper::start(&self.0.fence.supervisor, false)?;
+        let worker = Helper::start(&self.0.fence.supervisor, Tie::Engine)?;
         let (answer, process) = (worker.run(job).await, worker.process.clone());
         drop(worker);
         process.wait().await;
@@ -235,18 +248,14 @@ impl Mounted {
     }
 
     async fn show_progress<T>(&self, seat: &SeatDir, exposed_to: u64) -> T {
-        let mut logged: Option<Instant> = None;
+        tracing::info!("{}", Reason::Shielding { done_of_all_mib: None }.explain());
         loop {
             let progress: Option<Progress> =
                 self.chore(Chore::Progress(seat.path())).await.ok().flatten();
             let progress = progress.filter(|progress| progress.exposed_to == exposed_to);
             let reason = Reason::Shielding {
-                mib: progress.map(|it| (it.done_bytes >> 20, it.all_bytes >> 20)),
+                done_of_all_mib: progress.map(|it| (it.done_bytes >> 20, it.all_bytes >> 20)),
             };
-            if logged.is_none_or(|time| time.elapsed() > timing::REMIND) {
-                tracing::info!("{}", reason.explain());
-                logged = Some(Instant::now());
-            }
             self.0.fence.show(Some(reason));
             tokio::time::sleep(timing::STEADY).await;
         }
@@ -296,8 +305,12 @@ impl Volume for Mounted {
         Ok(Some(opened))
     }
 
-    async fn consent(&self, given: bool) -> io::Result<Vec<String>> {
-        self.run(Job::Consent { given }).await
+    async fn vanished(&self) -> io::Result<Vec<Vanished>> {
+        self.run(Job::Vanished).await
+    }
+
+    async fn consent(&self, vanished: &Vanished) -> io::Result<()> {
+        self.run(Job::Consent(vanished.clone())).await
     }
 
     async fn swap(&self, own: &SeatDir, borrowed: &SeatDir) -> io::Result<()> {

@@ -65,7 +65,10 @@ impl SeatDir {
 
     /// How to run a program on this seat: with the fencing token, and on a local disk the lock.
     pub fn spawn(&self) -> Spawn {
-        let variables = vec![("SLOTINIT_LEASE", self.number().to_string())];
+        let variables = vec![
+            ("SLOTINIT_LEASE", self.number().to_string()),
+            ("SLOTINIT_DATA", self.data().display().to_string()),
+        ];
         Spawn { lease: self.held.volume.inheritable(self.held.id), variables, ..Spawn::default() }
     }
 

@@ -13,7 +13,7 @@ use super::lease::rules::{Holder, Standing, Terms};
 use super::lease::{Asker, Contender, Lease, locks};
 use super::mount::Locks;
 use super::site::Site;
-use super::{Busy, Record, files, record};
+use super::{Busy, Record, Vanished, files, record};
 use crate::decide::{RunId, SeatId};
 
 /// All that a task's side of the volume is made from.
@@ -115,9 +115,12 @@ impl Store {
         Ok(Some(borrowed))
     }
 
-    /// Names the holders whose replacement waits for consent, and notes it if it is `given`.
-    pub fn consent(&mut self, given: bool) -> Vec<String> {
-        self.contenders.values_mut().filter_map(|contender| contender.consent(given)).collect()
+    pub fn vanished(&self) -> Vec<Vanished> {
+        self.contenders.values().filter_map(Contender::vanished).collect()
+    }
+
+    pub fn consent(&mut self, vanished: &Vanished) {
+        self.contender(&vanished.seat).consent(vanished.number);
     }
 
     fn survey(&mut self) -> io::Result<(Vec<Surveyed>, Vec<Candidate>)> {

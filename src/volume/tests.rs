@@ -28,6 +28,7 @@ fn terms(family: Family, locks: Locks) -> Terms {
         reach,
         ttl: Duration::from_secs(3600),
         takeover: Takeover::Safe,
+        asks_first: false,
         settle: Duration::ZERO,
     }
 }
@@ -179,7 +180,8 @@ fn a_damaged_claim_is_not_a_free_seat() {
     );
     fs::write(take(&mut hasty).path.join("claims/1"), "{").unwrap();
     assert_eq!(standing(&mut hasty), Some(Standing::Vanished));
-    assert_eq!(hasty.consent(true).len(), 1);
+    let vanished = hasty.vanished();
+    hasty.consent(&vanished[0]);
     assert_eq!(take(&mut hasty).lease.number().unwrap(), 2);
 }
 

@@ -98,3 +98,15 @@ pub fn sh(script: &str, args: &[&dyn AsRef<std::ffi::OsStr>]) -> String {
         .args(args.iter().map(|arg| arg.as_ref())))
     .ok()
 }
+
+/// Prometheus accepts these metrics and the example's rules, which use no others.
+pub fn check_metrics(metrics: &str) {
+    let project = env!("CARGO_MANIFEST_DIR");
+    let promtool = || Command::new(format!("{project}/target/tools/usr/bin/promtool"));
+    feed(promtool().args(["check", "metrics"]), metrics).ok();
+    let rules = format!("{project}/examples/alerts.yml");
+    run(promtool().args(["check", "rules", &rules])).ok();
+    for name in sh("grep -o 'slotinit_[a-z_]*' $1", &[&rules]).lines() {
+        assert!(metrics.contains(&format!("# TYPE {name} ")), "there is no metric {name}");
+    }
+}

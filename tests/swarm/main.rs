@@ -6,7 +6,10 @@ mod common;
 mod lab;
 
 mod chaos;
+mod companions;
+mod doctor;
 mod doors;
+mod elsewhere;
 mod first_start;
 mod operator;
 mod outage;

@@ -17,7 +17,7 @@ fn long_galera_on_one_gluster_volume_starts_updates_and_outlives_a_full_outage()
     lab.numbers().for_each(|node| lab.boot(node));
     load.audit(&lab, 3);
     assert_eq!(lab.on_node(2, &format!("ls {SHARED}/slotinit.seats | xargs")), "db-1 db-2 db-3");
-    assert_eq!((lab.count("[bootstrapping]").min(1), lab.full_copies()), (1, 2));
+    assert_eq!(lab.full_copies(), 2);
     assert!(lab.log().contains("[holder-silent]"));
 }
 

@@ -82,16 +82,7 @@ fn audit(lab: &Lab) {
     let log = lab.log();
     let failed: Vec<&str> = log.lines().filter(|line| line.contains("client: FAILED")).collect();
     assert!(failed.is_empty(), "{failed:#?}");
-    let notes = log.lines().filter_map(|line| line.split_once("server: ")?.1.split_once(' '));
-    let mut notes: Vec<(u64, &str)> =
-        notes.map(|(what, time)| (time.parse().unwrap(), what)).collect();
-    notes.sort();
-    assert!(
-        notes.len() > 2
-            && notes.iter().zip(["start", "stop"].iter().cycle()).all(|(note, due)| note.1 == *due),
-        "{notes:?}"
-    );
-    let gaps: Vec<u64> = notes[1..].chunks_exact(2).map(|pair| pair[1].0 - pair[0].0).collect();
+    let gaps = lab.turns("server: ");
     eprintln!(
         "{} answers. From each stop to the next start, in ms: {gaps:?}",
         lab.count("client: answered")
@@ -155,6 +146,7 @@ fn replicas_on_different_volumes_do_not_both_run() {
     let wrong = refuser();
     assert!(lab.log_of(&wrong).contains("are on different volumes"));
     until("the other runs", || lab.count("[running]") == 1);
+    until("doctor names it", || lab.slotinit(&wrong, "doctor").out.contains("[not-shared]"));
     throughout(10, "one copy runs", || lab.count("server: start") == 1);
 
     // When both start again, the volume that has the data wins, whatever the names and slots are.

@@ -22,9 +22,11 @@ struct Container<'a> {
 }
 
 impl<'a> Container<'a> {
-    fn start(host: &'a Host, command: &str) -> Self {
+    /// `apart` gives it a network of its own, so that a host can have several.
+    fn start(host: &'a Host, apart: bool, command: &str) -> Self {
+        let net = if apart { "--net" } else { "" };
         let job = host.start(&format!(
-            r#"unshare --pid --net --uts --fork --mount-proc bash -c 'hostname same; ip link set lo up; exec "$@"' - {command} &
+            r#"unshare --pid {net} --uts --fork --mount-proc bash -c 'hostname same; ip link set lo up; exec "$@"' - {command} &
             until pgrep -P $!; do kill -0 $!; done | sed 's/^/pid /'
             wait $!"#
         ));
@@ -41,12 +43,13 @@ impl<'a> Container<'a> {
         let program = project().join("tests/swarm/saver.pl");
         Self::start(
             host,
+            false,
             &format!("{} perl {} {name}", guard.unwrap_or_default(), program.display()),
         )
     }
 
     fn exec(&self, line: &str) -> String {
-        self.host.run(&format!("nsenter --target {} --pid --net {BINARY} {line}", self.pid))
+        self.host.run(&format!("nsenter --target {} --pid --net --mount {BINARY} {line}", self.pid))
     }
 
     fn reason(&self) -> String {
@@ -117,6 +120,10 @@ fn cut_off(file_system: FileSystem, options: Option<&str>, stalls_first: bool) -
         cut.elapsed()
     );
     storage.heal(1);
+    // An evicted Ceph client never returns.
+    if !matches!(file_system, CephFuse | CephKernel) {
+        one.run("until touch /mnt/vol/reconnected; do sleep 0.2; done");
+    }
     old.signal("TERM");
     let code = old.job.wait();
     assert!(
@@ -188,17 +195,29 @@ fn long_an_nfs_server_and_clients_with_any_options_exclude_each_other() {
     let hosts =
         [(&storage.server, "server"), (&client, "client"), (&lax, "lax"), (&lockless, "lockless")];
     let start = |(host, name): (_, &str)| {
-        let task = Container::saver(host, Some(&format!("--name {name}")), name);
+        let task = Container::saver(host, Some(&format!("--name {name} --peers 10.77.0.19")), name);
         until("it has looked at the lease", || {
             task.job.output().contains("INFO [") || task.job.output().contains("WARN [")
         });
         task
     };
+    lockless.run("pgrep -a . | grep -v '\\['; grep vol /proc/mounts; flock /mnt/vol/probe true || echo refused");
     let tasks = hosts.map(start);
     ["nolock", "soft mount", "lookupcache", "[holder-unseen]"]
         .iter()
         .for_each(|words| tasks[2].job.await_words(words));
     tasks[3].job.await_words("ENOLCK");
+    let doctor = |index: usize| tasks[index].exec("doctor || true");
+    assert!(
+        doctor(1).contains("10.77.0.19 has this volume, and sees a lock on it"),
+        "{}",
+        doctor(1)
+    );
+    assert!(
+        doctor(2).contains("[locks] A lock on /mnt/vol does not exclude 10.77.0.19"),
+        "{}",
+        doctor(2)
+    );
 
     for (from, to) in [(0, 1), (1, 2), (2, 3), (3, 0)] {
         until("it runs", || tasks[from].reason() == "running");
@@ -229,6 +248,7 @@ fn long_twenty_contenders_that_are_killed_and_paused_never_overlap() {
             format!("{BINARY} --driver single --volume /mnt/vol --lease-ttl 5s --takeover fast");
         Container::start(
             &hosts[index % 2],
+            true,
             &format!("{guard} -- {program} {index} {}", journal.display()),
         )
     };

@@ -142,3 +142,17 @@ fn long_the_jenkins_stack_outlives_its_holders_node_with_gitea_in_its_place() {
     browser.cookies.clear();
     browser.stays_logged_in(50);
 }
+
+#[test]
+#[ignore = "needs root, Docker and micromamba"]
+fn long_an_unmodified_image_runs_under_single_through_install() {
+    let lab = lab();
+    let search =
+        "run --rm --entrypoint find gitea/gitea:1.25-rootless /usr /etc /opt -name slotinit*";
+    assert_eq!(lab.docker(1, search).out, "");
+    lab.example("up", "unmodified");
+    let holder = await_holder(&lab, 2);
+    let standby = lab.tasks().into_iter().find(|task| *task != holder).unwrap();
+    Browser { lab: &lab, node: standby.node, cookies: BTreeMap::new() }.stays_logged_in(20);
+    assert!(standby.process("gitea").is_none());
+}

@@ -4,4 +4,7 @@
 mod common;
 mod task;
 
+mod crew;
 mod single;
+mod tools;
+mod wait;

@@ -17,7 +17,7 @@ pub fn start<'a>(node: &'a Node, name: &str, options: &str) -> Task<'a> {
     node.start(&options, &["bash", "-c", PROGRAM, "-", name])
 }
 
-fn has_started(node: &Node, name: &str) {
+pub fn has_started(node: &Node, name: &str) {
     until("the program starts", || {
         node.journal().last().is_some_and(|line| line.starts_with(&format!("start {name} ")))
     });

@@ -45,13 +45,13 @@ impl Node {
             .collect()
     }
 
-    /// `options` are split as a shell would. Those at the start like `NAME=value` are variables.
+    /// `options` are split as a shell would. Those like `SLOTINIT_NAME=value` are variables.
     pub fn start(&self, options: &str, argv: &[&str]) -> Task<'_> {
         let port = self.next_port.replace(self.next_port.get() + 1);
         let log = File::create(self.path(&format!("{port}.log"))).unwrap();
         let words = shlex::split(options).unwrap();
-        let (variables, options) =
-            words.split_at(words.iter().take_while(|word| word.contains('=')).count());
+        let (variables, options): (Vec<_>, Vec<_>) =
+            words.iter().partition(|word| word.starts_with("SLOTINIT_"));
         let mut command = Command::new("unshare");
         command.args(["--pid", "--fork", "--mount-proc", "--kill-child", "env"]).args(variables);
         command
@@ -61,6 +61,7 @@ impl Node {
             .args(argv)
             .env("SLOTINIT_PORT", port.to_string());
         command
+            .env_remove("KUBERNETES_SERVICE_HOST")
             .current_dir(&self.dir)
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())

@@ -3,7 +3,8 @@
 use tokio::time::{sleep, timeout};
 
 use super::Single;
-use crate::agent::commands::{Action, Command, Reply, confirm, take_over};
+use crate::agent::commands::{Action, Command, Reply, confirm};
+use crate::agent::takeover;
 use crate::settings::timing;
 
 impl Single {
@@ -19,7 +20,9 @@ impl Single {
     }
 
     async fn recover(&mut self, yes: bool) -> Reply {
-        let Some(holding) = &mut self.holding else { return take_over(&self.volume, yes).await };
+        let Some(holding) = &mut self.holding else {
+            return takeover::by_command(&self.volume, yes).await;
+        };
         let other = holding
             .refused_for
             .as_ref()

@@ -10,11 +10,14 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Single;
 use super::rivals::State;
 use crate::agent::Setback;
+use crate::agent::world::Hands;
+use crate::crew::probe::Prober;
 use crate::decide::Reason;
 use crate::failure::Failure;
 use crate::forward;
-use crate::probe::Prober;
-use crate::process::{Child, Exit, Signal, Spawn, indirect};
+
+use crate::process::{Child, Exit, Spawn, indirect};
+use crate::settings::companions::Moment;
 use crate::settings::target::Target;
 use crate::settings::timing;
 use crate::volume::{Change, SeatDir, Volume};
@@ -38,6 +41,8 @@ pub(super) struct Program {
     ready: watch::Receiver<Result<(), String>>,
     probing: JoinSet<()>,
     was_ready: bool,
+    /// It is the first run on this volume.
+    is_first: bool,
     stop_began: Option<Instant>,
     told_to_stop: bool,
 }
@@ -91,7 +96,7 @@ impl Single {
         if let Some(other) = self.holding_mut().refused_for.clone() {
             let route = self.seen.borrow().server();
             self.show(State::Refused, route);
-            self.tell(Reason::OtherVolume { other }, true);
+            self.tell(Reason::OtherVolume { other });
             return Ok(seat
                 .label(|holder| (holder.runs, holder.serves_at) = (false, route))
                 .await?);
@@ -99,7 +104,7 @@ impl Single {
         if self.holding_mut().program.is_none() {
             if !self.has_settled(since) {
                 self.show(State::Checking, None);
-                self.tell(Reason::Looking, false);
+                self.tell(Reason::Looking);
                 return Ok(());
             }
             self.start_program(&seat).await?;
@@ -126,27 +131,33 @@ impl Single {
 
     async fn start_program(&mut self, seat: &SeatDir) -> Result<(), Setback> {
         seat.secure_number().await?;
-        if !self.own.borrow().card.used {
+        self.show(State::Starting, None);
+        // A hook that fails here may work in another task, so this one gives way.
+        self.kit.before_start(seat).await.map_err(|why| Setback::Fatal(Failure::Internal(why)))?;
+        let is_first = !self.own.borrow().card.used;
+        if is_first {
             seat.replace(seat.path().join(USED), String::new()).await?;
             self.own.send_modify(|own| own.card.used = true);
         }
-        let probe = Spawn { user: self.setup.user.clone(), ..seat.spawn() };
+        let probe = Spawn { user: self.kit.user.clone(), ..seat.spawn() };
         let how = Spawn { terminal: true, ..probe.clone() };
-        let child = self.supervisor.spawn_main(indirect::indirect(&self.setup.argv), &how);
+        let child = self.kit.supervisor.spawn_main(indirect::indirect(&self.setup.argv), &how);
         let child = child.map_err(Setback::Fatal)?;
+        self.kit.engine_started(seat);
         let port = self.setup.settings.forwarding.pairs.first().map(|pair| pair.target);
         let listens = port.map(|port| Target::Tcp { host: Ipv4Addr::LOCALHOST.to_string(), port });
         let (target, goes_on) = (self.setup.ready.clone().or(listens), self.setup.ready.is_some());
         let (sender, ready) =
             watch::channel(target.as_ref().map_or(Ok(()), |it| Err(it.to_string())));
         let mut probing = JoinSet::new();
-        let prober = Prober { supervisor: self.supervisor.clone(), how: probe };
+        let prober = Prober { supervisor: self.kit.supervisor.clone(), how: probe };
         target.map(|target| probing.spawn(keep_probing(prober, target, goes_on, sender)));
         self.holding_mut().program = Some(Program {
             child,
             ready,
             probing,
             was_ready: false,
+            is_first,
             stop_began: None,
             told_to_stop: false,
         });
@@ -157,17 +168,24 @@ impl Single {
     async fn watch_program(&mut self, seat: &SeatDir) -> Result<(), Setback> {
         let program = self.holding_mut().program.as_mut().expect("it was started");
         let ready = program.ready.borrow_and_update().clone();
-        program.was_ready |= ready.is_ok();
+        let is_news = ready.is_ok() && !program.was_ready;
+        program.was_ready |= is_news;
+        if is_news && program.is_first {
+            self.kit.announce(Moment::AfterBootstrap).await;
+        }
+        if is_news {
+            self.kit.set_primary(true);
+        }
         let route = ready.is_ok().then(|| self.seen.borrow().own_address);
         match ready {
             Ok(()) => {
                 self.turn_healthy();
                 self.show(State::Serving, route);
-                self.tell(Reason::Running, false);
+                self.tell(Reason::Running);
             }
             Err(why) => {
                 self.show(State::Starting, None);
-                self.tell(Reason::AwaitReady { why }, true);
+                self.tell(Reason::AwaitReady { why });
             }
         }
         Ok(seat.label(|holder| (holder.runs, holder.serves_at) = (true, route)).await?)
@@ -195,32 +213,28 @@ impl Single {
         if let Some(Holding { seat, program: Some(program), .. }) = &mut self.holding {
             program.probing.abort_all();
             let deadline =
-                *program.stop_began.get_or_insert_with(Instant::now) + self.setup.stop_timeout;
+                *program.stop_began.get_or_insert_with(Instant::now) + self.kit.stop_timeout;
             let rest = || deadline.saturating_duration_since(Instant::now());
             let (seat, child, told) = (seat.clone(), program.child.clone(), program.told_to_stop);
             let served = self.own.borrow().route.is_some();
             self.show(State::Stopping, None);
-            self.tell(Reason::Stopping, false);
+            self.tell(Reason::Stopping);
             if !told {
+                if child.exit().is_none() {
+                    self.kit.announce(Moment::BeforeStop).await;
+                }
+                self.kit.resign().await;
                 let _ = timeout(rest() / 2, self.withdraw(&seat, served && child.exit().is_none()))
                     .await;
                 self.holding_mut()
                     .program
                     .iter_mut()
                     .for_each(|program| program.told_to_stop = true);
-                self.supervisor.stop_main();
+                self.kit.supervisor.stop_main();
             }
-            exit = timeout(rest(), child.wait()).await.unwrap_or(Exit::KILLED);
-            self.supervisor.signal_all(Signal::TERM);
-            if !self.supervisor.await_all(rest()).await {
-                tracing::warn!("killing the processes that outlasted SLOTINIT_STOP_TIMEOUT");
-            }
+            exit = self.kit.supervisor.wind_down(&child, deadline).await;
         }
-        if !self.supervisor.kill_all().await {
-            return Err(Failure::Internal(
-                "a process of the program cannot be killed. Check the volume".into(),
-            ));
-        }
+        self.kit.engine_stopped().await.map_err(Failure::Internal)?;
         self.holding.iter_mut().for_each(|holding| holding.program = None);
         Ok(exit)
     }

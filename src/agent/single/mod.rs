@@ -10,17 +10,18 @@ use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::Setback;
-use super::front::{self, Mailbox};
+use super::front::{Front, Mailbox};
+use super::takeover::Fencing;
 use super::voice::Voice;
+use super::world::{Briefing, Hands};
+use super::{Kit, Setback};
 use crate::decide::{Reason, RunId};
 use crate::failure::Failure;
-use crate::process::{Exit, Supervisor, User};
+use crate::process::Exit;
 use crate::settings::target::Target;
 use crate::settings::{Cluster, secret, timing};
 use crate::volume::{Claim, Fence, Layout, Mounted};
@@ -32,14 +33,14 @@ pub struct Setup {
     pub argv: Vec<OsString>,
     pub settings: Cluster,
     pub volume: PathBuf,
-    pub user: Option<User>,
+
     pub ready: Option<Target>,
-    pub stop_timeout: Duration,
 }
 
 struct Single {
     setup: Setup,
-    supervisor: Supervisor,
+    kit: Kit,
+    fencing: Fencing,
     volume: Mounted,
     mailbox: Mailbox,
     own: watch::Sender<Own>,
@@ -56,24 +57,33 @@ struct Single {
     healthy_since: Option<Instant>,
 }
 
-pub async fn run(setup: Setup, supervisor: &Supervisor) -> Result<Exit, Failure> {
-    let settings = &setup.settings;
-    let (own, watched) = watch::channel(Own::new(Card::new(RunId(secret::random()), settings)));
-    let seen = rivals::watch(settings, watched.clone())?;
-    let fence = Fence::new(supervisor.clone());
+pub async fn run(setup: Setup, kit: &Kit) -> Result<Exit, Failure> {
+    let (settings, root) = (setup.settings.clone(), setup.volume.clone());
+    let card = Card::new(RunId(secret::random()), &settings);
+    kit.describe(Briefing {
+        name: &card.name,
+        slot: card.slot.as_ref(),
+        role: "standby",
+        peers: Vec::new(),
+    });
+    let (own, watched) = watch::channel(Own::new(card));
+    let seen = rivals::watch(&settings, watched.clone())?;
+    let fence = Fence::new(kit.supervisor.clone());
     let forwards = !settings.forwarding.pairs.is_empty();
     let desk =
         Arc::new(SingleDesk { own: watched, seen: seen.clone(), fence: fence.clone(), forwards });
-    let (mailbox, forwarder) = front::open(desk.clone(), desk.peer_routes(), settings, supervisor)?;
-    let volume = tokio::select! {
-        biased;
-        () = supervisor.stop_requested() => return Ok(Exit(0)),
-        volume = Mounted::open(&setup.volume, Layout::Whole, None, settings, fence.clone()) => volume?,
+    let front = Front {
+        kit,
+        settings: &settings,
+        fence,
+        desk: desk.clone(),
+        peer_routes: desk.peer_routes(),
     };
-    let single = Single {
+    let single = |volume, mailbox| Single {
         setup,
-        supervisor: supervisor.clone(),
-        volume: volume.clone(),
+        kit: kit.clone(),
+        fencing: Fencing::default(),
+        volume,
         mailbox,
         own,
         seen,
@@ -85,14 +95,16 @@ pub async fn run(setup: Setup, supervisor: &Supervisor) -> Result<Exit, Failure>
         trusts_volume: false,
         healthy_since: None,
     };
-    let ended = fence.guard(single.run()).await;
-    tokio::join!(volume.close(), forwarder.finish());
-    ended
+    front
+        .run((&root, Layout::Whole, None), async |volume, mailbox| {
+            single(volume, mailbox).run().await
+        })
+        .await
 }
 
 impl Single {
     async fn run(mut self) -> Result<Exit, Failure> {
-        let supervisor = self.supervisor.clone();
+        let supervisor = self.kit.supervisor.clone();
         let ended = tokio::select! {
             biased;
             () = supervisor.stop_requested() => None,
@@ -120,7 +132,7 @@ impl Single {
                             reason.explain().text
                         )));
                     }
-                    self.tell(reason, true);
+                    self.tell(reason);
                 }
             }
             self.idle().await;
@@ -174,8 +186,8 @@ impl Single {
         if obstacle.is_some() || (route.is_some() && self.ask.is_none()) {
             self.turn_healthy();
         }
-        let waits = obstacle.is_some();
-        let reason = obstacle.unwrap_or_else(|| match stamp {
+        let blocked = self.fencing.tend(&self.volume, &self.kit, || self.born.elapsed()).await;
+        let reason = blocked.or(obstacle).unwrap_or_else(|| match stamp {
             Some(stamp) if self.ask.is_none() => {
                 Reason::StandingBy { holder: stamp.holder.name.clone() }
             }
@@ -184,7 +196,7 @@ impl Single {
         self.own.send_modify(|own| own.holder = busy.claim.clone());
 
         self.show(State::Standby, route);
-        self.tell(reason, waits);
+        self.tell(reason);
         Ok(())
     }
 
@@ -193,6 +205,17 @@ impl Single {
     }
 
     fn show(&self, state: State, route: Option<IpAddr>) {
+        let me = &self.setup.settings.identity;
+        self.kit.describe(Briefing {
+            name: &me.name,
+            slot: me.slot.as_ref(),
+            role: if matches!(state, State::Starting | State::Serving) {
+                "primary"
+            } else {
+                "standby"
+            },
+            peers: self.seen.borrow().others.iter().map(|(address, _)| *address).collect(),
+        });
         self.own.send_modify(|own| {
             own.card.state = state;
             own.card.lease = self.holding.as_ref().map(|holding| holding.seat.number());
@@ -200,8 +223,8 @@ impl Single {
         });
     }
 
-    fn tell(&mut self, reason: Reason, waits: bool) {
-        self.voice.tell(reason, waits, self.born.elapsed());
+    fn tell(&mut self, reason: Reason) {
+        self.voice.tell(reason);
         self.own.send_modify(|own| {
             own.card.reason.clone_from(&self.voice.explanation);
             own.healthy = self.healthy_since.is_some();

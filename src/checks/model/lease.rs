@@ -321,6 +321,7 @@ fn scene(tasks: &[(Family, Locks, u32)], faults: &[(Fault, usize)], ticks: u32) 
         reach: Reach { family, locks, client: index.to_string() },
         ttl: TICK * ttl,
         takeover: Takeover::Safe,
+        asks_first: false,
         settle: Duration::ZERO,
     });
     Scene { terms: terms.collect(), faults: faults.into(), ticks, broken: None }

@@ -17,6 +17,7 @@ pub fn terms(locks: Locks) -> Terms {
         reach: Reach { family: Family::Nfs, locks, client: String::new() },
         ttl: Duration::from_secs(15),
         takeover: Takeover::Fast,
+        asks_first: false,
         settle: timing::STALE,
     }
 }

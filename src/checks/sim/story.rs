@@ -291,13 +291,7 @@ impl Story {
     fn heal(&mut self) -> Outcome {
         let whole = |swarm: &Swarm| {
             let shared = swarm.get();
-            let reports = shared
-                .tasks
-                .iter()
-                .filter(|task| task.alive)
-                .filter_map(|task| task.report.as_ref());
-            let primaries = reports.filter(|report| report.role.is_some_and(|role| role.leads));
-            primaries.count() == 1
+            shared.tasks.iter().filter(|task| task.alive && task.on_duty).count() == 1
                 && swarm.placements.iter().all(|placement| {
                     match placement.task.map(|task| &shared.tasks[task]) {
                         Some(task) => {

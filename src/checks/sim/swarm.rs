@@ -157,13 +157,15 @@ impl Swarm {
         let fake = Fake { shared: self.shared.clone(), task };
         let config = Config {
             run: RunId(task as u64),
+            name: String::new(),
             slot: Some(Slot::Number(slot)),
             policy: Policy { expect: None, bootstrap: true },
             driver: String::new(),
             cluster: String::new(),
             stop_timeout: Duration::from_secs(100),
         };
-        let agent = Agent::<Fake>::new(config, fake.clone(), fake.clone(), fake.clone());
+        let agent =
+            Agent::<Fake>::new(config, fake.clone(), fake.clone(), fake.clone(), fake.clone());
         let stop = std::future::poll_fn(move |_| {
             if fake.get().tasks[task].stopping { Poll::Ready(()) } else { Poll::Pending }
         });

@@ -8,7 +8,9 @@ use crate::checks::engines::Disk;
 use crate::decide::{SeatId, Slot};
 use crate::volume::choice::{Candidate, Choice, State, choose};
 use crate::volume::rules::{Holder, Stamp, Standing};
-use crate::volume::{Busy, Change, Claim, Contents, Opened, Record, Room, Stored, Volume};
+use crate::volume::{
+    Busy, Change, Claim, Contents, Opened, Record, Room, Stored, Vanished, Volume,
+};
 
 #[derive(Default)]
 pub struct Folder {
@@ -166,7 +168,11 @@ impl Volume for Fake {
         Ok(Some(disks.into_iter().map(|disk| self.take(disk, true)).collect()))
     }
 
-    async fn consent(&self, _: bool) -> io::Result<Vec<String>> {
+    async fn vanished(&self) -> io::Result<Vec<Vanished>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    async fn consent(&self, _: &Vanished) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 

@@ -12,16 +12,17 @@ use fastrand::Rng;
 
 use super::volume::{Folder, Lease};
 use crate::agent::commands::{Command, Reply};
-use crate::agent::world::{Link, World};
+use crate::agent::world::{Briefing, Hands, Link, World};
 use crate::checks::engines::{Dataset, Engines};
 use crate::decide::{EngineId, View};
 use crate::drivers::{Driver, Found, Launch};
 use crate::failure::Failure;
 use crate::peers::{Heard, Report};
 use crate::process::Exit;
+use crate::settings::companions::Moment;
 use crate::settings::timing;
-use crate::volume::Version;
 use crate::volume::rules::{Tenure, Terms, Watch};
+use crate::volume::{Vanished, Version};
 
 pub fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -78,6 +79,8 @@ pub struct Task {
     /// On a shared volume, by disk: what it has seen of each lease, and those that it holds.
     pub watches: BTreeMap<usize, Watch>,
     pub tenures: BTreeMap<usize, (u64, Tenure)>,
+    /// It runs what only the primary may run.
+    pub on_duty: bool,
 }
 
 impl Shared {
@@ -119,6 +122,7 @@ impl World for Fake {
     type Volume = Self;
     type Driver = Self;
     type Link = Self;
+    type Hands = Self;
 }
 
 impl Fake {
@@ -234,6 +238,42 @@ impl Link for Fake {
 
     fn reply(&mut self, reply: Reply) {
         self.get().note(|| format!("task {} replies: {reply:?}", self.task));
+    }
+}
+
+/// Each hook only takes its time.
+impl Hands<Lease> for Fake {
+    fn describe(&self, _: Briefing) {}
+
+    async fn before_start(&self, _: &Lease) -> Result<(), String> {
+        self.operate(|_| Ok(())).await
+    }
+
+    fn engine_started(&self, _: &Lease) {}
+
+    async fn announce(&self, _: Moment) {
+        self.operate(|_| ()).await;
+    }
+
+    async fn engine_stopped(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn set_primary(&self, primary: bool) -> bool {
+        self.get().tasks[self.task].on_duty = primary;
+        primary
+    }
+
+    async fn resign(&self) {
+        self.set_primary(false);
+    }
+
+    fn fences(&self) -> bool {
+        false
+    }
+
+    async fn fence(&self, _: &Vanished) -> Result<(), String> {
+        Err("there is no such hook".into())
     }
 }
 

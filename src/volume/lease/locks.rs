@@ -16,7 +16,7 @@ use crate::decide::Slot;
 use crate::volume::files::{self, Owner};
 
 #[derive(Clone, Copy)]
-pub(super) enum Mark<'a> {
+pub enum Mark<'a> {
     /// The lease itself, and the only mark that excludes.
     Held,
     /// The holder only answers for the seat, and gives it to any task that needs one.
@@ -49,7 +49,7 @@ impl Mark<'_> {
 }
 
 /// An open lease file. Its marks last until its last clone, and the engine's copy, is closed.
-pub(super) struct LockFile(pub Arc<File>);
+pub struct LockFile(pub Arc<File>);
 
 impl LockFile {
     pub fn open(path: &Path, owner: Owner) -> io::Result<Self> {

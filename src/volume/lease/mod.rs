@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::Vanished;
 use super::files::Owner;
 use super::mount::Locks;
 use crate::decide::{RunId, Slot};
@@ -29,6 +30,8 @@ pub struct Contender {
     watch: Watch,
     born: Instant,
     listed: Option<Instant>,
+    /// The outcome of the last look.
+    standing: Standing,
     /// A request by kernel lock. It stands for as long as this file is open.
     request: Option<LockFile>,
 }
@@ -43,6 +46,7 @@ impl Contender {
             watch: Watch::default(),
             born: Instant::now(),
             listed: None,
+            standing: Standing::Unproven,
             request: None,
         }
     }
@@ -52,6 +56,12 @@ impl Contender {
     }
 
     pub fn look(&mut self) -> io::Result<Standing> {
+        self.standing = Standing::Unproven;
+        self.standing = self.judge()?;
+        Ok(self.standing)
+    }
+
+    fn judge(&mut self) -> io::Result<Standing> {
         let started = self.born.elapsed();
         let sight = self.number().and_then(|number| self.claims.read(number));
         self.watch.see(&self.terms, sight.as_ref().ok().cloned(), started, self.born.elapsed());
@@ -115,14 +125,19 @@ impl Contender {
         self.request = None;
     }
 
-    /// Names the holder if its replacement waits for consent, and notes that if it is `given`.
-    pub fn consent(&mut self, given: bool) -> Option<String> {
-        matches!(self.watch.standing(&self.terms), Standing::Vanished | Standing::Opaque)
-            .then_some(())?;
-        if given {
-            self.watch.consent = self.watch.number();
-        }
-        Some(self.watch.stamp().map_or("an unknown task".into(), |stamp| stamp.holder.name.clone()))
+    /// The last holder, if its replacement waits for consent.
+    pub fn vanished(&self) -> Option<Vanished> {
+        let waits = matches!(self.standing, Standing::Vanished | Standing::Opaque);
+        (waits && self.watch.consent != self.watch.number()).then(|| Vanished {
+            seat: self.seat.clone(),
+            number: self.watch.number().unwrap_or(0),
+            holder: self.watch.stamp().map(|stamp| stamp.holder.clone()),
+            unseen: self.standing == Standing::Opaque,
+        })
+    }
+
+    pub fn consent(&mut self, number: u64) {
+        self.watch.consent = Some(number);
     }
 
     /// Call this only after a look that found the seat free. `None` if another task was faster.

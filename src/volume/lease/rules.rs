@@ -21,6 +21,8 @@ pub struct Terms {
     pub reach: Reach,
     pub ttl: Duration,
     pub takeover: Takeover,
+    /// An unclean takeover needs the consent of an operator or a hook.
+    pub asks_first: bool,
     /// For how long a released seat is left alone, so that cached records expire.
     pub settle: Duration,
 }
@@ -213,9 +215,7 @@ impl Watch {
             _ if still < Tenure::span(ttl) && self.renews => Standing::Held,
             _ if still < Tenure::span(ttl) => Standing::Unproven,
             _ if still < needed => Standing::Silent(needed),
-            _ if (terms.takeover == Takeover::Manual || stamp.is_none()) && !consents => {
-                Standing::Vanished
-            }
+            _ if (terms.asks_first || stamp.is_none()) && !consents => Standing::Vanished,
             _ => Standing::Free,
         }
     }

@@ -53,6 +53,21 @@ impl Lab {
         self.log().matches(words).count()
     }
 
+    /// Checks that a program's runs never overlapped, by its lines `PREFIX start|stop MILLISECONDS`.
+    /// Returns the time from each stop to the next start.
+    #[track_caller]
+    pub fn turns(&self, prefix: &str) -> Vec<u64> {
+        let log = self.log();
+        let notes = log.lines().filter_map(|line| line.split_once(prefix)?.1.split_once(' '));
+        let mut notes: Vec<(u64, &str)> =
+            notes.map(|(what, time)| (time.parse().unwrap(), what)).collect();
+        notes.sort();
+        let in_turn =
+            notes.iter().zip(["start", "stop"].iter().cycle()).all(|(note, due)| note.1 == *due);
+        assert!(notes.len() > 2 && in_turn, "{notes:?}");
+        notes[1..].chunks_exact(2).map(|pair| pair[1].0 - pair[0].0).collect()
+    }
+
     pub fn full_copies(&self) -> usize {
         self.count("Proceeding with SST")
     }

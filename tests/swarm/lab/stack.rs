@@ -21,18 +21,17 @@ impl Lab {
 
     /// `changes` are to the service.
     pub fn deploy(&self, changes: Value) {
-        self.deploy_galera(SERVICE, changes);
+        self.deploy_galera(SERVICE, json!({"db": changes}));
     }
 
     /// `service` begins with the example's name.
-    pub fn deploy_galera(&self, service: &'static str, changes: Value) {
+    pub fn deploy_galera(&self, service: &'static str, services: Value) {
         for (name, text) in [("slotinit", SECRET), ("db_root", ROOT_PASSWORD)] {
             if !self.secrets.borrow().contains_key(name) {
                 self.secret(name, &format!("{text}\r\n"));
             }
         }
-        let mut stack =
-            json!({"services": {"db": changes}, "networks": {"apps": {"driver": "overlay"}}});
+        let mut stack = json!({"services": services, "networks": {"apps": {"driver": "overlay"}}});
         for (name, version) in self.secrets.borrow().iter() {
             stack["secrets"][name] = json!({"external": true, "name": version});
         }

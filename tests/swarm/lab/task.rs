@@ -70,11 +70,13 @@ pub fn find(lab: &str) -> Vec<Task> {
     let task = |group: PathBuf| {
         let pid = members(&group).into_iter().find(is_init)?;
         let variables = read(pid, "environ");
-        let task =
-            variables.split('\0').find_map(|variable| variable.strip_prefix("SLOTINIT_TASK="))?;
+        let value = |name| variables.split('\0').find_map(|variable| variable.strip_prefix(name));
+        value("SLOTINIT_DRIVER=").filter(|driver| !driver.is_empty())?;
         let node = name(group.parent()?)?.parse().ok()?;
-        // In global mode, the node's number stands in for the slot.
-        let slot = task.split('.').nth(1)?.parse().unwrap_or(node as u32);
+        // Without a slot number, the node's stands in.
+        let slot = value("SLOTINIT_TASK=")
+            .and_then(|task| task.split('.').nth(1)?.parse().ok())
+            .unwrap_or(node as u32);
         Some(Task { slot, node, container: name(&group)?, pid, group })
     };
     let mut tasks: Vec<Task> =

@@ -4,7 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::process::Stdio;
 
 use reqwest::{Response, Url};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 
 use crate::peers::dns::Dns;
@@ -13,6 +14,7 @@ use crate::process::{Spawn, Supervisor, indirect};
 use crate::settings::target::{Target, host_of};
 use crate::settings::timing;
 
+#[derive(Clone)]
 pub struct Prober {
     pub supervisor: Supervisor,
     /// How to run a command.
@@ -30,12 +32,49 @@ impl Prober {
                 let host = host_of(url).unwrap_or_default();
                 any_address(&host, |address| answers(url.clone(), address)).await
             }
+            Target::Unix(path) => {
+                UnixStream::connect(path).await.map(drop).map_err(|error| error.to_string())
+            }
+            Target::File(path) => {
+                let path = path.clone();
+                let found = spawn_blocking(move || path.metadata())
+                    .await
+                    .map_err(|error| error.to_string())?;
+                found.map(drop).map_err(|error| error.to_string())
+            }
+            Target::Dns { name, count } => match Dns::addresses(name).await?.len() {
+                found if found >= usize::from(*count) => Ok(()),
+                found => Err(format!("{found} of {count} addresses")),
+            },
+            Target::Ready { service, port, members } => serves(service, *port, *members).await,
             Target::Command(argv) => {
                 let mut command = indirect::indirect(argv);
                 command.stdin(Stdio::null()).stdout(Stdio::null());
                 self.supervisor.run_within(command, &self.how, timing::STATEMENT).await
             }
         }
+    }
+}
+
+/// A Swarm service's own name can be one virtual address, so its tasks are looked up first.
+async fn serves(service: &str, port: u16, members: Option<u16>) -> Result<(), String> {
+    let mut tasks = match service.parse() {
+        Ok(address) => vec![address],
+        Err(_) => Dns::addresses(&format!("tasks.{service}")).await?,
+    };
+    if tasks.is_empty() {
+        tasks = Dns::addresses(service).await?;
+    }
+    let ask = |address: &IpAddr| {
+        let url = Url::parse(&format!("http://{}/ready", SocketAddr::new(*address, port)));
+        answers(url.expect("an address makes a URL"), *address)
+    };
+    let answers = tasks.iter().map(ask).collect::<JoinSet<_>>().join_all().await;
+    let ready = answers.iter().filter(|answer| answer.is_ok()).count();
+    match members.map_or(tasks.len(), usize::from) {
+        _ if tasks.is_empty() => Err("DNS lists no task".into()),
+        needed if ready >= needed => Ok(()),
+        needed => Err(format!("{ready} of {needed} tasks serve")),
     }
 }
 

@@ -1,0 +1,53 @@
+# Prometheus rules for slotinit. Give each service a job of its own, which scrapes port 7468 of `tasks.SERVICE`.
+groups:
+  - name: slotinit
+    rules:
+      - alert: SlotinitNoPrimary
+        expr: max by (job) (slotinit_primary) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} does not serve. `slotinit status` says why."
+      - alert: SlotinitNeedsOperator
+        expr: slotinit_state{state=~"halted|refused"} or slotinit_state{reason=~"missing|no-room|holder-vanished|fence-failed"}
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} waits for a person. Look up {{ $labels.reason }} in the runbook."
+      - alert: SlotinitNoQuorum
+        expr: slotinit_quorum == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is not part of a live cluster."
+      - alert: SlotinitTooFewMembers
+        expr: max by (job) (sum by (job, instance) (slotinit_members{state=~"synced|donor"})) < 3
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has {{ $value }} members, and may not outlive the loss of another."
+      - alert: SlotinitSlowStorage
+        expr: increase(slotinit_freezes_total[15m]) > 0 or slotinit_lease_age_seconds > 30
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not renew its lease in time. Check its link to the storage."
+      - alert: SlotinitRestarts
+        expr: increase(slotinit_engine_restarts_total[30m]) > 2 or increase(slotinit_sidecar_restarts_total[30m]) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "The engine or a sidecar of {{ $labels.instance }} keeps ending. Its log says why."
+      - alert: SlotinitRecovered
+        expr: slotinit_recoveries_total > 0 unless slotinit_recoveries_total offset 1h == slotinit_recoveries_total
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.job }} has had a full outage, and has recovered."
+      - alert: SlotinitDataSetAside
+        expr: slotinit_set_aside_bytes > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has data that may hold lost writes. Check it, then run `slotinit prune`."
+      - alert: SlotinitConnectionsFail
+        expr: increase(slotinit_failed_connections_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has turned connections away for want of a primary."

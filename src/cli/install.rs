@@ -1,0 +1,31 @@
+//! `slotinit install DIR`: a copy of this binary, for an image that has none.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use crate::failure::Failure;
+use crate::settings::secret;
+use crate::volume::files;
+
+pub fn run(dir: &Path) -> Result<String, Failure> {
+    let (path, draft) =
+        (dir.join("slotinit"), dir.join(format!(".slotinit-{}", secret::random_text())));
+    // A task that starts meanwhile gets the old binary or the new one, and one that runs keeps its own.
+    let copy = || -> io::Result<()> {
+        fs::create_dir_all(dir)?;
+        fs::copy("/proc/self/exe", &draft)?;
+        fs::set_permissions(&draft, Permissions::from_mode(0o755))?;
+        File::open(&draft)?.sync_all()?;
+        files::rename(&draft, &path)
+    };
+    copy().map_err(|error| {
+        let _ = fs::remove_file(&draft);
+        Failure::Volume(format!(
+            "cannot install to {}: {error}. Mount a writable volume there",
+            dir.display()
+        ))
+    })?;
+    Ok(format!("Installed {}.", path.display()))
+}

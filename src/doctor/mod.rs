@@ -1,0 +1,96 @@
+//! `slotinit doctor`: the usual mistakes, and how to mend each. It needs no running agent.
+
+mod network;
+mod volume;
+
+use std::fmt;
+
+use crate::agent::local::{self, Request};
+use crate::agent::status::Status;
+use crate::drivers::{MODES, Mode, Profile};
+use crate::failure::Failure;
+use crate::settings::companions::Companions;
+use crate::settings::table::Values;
+use crate::settings::target::Target;
+use crate::settings::{self, Basics, Cluster};
+
+#[derive(Default)]
+pub struct Findings {
+    lines: Vec<String>,
+    pub faults: usize,
+}
+
+/// What is being examined.
+struct Patient {
+    settings: Cluster,
+    /// `None` for `single`.
+    profile: Option<&'static Profile>,
+    /// `None` if no agent answers here.
+    status: Option<Status>,
+}
+
+impl Findings {
+    fn fine(&mut self, text: impl fmt::Display) {
+        self.lines.push(format!("ok       {text}"));
+    }
+
+    fn unknown(&mut self, text: impl fmt::Display) {
+        self.lines.push(format!("unknown  {text}"));
+    }
+
+    /// The code is stable, for scripts.
+    fn fault(&mut self, code: &str, text: impl fmt::Display) {
+        self.lines.push(format!("FAULT    [{code}] {text}"));
+        self.faults += 1;
+    }
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.lines.iter().try_for_each(|line| writeln!(f, "{line}."))
+    }
+}
+
+pub async fn examine(values: &Values) -> Findings {
+    let mut findings = Findings::default();
+    values
+        .warnings
+        .iter()
+        .for_each(|warning| findings.fault("setting", warning.trim_end_matches('.')));
+    let patient = match admit(values) {
+        Ok(Some(patient)) => patient,
+        Ok(None) => {
+            findings.fine("The settings are valid. With no driver there is nothing more to check");
+            return findings;
+        }
+        Err(failure) => {
+            findings.fault("setting", failure);
+            return findings;
+        }
+    };
+    findings.fine("The settings are valid");
+    let peers = network::examine(&patient, &mut findings).await;
+    volume::examine(&patient, &peers, &mut findings).await;
+    match patient.status.as_ref().map(|status| &status.reason) {
+        Some(reason) if reason.remedy.is_some() => {
+            findings.fault("agent", reason.to_string().trim_end_matches('.'))
+        }
+        Some(reason) => findings.fine(format!("The agent says: {}", reason.text)),
+        None => findings.unknown("No agent runs here, so its state is not checked"),
+    }
+    findings
+}
+
+fn admit(values: &Values) -> Result<Option<Patient>, Failure> {
+    Basics::read(values)?;
+    Companions::read(values)?;
+    values.get_line("READY", Target::parse)?;
+    let (settings, profile) = match values.choice("DRIVER", MODES)?.unwrap_or(Mode::Plain) {
+        Mode::Plain => return Ok(None),
+        Mode::Single => (Cluster::read_single(values, &settings::host_name()?)?, None),
+        Mode::Member(kind) => {
+            (Cluster::read(values, &settings::host_name()?)?, Some(kind.profile()))
+        }
+    };
+    Ok(Some(Patient { settings, profile, status: local::ask(&Request::Status).ok() }))
+}
