@@ -14,7 +14,7 @@ fn an_application_waits_for_galera_and_a_primary_only_sidecar_never_runs_twice()
     let application = json!({
         "image": CURRENT,
         "environment": {"SLOTINIT_DRIVER": "", "SLOTINIT_WAIT_FOR": "ready://db"},
-        "command": ["sh", "-c", r#"MYSQL_PWD=$(cat /run/secrets/db_root) mariadb -h db -uroot -Nse "SELECT 'app: answered' FROM mysql.db LIMIT 1"; echo "app: status $?""#],
+        "command": ["sh", "-c", r#"MYSQL_PWD=$(tr -d '\r' </run/secrets/db_root) mariadb -h db -uroot -Nse "SELECT 'app: answered' FROM mysql.db LIMIT 1"; echo "app: status $?""#],
         "healthcheck": {"disable": true},
         "secrets": ["db_root"],
         "networks": ["db"],

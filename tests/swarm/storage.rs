@@ -189,9 +189,10 @@ fn long_an_nfs_server_and_clients_with_any_options_exclude_each_other() {
     let storage = Storage::new(NFS4);
     let client = storage.client(1, NFS4);
     let lax = storage.client(2, Nfs("vers=3,nolock,soft"));
-    // Docker mounts like this, without the helper that would look for the lock service.
-    let lockless = storage.client(3, NFS4);
-    lockless.run("umount /mnt/vol; rpcbind; mount -i -t nfs -o vers=3,addr=10.77.0.19 10.77.0.19:/mnt/vol /mnt/vol");
+    // Without its status daemon, the server answers each NFSv3 lock with ENOLCK.
+    storage.server.run("kill $(pgrep rpc.statd); while pgrep -r S,R rpc.statd; do :; done");
+    let lockless = storage.client(3, NFS3);
+    lockless.run("! flock /mnt/vol/probe true");
     let hosts =
         [(&storage.server, "server"), (&client, "client"), (&lax, "lax"), (&lockless, "lockless")];
     let start = |(host, name): (_, &str)| {
@@ -201,7 +202,6 @@ fn long_an_nfs_server_and_clients_with_any_options_exclude_each_other() {
         });
         task
     };
-    lockless.run("pgrep -a . | grep -v '\\['; grep vol /proc/mounts; flock /mnt/vol/probe true || echo refused");
     let tasks = hosts.map(start);
     ["nolock", "soft mount", "lookupcache", "[holder-unseen]"]
         .iter()
