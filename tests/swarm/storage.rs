@@ -189,12 +189,9 @@ fn long_an_nfs_server_and_clients_with_any_options_exclude_each_other() {
     let storage = Storage::new(NFS4);
     let client = storage.client(1, NFS4);
     let lax = storage.client(2, Nfs("vers=3,nolock,soft"));
-    // Without its status daemon, the server answers each NFSv3 lock with ENOLCK.
-    storage.server.run("kill $(pgrep rpc.statd); while pgrep -r S,R rpc.statd; do :; done");
-    let lockless = storage.client(3, NFS3);
-    lockless.run("! flock /mnt/vol/probe true");
+    let three = storage.client(3, NFS3);
     let hosts =
-        [(&storage.server, "server"), (&client, "client"), (&lax, "lax"), (&lockless, "lockless")];
+        [(&storage.server, "server"), (&client, "client"), (&lax, "lax"), (&three, "three")];
     let start = |(host, name): (_, &str)| {
         let task = Container::saver(host, Some(&format!("--name {name} --peers 10.77.0.19")), name);
         until("it has looked at the lease", || {
@@ -206,7 +203,7 @@ fn long_an_nfs_server_and_clients_with_any_options_exclude_each_other() {
     ["nolock", "soft mount", "lookupcache", "[holder-unseen]"]
         .iter()
         .for_each(|words| tasks[2].job.await_words(words));
-    tasks[3].job.await_words("ENOLCK");
+
     let doctor = |index: usize| tasks[index].exec("doctor || true");
     assert!(
         doctor(1).contains("10.77.0.19 has this volume, and sees a lock on it"),
@@ -232,7 +229,9 @@ fn long_an_nfs_server_and_clients_with_any_options_exclude_each_other() {
         tasks[0].reason() == "running" && tasks[1].reason() == "standing-by"
     });
     tasks[0].signal("KILL");
-    until("the client that sees locks takes over", || tasks[1].reason() == "running");
+    until("a client that sees locks takes over", || {
+        [1, 3].iter().any(|index| tasks[*index].reason() == "running")
+    });
 }
 
 #[test]

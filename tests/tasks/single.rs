@@ -176,6 +176,43 @@ fn a_holder_whose_volume_hangs_freezes_then_thaws_or_kills() {
     has_started(&node, "b");
 }
 
+/// Has the kernel answer each record lock with ENOLCK, as NFSv3 can without its lock service.
+fn without_locks() -> String {
+    let (fcntl, prctl, first, last) =
+        (libc::SYS_fcntl, libc::SYS_prctl, libc::F_OFD_GETLK, libc::F_OFD_SETLKW);
+    let (refuse, allow) = (libc::SECCOMP_RET_ERRNO | libc::ENOLCK as u32, libc::SECCOMP_RET_ALLOW);
+    format!(
+        "my $filter = pack '(SCCL)*', 0x20,0,0,0, 0x15,0,4,{fcntl}, 0x20,0,0,24, 0x35,0,2,{first}, 0x25,1,0,{last},
+            6,0,0,{refuse}, 6,0,0,{allow};
+        syscall({prctl}, 22, 2, pack 'Sx6P', 7, $filter) == 0 or die $!; exec @ARGV"
+    )
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_lock_that_fails_is_neither_free_nor_busy() {
+    let node = Node::new();
+    let lockless = |name, options: &str| {
+        let options = format!("--driver single --volume volume --name {name} {options}");
+        node.start_after(
+            &["perl", "-e", &without_locks()],
+            &options,
+            &["bash", "-c", PROGRAM, "-", name],
+        )
+    };
+    let local = lockless("local", "--storage local");
+    local.await_log("the volume's lock fails (ENOLCK");
+    assert!(local.stop() == 0 && node.journal().is_empty());
+
+    let a = lockless("a", "--storage shared --lease-ttl 5s");
+    a.await_log("it refuses locks (ENOLCK)");
+    has_started(&node, "a");
+    let _b = lockless("b", "--storage shared --lease-ttl 5s");
+    throughout(7, "the numbered lease alone excludes", || node.journal().len() == 1);
+    a.signal("KILL");
+    has_started(&node, "b");
+}
+
 fn connect(port: u16) -> TcpStream {
     get("the port is open", || TcpStream::connect(("127.0.0.1", port)).ok())
 }

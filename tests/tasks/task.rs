@@ -47,13 +47,21 @@ impl Node {
 
     /// `options` are split as a shell would. Those like `SLOTINIT_NAME=value` are variables.
     pub fn start(&self, options: &str, argv: &[&str]) -> Task<'_> {
+        self.start_after(&[], options, argv)
+    }
+
+    /// `before` is a command that ends by running the rest of its arguments in its own place.
+    pub fn start_after(&self, before: &[&str], options: &str, argv: &[&str]) -> Task<'_> {
         let port = self.next_port.replace(self.next_port.get() + 1);
         let log = File::create(self.path(&format!("{port}.log"))).unwrap();
         let words = shlex::split(options).unwrap();
         let (variables, options): (Vec<_>, Vec<_>) =
             words.iter().partition(|word| word.starts_with("SLOTINIT_"));
         let mut command = Command::new("unshare");
-        command.args(["--pid", "--fork", "--mount-proc", "--kill-child", "env"]).args(variables);
+        command
+            .args(["--pid", "--fork", "--mount-proc", "--kill-child", "env"])
+            .args(variables)
+            .args(before);
         command
             .arg(BINARY)
             .args(options)
