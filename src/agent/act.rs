@@ -11,7 +11,6 @@ use crate::decide::{Ask, Data, Engine, EngineId, Gate, Membership, Plan, SeatId,
 use crate::drivers::{Driver, Launch, Peer};
 use crate::peers::Heard;
 use crate::process::Exit;
-use crate::settings::companions::Moment;
 use crate::tally;
 use crate::volume::{Change, Stage, Volume};
 
@@ -198,7 +197,7 @@ impl<W: World> Agent<W> {
         // Until now, a transfer could still replace the data folder's content.
         self.hands.engine_started(&self.held[0].seat);
         if founded && self.held[0].record.membership.history.0.len() == 1 {
-            self.hands.announce(Moment::AfterBootstrap).await;
+            self.hands.bootstrapped();
         } else if founded {
             tally::RECOVERIES.add(1);
         }

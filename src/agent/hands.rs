@@ -26,6 +26,10 @@ impl Hands<SeatDir> for Kit {
         self.crew.engine_started(seat.spawn());
     }
 
+    fn bootstrapped(&self) {
+        self.crew.bootstrapped();
+    }
+
     async fn announce(&self, moment: Moment) {
         self.crew.announce(moment).await;
     }

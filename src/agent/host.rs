@@ -31,7 +31,6 @@ use crate::process::{Exit, User};
 use crate::settings::forward::Forwarding;
 use crate::settings::secret::{self, Secrets};
 use crate::settings::{Cluster, timing};
-
 use crate::volume::{Fence, Layout, Mounted, SeatDir, Stored};
 
 /// All that was checked before the start.
@@ -59,6 +58,7 @@ impl MemberDesk {
         if reason == Reason::Frozen {
             (report.task.seats, report.task.ask, report.ready, report.lease) =
                 (Vec::new(), None, false, None);
+            report.role = report.role.map(|role| Role { term: role.term, ..Role::default() });
         }
         report.into()
     }

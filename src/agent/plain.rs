@@ -2,8 +2,6 @@
 
 use std::ffi::OsString;
 
-use tokio::time::Instant;
-
 use super::Kit;
 use crate::failure::Failure;
 use crate::process::{Exit, Spawn, indirect};
@@ -34,13 +32,12 @@ pub async fn run(argv: &[OsString], kit: &Kit) -> Result<Exit, Failure> {
         _ = child.wait() => {}
         () = supervisor.stop_requested() => {}
     }
-    let deadline = Instant::now() + kit.stop_timeout;
     if child.exit().is_none() {
         crew.announce(Moment::BeforeStop).await;
         crew.resign().await;
         supervisor.stop_main();
     }
-    let exit = supervisor.wind_down(&child, deadline).await;
+    let exit = supervisor.wind_down(&child, crew.deadline()).await;
     crew.engine_stopped().await;
     Ok(exit)
 }

@@ -36,6 +36,7 @@ impl<W: World> Agent<W> {
                 .drain((timing::STEADY + timing::BUSY).saturating_sub(self.link.now() - start))
                 .await;
         }
+        self.hands.resign().await;
         let rest = self.config.stop_timeout.saturating_sub(self.link.now() - start);
         let exit = self.stop_engine(rest).await?;
         if let Some(own) = self.held.first() {

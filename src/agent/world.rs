@@ -50,6 +50,7 @@ pub trait Hands<Seat> {
     fn describe(&self, briefing: Briefing);
     async fn before_start(&self, seat: &Seat) -> Result<(), String>;
     fn engine_started(&self, seat: &Seat);
+    fn bootstrapped(&self);
     /// Runs a hook whose failure holds nothing up.
     async fn announce(&self, moment: Moment);
     /// Ends all else that uses the seat.

@@ -67,19 +67,17 @@ pub fn run(options: Options, values: &Values) -> Result<u8, Failure> {
             "there is no command to run. Use `slotinit -- COMMAND`, or see --help".into(),
         ));
     }
+    let values = &values.own();
     launch(options, values, Companions::read(values)?)
 }
 
 /// `slotinit wait`. With a command, it is the same as `SLOTINIT_WAIT_FOR`.
 pub fn wait(targets: &[String], command: Vec<OsString>, values: &Values) -> Result<u8, Failure> {
     start_log(values, false)?;
-    let parse = |(index, text): (usize, &String)| {
-        Target::parse(text).map_err(|why| Failure::Usage(format!("target {}: {why}", index + 1)))
-    };
-    let targets: Vec<Target> = targets.iter().enumerate().map(parse).collect::<Result<_, _>>()?;
+    let targets = Target::parse_all(targets).map_err(Failure::Usage)?;
+    let values = &values.own();
     let mut companions = Companions::read(values)?;
-    // In a sidecar or a hook, the other settings are those of the slotinit above.
-    if command.is_empty() || values.nested {
+    if command.is_empty() {
         let companions =
             Companions { targets, wait_timeout: companions.wait_timeout, ..Companions::default() };
         return launch(Options { command, ..Options::default() }, &Values::default(), companions);

@@ -6,15 +6,17 @@ mod wait;
 
 use std::collections::BTreeSet;
 use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
 use crate::decide::Reason;
 use crate::failure::Failure;
 use crate::process::{Spawn, Supervisor, Tie, User, indirect};
 use crate::settings::companions::{Companions, Moment, Sidecar};
+use crate::settings::timing;
 use probe::Prober;
 
 #[derive(Clone)]
@@ -24,8 +26,9 @@ struct Shared {
     supervisor: Supervisor,
     user: Option<User>,
     companions: Companions,
-    /// For a sidecar to stop.
-    grace: Duration,
+    stop_timeout: Duration,
+    /// When the stop signal came.
+    stop_began: OnceLock<Instant>,
     phase: watch::Sender<Phase>,
 }
 
@@ -35,6 +38,8 @@ struct Phase {
     begun: bool,
     /// While the engine runs: how to run a program on its seat.
     engine: Option<Spawn>,
+    /// The hook for a bootstrap runs.
+    founding: bool,
     /// The agent's word.
     primary: bool,
     /// From that word until the primary's hooks and sidecars have all ended.
@@ -57,12 +62,15 @@ impl Crew {
             supervisor,
             user,
             companions,
-            grace: stop_timeout / 10,
+            stop_timeout,
+            stop_began: OnceLock::new(),
             phase,
         }));
         (0..this.0.companions.sidecars.len())
             .for_each(|index| drop(tokio::spawn(this.clone().keep_running(index))));
         tokio::spawn(this.clone().serve_as_primary());
+        let clock = this.clone();
+        tokio::spawn(async move { clock.stop_began().await });
         this
     }
 
@@ -92,7 +100,13 @@ impl Crew {
         let mut command = indirect::indirect(&hook.argv);
         command.stdin(Stdio::null());
         let how = Spawn { user: self.0.user.clone(), tie: Tie::Lease, ..how };
-        let ran = self.0.supervisor.run_within(command, &how, hook.timeout).await;
+        let ran = tokio::select! {
+            biased;
+            () = self.stop_has_lasted(timing::stop_hooks(self.0.stop_timeout)) => {
+                Err("the rest of SLOTINIT_STOP_TIMEOUT is for the engine".into())
+            }
+            ran = self.0.supervisor.run_within(command, &how, hook.timeout) => ran,
+        };
         ran.map_err(|why| format!("SLOTINIT_{} has failed: {why}", moment.setting()))
     }
 
@@ -102,6 +116,21 @@ impl Crew {
         if let Err(why) = self.hook(moment, how).await {
             tracing::error!("{why}");
         }
+    }
+
+    /// The hook runs beside the agent, since it may be a client of this very task.
+    pub fn bootstrapped(&self) {
+        self.0.phase.send_modify(|phase| phase.founding = true);
+        let this = self.clone();
+        tokio::spawn(async move {
+            this.announce(Moment::AfterBootstrap).await;
+            this.0.phase.send_modify(|phase| phase.founding = false);
+        });
+    }
+
+    /// For a stop that the stop signal has begun, or that begins now.
+    pub fn deadline(&self) -> Instant {
+        self.0.stop_began.get().copied().unwrap_or_else(Instant::now) + self.0.stop_timeout
     }
 
     pub fn engine_started(&self, how: Spawn) {
@@ -141,7 +170,7 @@ impl Crew {
 
     async fn serve_as_primary(self) {
         loop {
-            self.until(|phase| phase.on_duty).await;
+            self.until(|phase| phase.on_duty && !phase.founding).await;
             self.announce(Moment::Promoted).await;
             self.0.phase.send_modify(|phase| phase.promoted = phase.primary);
             self.until(|phase| !phase.promoted || !phase.primary).await;
@@ -150,6 +179,15 @@ impl Crew {
             self.announce(Moment::Demoted).await;
             self.0.phase.send_modify(|phase| phase.on_duty = phase.primary);
         }
+    }
+
+    async fn stop_began(&self) -> Instant {
+        self.0.supervisor.stop_requested().await;
+        *self.0.stop_began.get_or_init(Instant::now)
+    }
+
+    async fn stop_has_lasted(&self, time: Duration) {
+        sleep_until(self.stop_began().await + time).await;
     }
 
     async fn await_stop(&self, which: impl Fn(&Sidecar) -> bool) {

@@ -1,13 +1,17 @@
 //! One look at whether something serves.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use reqwest::{Response, Url};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::TcpStream;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 
+use crate::decide::Reason;
 use crate::peers::dns::Dns;
 use crate::peers::http;
 use crate::process::{Spawn, Supervisor, indirect};
@@ -32,16 +36,8 @@ impl Prober {
                 let host = host_of(url).unwrap_or_default();
                 any_address(&host, |address| answers(url.clone(), address)).await
             }
-            Target::Unix(path) => {
-                UnixStream::connect(path).await.map(drop).map_err(|error| error.to_string())
-            }
-            Target::File(path) => {
-                let path = path.clone();
-                let found = spawn_blocking(move || path.metadata())
-                    .await
-                    .map_err(|error| error.to_string())?;
-                found.map(drop).map_err(|error| error.to_string())
-            }
+            Target::Unix(path) => touch(path, |path| UnixStream::connect(path).map(drop)).await,
+            Target::File(path) => touch(path, |path| path.metadata().map(drop)).await,
             Target::Dns { name, count } => match Dns::addresses(name).await?.len() {
                 found if found >= usize::from(*count) => Ok(()),
                 found => Err(format!("{found} of {count} addresses")),
@@ -56,6 +52,13 @@ impl Prober {
     }
 }
 
+/// The path may lie on a mount that hangs.
+async fn touch(path: &Path, look: fn(PathBuf) -> io::Result<()>) -> Result<(), String> {
+    let path = path.to_owned();
+    let found = spawn_blocking(move || look(path)).await;
+    found.unwrap_or_else(|error| Err(error.into())).map_err(|error| error.to_string())
+}
+
 /// A Swarm service's own name can be one virtual address, so its tasks are looked up first.
 async fn serves(service: &str, port: u16, members: Option<u16>) -> Result<(), String> {
     let mut tasks = match service.parse() {
@@ -67,11 +70,21 @@ async fn serves(service: &str, port: u16, members: Option<u16>) -> Result<(), St
     }
     let ask = |address: &IpAddr| {
         let url = Url::parse(&format!("http://{}/ready", SocketAddr::new(*address, port)));
-        answers(url.expect("an address makes a URL"), *address)
+        let answer = get(url.expect("an address makes a URL"), *address);
+        async {
+            let answer = answer.await.ok()?;
+            let stands_by = Reason::StandingBy { holder: String::new() }.explain().code;
+            let ready = answer.status().is_success();
+            Some((
+                ready,
+                !ready && answer.text().await.ok()?.starts_with(&format!("[{stands_by}]")),
+            ))
+        }
     };
     let answers = tasks.iter().map(ask).collect::<JoinSet<_>>().join_all().await;
-    let ready = answers.iter().filter(|answer| answer.is_ok()).count();
-    match members.map_or(tasks.len(), usize::from) {
+    let ready = answers.iter().flatten().filter(|(ready, _)| *ready).count();
+    let standbys = answers.iter().flatten().filter(|(_, stands_by)| *stands_by).count();
+    match members.map_or((tasks.len() - standbys).max(1), usize::from) {
         _ if tasks.is_empty() => Err("DNS lists no task".into()),
         needed if ready >= needed => Ok(()),
         needed => Err(format!("{ready} of {needed} tasks serve")),

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Crew, Phase};
 use crate::process::{Child, Signal, Spawn, Tie, indirect};
@@ -67,7 +67,8 @@ impl Crew {
     async fn end(&self, sidecar: &Sidecar, child: &Child) {
         let supervisor = &self.0.supervisor;
         supervisor.signal_group(child, Signal::TERM);
-        if timeout(self.0.grace, supervisor.await_group(child)).await.is_err() {
+        let deadline = self.deadline().min(Instant::now() + self.0.stop_timeout / 10);
+        if timeout_at(deadline, supervisor.await_group(child)).await.is_err() {
             tracing::warn!("the sidecar {} did not stop in time, and is killed", sidecar.name);
             supervisor.signal_group(child, Signal::KILL);
             let _ = timeout(timing::KILL, supervisor.await_group(child)).await;

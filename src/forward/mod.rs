@@ -3,16 +3,17 @@
 mod drain;
 mod proxy;
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
 use tokio::io::{AsyncWriteExt, copy_bidirectional_with_sizes};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::failure::Failure;
@@ -22,7 +23,7 @@ use crate::settings::timing;
 use crate::tally;
 pub use drain::drain;
 
-const MOST_WAITING: i64 = 1024;
+const MOST_WAITING: usize = 1024;
 const MOST_CONNECTIONS: u64 = 16_384;
 /// Descriptors that forwarding leaves to the health check, the peers and the lease.
 const RESERVED_FILES: u64 = 640;
@@ -39,7 +40,8 @@ struct Shared {
     patience: Duration,
     most: u32,
     open: Arc<Semaphore>,
-
+    /// The connections that wait, oldest first. Dropping one's sender turns it away.
+    queue: Mutex<VecDeque<oneshot::Sender<()>>>,
     closing: watch::Sender<bool>,
 }
 
@@ -52,7 +54,7 @@ impl Forwarder {
             patience: settings.patience,
             most,
             open: Semaphore::new(most as usize).into(),
-
+            queue: Mutex::default(),
             closing: watch::Sender::new(false),
         }));
         for &pair in &settings.pairs {
@@ -108,17 +110,15 @@ impl Forwarder {
     async fn serve(self, mut client: TcpStream, pair: Pair, _permit: OwnedSemaphorePermit) {
         if let Err(error) = self.carry(&mut client, pair).await {
             tracing::debug!("a connection to port {} is reset: {error}", pair.listen);
-            // An orderly end would pass a cut-off answer off as whole.
-            let _ = client.set_zero_linger();
         }
     }
 
     async fn carry(&self, client: &mut TcpStream, pair: Pair) -> io::Result<()> {
+        tune(client)?;
         let connected = async { timeout(self.0.patience, self.connect(pair.target)).await? };
         let (mut server, primary) = connected.await.inspect_err(|_| tally::TURNED_AWAY.add(1))?;
         tally::FORWARDED.add(1);
         let _open = tally::OPEN.enter();
-        tune(client)?;
         tune(&server)?;
         if let Some(version) = pair.proxy {
             server
@@ -133,11 +133,11 @@ impl Forwarder {
             }
             sleep(timing::DRAIN).await;
         };
-        let carried = tokio::select! {
-            carried = copy_bidirectional_with_sizes(client, &mut server, BUFFER, BUFFER) => carried.map(drop),
-            () = deposed => Err(io::Error::other("the primary has changed")),
+        tokio::select! {
+            carried = copy_bidirectional_with_sizes(client, &mut server, BUFFER, BUFFER) => carried?,
+            () = deposed => return Err(io::Error::other("the primary has changed")),
         };
-        carried.inspect_err(|_| drop(server.set_zero_linger()))
+        reset_on_close(client, false).and(reset_on_close(&server, false))
     }
 
     /// No byte has been read from the client yet, so each failure can be tried again.
@@ -156,15 +156,25 @@ impl Forwarder {
                     }
                 }
             }
-            if waits.is_none() && tally::WAITING.get() >= MOST_WAITING {
-                return Err(io::Error::other("too many wait"));
-            }
-            waits.get_or_insert_with(|| tally::WAITING.enter());
+            let (_, place) = waits.get_or_insert_with(|| (tally::WAITING.enter(), self.queue_up()));
             tokio::select! {
+                _ = place => return Err(io::Error::other("too many wait")),
                 Ok(_) = route.changed() => {}
                 () = sleep(timing::BUSY) => {}
             }
         }
+    }
+
+    /// A client that has given up looks like one that has half closed, so the oldest makes room.
+    fn queue_up(&self) -> oneshot::Receiver<()> {
+        let (sender, place) = oneshot::channel();
+        let mut queue = self.0.queue.lock().expect("a panic ends the process");
+        queue.retain(|waiter| !waiter.is_closed());
+        if queue.len() >= MOST_WAITING {
+            queue.pop_front();
+        }
+        queue.push_back(sender);
+        place
     }
 }
 
@@ -187,5 +197,11 @@ pub fn listen(port: u16) -> io::Result<TcpListener> {
 fn tune(stream: &TcpStream) -> io::Result<()> {
     setsockopt(stream, sockopt::KeepAlive, &true)?;
     setsockopt(stream, sockopt::TcpKeepIdle, &(timing::KEEP_ALIVE.as_secs() as u32))?;
+    reset_on_close(stream, true)?;
     stream.set_nodelay(true)
+}
+
+/// An orderly end would pass a cut-off answer off as whole, even when this process is killed.
+fn reset_on_close(stream: &TcpStream, reset: bool) -> io::Result<()> {
+    Ok(setsockopt(stream, sockopt::Linger, &libc::linger { l_onoff: reset.into(), l_linger: 0 })?)
 }

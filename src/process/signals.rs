@@ -15,7 +15,6 @@ pub struct Signal(pub i32);
 impl Signal {
     pub const TERM: Self = Self(libc::SIGTERM);
     pub const KILL: Self = Self(libc::SIGKILL);
-    pub(super) const STOP: Self = Self(libc::SIGSTOP);
     pub(super) const CONT: Self = Self(libc::SIGCONT);
 
     /// Images use all three as their `STOPSIGNAL`.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::signal::killpg;
+use nix::sys::signal::{SIGSTOP, kill, killpg};
 use nix::unistd::Pid;
 use tokio::io::{Interest, unix::AsyncFd};
 use tokio::sync::watch;
@@ -124,7 +124,7 @@ impl Supervisor {
         if self.children().frozen && how.tie != Tie::None {
             return Err(Failure::Volume("the lease is in doubt".into()));
         }
-        command.envs(&self.children().variables);
+        command.envs(&self.children().variables).env("SLOTINIT_INSIDE", "1");
         let pid = how.start(command)?;
         let (sender, exit) = watch::channel(None);
         self.children().unreaped.insert(pid, sender);
@@ -212,18 +212,22 @@ impl Supervisor {
     }
 
     /// Stops every descendant that is tied to the lease.
-    pub fn freeze(&self) {
+    pub fn freeze(&self) -> io::Result<()> {
         self.children().frozen = true;
         let mut stopped = BTreeSet::new();
         // A process can fork between the look and the signal, but not after it.
         for _ in 0..100 {
-            let mut new = self.tied(Tie::Lease);
+            let mut new = self.tied(Tie::Lease)?;
             new.retain(|pid| stopped.insert(*pid));
             if new.is_empty() {
-                break;
+                return Ok(());
             }
-            new.into_iter().for_each(|pid| Signal::STOP.send(pid));
+            new.into_iter().try_for_each(|pid| match kill(Pid::from_raw(pid), SIGSTOP) {
+                Err(Errno::ESRCH) => Ok(()),
+                sent => sent,
+            })?;
         }
+        Err(io::Error::other("it forks too fast"))
     }
 
     pub fn thaw(&self) {
@@ -233,7 +237,7 @@ impl Supervisor {
 
     /// Children go first, since the kernel wakes a stopped group that has lost its parent.
     pub fn signal_all(&self, loosest: Tie, signal: Signal) {
-        self.tied(loosest).into_iter().rev().for_each(|pid| signal.send(pid));
+        self.tied(loosest).into_iter().flatten().rev().for_each(|pid| signal.send(pid));
     }
 
     /// Kills all that is the engine's. Returns false if a process outlasts the deadline.
@@ -268,7 +272,8 @@ impl Supervisor {
     async fn await_all(&self, loosest: Tie) {
         let has_others = || !self.children().ties.is_empty();
         self.await_reaping(|| {
-            *self.0.alone.borrow() || (has_others() && self.tied(loosest).is_empty())
+            *self.0.alone.borrow()
+                || (has_others() && self.tied(loosest).is_ok_and(|left| left.is_empty()))
         })
         .await;
     }
@@ -280,7 +285,7 @@ impl Supervisor {
         }
     }
 
-    fn tied(&self, loosest: Tie) -> Vec<i32> {
+    fn tied(&self, loosest: Tie) -> io::Result<Vec<i32>> {
         let looser = self
             .children()
             .ties
@@ -310,7 +315,6 @@ impl Supervisor {
         let mut children = self.children();
         let left = reap(|pid, exit| {
             children.main.take_if(|main| *main == pid);
-
             if let Some(waiter) = children.unreaped.remove(&pid) {
                 waiter.send_replace(Some(exit));
             }

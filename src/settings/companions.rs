@@ -87,18 +87,26 @@ impl Companions {
     }
 }
 
-/// With commas or spaces between them. One that has either inside it needs quotes.
+/// With commas or spaces between them. A command runs up to the next comma outside quotes.
 fn targets(text: &str) -> Result<Vec<Target>, String> {
-    let words = target::command(text)?;
-    let parts = words
-        .iter()
-        .flat_map(|word| word.splitn(if word.contains(' ') { 1 } else { usize::MAX }, ','));
-    let parts = parts.filter(|part| !part.is_empty()).enumerate();
-    parts
-        .map(|(index, part)| {
-            Target::parse(part).map_err(|why| format!("target {}: {why}", index + 1))
-        })
-        .collect()
+    let mut quote = None;
+    let is_free_comma = |c: char| {
+        match quote {
+            None if c == '"' || c == '\'' => quote = Some(c),
+            Some(open) if c == open => quote = None,
+            _ => {}
+        }
+        c == ',' && quote.is_none()
+    };
+    let mut words = Vec::new();
+    for part in text.split(is_free_comma).map(str::trim) {
+        if part.to_ascii_lowercase().starts_with("exec:") {
+            words.push(part.to_owned());
+        } else {
+            words.extend(shlex::split(part).ok_or("close each quote")?);
+        }
+    }
+    Target::parse_all(&words)
 }
 
 fn sidecars(values: &Values) -> Result<Vec<Sidecar>, Failure> {

@@ -56,6 +56,7 @@ pub const SETTINGS: &[Setting] = &[
 /// What slotinit tells its children. One of them may be slotinit again.
 const TOLD: &[&str] = &[
     "DATA",
+    "INSIDE",
     "LEASE",
     "PEER_ADDRESSES",
     "ROLE",
@@ -72,14 +73,14 @@ fn is_setting(name: &str) -> bool {
 }
 
 /// The settings that were given, as text.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Values {
     /// By name: how the user wrote the setting, and its value.
     given: BTreeMap<String, (String, OsString)>,
     pub warnings: Vec<String>,
     pub in_kubernetes: bool,
     /// This process was started by a slotinit, and has inherited its variables.
-    pub nested: bool,
+    nested: bool,
 }
 
 impl Values {
@@ -90,7 +91,7 @@ impl Values {
             let upper = variable.trim().to_ascii_uppercase();
             values.in_kubernetes |= variable == "KUBERNETES_SERVICE_HOST";
             let Some(name) = upper.strip_prefix(PREFIX) else { continue };
-            values.nested |= name == "ROLE";
+            values.nested |= name == "INSIDE";
             // A sidecar's name is the user's own, in any letter case.
             let exact = variable == upper || variable.starts_with("SLOTINIT_SIDECAR_");
             if exact && is_setting(name) {
@@ -106,6 +107,15 @@ impl Values {
             }
         }
         values
+    }
+
+    /// Without what it has inherited from a slotinit above, which has acted on that already.
+    pub fn own(&self) -> Self {
+        let mut own = self.clone();
+        own.given.retain(|name, (spelling, _)| {
+            !self.nested || spelling.starts_with("--") || name.ends_with("_TIMEOUT")
+        });
+        own
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

@@ -48,6 +48,13 @@ impl Target {
         }
     }
 
+    pub fn parse_all(texts: &[String]) -> Result<Vec<Self>, String> {
+        let parse = |(index, text): (usize, &String)| {
+            Self::parse(text).map_err(|why| format!("target {}: {why}", index + 1))
+        };
+        texts.iter().enumerate().map(parse).collect()
+    }
+
     fn from_url(text: &str) -> Result<Self, String> {
         let url = Url::parse(&text.replacen("://:", "://127.0.0.1:", 1));
         let url = url.map_err(|error| format!("{error}: {FORMS}"))?;
@@ -78,7 +85,12 @@ pub fn host_of(url: &Url) -> Option<String> {
 /// Splits words as a shell does, and expands nothing.
 pub fn command(line: &str) -> Result<Vec<String>, String> {
     let words = shlex::split(line).filter(|words| !words.is_empty());
-    words.ok_or_else(|| "close each quote, and give at least one word".into())
+    let words = words.ok_or("close each quote, and give at least one word")?;
+    // It would be logged as a program that was not found, and often holds a password.
+    if words[0].contains('=') && !words[0].starts_with(['/', '.']) {
+        return Err("no shell runs it, so put `env` before a variable's value".into());
+    }
+    Ok(words)
 }
 
 /// Without a password, a query or a command's arguments.

@@ -88,3 +88,45 @@ fn a_secret_file_reads_the_same_however_it_was_saved() {
     assert!(short.contains("line 2") && !short.contains("hunter2"), "{short}");
     assert!(read_text("/dev/zero".as_ref()).is_err());
 }
+
+#[test]
+fn a_list_of_targets_splits_outside_quotes_only() {
+    let read = |text| {
+        let companions = companions::Companions::read(&values(&[("WAIT_FOR", text)]));
+        companions.map(|it| it.targets).map_err(|failure| failure.to_string())
+    };
+    let (port, test) = (target::Target::parse("db:1").unwrap(), ["test", "-e", "a,b"]);
+    let test = target::Target::Command(test.map(Into::into).into());
+    for text in [
+        "db:1, exec:test -e 'a,b'",
+        "db:1,\"exec:test -e a,b\"",
+        "tcp://db:1 'exec:test -e a,b',",
+        "\"db:1, EXEC:test -e 'a,b'\"",
+    ] {
+        assert_eq!(read(text).unwrap(), [port.clone(), test.clone()], "{text}");
+    }
+    assert_eq!(read("\"exec:test -e 'a,b'\"").unwrap(), [test]);
+    let error = read("db:1, exec:PASSWORD=hunter2 check").unwrap_err();
+    assert!(error.contains("target 2") && error.contains("`env`") && !error.contains("hunter2"));
+}
+
+#[test]
+fn a_forwarded_port_is_checked() {
+    let pairs = read(&[("FORWARD", "3307:3306, '8000:80:proxy'")]).unwrap().forwarding.pairs;
+    let ports: Vec<_> = pairs.iter().map(|it| (it.listen, it.target, it.proxy.is_some())).collect();
+    assert_eq!(ports, [(3307, 3306, false), (8000, 80, true)]);
+    for wrong in ["3306", "3306:3306", "1:2,1:3", "7468:80", "1:2:tls", "0:1"] {
+        assert!(read(&[("FORWARD", wrong)]).unwrap_err().contains("SLOTINIT_FORWARD="), "{wrong}");
+    }
+}
+
+#[test]
+fn a_host_names_ordinal_is_a_slot_only_in_kubernetes() {
+    let slot = |more: &[(&str, &str)]| {
+        let variables = [&[("SLOTINIT_PEERS", "db"), ("SLOTINIT_CLUSTER", "db")], more].concat();
+        let values = Values::from_variables(variables.iter().map(|(a, b)| (a.into(), b.into())));
+        Cluster::read(&values, "db-2").unwrap().identity.slot
+    };
+    assert_eq!(slot(&[]), None);
+    assert_eq!(slot(&[("KUBERNETES_SERVICE_HOST", "10.0.0.1")]), Some(Slot::Number(3)));
+}

@@ -82,6 +82,11 @@ pub fn stop_guard(stop_timeout: Duration) -> Duration {
     stop_timeout.mul_f32(0.4)
 }
 
+/// The share of it after which no hook runs any more.
+pub fn stop_hooks(stop_timeout: Duration) -> Duration {
+    stop_timeout.mul_f32(0.7)
+}
+
 /// How long a delayed plan must stand before it is carried out.
 pub fn of(delay: Delay) -> Duration {
     match delay {

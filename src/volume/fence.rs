@@ -109,7 +109,7 @@ impl Fence {
             match (state.frozen, self.all_in_time(state)) {
                 _ if state.lost.is_some() => {}
                 (false, false) => {
-                    self.supervisor.freeze();
+                    self.freeze();
                     state.frozen = true;
                     tally::FREEZES.add(1);
                     tracing::warn!("{}", Reason::Frozen.explain());
@@ -128,7 +128,7 @@ impl Fence {
 
     pub(super) fn lose(&self, why: &str) {
         // Frozen first, so that no process lives to see another die.
-        self.supervisor.freeze();
+        self.freeze();
         self.supervisor.signal_all(Tie::Lease, Signal::KILL);
         self.state.send_modify(|state| _ = state.lost.get_or_insert_with(|| why.into()));
     }
@@ -140,6 +140,18 @@ impl Fence {
 
     pub fn show(&self, work: Option<Reason>) {
         self.state.send_modify(|state| state.work = work);
+    }
+
+    /// The kernel kills all that a container runs when its first process ends.
+    fn freeze(&self) {
+        if let Err(error) = self.supervisor.freeze() {
+            let failure = Failure::Volume(format!(
+                "the lease is in doubt, and the program cannot be frozen ({error}), so the task \
+                 ends. The container must keep CAP_KILL and /proc"
+            ));
+            tracing::error!("{failure}");
+            std::process::exit(failure.exit_code().into());
+        }
     }
 
     fn all_in_time(&self, state: &State) -> bool {

@@ -7,10 +7,10 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File, FileTimes, OpenOptions};
-use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
@@ -28,6 +28,9 @@ pub(super) struct Progress {
     pub exposed_to: u64,
     /// Every file up to this path is done.
     cursor: OsString,
+    /// The hard links that were being moved last. A kill can leave them on two inodes.
+    #[serde(default)]
+    links: Vec<OsString>,
     pub done_bytes: u64,
     pub all_bytes: u64,
 }
@@ -36,6 +39,13 @@ pub(super) struct Progress {
 struct Inode {
     paths: Vec<PathBuf>,
     bytes: u64,
+}
+
+/// What shows two paths to be one file.
+#[derive(PartialEq, Eq, Hash)]
+enum Likeness {
+    Number(u64),
+    Content(u64, SystemTime),
 }
 
 struct Renewal {
@@ -49,17 +59,16 @@ pub(super) fn progress(seat: &Path) -> Option<Progress> {
 }
 
 pub(super) fn renew(seat: &Path, data: &Path, exposed_to: u64) -> io::Result<()> {
-    let earlier = progress(seat).filter(|progress| progress.exposed_to == exposed_to);
-    let progress = earlier.unwrap_or(Progress { exposed_to, ..Progress::default() });
+    let progress = match progress(seat).unwrap_or_default() {
+        earlier if earlier.exposed_to == exposed_to => earlier,
+        earlier => Progress { exposed_to, links: earlier.links, ..Progress::default() },
+    };
     let mut renewal = Renewal { workshop: workshop(seat), progress, saved: Instant::now() };
     files::make_dir(&renewal.workshop, None)?;
     // Without its draft, the late rename of an earlier task that was at this work fails.
-    for path in files::list_afresh(&renewal.workshop, true)? {
-        if !path.ends_with("progress") {
-            files::remove(&path)?;
-        }
-    }
-    let inodes = find(seat, data)?;
+    files::list_afresh(&renewal.workshop, true)?;
+    renewal.remove_drafts()?;
+    let inodes = find(seat, data, &renewal.progress.links)?;
     let cursor = PathBuf::from(&renewal.progress.cursor);
     let (done, rest): (Vec<Inode>, Vec<Inode>) =
         inodes.into_iter().partition(|inode| inode.paths[0] <= cursor);
@@ -68,7 +77,9 @@ pub(super) fn renew(seat: &Path, data: &Path, exposed_to: u64) -> io::Result<()>
         (bytes(&done), bytes(&done) + bytes(&rest));
     renewal.save()?;
     for inode in rest {
-        renewal.replace(data, &inode).map_err(files::at(&inode.paths[0]))?;
+        let replaced = renewal.replace(data, &inode).map_err(files::at(&inode.paths[0]));
+        // A draft that has filled the volume would leave no room for the next claim.
+        replaced.inspect_err(|_| drop(renewal.remove_drafts()))?;
         renewal.progress.cursor = inode.paths[0].clone().into();
     }
     files::remove(&renewal.workshop)
@@ -79,7 +90,7 @@ fn workshop(seat: &Path) -> PathBuf {
 }
 
 /// In the order of their paths, which are relative, as tasks may mount the volume anywhere.
-fn find(seat: &Path, data: &Path) -> io::Result<Vec<Inode>> {
+fn find(seat: &Path, data: &Path, links: &[OsString]) -> io::Result<Vec<Inode>> {
     let mut inodes: Vec<Inode> = Vec::new();
     let mut linked = HashMap::new();
     if !data.try_exists()? {
@@ -96,15 +107,16 @@ fn find(seat: &Path, data: &Path) -> io::Result<Vec<Inode>> {
         if !meta.is_file() || meta.dev() != seat.metadata()?.dev() {
             continue;
         }
-        let index = if meta.nlink() > 1 {
-            *linked.entry(meta.ino()).or_insert(inodes.len())
-        } else {
-            inodes.len()
+        let path = path.strip_prefix(data).map_err(io::Error::other)?;
+        let key = match links.iter().any(|link| link == path) {
+            true => Some(Likeness::Content(meta.len(), meta.modified()?)),
+            false => (meta.nlink() > 1).then(|| Likeness::Number(meta.ino())),
         };
+        let index = key.map_or(inodes.len(), |key| *linked.entry(key).or_insert(inodes.len()));
         if index == inodes.len() {
             inodes.push(Inode { paths: Vec::new(), bytes: meta.len() });
         }
-        inodes[index].paths.push(path.strip_prefix(data).map_err(io::Error::other)?.into());
+        inodes[index].paths.push(path.into());
     }
     Ok(inodes)
 }
@@ -117,8 +129,11 @@ impl Renewal {
             .open(data.join(&inode.paths[0]))?;
         let (meta, draft) = (old.metadata()?, self.workshop.join(secret::random_text()));
         let mut new = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+        let sparse = meta.blocks() * 512 < meta.len();
         loop {
-            let copied = io::copy(&mut (&old).take(CHUNK), &mut new)?;
+            let chunk = &mut (&old).take(CHUNK);
+            let copied =
+                if sparse { copy_sparsely(chunk, &mut new)? } else { io::copy(chunk, &mut new)? };
             self.progress.done_bytes += copied;
             if self.saved.elapsed() > timing::STEADY {
                 self.save()?;
@@ -130,7 +145,7 @@ impl Renewal {
         if (new.metadata()?.uid(), new.metadata()?.gid()) != (meta.uid(), meta.gid()) {
             fchown(&new, Some(meta.uid()), Some(meta.gid()))?;
         }
-        copy_attributes(&old, &new);
+        copy_attributes(&old, &new)?;
         new.set_permissions(meta.permissions())?;
         new.sync_all()?;
         new.set_times(
@@ -138,12 +153,22 @@ impl Renewal {
         )?;
         // NFS keeps a replaced file for as long as it is open here.
         drop((old, new));
+        if inode.paths.len() > 1 {
+            self.progress.links = inode.paths.iter().map(Into::into).collect();
+            self.save()?;
+        }
         for path in &inode.paths[1..] {
             let link = draft.with_extension("link");
             fs::hard_link(&draft, &link)?;
-            files::rename(&link, &data.join(path))?;
+            put_in_place(&link, &data.join(path))?;
         }
-        files::rename(&draft, &data.join(&inode.paths[0]))
+        put_in_place(&draft, &data.join(&inode.paths[0]))
+    }
+
+    fn remove_drafts(&self) -> io::Result<()> {
+        let paths = files::list(&self.workshop)?;
+        let mut drafts = paths.iter().filter(|path| !path.ends_with("progress"));
+        drafts.try_for_each(|path| files::remove(path))
     }
 
     fn save(&mut self) -> io::Result<()> {
@@ -152,11 +177,50 @@ impl Renewal {
     }
 }
 
-/// Access lists are among them. A server may list attributes that nobody can set.
-fn copy_attributes(old: &File, new: &File) {
-    for name in old.list_xattr().into_iter().flatten() {
-        if let Ok(Some(value)) = old.get_xattr(&name) {
-            let _ = new.set_xattr(&name, &value);
+/// NFSv3 does not say where a file's holes are, so zeros count as holes.
+fn copy_sparsely(old: &mut io::Take<&File>, new: &mut File) -> io::Result<u64> {
+    let mut bytes = Vec::new();
+    old.read_to_end(&mut bytes)?;
+    for block in bytes.chunks(64 << 10) {
+        if block.iter().all(|byte| *byte == 0) {
+            new.seek(SeekFrom::Current(block.len() as i64))?;
+        } else {
+            new.write_all(block)?;
         }
     }
+    let end = new.stream_position()?;
+    new.set_len(end).map(|()| bytes.len() as u64)
+}
+
+/// A folder that its owner may not write to is opened for the moment.
+fn put_in_place(draft: &Path, path: &Path) -> io::Result<()> {
+    match (files::rename(draft, path), path.parent()) {
+        (Err(error), Some(folder)) if error.kind() == ErrorKind::PermissionDenied => {
+            let closed = folder.metadata()?.permissions();
+            fs::set_permissions(folder, fs::Permissions::from_mode(closed.mode() | 0o200))?;
+            files::rename(draft, path).and(fs::set_permissions(folder, closed))
+        }
+        (renamed, _) => renamed,
+    }
+}
+
+/// Access lists are among them. A server may list some that it does not let anyone set.
+fn copy_attributes(old: &File, new: &File) -> io::Result<()> {
+    let is_lacking = |error: &io::Error| error.raw_os_error() == Some(libc::EOPNOTSUPP);
+    let names = match old.list_xattr() {
+        Err(error) if is_lacking(&error) => return Ok(()),
+        names => names?,
+    };
+    for name in names {
+        let copy = || old.get_xattr(&name)?.map_or(Ok(()), |value| new.set_xattr(&name, &value));
+        let is_the_servers = |error: &io::Error| {
+            !name.as_encoded_bytes().starts_with(b"user.")
+                && matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidInput)
+        };
+        copy().or_else(|error| match is_lacking(&error) || is_the_servers(&error) {
+            true => Ok(()),
+            false => Err(error),
+        })?;
+    }
+    Ok(())
 }

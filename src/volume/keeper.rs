@@ -42,6 +42,7 @@ pub(super) enum LeaseJob {
     Keep(Upkeep),
     Label(Holder),
     Shielded,
+    /// Whether the seat is wanted, or `None` if its lease is gone.
     IsWanted,
     Release,
 }
@@ -120,12 +121,14 @@ impl Keeper {
     }
 
     fn on_lease(&self, tenure: RunId, job: LeaseJob) -> io::Result<Value> {
-        let lease = self.lease(tenure).ok_or_else(|| io::Error::other("the seat was released"))?;
+        let held = self.leases().get(&tenure).cloned();
+        let (seat, lease) = held.ok_or_else(|| io::Error::other("the seat was released"))?;
         Ok(match job {
             LeaseJob::Number => to_value(lease.number()?),
             LeaseJob::Keep(upkeep) => to_value(lease.keep(upkeep)?),
             LeaseJob::Label(holder) => to_value(lease.label(holder)?),
             LeaseJob::Shielded => to_value(lease.shielded()?),
+            LeaseJob::IsWanted if lease.is_uprooted(&seat)? => Ok(Value::Null),
             LeaseJob::IsWanted => to_value(lease.is_wanted()?),
             LeaseJob::Release => {
                 self.leases().remove(&tenure);

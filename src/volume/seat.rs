@@ -147,7 +147,7 @@ impl Held {
             biased;
             _ = dropped => {}
             error = self.keep(tenure) => fence.lose(&error.to_string()),
-            () = self.listen() => {}
+            () = self.listen() => fence.lose("its files were deleted, which nothing but slotinit may touch"),
         }
         if fence.may_release() {
             fence.note(self.id, None);
@@ -187,10 +187,12 @@ impl Held {
         }
     }
 
+    /// Returns only when the lease is gone.
     async fn listen(&self) {
         loop {
             match self.run(LeaseJob::IsWanted).await {
-                Ok(wanted) => self.wanted.store(wanted, Relaxed),
+                Ok(Some(wanted)) => self.wanted.store(wanted, Relaxed),
+                Ok(None) => return,
                 Err(error) => tracing::debug!("cannot look for requests: {error}"),
             }
             tokio::time::sleep(timing::REQUESTS).await;

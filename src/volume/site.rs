@@ -195,8 +195,10 @@ impl Site {
         }
         for (folder, name) in strays {
             let folder = self.root.join(folder);
-            if folder.is_dir() && folder.join(name).try_exists()? {
-                return Ok(Some(folder));
+            match folder.join(name).try_exists() {
+                Ok(true) => return Ok(Some(folder)),
+                Err(error) if error.kind() != io::ErrorKind::NotADirectory => return Err(error),
+                _ => {}
             }
         }
         Ok(None)

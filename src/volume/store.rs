@@ -102,16 +102,17 @@ impl Store {
             return Ok(None);
         }
         let mut borrowed = Vec::new();
-        for ((seat, _), Candidate { record, state, .. }) in seats.iter().zip(candidates) {
+        let mut free = seats.iter().zip(candidates).filter(|(_, seat)| seat.state == State::Free);
+        let taken = free.try_for_each(|((seat, _), Candidate { record, .. })| {
             let named =
                 only.is_none_or(|ids| record.is_some_and(|record| ids.contains(&record.seat)));
-            if named
-                && state == State::Free
-                && !self.contender(seat).is_asked_for(Asker::Reclaimer)?
-            {
+            if named && !self.contender(seat).is_asked_for(Asker::Reclaimer)? {
                 borrowed.extend(self.take(seat, true)?.ok());
             }
-        }
+            io::Result::Ok(())
+        });
+        // A lease that is only dropped looks like a crash.
+        taken.inspect_err(|_| borrowed.iter().for_each(|seat| drop(seat.lease.release())))?;
         Ok(Some(borrowed))
     }
 

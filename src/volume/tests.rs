@@ -217,6 +217,33 @@ fn renewed_files_differ_only_in_their_inodes_and_the_work_resumes() {
 }
 
 #[test]
+fn a_renewal_keeps_holes_and_closed_folders_and_mends_links_that_a_kill_has_split() {
+    let root = tempfile::tempdir().unwrap();
+    let (data, seat) = (root.path(), root.path().join(".slotinit"));
+    fs::create_dir_all(seat.join("renewal")).unwrap();
+    fs::create_dir(data.join("closed")).unwrap();
+    let sparse = fs::File::create(data.join("closed/sparse")).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&sparse, b"middle", 40 << 20).unwrap();
+    sparse.set_len(70 << 20).unwrap();
+    fs::set_permissions(data.join("closed"), fs::Permissions::from_mode(0o555)).unwrap();
+    for (name, text) in [("a", "same"), ("b", "same"), ("c", "changed since")] {
+        fs::write(data.join(name), text).unwrap();
+        fs::File::open(data.join(name)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    let links = ["a", "b", "c"].map(std::ffi::OsString::from);
+    let earlier = serde_json::json!({"exposed_to": 4, "cursor": links[0], "links": links, "done_bytes": 0, "all_bytes": 0});
+    fs::write(seat.join("renewal/progress"), sealed::encode(&earlier)).unwrap();
+    let bytes = fs::read(data.join("closed/sparse")).unwrap();
+
+    inodes::renew(&seat, data, 5).unwrap();
+    let meta = |name| data.join(name).metadata().unwrap();
+    assert_eq!([meta("a").nlink(), meta("b").nlink(), meta("c").nlink()], [2, 2, 1]);
+    assert!(fs::read(data.join("closed/sparse")).unwrap() == bytes);
+    assert!(meta("closed/sparse").blocks() < 2048 && meta("closed").mode() & 0o777 == 0o555);
+    fs::set_permissions(data.join("closed"), fs::Permissions::from_mode(0o755)).unwrap();
+}
+
+#[test]
 fn an_adoption_that_was_killed_after_any_move_is_finished() {
     let entries = ["data", "other", "table"];
     for moved in 0..=entries.len() {
@@ -281,6 +308,14 @@ fn a_record_of_format_1_opens_whole() {
     let record = sealed::decode::<Record>(stored).unwrap();
     assert_eq!((record.stage, record.membership.roster.len()), (Stage::Member, 2));
     assert_eq!(sealed::encode(&record), stored);
+}
+
+#[test]
+fn a_claim_of_format_1_opens_whole() {
+    let stored = include_bytes!("../../tests/formats/claim-1.json");
+    let stamp = sealed::decode::<super::rules::Stamp>(stored).unwrap();
+    assert_eq!((stamp.holder.name.as_str(), stamp.ttl_ms, stamp.released), ("ci-1", 15_000, false));
+    assert_eq!(sealed::encode(&stamp), stored);
 }
 
 proptest! {

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::common::{sh, throughout, until};
 use crate::single::{has_started, start};
-use crate::task::Node;
+use crate::task::{BINARY, Node};
 
 /// It leaves a child behind when it is killed, and takes a moment to stop.
 const SIDECAR: &str = r#"echo "up $1 $SLOTINIT_NAME" >>journal
@@ -78,7 +78,7 @@ fn hooks_and_tied_sidecars_move_with_the_seat_in_order() {
         "AFTER_BOOTSTRAP a/1/primary/1",
         "PROMOTED a/1/primary/1",
         "up BACKUP a",
-        "BEFORE_STOP a/1/standby/1",
+        "BEFORE_STOP a/1/primary/1",
         "down BACKUP a",
         "DEMOTED a/1/standby/1",
         "stop a",
@@ -194,4 +194,49 @@ fn hundreds_of_hooks_amid_a_storm_of_orphans_each_report_their_own_status() {
             log.lines().filter_map(|line| line.split("it ended with status ").nth(1)).collect();
         assert!(told.len() >= 105 && told == due.lines().collect::<Vec<_>>(), "{told:?}");
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn slow_hooks_and_a_deaf_sidecar_leave_the_program_its_time_to_stop() {
+    let node = node();
+    let options = "--stop-timeout 10s --hook-timeout 1h --hook-before-stop 'sleep 300' --hook-demoted 'sleep 300' \
+        \"SLOTINIT_SIDECAR_DEAF=env --ignore-signal=TERM sleep 300\"";
+    let task = start(&node, "a", options);
+    task.await_reason("running");
+    assert_eq!((task.stop(), node.journal().pop().unwrap().as_str()), (0, "stop a"));
+    assert_eq!(task.log().matches("SLOTINIT_STOP_TIMEOUT is for the engine").count(), 2);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_bootstrap_hook_survives_a_failed_start_and_finds_its_task_serving() {
+    let node = node();
+    let port =
+        |task: &crate::task::Task| fs::write(node.path("port"), task.port.to_string()).unwrap();
+    let script = format!("{BINARY} wait ready://127.0.0.1:$(cat port) -- echo founded >>journal");
+    fs::write(node.path("founded"), script).unwrap();
+    let hook = "'SLOTINIT_HOOK_AFTER_BOOTSTRAP=bash founded'";
+    let failed = node
+        .start(&format!("--driver single --volume volume {hook} --ready exec:false"), &["false"]);
+    assert_eq!(failed.wait(), 1);
+    let task = start(&node, "a", &format!("{hook} --ready 'exec:test -s port'"));
+    port(&task);
+    until("the hook has run", || count(&node, "founded") == 1);
+    task.stop();
+    let again = start(&node, "a", &format!("{hook} --hook-promoted 'bash hook PROMOTED'"));
+    port(&again);
+    until("it is past that point", || count(&node, "PROMOTED") == 1);
+    assert_eq!(count(&node, "founded"), 1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_slotinit_inside_another_is_a_plain_init() {
+    let node = node();
+    let variables = "SLOTINIT_DRIVER=single SLOTINIT_VOLUME=volume 'SLOTINIT_HOOK_BEFORE_START=bash hook START'";
+    // A user's own variable must not switch the guard off.
+    let task = node
+        .start(&format!("{variables} SLOTINIT_ROLE=web"), &[BINARY, "--", "bash", "-c", "exit 9"]);
+    assert_eq!((task.wait(), count(&node, "START")), (9, 1));
 }

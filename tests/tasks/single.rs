@@ -176,6 +176,32 @@ fn a_holder_whose_volume_hangs_freezes_then_thaws_or_kills() {
     has_started(&node, "b");
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_holder_whose_lease_is_deleted_kills_its_program() {
+    for storage in ["--storage local", "--storage shared"] {
+        let node = Node::new();
+        let holder = start(&node, "a", storage);
+        holder.await_reason("running");
+        has_started(&node, "a");
+        fs::rename(node.path("volume/.slotinit"), node.path("away")).unwrap();
+        assert!(holder.wait() == 74 && holder.log().contains("its files were deleted"));
+        assert_eq!(node.journal(), ["start a 1"]);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_program_that_cannot_be_frozen_ends_with_its_task() {
+    let node = Node::new();
+    let options = "--driver single --volume volume --storage shared --lease-ttl 5s --user 12345";
+    let without_kill = ["setpriv", "--bounding-set", "-kill", "--inh-caps", "-kill"];
+    let holder = node.start_after(&without_kill, options, &["bash", "-c", "echo up; sleep 300"]);
+    holder.await_log("up\n");
+    sh("kill -STOP $(pgrep -P $1 slotinit-volume)", &[&holder.pid()]);
+    assert!(holder.wait() == 74 && holder.log().contains("must keep CAP_KILL"));
+}
+
 /// Has the kernel answer each record lock with ENOLCK, as NFSv3 can without its lock service.
 fn without_locks() -> String {
     let (fcntl, prctl, first, last) =
@@ -274,7 +300,7 @@ fn connections_to_a_deposed_primary_are_reset() {
     let server = TcpListener::bind("0.0.0.0:9000").unwrap();
     let a = start(&node, "a", "--address 127.0.0.2");
     has_started(&node, "a");
-    let _b = start(&node, "b", "--address 127.0.0.3 --forward 8000:9000 --ready exec:true");
+    let b = start(&node, "b", "--address 127.0.0.3 --forward 8000:9000 --ready exec:true");
     let reaches = |primary: &str| {
         let (client, (accepted, _)) = (connect(8000), server.accept().unwrap());
         assert_eq!(accepted.local_addr().unwrap().ip().to_string(), primary);
@@ -283,7 +309,9 @@ fn connections_to_a_deposed_primary_are_reset() {
     let (client, _still_open) = reaches("127.0.0.2");
     a.signal("KILL");
     assert!(is_reset(client));
-    reaches("127.0.0.3");
+    let (client, _still_open) = reaches("127.0.0.3");
+    b.signal("KILL");
+    assert!(is_reset(client), "a task's death must not look like the answer's end");
 }
 
 #[test]
@@ -295,6 +323,7 @@ fn a_flood_of_waiting_connections_is_bounded_and_health_still_answers() {
     let (_, hard) = nix::sys::resource::getrlimit(limit).unwrap();
     nix::sys::resource::setrlimit(limit, hard, hard).unwrap();
     let mut waiting: Vec<TcpStream> = (0..1025).map(|_| connect(8000)).collect();
+    let newest = waiting[1024].local_addr().unwrap();
     waiting.iter().for_each(|stream| stream.set_nonblocking(true).unwrap());
     until("one is turned away", || {
         waiting.retain(|stream| {
@@ -302,5 +331,6 @@ fn a_flood_of_waiting_connections_is_bounded_and_health_still_answers() {
         });
         waiting.len() == 1024
     });
+    assert_eq!(waiting[1023].local_addr().unwrap(), newest);
     assert!(task.get("/health").1.contains("[await-ready]"));
 }

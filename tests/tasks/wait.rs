@@ -77,3 +77,17 @@ fn under_a_driver_the_wait_comes_before_the_lease_and_shows_in_health() {
     let outer = node.start("SLOTINIT_DRIVER=single SLOTINIT_VOLUME=volume wait file://one", &inner);
     assert!(outer.wait() == 0 && outer.log().contains("\n2\n") && !outer.log().contains("WARN"));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_standby_alone_does_not_serve() {
+    let node = Node::new();
+    let holder = start(&node, "a", "");
+    holder.await_reason("running");
+    let standby = start(&node, "b", "");
+    standby.await_reason("standing-by");
+    let waiter = node.start(&format!("wait ready://127.0.0.1:{}", standby.port), &[]);
+    waiter.await_log("0 of 1 tasks serve");
+    holder.stop();
+    assert_eq!(waiter.wait(), 0);
+}

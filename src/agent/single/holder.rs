@@ -15,7 +15,6 @@ use crate::crew::probe::Prober;
 use crate::decide::Reason;
 use crate::failure::Failure;
 use crate::forward;
-
 use crate::process::{Child, Exit, Spawn, indirect};
 use crate::settings::companions::Moment;
 use crate::settings::target::Target;
@@ -24,6 +23,8 @@ use crate::volume::{Change, SeatDir, Volume};
 
 /// In the seat, once the program has been started on the volume.
 const USED: &str = "used";
+/// The same, once it has been ready.
+const SERVED: &str = "served";
 /// This many failed probes in a row withdraw a program that was ready.
 const MOST_MISSES: u32 = 3;
 
@@ -41,10 +42,10 @@ pub(super) struct Program {
     ready: watch::Receiver<Result<(), String>>,
     probing: JoinSet<()>,
     was_ready: bool,
-    /// It is the first run on this volume.
+    /// It has never been ready on this volume.
     is_first: bool,
-    stop_began: Option<Instant>,
-    told_to_stop: bool,
+    /// Set once it has been told to stop.
+    deadline: Option<Instant>,
 }
 
 impl Program {
@@ -84,7 +85,6 @@ impl Single {
         }
         if seat.is_wanted() {
             tracing::info!("another task has asked for the seat");
-
             self.turn_healthy();
             return self.give_up_seat().await.map(drop).map_err(Setback::Fatal);
         }
@@ -134,8 +134,8 @@ impl Single {
         self.show(State::Starting, None);
         // A hook that fails here may work in another task, so this one gives way.
         self.kit.before_start(seat).await.map_err(|why| Setback::Fatal(Failure::Internal(why)))?;
-        let is_first = !self.own.borrow().card.used;
-        if is_first {
+        let is_first = !seat.exists(seat.path().join(SERVED)).await?;
+        if !self.own.borrow().card.used {
             seat.replace(seat.path().join(USED), String::new()).await?;
             self.own.send_modify(|own| own.card.used = true);
         }
@@ -152,15 +152,8 @@ impl Single {
         let mut probing = JoinSet::new();
         let prober = Prober { supervisor: self.kit.supervisor.clone(), how: probe };
         target.map(|target| probing.spawn(keep_probing(prober, target, goes_on, sender)));
-        self.holding_mut().program = Some(Program {
-            child,
-            ready,
-            probing,
-            was_ready: false,
-            is_first,
-            stop_began: None,
-            told_to_stop: false,
-        });
+        self.holding_mut().program =
+            Some(Program { child, ready, probing, was_ready: false, is_first, deadline: None });
         self.trusts_volume = true;
         Ok(())
     }
@@ -169,9 +162,13 @@ impl Single {
         let program = self.holding_mut().program.as_mut().expect("it was started");
         let ready = program.ready.borrow_and_update().clone();
         let is_news = ready.is_ok() && !program.was_ready;
+        let is_first = is_news && program.is_first;
+        if is_first {
+            seat.replace(seat.path().join(SERVED), String::new()).await?;
+        }
         program.was_ready |= is_news;
-        if is_news && program.is_first {
-            self.kit.announce(Moment::AfterBootstrap).await;
+        if is_first {
+            self.kit.bootstrapped();
         }
         if is_news {
             self.kit.set_primary(true);
@@ -212,31 +209,33 @@ impl Single {
         let mut exit = Exit(0);
         if let Some(Holding { seat, program: Some(program), .. }) = &mut self.holding {
             program.probing.abort_all();
-            let deadline =
-                *program.stop_began.get_or_insert_with(Instant::now) + self.kit.stop_timeout;
-            let rest = || deadline.saturating_duration_since(Instant::now());
-            let (seat, child, told) = (seat.clone(), program.child.clone(), program.told_to_stop);
-            let served = self.own.borrow().route.is_some();
-            self.show(State::Stopping, None);
-            self.tell(Reason::Stopping);
-            if !told {
-                if child.exit().is_none() {
-                    self.kit.announce(Moment::BeforeStop).await;
-                }
-                self.kit.resign().await;
-                let _ = timeout(rest() / 2, self.withdraw(&seat, served && child.exit().is_none()))
-                    .await;
-                self.holding_mut()
-                    .program
-                    .iter_mut()
-                    .for_each(|program| program.told_to_stop = true);
-                self.kit.supervisor.stop_main();
-            }
+            let (seat, child, told) = (seat.clone(), program.child.clone(), program.deadline);
+            let deadline = match told {
+                Some(deadline) => deadline,
+                None => self.tell_to_stop(&seat, &child).await,
+            };
             exit = self.kit.supervisor.wind_down(&child, deadline).await;
         }
         self.kit.engine_stopped().await.map_err(Failure::Internal)?;
         self.holding.iter_mut().for_each(|holding| holding.program = None);
         Ok(exit)
+    }
+
+    /// Returns the time by which the program must have ended.
+    async fn tell_to_stop(&mut self, seat: &SeatDir, child: &Child) -> Instant {
+        self.tell(Reason::Stopping);
+        if child.exit().is_none() {
+            self.kit.announce(Moment::BeforeStop).await;
+        }
+        let served = self.own.borrow().route.is_some();
+        self.show(State::Stopping, None);
+        self.kit.resign().await;
+        let deadline = self.kit.crew.deadline();
+        let rest = deadline.saturating_duration_since(Instant::now());
+        let _ = timeout(rest / 2, self.withdraw(seat, served && child.exit().is_none())).await;
+        self.holding_mut().program.iter_mut().for_each(|it| it.deadline = Some(deadline));
+        self.kit.supervisor.stop_main();
+        deadline
     }
 
     async fn withdraw(&self, seat: &SeatDir, has_clients: bool) {

@@ -33,7 +33,6 @@ pub struct Setup {
     pub argv: Vec<OsString>,
     pub settings: Cluster,
     pub volume: PathBuf,
-
     pub ready: Option<Target>,
 }
 

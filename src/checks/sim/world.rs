@@ -251,6 +251,8 @@ impl Hands<Lease> for Fake {
 
     fn engine_started(&self, _: &Lease) {}
 
+    fn bootstrapped(&self) {}
+
     async fn announce(&self, _: Moment) {
         self.operate(|_| ()).await;
     }

@@ -2,6 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
@@ -123,6 +125,16 @@ impl Lease {
         }
         asked.stands = asked.renewed.is_some_and(|time| time.elapsed() < timing::REQUEST_LAPSE);
         Ok(by_lock || asked.stands)
+    }
+
+    /// Whether the locked file was deleted or replaced. Another task could then lock a new one.
+    pub fn is_uprooted(&self, seat: &Path) -> io::Result<bool> {
+        match seat.join("lease").metadata() {
+            // `forget` moves a borrowed seat away, and no engine runs on one.
+            _ if self.claim_now().stamp.holder.borrowed => Ok(false),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
+            found => Ok(found?.ino() != self.locks.0.metadata()?.ino()),
+        }
     }
 
     /// Call this only once no process of this task can write to the seat.
