@@ -7,12 +7,12 @@ use super::seats::{RESERVE_BYTES, need_room};
 use super::world::{Hands, Link, World};
 use super::{Agent, Setback};
 use crate::decide::rules::Rule;
-use crate::decide::{Ask, Data, Engine, EngineId, Gate, Membership, Plan, SeatId, View};
+use crate::decide::{Ask, Data, Engine, EngineId, Gate, Membership, Plan, Scheme, SeatId, View};
 use crate::drivers::{Driver, Launch, Peer};
 use crate::peers::Heard;
 use crate::process::Exit;
 use crate::tally;
-use crate::volume::{Change, Stage, Volume};
+use crate::volume::{Change, Record, Stage, Volume};
 
 impl<W: World> Agent<W> {
     pub(super) async fn act(&mut self, plan: Plan, heard: &Heard) -> Result<(), Setback> {
@@ -47,11 +47,12 @@ impl<W: World> Agent<W> {
             Plan::Promise(seat, membership) => {
                 self.save(self.index_of(seat), |record| record.membership = membership).await
             }
-            Plan::Found(ask) => self.found(&ask).await,
+            Plan::Found(ask) => self.found(&ask, heard).await,
+            Plan::Resume => self.resume(heard).await,
+            Plan::StartAnew => self.start_anew().await,
+            Plan::Amend(amendment) => Ok(self.driver.amend(&amendment).await?),
             Plan::SetAside => {
-                // The full copy that follows must fit beside the old data.
-                let room = self.volume.room(&self.held[0].seat).await?;
-                need_room(room.data + RESERVE_BYTES, room.free)?;
+                self.need_room_for_a_copy().await?;
                 self.set_aside(self.held[0].record.membership.without_data()).await
             }
             Plan::Join(membership) => self.join(membership, heard).await,
@@ -64,6 +65,12 @@ impl<W: World> Agent<W> {
 
     fn index_of(&self, seat: SeatId) -> usize {
         self.held.iter().position(|held| held.record.seat == seat).expect("plans name held seats")
+    }
+
+    /// The full copy that follows must fit beside the data that is set aside.
+    pub(super) async fn need_room_for_a_copy(&self) -> Result<(), Setback> {
+        let room = self.volume.room(&self.held[0].seat).await?;
+        need_room(room.data + RESERVE_BYTES, room.free)
     }
 
     async fn adopt(&mut self) -> Result<(), Setback> {
@@ -93,7 +100,7 @@ impl<W: World> Agent<W> {
         self.survey(0).await
     }
 
-    async fn found(&mut self, ask: &Ask) -> Result<(), Setback> {
+    async fn found(&mut self, ask: &Ask, heard: &Heard) -> Result<(), Setback> {
         let position = self.held[0].facts().position().unwrap_or(0);
         let mut membership = self.held[0].record.membership.clone();
         membership.found(
@@ -102,16 +109,11 @@ impl<W: World> Agent<W> {
             self.held[0].record.stage == Stage::Founding,
             self.link.random(),
         );
-        self.start(Gate::Founding, membership, Vec::new()).await
+        self.start(Gate::Founding, membership, Vec::new(), heard).await
     }
 
     async fn join(&mut self, membership: Membership, heard: &Heard) -> Result<(), Setback> {
-        let peers = heard.reports.iter().filter_map(|(report, _)| {
-            let seat = report.task.seats.first().filter(|seat| seat.is_live())?;
-            let (name, version) = (seat.name.clone(), report.engine_version);
-            Some(Peer { seat: seat.id, name, address: report.address?, version })
-        });
-        let peers: Vec<Peer> = peers.collect();
+        let peers = live_peers(heard);
         if peers.is_empty() {
             return Err("no live member has given its address".to_owned().into());
         }
@@ -125,20 +127,34 @@ impl<W: World> Agent<W> {
             // The engine would replace data of another origin without a word.
             return self.set_aside(record.membership.without_data()).await;
         }
-        self.start(Gate::Joining, membership, peers).await
+        self.start(Gate::Joining, membership, peers, heard).await
     }
 
-    async fn start(
+    pub(super) async fn start(
         &mut self,
         gate: Gate,
-        membership: Membership,
+        mut membership: Membership,
         peers: Vec<Peer>,
+        heard: &Heard,
     ) -> Result<(), Setback> {
         self.held.truncate(1);
         self.prepare(0).await?;
         self.hands.before_start(&self.held[0].seat).await?;
         let address = self.link.engine_address().ok_or("this task has no address".to_owned())?;
-        let stage = if gate == Gate::Founding { Stage::Founding } else { Stage::Joining };
+        let stage = match (gate, self.held[0].record.stage) {
+            (Gate::Founding, _) => Stage::Founding,
+            // A voter's data is never half a copy, which could be wiped.
+            (_, Stage::Member) if self.config.policy.scheme == Scheme::Listed => Stage::Member,
+            _ => Stage::Joining,
+        };
+        let (leader, listed) = self.with_facts(heard, |facts| {
+            let leader = facts.leader();
+            leader.map(|(seat, view)| (seat.id, view.members.values().copied().collect())).unzip()
+        });
+        if self.config.policy.elects() {
+            self.name_members(heard)?;
+            membership.notes.beat += 1;
+        }
         let version = Some(self.driver.version());
         self.save(0, |record| {
             (record.stage, record.membership, record.engine_version) = (stage, membership, version)
@@ -153,6 +169,8 @@ impl<W: World> Agent<W> {
             position: membership.origin.clone().zip(held.facts().position()),
             address,
             join: (gate == Gate::Joining).then_some(peers),
+            leader,
+            listed: listed.unwrap_or_default(),
         };
         held.engine = Engine::Running { gate, view: None };
         self.publish();
@@ -174,7 +192,7 @@ impl<W: World> Agent<W> {
         let view = if keep.is_none() && Rule::DurableBeforeDrop.holds() {
             self.driver.settle().await?
         } else {
-            self.driver.look().await.ok_or("the engine does not answer".to_owned())?
+            self.look().await.ok_or("the engine does not answer".to_owned())?
         };
         self.save(0, |record| record.membership.drop_absent(record.seat, evict, &view, keep)).await
     }
@@ -185,12 +203,21 @@ impl<W: World> Agent<W> {
         };
         let (view, founded): (View, bool) = (view.clone(), *gate == Gate::Founding);
         let origin = Some(view.origin.clone());
-        self.save(0, |record| (record.stage, record.membership.origin) = (Stage::Member, origin))
-            .await?;
+        let as_member = |record: &mut Record| {
+            (record.stage, record.membership.origin) = (Stage::Member, origin.clone())
+        };
+        // With a list, this step ends the founding, which must be done again if it is cut short.
+        let opens_first = self.config.policy.scheme == Scheme::Listed;
+        if !opens_first {
+            self.save(0, as_member).await?;
+        }
         if let Err(error) = self.driver.open().await {
             // Whether clients got in is unknown, and only a stop makes it known.
             self.stop_engine(self.config.stop_timeout).await?;
             return Err(error.into());
+        }
+        if opens_first {
+            self.save(0, as_member).await?;
         }
         self.held[0].engine = Engine::Running { gate: Gate::Open, view: Some(view) };
         self.serving_since = Some(self.link.now());
@@ -216,6 +243,9 @@ impl<W: World> Agent<W> {
         }
         // A peer begins the primary's duties once this engine has left its view.
         self.hands.resign().await;
+        if runs && self.driver.exit().is_none() {
+            tracing::info!("stopping the engine");
+        }
         let exit = self.driver.stop(limit).await?;
         self.hands.engine_stopped().await?;
         if runs {
@@ -226,4 +256,13 @@ impl<W: World> Agent<W> {
         }
         Ok(exit)
     }
+}
+
+pub(super) fn live_peers(heard: &Heard) -> Vec<Peer> {
+    let peers = heard.reports.iter().filter_map(|(report, _)| {
+        let seat = report.task.seats.first().filter(|seat| seat.is_live())?;
+        let (name, version) = (seat.name.clone(), report.engine_version);
+        Some(Peer { seat: seat.id, name, address: report.address?, version })
+    });
+    peers.collect()
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::world::{Link, World};
 use super::{Agent, Setback, takeover};
-use crate::decide::{Data, Facts, Reason, Seat, SeatId};
+use crate::decide::{Data, Facts, Reason, Scheme, Seat, SeatId};
 use crate::volume::{Change, Kind, Stage, Volume};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +51,7 @@ impl<W: World> Agent<W> {
             Action::Recover { without } => self.recover(without, yes),
             Action::Adopt => self.order_adoption(),
             Action::Discard => self.discard(yes).await,
+            Action::Forget { name } if self.config.policy.elects() => self.order_removal(name, yes),
             Action::Forget { name } => self.forget(name, yes).await,
             Action::Prune => self.prune(yes).await,
         }?;
@@ -61,7 +62,7 @@ impl<W: World> Agent<W> {
 
     fn recover(&mut self, names: &[String], yes: bool) -> Reply {
         let (without, stake) = self.with_facts(&self.link.heard(), |facts| {
-            if let Some(live) = facts.live().next() {
+            if let Some(live) = facts.working() {
                 return Err(format!("there is nothing to recover: {} is live", live.name));
             }
             let without = names.iter().map(|name| resolve(facts, name)).collect::<Result<BTreeSet<_>, _>>()?;
@@ -131,6 +132,10 @@ impl<W: World> Agent<W> {
                 || own.record.driver != self.config.driver);
         let mut record = if anew { self.new_record(name.clone()) } else { own.record.clone() };
         (record.stage, record.membership) = (Stage::SettingAside, record.membership.without_data());
+        // An engine with a list takes a voter back only as a new seat.
+        if self.config.policy.scheme == Scheme::Listed {
+            record.seat = SeatId(self.link.random());
+        }
         self.ask = None;
         self.stop_engine(self.config.stop_timeout).await?;
         self.save(0, |old| *old = record).await?;
@@ -195,7 +200,7 @@ pub(super) fn confirm(yes: bool, stake: &str) -> Result<(), String> {
 
 /// Takes `NAME`, `ID` or `NAME@ID`. A wiped disk has its old name again, so a plain name means
 /// the absent seat before the present one.
-fn resolve(facts: &Facts, text: &str) -> Result<SeatId, String> {
+pub(super) fn resolve(facts: &Facts, text: &str) -> Result<SeatId, String> {
     let rosters = facts.seats().flat_map(|seat| &seat.membership.roster);
     let mut known: BTreeMap<SeatId, (&str, bool)> =
         rosters.map(|(id, entry)| (*id, (entry.name.as_str(), true))).collect();

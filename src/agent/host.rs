@@ -1,5 +1,6 @@
 //! A member of a cluster in the real world: its clock, its peers and its volume.
 
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -26,7 +27,7 @@ use crate::drivers::Driver;
 use crate::failure::Failure;
 use crate::forward;
 use crate::peers::wire::{self, Keys};
-use crate::peers::{Exchange, Heard, Report};
+use crate::peers::{Exchange, Heard, Report, hosts};
 use crate::process::{Exit, User};
 use crate::settings::forward::Forwarding;
 use crate::settings::secret::{self, Secrets};
@@ -209,6 +210,10 @@ impl Link for HostLink {
 
     fn engine_address(&self) -> Option<IpAddr> {
         self.exchange.address(true)
+    }
+
+    fn name_hosts(&self, names: &BTreeMap<String, Option<IpAddr>>) -> std::io::Result<()> {
+        hosts::keep(names)
     }
 
     async fn idle(&mut self, limit: Duration) {

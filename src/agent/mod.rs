@@ -6,6 +6,7 @@ mod front;
 mod hands;
 mod health;
 pub mod host;
+mod list;
 pub mod local;
 mod metrics;
 pub mod plain;
@@ -85,6 +86,8 @@ pub struct Agent<W: World> {
     role: Role,
     /// The last time that every member of the engine's view was heard.
     all_heard_at: Duration,
+    heir_named_at: Duration,
+    beat_at: Duration,
     /// The delay that the latest decisions have all carried, and since when.
     delayed: Option<(Delay, Duration)>,
     /// Failed steps in a row, and the time of the next try.
@@ -139,6 +142,8 @@ impl<W: World> Agent<W> {
             voice: Voice::default(),
             role: Role::default(),
             all_heard_at: Duration::ZERO,
+            heir_named_at: Duration::ZERO,
+            beat_at: Duration::ZERO,
             delayed: None,
             setbacks: (0, Duration::ZERO),
             crashes: 0,
@@ -187,6 +192,7 @@ impl<W: World> Agent<W> {
         let heard = self.hear();
         self.expire_orders(&heard);
         self.tend_role(&heard);
+        self.tend_list(&heard).await?;
         let decision = seated.then(|| self.with_facts(&heard, decide));
         self.health.update(
             self.link.now(),
@@ -219,10 +225,12 @@ impl<W: World> Agent<W> {
                 plan == Plan::Serve && heard.reports.iter().all(|(report, _)| report.is_steady());
             return Ok(if steady { timing::STEADY } else { timing::BUSY });
         }
+        // The engine may have put an amendment off.
+        let pause = if matches!(plan, Plan::Amend(_)) { timing::BUSY } else { Duration::ZERO };
         self.act(plan, &heard).await?;
         self.setbacks.0 = 0;
         self.publish();
-        Ok(Duration::ZERO)
+        Ok(pause)
     }
 
     async fn observe_engine(&mut self) -> Result<(), Setback> {
@@ -245,7 +253,7 @@ impl<W: World> Agent<W> {
             tracing::error!("{failure}");
             return Err(Setback::GiveUp(exit));
         }
-        let seen = self.driver.look().await;
+        let seen = self.look().await;
         if let Engine::Running { view, .. } = &mut self.held[0].engine {
             *view = seen;
         }
@@ -289,10 +297,14 @@ impl<W: World> Agent<W> {
             return;
         }
         let (live, stray) = self.with_facts(heard, |facts| {
-            (facts.live().next().is_some(), facts.seats().any(|seat| seat.data == Data::Stray))
+            (facts.working().is_some(), facts.seats().any(|seat| seat.data == Data::Stray))
         });
         let lapsed = self.link.now() - self.ordered_at > timing::ORDER;
         self.orders.adopt &= stray && !lapsed;
+        let roster = self.held.first().map(|own| &own.record.membership.roster);
+        self.orders
+            .forget
+            .retain(|seat| !lapsed && roster.is_some_and(|roster| roster.contains_key(seat)));
         if live || lapsed {
             self.orders.without.clear();
         }

@@ -4,13 +4,19 @@ use super::Agent;
 use super::commands::Reply;
 use super::world::{Briefing, Hands, Link, World};
 use crate::decide::Seat;
-use crate::decide::primary::{Role, Runner, fittest, leader, may_begin_duty, next_role};
+use crate::decide::primary::{
+    Role, Runner, engines_role, fittest, leader, may_begin_duty, next_role,
+};
 use crate::peers::Heard;
 use crate::settings::timing;
 
 impl<W: World> Agent<W> {
     pub(super) fn tend_role(&mut self, heard: &Heard) {
         let (task, now) = (self.task(), self.link.now());
+        // Connections wait for as long as an heir is named, so a wish that fails must lapse.
+        self.role.heir.take_if(|_| {
+            self.config.policy.elects() && now - self.heir_named_at > timing::HANDOVER
+        });
         let (me, peers) = (Runner { task: &task, role: self.role }, heard.runners());
         // A member that the engine sees, and that is slow to answer, may well be the primary.
         let heard_of = |id| {
@@ -24,7 +30,12 @@ impl<W: World> Agent<W> {
         if all_heard {
             self.all_heard_at = now;
         }
-        let role = next_role(me, &peers, all_heard || now - self.all_heard_at > timing::REPORT_AGE);
+        let role = match self.config.policy.elects() {
+            true => engines_role(me, &peers),
+            false => {
+                next_role(me, &peers, all_heard || now - self.all_heard_at > timing::REPORT_AGE)
+            }
+        };
         if role.leads != self.role.leads {
             tracing::info!(
                 "this member is {} the primary",
@@ -33,7 +44,8 @@ impl<W: World> Agent<W> {
         }
         let me = Runner { role, ..me };
         let stays = self.role.on_duty && self.role.leads && self.role.term == role.term;
-        let begins = all_heard && me.is_fit() && may_begin_duty(me, &peers);
+        let begins =
+            (all_heard || self.config.policy.elects()) && me.is_fit() && may_begin_duty(me, &peers);
         let primary = role.leads && role.heir.is_none() && (stays || begins);
         self.hands.describe(Briefing {
             name: task.seats.first().map_or(&self.config.name, |seat| &seat.name),
@@ -76,7 +88,7 @@ impl<W: World> Agent<W> {
         if heir.id() == leader.id() {
             return Ok(format!("{} is the primary already", name_of(&heir)));
         }
-        self.role.heir = heir.id();
+        (self.role.heir, self.heir_named_at) = (heir.id(), self.link.now());
         Ok(format!("moving the primary role to {}", name_of(&heir)))
     }
 }

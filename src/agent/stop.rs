@@ -52,9 +52,11 @@ impl<W: World> Agent<W> {
         self.observe_engine().await.ok()?;
         let heard = self.hear();
         self.tend_role(&heard);
+        self.follow_heir(&heard).await;
         // The joiners that this member waits for open only once its roster is right.
         if self.engine_runs()
-            && let plan @ (Plan::Note(_) | Plan::Drop { .. }) = self.with_facts(&heard, decide).plan
+            && let plan @ (Plan::Note(_) | Plan::Drop { .. } | Plan::Amend(_)) =
+                self.with_facts(&heard, decide).plan
             && let Err(setback) = self.act(plan, &heard).await
         {
             tracing::warn!("{}", String::from(setback));
@@ -62,7 +64,8 @@ impl<W: World> Agent<W> {
         let reason = self.with_facts(&heard, leave_guard);
         // Two leavers see each other only in reports from after they began to leave.
         let stale = heard.reports.iter().any(|(_, age)| *age > self.link.now() - start);
-        reason.or((stale && self.engine_runs()).then_some(Reason::Stopping))
+        let hands_over = self.role.leads && self.role.heir.is_some();
+        reason.or(((stale || hands_over) && self.engine_runs()).then_some(Reason::Stopping))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Everything outside an agent. The simulation puts fakes behind these traits.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -28,6 +29,8 @@ pub trait Link {
     fn publish(&self, report: Report);
     /// The address for the engine. It does not change afterwards.
     fn engine_address(&self) -> Option<IpAddr>;
+    /// Makes these names resolve in this task. One without an address must lead nowhere.
+    fn name_hosts(&self, hosts: &BTreeMap<String, Option<IpAddr>>) -> std::io::Result<()>;
     /// Waits for news from a peer or for a command, and at most for `limit`.
     async fn idle(&mut self, limit: Duration);
     /// Lets forwarded connections to this task's engine end. The peers need `notice` to know.

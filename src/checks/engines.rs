@@ -121,6 +121,7 @@ impl Engines {
     pub fn look(&self, disk: usize) -> Option<View> {
         let (engine, data) = (self.disks[disk].engine.as_ref()?, self.disks[disk].data.as_ref()?);
         (!engine.view.is_empty()).then(|| View {
+            list: None,
             me: engine.id.clone(),
             quorum: engine.quorum,
             progress: if engine.synced { Progress::Synced } else { Progress::CatchingUp },

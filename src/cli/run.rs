@@ -144,7 +144,8 @@ impl Launch<'_> {
 
     fn member(mut self, kind: Kind, argv: Vec<OsString>) -> Result<Exit, Failure> {
         let profile = kind.profile();
-        let settings = Cluster::read(self.values, &settings::host_name()?)?;
+        let mut settings = Cluster::read(self.values, &settings::host_name()?)?;
+        settings.policy.scheme = profile.scheme;
         let secrets = Secrets::read(&settings.secret_file)?;
         if self.basics.user.is_none() && nix::unistd::Uid::effective().is_root() {
             let user = User::switch_to(profile.user);

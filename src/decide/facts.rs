@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::listed::List;
 use super::{EngineId, Membership, RunId, SeatId};
 
 pub struct Facts<'a> {
@@ -24,6 +25,25 @@ pub struct Policy {
     pub expect: Option<u16>,
     /// Whether empty disks may found a cluster at all.
     pub bootstrap: bool,
+    pub scheme: Scheme,
+}
+
+/// How an engine's members hold together.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scheme {
+    /// A group of equals that has whoever is connected.
+    Group,
+    /// A stored list of voters, which elect a leader and confirm its writes.
+    Listed,
+    /// A primary and its replicas, which fail over while they run but cannot start unaided.
+    Led,
+}
+
+impl Policy {
+    /// Whether the engine chooses its primary, and a member stays one while it is absent.
+    pub fn elects(&self) -> bool {
+        self.scheme != Scheme::Group
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -71,6 +91,9 @@ pub struct Ask {
 pub struct Orders {
     pub without: BTreeSet<SeatId>,
     pub adopt: bool,
+    /// Members to take off the engine's list.
+    #[serde(default)]
+    pub forget: BTreeSet<SeatId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -136,6 +159,7 @@ pub struct View {
     pub position: u64,
     pub origin: String,
     pub members: BTreeMap<EngineId, SeatId>,
+    pub list: Option<List>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -28,7 +28,7 @@ pub(super) fn decide(facts: &Facts, live: &Seat) -> Decision {
     }
 }
 
-fn mismatch(facts: &Facts, live: &Seat) -> Option<Reason> {
+pub(super) fn mismatch(facts: &Facts, live: &Seat) -> Option<Reason> {
     let me = facts.seat();
     let (mine, theirs) = (&me.membership, &live.membership);
     let replaced = me.gave_way_to(live);
@@ -47,7 +47,12 @@ fn mismatch(facts: &Facts, live: &Seat) -> Option<Reason> {
 }
 
 /// What must happen to this seat's data before it may join, if anything.
-fn compare(facts: &Facts, position: u64, doubtful: bool, live: &Seat) -> Option<Decision> {
+pub(super) fn compare(
+    facts: &Facts,
+    position: u64,
+    doubtful: bool,
+    live: &Seat,
+) -> Option<Decision> {
     let me = facts.seat();
     // A member forgets this seat's last engine only once it has made that engine's writes durable.
     let covers = |live: &Seat| {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::listed::Notes;
 use super::rules::Rule;
 use super::{Ask, ClusterId, EngineId, Epoch, EpochId, History, RunId, Seat, SeatId, View};
 
@@ -16,6 +17,8 @@ pub struct Membership {
     /// The other seats that may hold writes that this one lacks.
     pub roster: BTreeMap<SeatId, Entry>,
     pub promise: Option<Promise>,
+    #[serde(default, skip_serializing_if = "Notes::is_empty")]
+    pub notes: Notes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

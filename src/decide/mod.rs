@@ -9,6 +9,8 @@ mod history;
 mod ids;
 mod join;
 mod leave;
+mod led;
+pub mod listed;
 mod membership;
 mod plan;
 pub mod primary;
@@ -19,7 +21,9 @@ mod running;
 #[cfg(test)]
 mod tests;
 
-pub use facts::{Ask, Data, Engine, Facts, Gate, Orders, Policy, Progress, Seat, Slot, Task, View};
+pub use facts::{
+    Ask, Data, Engine, Facts, Gate, Orders, Policy, Progress, Scheme, Seat, Slot, Task, View,
+};
 pub use first_start::DEFAULT_EXPECT;
 pub use history::{Epoch, History};
 pub use ids::{ClusterId, EngineId, EpochId, RunId, SeatId};
@@ -30,18 +34,27 @@ pub use reason::{Explanation, Reason};
 
 /// What the task that `facts` belong to does next. It must hold a seat.
 pub fn decide(facts: &Facts) -> Decision {
-    if let Some(reason) = two_clusters(facts) {
+    let scheme = facts.policy.scheme;
+    if let Some(reason) = two_clusters(facts).filter(|_| !led::is_left_behind(facts)) {
         return Decision::halt(reason);
     }
     if let Engine::Running { gate, view } = &facts.seat().engine {
-        return running::decide(facts, *gate, view.as_ref());
+        return match scheme {
+            Scheme::Group => running::decide(facts, *gate, view.as_ref()),
+            Scheme::Listed => listed::running(facts, *gate, view.as_ref()),
+            Scheme::Led => led::running(facts, *gate, view.as_ref()),
+        };
     }
     if let Some(decision) = own_fault(facts) {
         return decision;
     }
-    match facts.live().max_by_key(|seat| seat.position()) {
-        Some(live) => join::decide(facts, live),
-        None => recover::decide(facts),
+    match (facts.live().max_by_key(|seat| seat.position()), scheme) {
+        (Some(live), Scheme::Group) => join::decide(facts, live),
+        (Some(live), Scheme::Listed) => listed::join(facts, live),
+        (Some(live), Scheme::Led) => led::join(facts, live),
+        (None, Scheme::Group) => recover::decide(facts),
+        (None, Scheme::Listed) => listed::cold(facts),
+        (None, Scheme::Led) => led::cold(facts),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::listed::Amendment;
 use super::{Ask, EngineId, Membership, Reason, SeatId};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +45,12 @@ pub enum Plan {
         evict: BTreeSet<EngineId>,
         keep: Option<SeatId>,
     },
+    /// Start the engine as the member that it was, to find a majority with the others.
+    Resume,
+    /// Set the data aside, and go on as a new seat.
+    StartAnew,
+    /// Change the engine's list of members.
+    Amend(Amendment),
     /// Let clients in.
     Open,
     StopEngine,
@@ -58,6 +65,8 @@ pub enum Delay {
     Turn,
     /// The engine may find its group again.
     Quorum,
+    /// The replicas may yet promote one of their own.
+    Failover,
     /// The engine has not reached the live cluster yet.
     Connect,
 }

@@ -1,5 +1,6 @@
-//! Which member forwarded connections go to. No promise depends on it, since every member takes
-//! writes. The role stays where it is until its holder leaves, fails or is told to hand it over.
+//! Which member forwarded connections go to. No promise depends on it: in a group every member
+//! takes writes, and any other engine has its own say. The role stays where it is until its holder
+//! leaves, fails or is told to hand it over.
 
 use serde::{Deserialize, Serialize};
 
@@ -43,10 +44,14 @@ pub fn leader<'a>(runners: &[Runner<'a>]) -> Option<Runner<'a>> {
     leading.max_by_key(|runner| (runner.role.term, runner.id())).copied()
 }
 
-/// Where new connections go: to the heir as soon as there is one.
+/// Where new connections go. In a group, the heir can take them at once. Elsewhere they wait.
 pub fn destination<'a>(runners: &[Runner<'a>]) -> Option<Runner<'a>> {
     let leader = leader(runners)?;
-    heir(runners, leader.role.term).or(Some(leader))
+    let (seat, heir) = (leader.seat()?, heir(runners, leader.role.term));
+    match seat.live_view().is_some_and(|view| view.list.is_some()) {
+        true => (heir.is_none() && seat.serves()).then_some(leader),
+        false => heir.or(Some(leader)),
+    }
 }
 
 /// The best member to take the role: one that is not busy as a donor, and then the lowest.
@@ -55,7 +60,7 @@ pub fn fittest<'a>(runners: &[Runner<'a>]) -> Option<Runner<'a>> {
     fit.min_by_key(|runner| (!runner.seat().is_some_and(Seat::is_synced), runner.id())).copied()
 }
 
-fn heir<'a>(runners: &[Runner<'a>], term: u64) -> Option<Runner<'a>> {
+pub fn heir<'a>(runners: &[Runner<'a>], term: u64) -> Option<Runner<'a>> {
     let named =
         runners.iter().filter(|runner| runner.role.term == term).filter_map(|it| it.role.heir);
     let heirs: Vec<SeatId> = named.collect();
@@ -87,6 +92,19 @@ pub fn next_role(me: Runner, peers: &[Runner], may_take: bool) -> Role {
         me.role.heir.filter(|id| me.role.term == term && is_fit(id) && leader.id() != Some(*id));
     let parting = (is_me(leader) && me.task.leaving).then(|| fittest(&fellows)?.id()).flatten();
     Role { term, leads: is_me(leader), heir: heir.or(parting), on_duty: false }
+}
+
+/// The same where the engine elects its own leader, which is then the primary.
+pub fn engines_role(me: Runner, peers: &[Runner]) -> Role {
+    let Some(list) = me.seat().and_then(Seat::live_view).and_then(|view| view.list.as_ref()) else {
+        return Role { term: me.role.term, ..Role::default() };
+    };
+    let is_fit = |id: &SeatId| {
+        peers.iter().chain([&me]).any(|runner| runner.id() == Some(*id) && runner.is_fit())
+    };
+    let heir = me.role.heir.filter(|id| me.role.term == list.term && is_fit(id));
+    let parting = (list.leads && me.task.leaving).then(|| fittest(peers)?.id()).flatten();
+    Role { term: list.term, leads: list.leads, heir: heir.or(parting), on_duty: false }
 }
 
 /// Whether the primary may begin its duties: each member has seen its term, and has ended its own.

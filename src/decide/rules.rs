@@ -33,6 +33,15 @@ pub enum Rule {
     /// A peer that cannot be verified is not silence.
     StrangersBlock,
 
+    /// A voter whose data is gone starts only as a new member.
+    EmptyNeverVotes,
+    /// So does an old copy of a voter's disk.
+    StaleNeverVotes,
+    /// A primary stops when it learns of a later one, before its data can be overwritten.
+    DeposedStops,
+    /// A primary without a majority takes no new member, with which it would have one again.
+    MajorityAdmits,
+
     /// A holder that has not renewed in time freezes its engine.
     FreezeWhenOverdue,
     /// A renewal counts from its start, not from its answer.

@@ -16,7 +16,7 @@ proptest! {
         }
         let peers: Vec<&Task> = peers.iter().map(|report| &report.task).collect();
         let strangers = vec![String::new(); stranger.into()];
-        let policy = Policy { expect: Some(1), bootstrap: true };
+        let policy = Policy { expect: Some(1), bootstrap: true, scheme: Scheme::Group };
         let facts = Facts { me: &me.task, peers: &peers, strangers: &strangers, unresolved: &[], policy };
         let begins = matches!(decide(&facts).plan, Plan::Initialise | Plan::Ask(..) | Plan::Promise(..) | Plan::Found(_));
         prop_assert!(!(begins && (stranger || facts.seats().any(Seat::is_running))));
@@ -43,6 +43,7 @@ fn the_runbook_has_an_entry_for_each_reason() {
 fn member(id: u64, quorum: bool, members: &[u64]) -> Task {
     let members = members.iter().map(|id| (EngineId(id.to_string()), SeatId(*id))).collect();
     let view = View {
+        list: None,
         me: EngineId(id.to_string()),
         quorum,
         progress: Progress::Synced,
@@ -76,7 +77,7 @@ fn facts<'a>(me: &'a Task, peers: &'a [&'a Task]) -> Facts<'a> {
         peers,
         strangers: &[],
         unresolved: &[],
-        policy: Policy { expect: None, bootstrap: true },
+        policy: Policy { expect: None, bootstrap: true, scheme: Scheme::Group },
     }
 }
 

@@ -1,18 +1,29 @@
 //! The engines. A driver reports facts and does single steps; it decides nothing.
 
+mod any;
+mod argv;
+mod etcd;
 mod galera;
+mod mongodb;
+mod private;
+mod processes;
 mod tls;
+mod valkey;
+mod variables;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use crate::decide::{EngineId, EpochId, SeatId, View};
+use crate::decide::listed::Amendment;
+use crate::decide::{EngineId, EpochId, Scheme, SeatId, View};
 use crate::failure::Failure;
 use crate::process::{Exit, Spawn, Supervisor, User};
 use crate::settings::secret::Secrets;
+use crate::settings::timing;
 use crate::volume::{Layout, SeatDir, Version};
 
 /// Any call may be abandoned at the stop signal. `stop` is then the next one.
@@ -24,21 +35,46 @@ pub trait Driver {
     async fn inspect(&mut self, seat: &Self::Seat) -> Result<Found, String>;
     /// Makes a first data set in an empty folder.
     async fn initialise(&mut self, seat: &Self::Seat) -> Result<(), Failure>;
-    /// Starts the engine with its clients shut out. It must not talk to another epoch's engines.
+    /// Starts the engine. It must not talk to another epoch's engines. One of a group must shut
+    /// its clients out.
     async fn start(&mut self, seat: &Self::Seat, launch: &Launch) -> Result<(), String>;
     /// How the engine ended, if it has.
     fn exit(&self) -> Option<Exit>;
-    /// `None` if the engine does not answer.
-    async fn look(&mut self) -> Option<View>;
-    /// Bars these engines from the group for good, also after this member has left it.
-    async fn evict(&mut self, engines: &BTreeSet<EngineId>) -> Result<(), String>;
-    /// A view from after this call began. Every write from before that view is durable here.
-    async fn settle(&mut self) -> Result<View, String>;
+    /// `None` if the engine does not answer. One that keeps no list is held to these `members`.
+    async fn look(&mut self, members: &BTreeSet<SeatId>) -> Option<View>;
     /// Lets clients in.
     async fn open(&mut self) -> Result<(), String>;
     /// Ends the engine, by force after `limit`, and all else that the driver has started.
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String>;
+
+    // Only for a group.
+
+    /// Bars these engines from the group for good, also after this member has left it.
+    async fn evict(&mut self, _: &BTreeSet<EngineId>) -> Result<(), String> {
+        Err(NOT_ITS_KIND.into())
+    }
+    /// A view from after this call began. Every write from before that view is durable here.
+    async fn settle(&mut self) -> Result<View, String> {
+        Err(NOT_ITS_KIND.into())
+    }
+
+    // Only for an engine that chooses its own primary.
+
+    /// The host name by which the engines know a seat, if they store names.
+    fn host(&self, _: SeatId, _name: &str) -> Option<String> {
+        None
+    }
+    /// It also succeeds if the engine finds it too early, and is then called again.
+    async fn amend(&mut self, _: &Amendment) -> Result<(), String> {
+        Err(NOT_ITS_KIND.into())
+    }
+    /// Returns once this engine leads no more, and within `timing::HANDOVER`.
+    async fn hand_over(&mut self, _heir: &Peer, _others: &[Peer]) -> Result<(), String> {
+        Err(NOT_ITS_KIND.into())
+    }
 }
+
+const NOT_ITS_KIND: &str = "this kind of engine has no such step";
 
 #[derive(Debug, PartialEq)]
 pub enum Found {
@@ -57,8 +93,11 @@ pub struct Launch {
     pub address: IpAddr,
     /// The data's origin and position, if it has them.
     pub position: Option<(String, u64)>,
-    /// The live members, of which there is at least one. `None` founds a group of one.
+    /// The live members. Only an engine with a list can have none. `None` founds a group of one.
     pub join: Option<Vec<Peer>>,
+    pub leader: Option<SeatId>,
+    /// The seats on that leader's list.
+    pub listed: Vec<SeatId>,
 }
 
 pub struct Peer {
@@ -74,6 +113,7 @@ pub struct Profile {
     pub volume: &'static str,
     /// The engine's user, where slotinit runs as root.
     pub user: &'static str,
+    pub scheme: Scheme,
     /// Data from before slotinit is in one of these folders below the root, and has one of the names.
     pub stray_folders: &'static [&'static str],
     pub stray_names: &'static [&'static str],
@@ -86,6 +126,10 @@ pub struct Profile {
 #[derive(Clone, Copy)]
 pub enum Kind {
     Galera,
+    Etcd,
+    Valkey,
+    Redis,
+    MongoDb,
 }
 
 /// What `SLOTINIT_DRIVER` can ask for.
@@ -100,6 +144,10 @@ pub const MODES: &[(&str, Mode)] = &[
     ("none", Mode::Plain),
     ("single", Mode::Single),
     (galera::PROFILE.name, Mode::Member(Kind::Galera)),
+    (etcd::PROFILE.name, Mode::Member(Kind::Etcd)),
+    (valkey::PROFILE.name, Mode::Member(Kind::Valkey)),
+    ("redis", Mode::Member(Kind::Redis)),
+    (mongodb::PROFILE.name, Mode::Member(Kind::MongoDb)),
 ];
 
 impl Profile {
@@ -125,13 +173,10 @@ impl Kind {
     pub fn profile(self) -> &'static Profile {
         match self {
             Self::Galera => &galera::PROFILE,
-        }
-    }
-
-    /// Checks the engine's own configuration, before any seat is touched.
-    pub async fn prepare(self, context: Context) -> Result<impl Driver<Seat = SeatDir>, Failure> {
-        match self {
-            Self::Galera => galera::Galera::prepare(context).await,
+            Self::Etcd => &etcd::PROFILE,
+            Self::Valkey => &valkey::PROFILE,
+            Self::Redis => &valkey::REDIS,
+            Self::MongoDb => &mongodb::PROFILE,
         }
     }
 }
@@ -142,7 +187,63 @@ impl Context {
         Spawn { user: self.user.clone(), ..seat.map(SeatDir::spawn).unwrap_or_default() }
     }
 
+    /// The engine, with no argument yet.
+    fn program(&self) -> Command {
+        let mut command = Command::new(&self.argv[0]);
+        command.stdin(Stdio::null());
+        command
+    }
+
+    /// The engine's release series, which follows `label` in what `ask` prints.
+    async fn version(&self, ask: Command, label: &str) -> Result<Version, Failure> {
+        let (exit, output) = self.supervisor.capture(ask, &self.spawn(None), b"").await?;
+        let version = output.split_once(label).and_then(|(_, rest)| series(rest));
+        version.filter(|_| exit.success()).ok_or_else(|| {
+            let first = output.lines().next().unwrap_or_default();
+            Failure::Settings(format!("the engine ended with {exit}: {first}. Mend the command"))
+        })
+    }
+
+    /// Secrets for one epoch's engines, so that those of another get no answer.
+    fn passwords(&self, purpose: &str, epoch: EpochId) -> Vec<String> {
+        self.secrets.keys(&format!("{purpose} {epoch}")).iter().map(hex::encode).collect()
+    }
+
+    async fn kill_all(&self) -> Result<(), String> {
+        let gone = self.supervisor.kill_all().await;
+        gone.then_some(()).ok_or_else(|| {
+            "a process of the engine cannot be killed. Check the volume's disk".into()
+        })
+    }
+
     fn owner(&self) -> crate::volume::files::Owner {
         self.user.as_ref().map(User::owner)
     }
+}
+
+/// From text that begins like `11.8.2`.
+fn series(text: &str) -> Option<Version> {
+    let mut numbers = text.trim().split('.').map(str::parse);
+    Some([numbers.next()?.ok()?, numbers.next()?.ok()?])
+}
+
+/// The address that an engine listens on, to be reached at `own`.
+fn any_address(own: IpAddr) -> IpAddr {
+    if own.is_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }
+}
+
+/// Looks again and again until `holds`, which may take `limit`.
+async fn await_engine(
+    what: &str,
+    limit: Duration,
+    mut holds: impl AsyncFnMut() -> Result<bool, String>,
+) -> Result<(), String> {
+    let looks = async {
+        while !holds().await? {
+            tokio::time::sleep(timing::ENGINE_STEP).await;
+        }
+        Ok(())
+    };
+    let found = tokio::time::timeout(limit, looks).await;
+    found.unwrap_or_else(|_| Err(format!("gave up waiting until {what}")))
 }

@@ -7,18 +7,28 @@ use ed25519_dalek::Signer;
 use ed25519_dalek::pkcs8::{EncodePrivateKey, KeypairBytes, spki::der::pem::LineEnding};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, PublicKeyData, SignatureAlgorithm};
 
+use super::private::Private;
 use crate::settings::secret::Secrets;
 
 /// In PEM.
 pub(super) struct Identity {
-    pub key: String,
-    pub certificate: String,
-    pub trusted: String,
+    key: String,
+    certificate: String,
+    trusted: String,
 }
 
-pub(super) fn derive(secrets: &Secrets) -> Identity {
+impl Identity {
+    pub fn write(&self, folder: &Private) -> std::io::Result<()> {
+        folder.write("key.pem", &self.key)?;
+        folder.write("cert.pem", &self.certificate)?;
+        folder.write("ca.pem", &self.trusted)
+    }
+}
+
+/// `hosts` is a pattern for the members' names, for an engine that checks them.
+pub(super) fn derive(secrets: &Secrets, hosts: Option<&str>) -> Identity {
     let seeds = secrets.keys("slotinit engine tls");
-    let certificates: Vec<String> = seeds.iter().map(certificate).collect();
+    let certificates: Vec<String> = seeds.iter().map(|seed| certificate(seed, hosts)).collect();
     // OpenSSL 3.0 cannot read the newer form of the key, which includes the public half.
     let key = KeypairBytes { secret_key: seeds[0], public_key: None }.to_pkcs8_pem(LineEnding::LF);
     Identity {
@@ -29,10 +39,11 @@ pub(super) fn derive(secrets: &Secrets) -> Identity {
 }
 
 /// It is valid from 1975 to 4096, so a node's clock cannot split the cluster.
-fn certificate(seed: &[u8; 32]) -> String {
+fn certificate(seed: &[u8; 32], hosts: Option<&str>) -> String {
     let private = ed25519_dalek::SigningKey::from_bytes(seed);
     let key = Key { public: private.verifying_key().to_bytes(), private };
-    let mut params = CertificateParams::default();
+    let mut params = CertificateParams::new(Vec::from_iter(hosts.map(String::from)))
+        .expect("a driver's pattern is valid");
     params
         .distinguished_name
         .push(DnType::CommonName, format!("slotinit-{}", hex::encode(&key.public[..8])));

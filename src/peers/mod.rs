@@ -4,6 +4,7 @@ pub mod address;
 mod directory;
 pub mod dns;
 mod exchange;
+pub mod hosts;
 pub mod http;
 #[cfg(test)]
 mod tests;

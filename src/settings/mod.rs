@@ -18,7 +18,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use tracing::Level;
 
-use crate::decide::Policy;
+use crate::decide::{Policy, Scheme};
 use crate::failure::Failure;
 use crate::log;
 use crate::process::User;
@@ -168,6 +168,7 @@ impl Cluster {
             address: values.get("ADDRESS", address)?,
             port,
             policy: Policy {
+                scheme: Scheme::Group,
                 expect: values.get("BOOTSTRAP_EXPECT", |text| number(text, 99))?,
                 bootstrap: values.choice("BOOTSTRAP", &modes)?.unwrap_or(true),
             },

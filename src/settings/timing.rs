@@ -35,6 +35,8 @@ pub const SETTLE_UNANSWERED: Duration = secs(15);
 pub const PROBE: Duration = secs(3);
 /// For a statement that waits for the engine's cluster or disk.
 pub const STATEMENT: Duration = secs(10);
+/// Between looks at an engine that is in the middle of a step.
+pub const ENGINE_STEP: Duration = Duration::from_millis(50);
 /// For a server on a new, empty data set to answer.
 pub const FIRST_ANSWER: Duration = secs(120);
 /// For an engine that cannot act on TERM yet, before it is killed.
@@ -65,6 +67,14 @@ pub const REQUESTS: Duration = Duration::from_millis(300);
 pub const REQUEST_LAPSE: Duration = secs(5);
 /// A standby whose volume has given only errors for this long ends its task.
 pub const DEAD_MOUNT: Duration = secs(120);
+/// Between beats of a listed member. A copy of its disk is known for old after twice this.
+pub const BEAT: Duration = secs(30);
+/// For a primary to be silent before its replicas fail over. A split vote costs four times this.
+pub const DOWN_AFTER: Duration = secs(5);
+/// Between notes of a replica's place in its primary's stream.
+pub const OFFSET: Duration = secs(10);
+/// For an engine to hand its leadership over, and for an operator's wish for that to stand.
+pub const HANDOVER: Duration = secs(15);
 /// Between runs of a fence hook that fails.
 pub const FENCE_AGAIN: Duration = secs(5);
 /// Between probes of a program that is ready.
@@ -93,6 +103,7 @@ pub fn of(delay: Delay) -> Duration {
         Delay::Stragglers => secs(15),
         Delay::Turn => secs(30),
         Delay::Quorum => secs(10),
+        Delay::Failover => 4 * DOWN_AFTER + secs(10),
         Delay::Connect => secs(600),
     }
 }

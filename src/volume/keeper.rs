@@ -59,6 +59,7 @@ pub(super) enum Chore {
     Save(PathBuf, Box<Record>),
     Change(PathBuf, Change),
     Replace(PathBuf, String),
+    Rename(PathBuf, PathBuf),
     Remove(Vec<PathBuf>),
     RenewInodes(PathBuf, u64),
     Prune(String),
@@ -185,6 +186,7 @@ impl Chore {
             Self::Change(seat, Change::Retire) => site.retire(&seat),
             Self::Change(seat, Change::Flush) => files::flush(&seat),
             Self::Replace(path, text) => files::replace(&path, text.as_bytes(), site.owner),
+            Self::Rename(from, to) => files::rename(&from, &to),
             Self::Remove(paths) => paths.iter().try_for_each(|path| files::remove(path)),
             Self::RenewInodes(seat, exposed_to) => {
                 inodes::renew(&seat, &site.data(&seat), exposed_to)

@@ -117,6 +117,10 @@ impl SeatDir {
         self.chore(Chore::Replace(path, text)).await
     }
 
+    pub async fn rename(&self, from: PathBuf, to: PathBuf) -> io::Result<()> {
+        self.chore(Chore::Rename(from, to)).await
+    }
+
     pub async fn remove(&self, paths: Vec<PathBuf>) -> io::Result<()> {
         self.chore(Chore::Remove(paths)).await
     }

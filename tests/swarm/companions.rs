@@ -25,7 +25,7 @@ fn an_application_waits_for_galera_and_a_primary_only_sidecar_never_runs_twice()
         "SLOTINIT_SIDECAR_JOB_WITH": "primary, volume",
         "SLOTINIT_HOOK_AFTER_BOOTSTRAP": r#"sh -c 'echo "hook: $SLOTINIT_NAME $SLOTINIT_SLOT $SLOTINIT_LEASE $SLOTINIT_DATA [$SLOTINIT_PEER_ADDRESSES]"'"#,
     });
-    lab.deploy_galera(SERVICE, json!({"db": {"environment": environment}, "app": application}));
+    lab.deploy_engine(SERVICE, json!({"db": {"environment": environment}, "app": application}));
     until("the application has run", || lab.count("app: status") == 1);
     assert!(
         lab.count("app: status 0") == 1 && lab.count("[await-targets] Waiting for ready://db") > 0

@@ -14,7 +14,7 @@ use crate::lab::{CURRENT, Images, Lab, ROOT_PASSWORD, SECRET, project};
 
 /// One machine with Docker, and the folder that holds the two secrets.
 fn machine() -> (Lab, String) {
-    let lab = Lab::with_images(1, Images::Galera);
+    let lab = Lab::with_images(1, Images::Engine("galera"));
     lab.file("db_root.secret", ROOT_PASSWORD);
     let folder = lab.file("slotinit.secret", SECRET).replace("/slotinit.secret", "");
     (lab, folder)

@@ -140,7 +140,7 @@ fn long_without_dns_nothing_bootstraps() {
 #[test]
 #[ignore = "needs root and Docker"]
 fn a_bad_setting_ends_the_start_and_the_stop_signal_ends_any_phase() {
-    let lab = Lab::with_images(1, crate::lab::Images::Galera);
+    let lab = Lab::with_images(1, crate::lab::Images::Engine("galera"));
     let secret = lab.file("secret", SECRET);
     let line = |options: &str, command: &str| {
         format!(
@@ -157,8 +157,6 @@ fn a_bad_setting_ends_the_start_and_the_stop_signal_ends_any_phase() {
         .fails(78, "SLOTINIT_SECRET_FILE: cannot use /absent");
     start("-v data:/var/lib/mysql:ro", "")
         .fails(74, "SLOTINIT_VOLUME: cannot use /var/lib/mysql: ");
-    start("-e SLOTINIT_STORAGE=Shared", "")
-        .fails(74, "cannot keep a second writer off shared storage");
     start("", "--wsrep-new-cluster").fails(78, "remove the mariadbd option --wsrep-new-cluster");
     start("", "mariadbd --max-conections=9").fails(78, "unknown variable 'max-conections'");
     start("", "sh -c mariadbd").fails(78, "cannot guard the command \"sh\"");

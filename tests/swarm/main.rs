@@ -7,6 +7,7 @@ mod lab;
 
 mod chaos;
 mod companions;
+mod conformance;
 mod doctor;
 mod doors;
 mod elsewhere;

@@ -9,7 +9,7 @@ use crate::lab::{Lab, SHARED, query};
 #[ignore = "needs root and Docker"]
 fn long_galera_on_one_gluster_volume_starts_updates_and_outlives_a_full_outage() {
     let lab = Lab::swarm(3).with_gluster();
-    lab.deploy_galera("galera-shared_db", json!({}));
+    lab.deploy_engine("galera-shared_db", json!({}));
     lab.await_cluster(3);
     let load = lab.write();
     lab.roll(|| lab.update("--force"));
@@ -25,7 +25,7 @@ fn long_galera_on_one_gluster_volume_starts_updates_and_outlives_a_full_outage()
 #[ignore = "needs root and Docker"]
 fn long_galera_in_global_mode_updates_under_load_with_one_writer_on_a_host_port() {
     let lab = Lab::swarm(3);
-    lab.deploy_galera("galera-global_db", json!({}));
+    lab.deploy_engine("galera-global_db", json!({}));
     lab.await_cluster(3);
     let writer_behind = |node: usize| {
         lab.inside_node(1, || query((&format!("10.77.0.1{node}"), 3306), "SELECT @@hostname"))

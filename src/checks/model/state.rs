@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use crate::checks::engines::{Disk, Engines, Step};
 use crate::decide::rules::Rule;
 use crate::decide::{
-    Ask, Data, Delay, Engine, EngineId, Facts, Gate, Membership, Orders, Plan, Policy, RunId, Seat,
-    SeatId, Slot, Task, decide,
+    Ask, Data, Delay, Engine, EngineId, Facts, Gate, Membership, Orders, Plan, Policy, RunId,
+    Scheme, Seat, SeatId, Slot, Task, decide,
 };
 use crate::drivers::Found;
 
@@ -186,7 +186,7 @@ impl State {
         let stale = self.nodes[disk].task.as_ref()?.stale.clone();
         let peers = stale.unwrap_or_else(|| self.reports(disk, false));
         let strangers = vec![String::new(); self.reports(disk, true).len()];
-        let policy = Policy { expect: None, bootstrap: true };
+        let policy = Policy { expect: None, bootstrap: true, scheme: Scheme::Group };
         let peers: Vec<&Task> = peers.iter().collect();
         let decision = decide(&Facts {
             me: &me,
@@ -289,6 +289,7 @@ impl State {
                 (task.gate, task.orders, node.founding) =
                     (Some(Gate::Open), Orders::default(), false);
             }
+            Plan::Resume | Plan::StartAnew | Plan::Amend(_) => unreachable!("a group has no list"),
             Plan::StopEngine => {
                 engines.stop(disk);
                 task.gate = None;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::world::{Fake, Shared, Task, millis};
 use crate::agent::{Agent, Config};
-use crate::decide::{Policy, RunId, Slot};
+use crate::decide::{Policy, RunId, Scheme, Slot};
 
 /// A slot that should have a task on a node.
 pub struct Placement {
@@ -159,7 +159,7 @@ impl Swarm {
             run: RunId(task as u64),
             name: String::new(),
             slot: Some(Slot::Number(slot)),
-            policy: Policy { expect: None, bootstrap: true },
+            policy: Policy { expect: None, bootstrap: true, scheme: Scheme::Group },
             driver: String::new(),
             cluster: String::new(),
             stop_timeout: Duration::from_secs(100),

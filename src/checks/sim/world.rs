@@ -14,7 +14,7 @@ use super::volume::{Folder, Lease};
 use crate::agent::commands::{Command, Reply};
 use crate::agent::world::{Briefing, Hands, Link, World};
 use crate::checks::engines::{Dataset, Engines};
-use crate::decide::{EngineId, View};
+use crate::decide::{EngineId, SeatId, View};
 use crate::drivers::{Driver, Found, Launch};
 use crate::failure::Failure;
 use crate::peers::{Heard, Report};
@@ -224,6 +224,10 @@ impl Link for Fake {
         Some([10, 0, 0, 1].into())
     }
 
+    fn name_hosts(&self, _: &BTreeMap<String, Option<IpAddr>>) -> std::io::Result<()> {
+        Ok(())
+    }
+
     /// It looks less often than a real agent, which makes a run cheaper and its facts older.
     async fn idle(&mut self, limit: Duration) {
         let time = if limit.is_zero() { 1 } else { self.get().random.u64(200..3000) };
@@ -315,7 +319,7 @@ impl Driver for Fake {
         shared.engines.disks[shared.tasks[self.task].disk?].engine.is_none().then_some(Exit::KILLED)
     }
 
-    async fn look(&mut self) -> Option<View> {
+    async fn look(&mut self, _: &BTreeSet<SeatId>) -> Option<View> {
         let view = self.with_engine(|engines, disk| engines.look(disk)).await.ok();
         let shared = &mut *self.get();
         view.filter(|_| !shared.stormy || shared.random.u8(..50) > 0)

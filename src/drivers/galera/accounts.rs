@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use super::sql::{name, text};
+use crate::drivers::variables::lookup;
 use crate::settings::secret;
 
 const PREFIXES: [&str; 2] = ["MARIADB_", "MYSQL_"];
@@ -148,29 +149,6 @@ impl Accounts {
             None => format!("IDENTIFIED BY {}", text(self.get(key))),
         }
     }
-}
-
-fn lookup(
-    name: &str,
-    variable: impl Fn(&str) -> Result<Option<String>, String>,
-) -> Result<Option<String>, String> {
-    let given = |name: &str| Ok::<_, String>(variable(name)?.filter(|value| !value.is_empty()));
-    match (given(name)?, given(&format!("{name}_FILE"))?) {
-        (Some(_), Some(_)) => Err(format!("both {name} and {name}_FILE are set. Unset one")),
-        (value, None) => Ok(value),
-        (None, Some(path)) => match secret::read_text(path.as_ref()) {
-            Ok(text) => Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned())
-                .filter(|text| !text.is_empty())),
-            Err(error) => Err(format!(
-                "{name}_FILE: cannot read {path}: {error}. List the secret under the service's `secrets`"
-            )),
-        },
-    }
-}
-
-pub(super) fn from_environment(name: &str) -> Result<Option<String>, String> {
-    let value = std::env::var_os(name).map(std::ffi::OsString::into_string).transpose();
-    value.map_err(|_| format!("{name} is not UTF-8 text"))
 }
 
 pub(super) fn hide_passwords(command: &mut Command) {

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::server::{Server, errors};
-use crate::drivers::{Found, Launch};
+use crate::drivers::{Found, Launch, series};
 use crate::volume::{SeatDir, Version};
 
 pub(super) const STATE: &str = "grastate.dat";
@@ -106,12 +106,6 @@ pub(super) async fn upgraded_to(
         seat.replace(mark, format!("{major}.{minor}.0-MariaDB")).await?;
     }
     Ok(source)
-}
-
-/// From text that begins like `11.8.2-MariaDB`.
-pub(super) fn series(text: &str) -> Option<Version> {
-    let mut numbers = text.trim().split('.').map(str::parse);
-    Some([numbers.next()?.ok()?, numbers.next()?.ok()?])
 }
 
 #[cfg(test)]

@@ -4,9 +4,10 @@ use std::process::{Command, Stdio};
 
 use tokio::time::{interval, timeout};
 
-use super::accounts::{self, Accounts};
+use super::accounts::Accounts;
 use super::server::{Server, errors};
 use super::sql::{self, Session};
+use crate::drivers::variables::from_environment;
 use crate::failure::Failure;
 use crate::process::{Child, Signal};
 use crate::settings::timing;
@@ -24,7 +25,7 @@ const ALONE: [&str; 5] = [
 ];
 
 pub(super) async fn make(server: &Server, seat: &SeatDir) -> Result<(), Failure> {
-    let accounts = Accounts::read(accounts::from_environment).map_err(Failure::Settings)?;
+    let accounts = Accounts::read(from_environment).map_err(Failure::Settings)?;
     let context = &server.context;
     let how = context.spawn(Some(seat));
     let failed = |why| {

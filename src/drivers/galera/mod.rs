@@ -16,7 +16,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{Context, Driver, Found, Launch, Profile};
-use crate::decide::{EngineId, View};
+use crate::decide::{EngineId, Scheme, SeatId, View};
 use crate::failure::Failure;
 use crate::process::{Child, Exit, Signal};
 use crate::settings::timing;
@@ -30,6 +30,7 @@ pub const PROFILE: Profile = Profile {
     name: "galera",
     volume: "/var/lib/mysql",
     user: "mysql",
+    scheme: Scheme::Group,
     // The official image keeps the data at the volume's root, and Bitnami's a level or two down.
     stray_folders: &["", "data", "mariadb/data"],
     stray_names: &["mysql", "ibdata1", data::STATE],
@@ -131,7 +132,7 @@ impl Driver for Galera {
         self.run.as_ref()?.child.exit()
     }
 
-    async fn look(&mut self) -> Option<View> {
+    async fn look(&mut self, _: &BTreeSet<SeatId>) -> Option<View> {
         let view = self.session.view().await;
         view.inspect_err(|error| tracing::debug!("no view: {error}")).ok()
     }
@@ -181,9 +182,7 @@ impl Driver for Galera {
                 let _ = timeout(limit.min(timing::DEAF_ENGINE), child.wait()).await;
             }
         }
-        if !self.server.context.supervisor.kill_all().await {
-            return Err("a process of the engine cannot be killed. Check the volume's disk".into());
-        }
+        self.server.context.kill_all().await?;
         if let Some(Run { seat, origin: Some(origin), .. }) = self.run.take()
             && was_running
             && exit.is_none()

@@ -13,7 +13,8 @@ use super::accounts;
 use super::options::{self, Options};
 use super::sql::{self, Session};
 use crate::decide::SeatId;
-use crate::drivers::{Context, Launch, tls};
+use crate::drivers::private::Private;
+use crate::drivers::{Context, Launch, series, tls};
 use crate::failure::Failure;
 use crate::settings::secret;
 use crate::volume::{SeatDir, Version, files};
@@ -30,8 +31,7 @@ pub(super) struct Server {
     pub version: Version,
     pub socket: PathBuf,
     pub user_init_file: Option<String>,
-    /// In memory where it can be, as it holds keys.
-    private: PathBuf,
+    private: Private,
     password: String,
     /// The option that names our config file, which must come first.
     defaults: OsString,
@@ -44,11 +44,7 @@ pub(super) struct Server {
 
 impl Server {
     pub async fn prepare(context: Context) -> Result<Self, Failure> {
-        let private = private_folder(context.owner()).map_err(|error| {
-            Failure::Settings(format!(
-                "cannot make a folder for keys: {error}. Mount a tmpfs at /dev/shm"
-            ))
-        })?;
+        let private = Private::new(context.owner())?;
         let (defaults_args, user_args): (Vec<OsString>, Vec<OsString>) =
             context.argv[1..].iter().cloned().partition(|arg| defaults_option(arg).is_some());
         let (flag, include) = defaults_args
@@ -77,7 +73,7 @@ impl Server {
         });
         let include = include.transpose()?.unwrap_or_default();
         let unwritable = || Failure::internal("write the engine's config");
-        server.write("my.cnf", &include).map_err(unwritable())?;
+        server.private.write("my.cnf", &include).map_err(unwritable())?;
         server.read_options().await?;
         server.write_files(&include).map_err(unwritable())?;
         Ok(server)
@@ -96,7 +92,7 @@ impl Server {
 
         // A mistyped option must fail here: on a seat, it can cost a full copy.
         let mut help = self.command();
-        help.arg(joined("--datadir=", &self.private)).args([
+        help.arg(joined("--datadir=", &*self.private)).args([
             "--disable-log-error",
             "--verbose",
             "--help",
@@ -107,9 +103,8 @@ impl Server {
                 help.lines().rev().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
             value.map(str::trim).filter(|value| !["", "(No default value)"].contains(value))
         };
-        self.version =
-            (help.split_once(" Ver ").and_then(|(_, rest)| super::data::series(rest)))
-                .ok_or_else(|| Failure::CannotRun("mariadbd does not say its version".into()))?;
+        self.version = (help.split_once(" Ver ").and_then(|(_, rest)| series(rest)))
+            .ok_or_else(|| Failure::CannotRun("mariadbd does not say its version".into()))?;
         self.user_init_file = value("init-file").map(str::to_owned);
         self.provider_options = value("wsrep-provider-options").unwrap_or_default().to_owned();
         options::check_provider(&self.provider_options).map_err(Failure::Settings)?;
@@ -137,12 +132,9 @@ impl Server {
     }
 
     fn write_files(&self, include: &str) -> io::Result<()> {
-        let identity = tls::derive(&self.context.secrets);
+        tls::derive(&self.context.secrets, None).write(&self.private)?;
         let (private, password) = (self.private.display(), &self.password);
-        self.write("key.pem", &identity.key)?;
-        self.write("cert.pem", &identity.certificate)?;
-        self.write("ca.pem", &identity.trusted)?;
-        self.write(
+        self.private.write(
             "my.cnf",
             &format!(
                 "{include}[mariadbd]\nwsrep_sst_auth={ACCOUNT}:{password}\n\
@@ -150,9 +142,10 @@ impl Server {
              tca={private}/ca.pem\nsst-syslog=-1\n"
             ),
         )?;
-        self.write("client.cnf", &format!("[client]\nuser={ACCOUNT}\npassword={password}\n"))?;
+        self.private
+            .write("client.cnf", &format!("[client]\nuser={ACCOUNT}\npassword={password}\n"))?;
         // mariadbd runs this before it takes a connection. None of it replicates.
-        self.write("start.sql", &format!(
+        self.private.write("start.sql", &format!(
             "SET GLOBAL wsrep_reject_queries=ALL;\n\
              SET SESSION wsrep_on=OFF, sql_log_bin=0;\n\
              CREATE OR REPLACE USER {ACCOUNT}@localhost IDENTIFIED BY '{password}' PASSWORD EXPIRE NEVER;\n\
@@ -307,10 +300,6 @@ impl Server {
         (shared || files::give(folder, self.context.owner()).is_ok())
             && access(folder, AccessFlags::W_OK).is_ok()
     }
-
-    fn write(&self, name: &str, text: &str) -> io::Result<()> {
-        files::replace(&self.private.join(name), text.as_bytes(), self.context.owner())
-    }
 }
 
 /// The lines of mariadbd's output that say what went wrong, without the values that it quotes.
@@ -347,19 +336,4 @@ fn defaults_option(arg: &OsStr) -> Option<(&'static str, Option<&str>)> {
 
 fn joined(flag: &str, value: impl AsRef<OsStr>) -> OsString {
     [flag.as_ref(), value.as_ref()].join(OsStr::new(""))
-}
-
-fn private_folder(owner: files::Owner) -> io::Result<PathBuf> {
-    let name = format!("slotinit-{:016x}", secret::random());
-    let make = |parent: PathBuf| {
-        let folder = parent.join(&name);
-        files::make_dir(&folder, owner).map(|()| folder)
-    };
-    make("/dev/shm".into()).or_else(|_| make(std::env::temp_dir()))
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = files::remove(&self.private);
-    }
 }

@@ -108,6 +108,7 @@ fn view(status: &HashMap<String, String>, members: Vec<(String, String)>) -> Res
         Err(_) => 0,
     };
     Ok(View {
+        list: None,
         me,
         quorum,
         progress,

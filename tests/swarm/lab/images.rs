@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::node::{self, Machine, Switch};
 use super::{project, scratch};
@@ -16,18 +16,19 @@ pub const OLD: &str = "slotinit/galera:old";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Images {
-    Galera,
     TwoGaleras,
+    /// By its name for `images/build`.
+    Engine(&'static str),
     /// Gitea, HAProxy and Traefik.
     Web,
 }
 
 /// Each run has its own copy, so that a later build does not change the images under it.
-static BUILT: Mutex<BTreeMap<Images, PathBuf>> = Mutex::new(BTreeMap::new());
+static BUILT: Mutex<BTreeMap<Images, Arc<OnceLock<PathBuf>>>> = Mutex::new(BTreeMap::new());
 
 pub fn install(disk: &Path, set: Images) {
-    let mut built = BUILT.lock().expect("the images could not be built");
-    link(built.entry(set).or_insert_with(|| build(set)), disk);
+    let built = BUILT.lock().unwrap().entry(set).or_default().clone();
+    link(built.get_or_init(|| build(set)), disk);
 }
 
 /// Docker never changes a layer's files in place, so hard links do.
@@ -40,7 +41,11 @@ fn link(from: &Path, to: &Path) {
 
 fn build(set: Images) -> PathBuf {
     let engine = if std::env::var_os("ENGINE_ROOT").is_some() { "other" } else { "own" };
-    let dir = scratch().join(format!("images-{engine}-{set:?}/builder"));
+    let (label, name) = match set {
+        Images::Engine(name) => (name.to_owned(), name),
+        _ => (format!("{set:?}"), "galera"),
+    };
+    let dir = scratch().join(format!("images-{engine}-{label}/builder"));
     fs::create_dir_all(&dir).unwrap();
     let lock = fs::File::create(dir.join("lock")).unwrap();
     lock.lock().unwrap();
@@ -49,12 +54,12 @@ fn build(set: Images) -> PathBuf {
     let base = std::env::var("BASE").unwrap_or("debian:trixie".into());
     let build = |script: &str, image: &str, base: &str| {
         let mut command = Command::new(project().join(script));
-        outside_cargo(&mut command).arg("galera").env("DOCKER_HOST", node::host(&dir));
+        outside_cargo(&mut command).arg(name).env("DOCKER_HOST", node::host(&dir));
         run(command.env("BASE", base).env("IMAGE", image)).ok();
     };
     match set {
         Images::Web => build("tests/swarm/lab/web-images", "", ""),
-        _ => build("images/build", CURRENT, &base),
+        _ => build("images/build", &format!("slotinit/{name}"), &base),
     }
     if set == Images::TwoGaleras {
         build("images/build", OLD, "debian:bookworm");

@@ -36,7 +36,9 @@ pub struct Lab {
     /// The server of [`SHARED`].
     gluster: Option<Host>,
     /// The service that was deployed last.
-    service: Cell<&'static str>,
+    pub service: Cell<&'static str>,
+    /// For the engine's network, in place of Swarm's choice.
+    pub subnet: Cell<Option<&'static str>>,
     switch: Switch,
     /// The Swarm secret that each of the stack's secrets stands for.
     secrets: RefCell<BTreeMap<String, String>>,
@@ -72,7 +74,7 @@ fn new_folder() -> PathBuf {
 impl Lab {
     /// A Swarm whose nodes have the image, and the label that the stack asks for.
     pub fn swarm(size: usize) -> Self {
-        Self::with_images(size, Images::Galera).joined()
+        Self::with_images(size, Images::Engine("galera")).joined()
     }
 
     /// Machines with Docker and the images, and no Swarm.
@@ -87,6 +89,7 @@ impl Lab {
             nodes: RefCell::default(),
             gluster: None,
             service: SERVICE.into(),
+            subnet: None.into(),
             switch: Switch::new(),
             secrets: RefCell::default(),
         };
@@ -191,9 +194,10 @@ impl Lab {
 
     /// The service's volume on a node, which is made if it is not there.
     pub fn volume(&self, number: usize) -> PathBuf {
-        let path = self.disk(number).join(format!("data/volumes/{SERVICE}/_data"));
+        let service = self.service.get();
+        let path = self.disk(number).join(format!("data/volumes/{service}/_data"));
         if !path.exists() {
-            self.docker(number, &format!("volume create {SERVICE}")).ok();
+            self.docker(number, &format!("volume create {service}")).ok();
         }
         path
     }

@@ -21,17 +21,20 @@ impl Lab {
 
     /// `changes` are to the service.
     pub fn deploy(&self, changes: Value) {
-        self.deploy_galera(SERVICE, json!({"db": changes}));
+        self.deploy_engine(SERVICE, json!({"db": changes}));
     }
 
     /// `service` begins with the example's name.
-    pub fn deploy_galera(&self, service: &'static str, services: Value) {
+    pub fn deploy_engine(&self, service: &'static str, services: Value) {
         for (name, text) in [("slotinit", SECRET), ("db_root", ROOT_PASSWORD)] {
             if !self.secrets.borrow().contains_key(name) {
                 self.secret(name, &format!("{text}\r\n"));
             }
         }
         let mut stack = json!({"services": services, "networks": {"apps": {"driver": "overlay"}}});
+        if let Some(subnet) = self.subnet.get() {
+            stack["networks"]["db"] = json!({"ipam": {"config": [{"subnet": subnet}]}});
+        }
         for (name, version) in self.secrets.borrow().iter() {
             stack["secrets"][name] = json!({"external": true, "name": version});
         }
@@ -129,11 +132,12 @@ impl Lab {
     }
 
     pub fn remove_stack(&self) {
-        self.example("down", "galera");
+        let service = self.service.get();
+        self.example("down", service.trim_end_matches("_db"));
         until("the tasks are gone", || self.tasks().is_empty());
         for number in self.nodes.borrow().keys() {
             until("the network is gone", || {
-                self.docker(*number, &format!("network inspect {SERVICE}")).code != 0
+                self.docker(*number, &format!("network inspect {service}")).code != 0
             });
         }
     }

@@ -175,8 +175,12 @@ impl Task {
         self.try_sql("SELECT COUNT(*) FROM mysql.db").is_ok()
     }
 
-    /// It sees `count` members, all synced, and each has only the others on its roster.
     pub fn is_settled(&self, count: usize) -> bool {
+        self.sees_synced(count) && self.serves()
+    }
+
+    /// It sees `count` members, all synced, and each has only the others on its roster.
+    pub fn sees_synced(&self, count: usize) -> bool {
         let Some(Value::Array(members)) = self.status().map(|mut status| status["members"].take())
         else {
             return false;
@@ -184,7 +188,7 @@ impl Task {
         let settled = |member: &Value| {
             member["state"] == "synced" && member["roster"].as_array().unwrap().len() == count - 1
         };
-        members.len() == count && members.iter().all(settled) && self.serves()
+        members.len() == count && members.iter().all(settled)
     }
 
     /// Sends bytes to slotinit's port, and returns all that comes back before it hangs up.
@@ -245,6 +249,13 @@ impl Task {
     /// Returns false if there is no such process.
     pub fn signal_one(&self, name: &str, which: Signal) -> bool {
         self.process(name).inspect(|pid| signal(*pid, which)).is_some()
+    }
+
+    pub fn signal_engine(&self, which: Signal) {
+        self.processes()
+            .into_iter()
+            .filter(|pid| *pid != self.pid)
+            .for_each(|pid| signal(pid, which));
     }
 
     pub fn signal_all(&self, which: Signal) {

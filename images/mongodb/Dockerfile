@@ -1,0 +1,7 @@
+ARG BASE=mongo:8.0
+FROM ${BASE}
+COPY --from=slotinit/slotinit /slotinit /usr/local/bin/slotinit
+ENV SLOTINIT_DRIVER=mongodb
+HEALTHCHECK --interval=2s --start-period=24h CMD ["slotinit", "health"]
+ENTRYPOINT ["slotinit", "--"]
+CMD ["mongod"]

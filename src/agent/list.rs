@@ -1,0 +1,117 @@
+//! What an agent does only for an engine that chooses its own primary.
+
+use std::collections::BTreeMap;
+
+use super::act::live_peers;
+use super::commands::{Reply, confirm, resolve};
+use super::world::{Hands, Link, World};
+use super::{Agent, Setback};
+use crate::decide::primary::{Runner, heir};
+use crate::decide::{Gate, View};
+use crate::drivers::Driver;
+use crate::peers::Heard;
+use crate::settings::timing;
+use crate::volume::Stage;
+
+impl<W: World> Agent<W> {
+    pub(super) async fn look(&mut self) -> Option<View> {
+        let own = &self.held[0].record;
+        let members = own.membership.roster.keys().copied().chain([own.seat]).collect();
+        self.driver.look(&members).await
+    }
+
+    /// Keeps the members' names and this seat's beat up to date.
+    pub(super) async fn tend_list(&mut self, heard: &Heard) -> Result<(), Setback> {
+        if !self.config.policy.elects() || !self.engine_runs() {
+            return Ok(());
+        }
+        self.name_members(heard)?;
+        if self.link.now() - self.beat_at >= timing::BEAT {
+            self.save(0, |record| record.membership.notes.beat += 1).await?;
+            self.beat_at = self.link.now();
+        }
+        self.follow_heir(heard).await;
+        Ok(())
+    }
+
+    /// Swarm's own names come late and go early, and a lookup that fails can stall an engine.
+    pub(super) fn name_members(&self, heard: &Heard) -> Result<(), Setback> {
+        let own = &self.held[0].record;
+        let present =
+            heard.reports.iter().map(|(report, _)| (report.task.seats.first(), report.address));
+        let mut present: Vec<_> =
+            present.filter_map(|(seat, address)| Some((seat?, address))).collect();
+        // Of two seats with one name, the member is the one that runs.
+        present.sort_by_key(|(seat, _)| seat.is_running());
+        let rosters = present.iter().flat_map(|(seat, _)| &seat.membership.roster);
+        let listed =
+            rosters.chain(&own.membership.roster).map(|(id, entry)| (*id, &entry.name, None));
+        let seats = listed
+            .chain(present.iter().map(|(seat, address)| (seat.id, &seat.name, *address)))
+            .chain([(own.seat, &own.name, self.link.engine_address())]);
+        let hosts: BTreeMap<_, _> = seats
+            .filter_map(|(id, name, address)| Some((self.driver.host(id, name)?, address)))
+            .collect();
+        if hosts.is_empty() { Ok(()) } else { Ok(self.link.name_hosts(&hosts)?) }
+    }
+
+    /// Has the engine give its leadership to the member that is named as heir.
+    pub(super) async fn follow_heir(&mut self, heard: &Heard) {
+        let (task, peers) = (self.task(), heard.runners());
+        let all = [peers.as_slice(), &[Runner { task: &task, role: self.role }]].concat();
+        let heir =
+            heir(&all, self.role.term).filter(|_| self.role.leads && self.config.policy.elects());
+        let Some(heir) = heir.and_then(|heir| heir.id()) else { return };
+        let (heir, others): (Vec<_>, Vec<_>) =
+            live_peers(heard).into_iter().partition(|peer| peer.seat == heir);
+        let Some(heir) = heir.first() else { return };
+        self.publish();
+        self.hands.resign().await;
+        tracing::info!("handing the primary role over to {}", heir.name);
+        if let Err(error) = self.driver.hand_over(heir, &others).await {
+            tracing::warn!("cannot hand the primary role over: {error}");
+        }
+    }
+
+    /// A founding that was cut short is done again, as the engine may not have taken note of it.
+    pub(super) async fn resume(&mut self, heard: &Heard) -> Result<(), Setback> {
+        let record = &self.held[0].record;
+        let gate = if record.stage == Stage::Founding { Gate::Founding } else { Gate::Joining };
+        self.start(gate, record.membership.clone(), Vec::new(), heard).await
+    }
+
+    /// Sets the data aside, and becomes a new seat that the list does not have. It still says
+    /// whom it knew, and so never passes for a disk that has not been in a cluster.
+    pub(super) async fn start_anew(&mut self) -> Result<(), Setback> {
+        self.need_room_for_a_copy().await?;
+        let old = &self.held[0].record;
+        let mut record = self.new_record(old.name.clone());
+        (record.stage, record.membership) = (Stage::SettingAside, old.membership.without_data());
+        self.save(0, |old| *old = record).await?;
+        self.survey(0).await
+    }
+
+    pub(super) fn order_removal(&mut self, name: &str, yes: bool) -> Reply {
+        let (seat, rest) = self.with_facts(&self.hear(), |facts| {
+            let (_, view) = facts.working().and(facts.leader()).ok_or(format!(
+                "no cluster serves. To start one without {name}, use `slotinit recover --without {name}`"
+            ))?;
+            match resolve(facts, name)? {
+                seat if facts.seats().any(|present| present.id == seat) => {
+                    Err(format!("a task still holds {name}. Scale the service down first"))
+                }
+                seat if !view.has(seat) => Err(format!("{name} is no member")),
+                seat => Ok((seat, view.members.len() - 1)),
+            }
+        })?;
+        confirm(
+            yes,
+            &format!(
+                "This removes {name} from the cluster, which then has {rest} members. If it returns, its data is set aside."
+            ),
+        )?;
+        self.orders.forget.insert(seat);
+        self.ordered_at = self.link.now();
+        Ok(format!("removing {name}. Follow it with `slotinit status --watch`"))
+    }
+}

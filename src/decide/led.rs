@@ -1,0 +1,224 @@
+//! Engines with one primary, which fail over while they run but cannot start unaided.
+//!
+//! An engine starts as a primary only by a recovery, and otherwise as the replica of a live one.
+//! So an empty or restarted primary never gives its replicas anything to copy. Positions order by
+//! term, with a term's primary ahead of its replicas. The primary's roster is the list of members.
+
+use super::listed::{self, notes};
+use super::rules::Rule;
+use super::{
+    Data, Decision, Delay, Facts, Gate, Membership, Plan, Progress, Reason, Scheme, Seat, View,
+    join, names, recover,
+};
+
+pub(super) fn running(facts: &Facts, gate: Gate, view: Option<&View>) -> Decision {
+    if is_left_behind(facts) || view.is_some_and(|view| is_deposed(facts, view)) {
+        return Decision::now(Plan::StopEngine, Reason::Deposed);
+    }
+    if gate != Gate::Founding && is_ordered(facts) {
+        return Decision::now(Plan::StopEngine, Reason::Stopping);
+    }
+    let decision = match (view.filter(|view| view.quorum), gate) {
+        (None, Gate::Founding) => Decision::wait(Reason::Starting),
+        (None, _) => adrift(facts, view),
+        (Some(_), Gate::Founding) => Decision::now(Plan::Open, Reason::Starting),
+        (Some(view), _) if view.progress == Progress::CatchingUp => {
+            Decision::wait(match view.leads() {
+                true => Reason::AwaitReplicas { absent: listed::absent_names(facts) },
+                false => Reason::CatchingUp,
+            })
+        }
+        (Some(_), Gate::Joining) => Decision::now(Plan::Open, Reason::CatchingUp),
+        (Some(view), Gate::Open) => Decision::now(Plan::Serve, listed::serving(facts, view)),
+    };
+    match membership(facts) {
+        noted if noted == facts.seat().membership => decision,
+        noted => Decision::now(Plan::Note(noted), decision.reason),
+    }
+}
+
+/// It is a primary that takes no writes, and the others were recovered without it.
+pub(super) fn is_left_behind(facts: &Facts) -> bool {
+    let me = facts.seat();
+    let is_later = |live: &Seat| me.membership.history.precedes(&live.membership.history);
+    facts.policy.scheme == Scheme::Led
+        && me.is_running()
+        && !me.serves()
+        && facts.live().any(is_later)
+}
+
+/// The operator has given up on a member that is absent.
+fn is_ordered(facts: &Facts) -> bool {
+    let mut given_up = facts.tasks().flat_map(|task| &task.orders.without);
+    let is_missed = |id| {
+        !facts.is_here(id)
+            && facts
+                .seats()
+                .any(|seat| seat.is_running() && seat.membership.roster.contains_key(&id))
+    };
+    facts.working().is_none() && given_up.any(|id| is_missed(*id))
+}
+
+fn is_deposed(facts: &Facts, view: &View) -> bool {
+    let me = facts.seat();
+    let is_ahead = |seat: &Seat| seat.shares_epoch(me) && seat.position() > me.position();
+    view.leads() && (!view.quorum || facts.peer_seats().any(is_ahead)) && Rule::DeposedStops.holds()
+}
+
+/// A replica without a primary may yet see a failover. It stops only if that leads somewhere.
+fn adrift(facts: &Facts, view: Option<&View>) -> Decision {
+    let absent = listed::absent_names(facts);
+    let (whole, no_primary) = (absent.is_empty(), Reason::NoMajority { absent });
+    match view {
+        None => Decision::wait(Reason::EngineSilent),
+        Some(_) if facts.leader().is_some() => {
+            Decision::after(Delay::Turn, Plan::StopEngine, Reason::CatchingUp)
+        }
+        Some(_) if whole => Decision::after(Delay::Failover, Plan::StopEngine, no_primary),
+        Some(_) => Decision::wait(no_primary),
+    }
+}
+
+fn membership(facts: &Facts) -> Membership {
+    let me = facts.seat();
+    let mut membership = notes::update(facts, None);
+    match facts.leader() {
+        Some((leader, _)) if leader.id == me.id => {
+            let admits = me.serves() || !Rule::MajorityAdmits.holds();
+            let is_over = |seat| admits && (facts.is_forgotten(seat) || facts.is_replaced(seat));
+            membership.roster.retain(|seat, _| !is_over(*seat));
+            for seat in facts.fellows().filter(|_| admits) {
+                membership.enter(seat.id, Some(&seat.name));
+            }
+        }
+        Some((leader, _)) if leader.shares_epoch(me) => {
+            membership.roster.retain(|seat, _| leader.membership.roster.contains_key(seat));
+            membership.merge(me.id, &leader.membership);
+            membership.enter(leader.id, Some(&leader.name));
+        }
+        _ => {}
+    }
+    let Membership { roster, notes, .. } = &mut membership;
+    notes.others.retain(|seat, _| roster.contains_key(seat));
+    notes.replaces.take_if(|seat| !roster.contains_key(seat));
+    membership
+}
+
+/// A cluster is live, and this seat's engine is stopped.
+pub(super) fn join(facts: &Facts, live: &Seat) -> Decision {
+    let me = facts.seat();
+    if let Some(reason) = join::mismatch(facts, live) {
+        return Decision::halt(reason);
+    }
+    let Some((leader, view)) = facts.leader().filter(|_| !is_ordered(facts)) else {
+        return Decision::wait(Reason::AwaitAdmission);
+    };
+    let mut later = leader.membership.history.beyond(&me.membership.history).iter();
+    let first = match me.data {
+        // A replica's position is some seconds old after a crash.
+        Data::At { .. } if later.any(|epoch| !epoch.without.is_empty()) => {
+            Some(Decision::now(Plan::SetAside, Reason::SettingAside { why: listed::OTHER_COPY }))
+        }
+        Data::Unchecked => Some(Decision::now(Plan::Inspect(me.id), Reason::Inspecting)),
+        Data::At { position, doubtful } => join::compare(facts, position, doubtful, leader),
+        _ => None,
+    };
+    let mut application = notes::apply(facts, leader, view);
+    application.notes.beat = application.notes.beat.max(notes::known_beat(facts, me.id));
+    first.unwrap_or(match view.has(me.id) {
+        _ if application != me.membership => {
+            Decision::now(Plan::Note(application), Reason::AwaitAdmission)
+        }
+        true => Decision::now(Plan::Join(application), Reason::Joining { live: names([leader]) }),
+        false => Decision::wait(Reason::AwaitAdmission),
+    })
+}
+
+/// No cluster is live, and this seat's engine is stopped.
+pub(super) fn cold(facts: &Facts) -> Decision {
+    // An old copy of a primary's disk would pass for the freshest of its term.
+    match facts.seat().data {
+        Data::At { .. } if listed::is_stale(facts, facts.seat()) => {
+            Decision::now(Plan::StartAnew, Reason::SettingAside { why: listed::OLD_COPY })
+        }
+        _ => recover::decide(facts),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::listed::tests::{leader, newcomer, plan_under, voter, without};
+    use super::super::{Engine, SeatId, Task};
+    use super::*;
+
+    fn plan(me: Task, peers: &[&Task]) -> (Plan, Task) {
+        plan_under(Scheme::Led, me, peers)
+    }
+
+    fn stopped_at(id: u64, position: u64) -> Task {
+        let mut task = voter(id);
+        task.seats[0].data = Data::At { position, doubtful: false };
+        task
+    }
+
+    fn primary_with(change: impl FnOnce(&mut View)) -> Task {
+        let mut task = leader(&[1, 2, 3], &[]);
+        let Engine::Running { view: Some(view), .. } = &mut task.seats[0].engine else { panic!() };
+        change(view);
+        task
+    }
+
+    #[test]
+    fn a_restarted_or_empty_primary_does_not_start_beside_its_replicas() {
+        let mut replica = voter(2);
+        replica.seats[0].engine = Engine::Running { gate: Gate::Open, view: None };
+        for returned in [stopped_at(1, 9), newcomer(9, 1)] {
+            assert_eq!(plan(returned, &[&replica, &stopped_at(3, 1)]).0, Plan::Wait);
+        }
+    }
+
+    #[test]
+    fn an_earlier_primary_waits_for_the_latest() {
+        assert_eq!(plan(stopped_at(1, 3), &[&stopped_at(3, 2)]).0, Plan::Wait);
+        assert_eq!(plan(stopped_at(1, 3), &[&stopped_at(2, 5), &stopped_at(3, 2)]).0, Plan::Wait);
+        let (next, _) = plan(stopped_at(2, 5), &[&stopped_at(1, 3), &stopped_at(3, 2)]);
+        assert!(matches!(next, Plan::Ask(..)));
+    }
+
+    #[test]
+    fn a_primary_stops_when_a_peer_has_a_later_term() {
+        let next = || plan(primary_with(|view| view.position = 3), &[&stopped_at(2, 4)]).0;
+        assert_eq!((next(), without(Rule::DeposedStops, next)), (Plan::StopEngine, Plan::Serve));
+    }
+
+    #[test]
+    fn a_primary_that_is_alone_gains_no_majority_from_an_empty_disk() {
+        let lone = primary_with(|view| view.progress = Progress::CatchingUp);
+        let (waits, applicant) = plan(newcomer(9, 3), &[&lone]);
+        let roster = |primary: &Task| {
+            let (_, noted) = plan(primary.clone(), &[&applicant]);
+            noted.seats[0].membership.roster.keys().map(|SeatId(id)| *id).collect::<Vec<_>>()
+        };
+        assert_eq!((waits, roster(&lone)), (Plan::Wait, vec![2, 3]));
+        assert_eq!(without(Rule::MajorityAdmits, || roster(&lone)), [2, 9]);
+        assert_eq!(roster(&primary_with(|_| {})), [2, 9]);
+    }
+
+    #[test]
+    fn a_primary_that_is_alone_forgets_nobody_and_stops_for_a_recovery() {
+        let mut lone = primary_with(|view| view.progress = Progress::CatchingUp);
+        lone.orders.forget.extend([SeatId(2), SeatId(3)]);
+        assert_eq!(plan(lone.clone(), &[]).1.seats[0].membership.roster.len(), 2);
+        lone.orders.without = lone.orders.forget.clone();
+        assert_eq!(plan(lone, &[]).0, Plan::StopEngine);
+    }
+
+    #[test]
+    fn an_old_copy_of_a_primarys_disk_does_not_lead() {
+        let mut old = stopped_at(1, 3);
+        old.seats[0].membership.notes.beat = 4;
+        let next = || plan(old.clone(), &[&stopped_at(2, 2), &stopped_at(3, 2)]).0;
+        assert_eq!(next(), Plan::StartAnew);
+        assert!(matches!(without(Rule::StaleNeverVotes, next), Plan::Ask(..)));
+    }
+}

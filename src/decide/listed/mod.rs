@@ -1,0 +1,259 @@
+//! Engines that keep a list of members and elect their own leader.
+//!
+//! Their own majorities keep the writes, for as long as no voter forgets what it has confirmed.
+//! So a seat that is empty or stale never votes: the leader admits it as a new member, which
+//! votes once it has caught up. The first start and a forced recovery are as for any engine.
+
+mod leader;
+pub(super) mod notes;
+#[cfg(test)]
+pub(super) mod tests;
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::rules::Rule;
+use super::{
+    Data, Decision, Delay, Engine, EngineId, Facts, Gate, Membership, Plan, Progress, Reason,
+    Scheme, Seat, SeatId, View, join, recover,
+};
+pub use leader::Amendment;
+pub use notes::Notes;
+
+pub(super) const OTHER_COPY: &str = "the cluster has been started again from another copy";
+pub(super) const OLD_COPY: &str = "it is an old copy of this member's disk";
+
+/// What a view has beyond its members, which here are all that are listed, present or not.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct List {
+    pub leads: bool,
+    pub term: u64,
+    /// The members that do not vote yet.
+    pub learners: BTreeSet<EngineId>,
+}
+
+impl View {
+    pub fn leads(&self) -> bool {
+        self.list.as_ref().is_some_and(|list| list.leads)
+    }
+
+    fn voters(&self) -> impl Iterator<Item = SeatId> {
+        let learns = |engine| self.list.as_ref().is_some_and(|list| list.learners.contains(engine));
+        self.members.iter().filter(move |(engine, _)| !learns(*engine)).map(|(_, seat)| *seat)
+    }
+}
+
+impl<'a> Facts<'a> {
+    /// The live member that leads, and its view.
+    pub fn leader(&self) -> Option<(&'a Seat, &'a View)> {
+        let leading = self.live().filter_map(|seat| {
+            let view = seat.live_view()?;
+            Some((view.list.as_ref().filter(|list| list.leads)?.term, seat, view))
+        });
+        leading.max_by_key(|(term, ..)| *term).map(|(_, seat, view)| (seat, view))
+    }
+
+    /// A live seat that shows the cluster to need no recovery.
+    pub fn working(&self) -> Option<&'a Seat> {
+        match self.policy.scheme {
+            Scheme::Led => self.leader().map(|(seat, _)| seat).filter(|seat| seat.serves()),
+            _ => self.live().next(),
+        }
+    }
+
+    pub(super) fn is_here(&self, id: SeatId) -> bool {
+        self.tasks().any(|task| task.seats.first().is_some_and(|seat| seat.id == id))
+    }
+
+    /// The seats of this epoch whose tasks are there to stay.
+    pub(super) fn fellows(&self) -> impl Iterator<Item = &'a Seat> {
+        let working = self.peers.iter().filter(|task| !task.halted && !task.leaving);
+        working.filter_map(|task| task.seats.first()).filter(|seat| seat.shares_epoch(self.seat()))
+    }
+
+    /// A stop removes nobody, since an update looks the same as a scale-down.
+    pub(super) fn is_forgotten(&self, id: SeatId) -> bool {
+        !self.is_here(id) && self.tasks().any(|task| task.orders.forget.contains(&id))
+    }
+
+    pub(super) fn is_replaced(&self, id: SeatId) -> bool {
+        let mut successors = self.fellows().chain([self.seat()]);
+        !self.is_here(id) && successors.any(|seat| seat.membership.notes.replaces == Some(id))
+    }
+}
+
+pub(super) fn running(facts: &Facts, gate: Gate, view: Option<&View>) -> Decision {
+    let me = facts.seat();
+    if let Some(why) = outcast(facts).filter(|_| gate != Gate::Founding) {
+        // The leader's report can be from before this member's admission.
+        let delay = (!is_stale(facts, me)).then_some(Delay::Quorum);
+        return Decision { plan: Plan::StopEngine, reason: Reason::SettingAside { why }, delay };
+    }
+    let quorate = view.filter(|view| view.quorum);
+    let decision = match (quorate, gate) {
+        (None, Gate::Founding) => Decision::wait(Reason::Starting),
+        (None, _) if is_ordered(facts) => Decision::now(Plan::StopEngine, Reason::Stopping),
+        (None, Gate::Joining) if facts.live().next().is_some() => {
+            Decision::wait(Reason::CatchingUp)
+        }
+        (None, _) => Decision::wait(no_majority(facts, me)),
+        (Some(_), Gate::Founding) => Decision::now(Plan::Open, Reason::Starting),
+        (Some(view), Gate::Joining) if view.progress == Progress::CatchingUp => {
+            Decision::wait(Reason::CatchingUp)
+        }
+        (Some(_), Gate::Joining) => Decision::now(Plan::Open, Reason::CatchingUp),
+        (Some(view), Gate::Open) => serve(facts, view),
+    };
+    match notes::update(facts, quorate.filter(|view| view.progress != Progress::CatchingUp)) {
+        noted if noted == me.membership => decision,
+        noted => Decision::now(Plan::Note(noted), decision.reason),
+    }
+}
+
+pub(super) fn serving(facts: &Facts, view: &View) -> Reason {
+    match (absent_names(facts), view.voters().count()) {
+        (absent, members) if absent.is_empty() => Reason::Serving { members },
+        (absent, members) => Reason::MembersAbsent { absent, members },
+    }
+}
+
+fn serve(facts: &Facts, view: &View) -> Decision {
+    let reason = serving(facts, view);
+    match leader::amendment(facts, view) {
+        Some((amendment, delay)) => Decision { plan: Plan::Amend(amendment), reason, delay },
+        None => Decision::now(Plan::Serve, reason),
+    }
+}
+
+/// A cluster is live, and this seat's engine is stopped.
+pub(super) fn join(facts: &Facts, live: &Seat) -> Decision {
+    let me = facts.seat();
+    if let Some(reason) = join::mismatch(facts, live) {
+        return Decision::halt(reason);
+    }
+    let Some((leader, view)) = facts.leader() else {
+        return Decision::wait(Reason::AwaitAdmission);
+    };
+    let (empty, votes) =
+        (matches!(me.data, Data::Empty | Data::Prepared), view.voters().any(|seat| seat == me.id));
+    let why = match me.data {
+        Data::Lost => Some("its data is gone"),
+        _ if empty && votes && Rule::EmptyNeverVotes.holds() => Some("its data is gone"),
+        _ if empty => None,
+        _ => outcast(facts),
+    };
+    if let Some(why) = why {
+        return Decision::now(Plan::StartAnew, Reason::SettingAside { why });
+    }
+    let application = notes::apply(facts, leader, view);
+    if view.has(me.id) && (!empty || application == me.membership) {
+        Decision::now(Plan::Join(application), Reason::Joining { live: super::names(facts.live()) })
+    } else if application == me.membership {
+        Decision::wait(Reason::AwaitAdmission)
+    } else {
+        Decision::now(Plan::Note(application), Reason::AwaitAdmission)
+    }
+}
+
+/// No cluster is live, and this seat's engine is stopped.
+pub(super) fn cold(facts: &Facts) -> Decision {
+    let me = facts.seat();
+    let Some(member) = member(facts).filter(|_| !is_ordered(facts)) else {
+        return recover::decide(facts);
+    };
+    // One voter alone can do nothing, and another may know that this disk is an old copy.
+    let knows_me = |seat: &Seat| {
+        me.membership.roster.contains_key(&seat.id) || seat.membership.roster.contains_key(&me.id)
+    };
+    let witnessed = me.membership.roster.is_empty() || facts.peer_seats().any(knows_me);
+    let recovers = facts.peers.iter().any(|task| task.ask.is_some());
+    if can_vote(facts, me) && witnessed && !recovers {
+        return Decision::now(Plan::Resume, Reason::Resuming);
+    }
+    let borrowed = facts.me.seats[1..].iter().any(|seat| seat.id == member.id);
+    match me.data {
+        Data::Empty if borrowed => Decision::now(Plan::Swap(member.id), Reason::Resuming),
+        // It is founding the cluster, and this seat has promised.
+        _ if matches!(member.engine, Engine::Running { gate: Gate::Founding, .. }) => {
+            Decision::wait(Reason::AwaitLeader { leader: member.name.clone() })
+        }
+        _ => Decision::wait(no_majority(facts, member)),
+    }
+}
+
+/// Why this seat's data cannot be that of a member.
+fn outcast(facts: &Facts) -> Option<&'static str> {
+    let me = facts.seat();
+    match facts.leader() {
+        _ if is_stale(facts, me) => Some(OLD_COPY),
+        Some((leader, _)) if !me.shares_epoch(leader) => Some(OTHER_COPY),
+        Some((_, view)) if !view.has(me.id) => Some("the cluster has gone on without this member"),
+        _ => None,
+    }
+}
+
+pub(super) fn is_stale(facts: &Facts, seat: &Seat) -> bool {
+    notes::known_beat(facts, seat.id) > seat.membership.notes.beat && Rule::StaleNeverVotes.holds()
+}
+
+fn has_data(seat: &Seat) -> bool {
+    let has_files = seat.is_running() || matches!(seat.data, Data::Unchecked | Data::At { .. });
+    has_files && seat.membership.history.current().is_some()
+}
+
+/// A seat that knows the voters: this one, if it can vote.
+fn member<'a>(facts: &Facts<'a>) -> Option<&'a Seat> {
+    facts.seats().filter(|seat| has_data(seat)).min_by_key(|seat| !can_vote(facts, seat))
+}
+
+fn can_vote(facts: &Facts, seat: &Seat) -> bool {
+    let Membership { history, roster, .. } = &seat.membership;
+    let supersedes = |other: &Seat| {
+        !other.shares_epoch(seat) && other.membership.history.number() >= history.number()
+    };
+    // The seat that it has promised to may have begun a new epoch out of sight.
+    let is_bound = seat.membership.highest_epoch() > history.number()
+        && !roster.keys().all(|id| facts.is_here(*id))
+        && Rule::PromiseBelongs.holds();
+    has_data(seat) && !is_stale(facts, seat) && !is_bound && !facts.seats().any(supersedes)
+}
+
+/// The voters that cannot vote, if without them there is no majority.
+fn lacking(facts: &Facts, member: &Seat) -> Option<BTreeSet<SeatId>> {
+    let mut voters: BTreeSet<SeatId> =
+        member.membership.roster.keys().copied().chain([member.id]).collect();
+    let all = voters.len();
+    let is_given_up = |id| facts.tasks().any(|task| task.orders.without.contains(&id));
+    for seat in facts.seats().filter(|seat| can_vote(facts, seat) && !is_given_up(seat.id)) {
+        voters.remove(&seat.id);
+    }
+    (2 * voters.len() >= all).then_some(voters)
+}
+
+/// The operator has given up on some voters. While the rest are a majority, force could only lose writes.
+fn is_ordered(facts: &Facts) -> bool {
+    let is_given = facts.tasks().any(|task| !task.orders.without.is_empty());
+    is_given
+        && facts.working().is_none()
+        && member(facts).is_none_or(|member| lacking(facts, member).is_some())
+}
+
+fn no_majority(facts: &Facts, member: &Seat) -> Reason {
+    let absent = lacking(facts, member).into_iter().flatten().map(|id| name_of(facts, member, id));
+    Reason::NoMajority { absent: absent.collect() }
+}
+
+pub(super) fn absent_names(facts: &Facts) -> Vec<String> {
+    let absent = facts.seat().membership.roster.keys().filter(|id| !facts.is_here(**id));
+    absent.map(|id| name_of(facts, facts.seat(), *id)).collect()
+}
+
+/// A wiped disk gets its old name again. Its id tells the two apart in a command.
+fn name_of(facts: &Facts, member: &Seat, id: SeatId) -> String {
+    let name = member.membership.roster.get(&id).map_or(&member.name, |entry| &entry.name);
+    match facts.seats().any(|seat| seat.name == *name && seat.id != id) {
+        true => format!("{name}@{id}"),
+        false => name.clone(),
+    }
+}

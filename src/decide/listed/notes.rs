@@ -1,0 +1,92 @@
+//! What a seat remembers beyond its engine's own list.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::decide::{Facts, Membership, Seat, SeatId, Slot, View};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Notes {
+    /// Grows at each start, and while the engine runs. An old copy of the disk has a lower one.
+    pub beat: u64,
+    /// The member that is to be removed for this one, once it is absent.
+    pub replaces: Option<SeatId>,
+    /// The other voters, as they were last seen.
+    pub others: BTreeMap<SeatId, Known>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Known {
+    pub beat: u64,
+    pub slot: Option<Slot>,
+}
+
+impl Notes {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// The latest beat at which any seat has seen this one.
+pub fn known_beat(facts: &Facts, id: SeatId) -> u64 {
+    let known = |seat: &Seat| Some(seat.membership.notes.others.get(&id)?.beat);
+    facts.seats().filter_map(known).max().unwrap_or(0)
+}
+
+/// The membership of a running seat. With a `view`, its roster becomes that view's voters.
+pub fn update(facts: &Facts, view: Option<&View>) -> Membership {
+    let me = facts.seat();
+    let mut membership = me.membership.clone();
+    if let Some(view) = view {
+        let voters: Vec<SeatId> = view.voters().filter(|seat| *seat != me.id).collect();
+        membership.roster.retain(|seat, _| voters.contains(seat));
+        membership.notes.others.retain(|seat, _| voters.contains(seat));
+        membership.notes.replaces.take_if(|seat| !voters.contains(seat));
+        // The recovery that it was for has not come about.
+        membership.promise.take_if(|promise| promise.epoch > me.membership.history.number());
+        let rosters = || facts.peer_seats().map(|seat| &seat.membership.roster);
+        for seat in voters.into_iter().filter(|seat| !me.membership.roster.contains_key(seat)) {
+            membership
+                .enter(seat, rosters().find_map(|roster| Some(roster.get(&seat)?.name.as_str())));
+        }
+    }
+    for task in facts.peers {
+        let Some(seat) = task.seats.first().filter(|seat| membership.roster.contains_key(&seat.id))
+        else {
+            continue;
+        };
+        membership.enter(seat.id, Some(&seat.name));
+        let known = membership.notes.others.entry(seat.id).or_default();
+        *known =
+            Known { beat: known.beat.max(seat.membership.notes.beat), slot: task.slot.clone() };
+        // It has moved to another slot, and so is there to stay.
+        membership.notes.replaces.take_if(|old| *old == seat.id && task.slot != facts.me.slot);
+    }
+    membership
+}
+
+/// The membership with which a seat asks `leader` to admit it, or returns to its cluster.
+pub fn apply(facts: &Facts, leader: &Seat, view: &View) -> Membership {
+    let (me, theirs) = (facts.seat(), &leader.membership);
+    if me.shares_epoch(leader) {
+        return me.membership.clone();
+    }
+    let mut membership = Membership { promise: me.membership.promise, ..Membership::default() };
+    membership.join(me.id, leader);
+    if view.has(me.id) {
+        return membership;
+    }
+    let had_my_name = |id: &SeatId| {
+        !facts.is_here(*id) && theirs.roster.get(id).is_some_and(|entry| entry.name == me.name)
+    };
+    let had_my_slot = |id: &SeatId| {
+        let task =
+            facts.peers.iter().find(|task| task.seats.first().is_some_and(|seat| seat.id == *id));
+        let slot =
+            task.map(|task| &task.slot).or(theirs.notes.others.get(id).map(|known| &known.slot));
+        facts.me.slot.is_some() && slot == Some(&facts.me.slot)
+    };
+    membership.notes.replaces = view.voters().find(had_my_name).or(view.voters().find(had_my_slot));
+    membership
+}

@@ -1,0 +1,64 @@
+//! Every driver behind one type, so that the agent is compiled once.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::etcd::Etcd;
+use super::galera::Galera;
+use super::mongodb::MongoDb;
+use super::valkey::Valkey;
+use super::{Context, Driver, Found, Kind, Launch, Peer};
+use crate::decide::listed::Amendment;
+use crate::decide::{EngineId, SeatId, View};
+use crate::failure::Failure;
+use crate::process::Exit;
+use crate::volume::{SeatDir, Version};
+
+pub enum AnyDriver {
+    Galera(Box<Galera>),
+    Etcd(Box<Etcd>),
+    Valkey(Box<Valkey>),
+    MongoDb(Box<MongoDb>),
+}
+
+impl Kind {
+    /// Checks the engine's own configuration, before any seat is touched.
+    pub async fn prepare(self, context: Context) -> Result<AnyDriver, Failure> {
+        Ok(match self {
+            Self::Galera => AnyDriver::Galera(Galera::prepare(context).await?.into()),
+            Self::Etcd => AnyDriver::Etcd(Etcd::prepare(context).await?.into()),
+            Self::Valkey | Self::Redis => AnyDriver::Valkey(Valkey::prepare(context).await?.into()),
+            Self::MongoDb => AnyDriver::MongoDb(MongoDb::prepare(context).await?.into()),
+        })
+    }
+}
+
+macro_rules! pass_on {
+    ($any:ident.$($call:tt)*) => {
+        match $any {
+            AnyDriver::Galera(driver) => driver.$($call)*,
+            AnyDriver::Etcd(driver) => driver.$($call)*,
+            AnyDriver::Valkey(driver) => driver.$($call)*,
+            AnyDriver::MongoDb(driver) => driver.$($call)*,
+        }
+    };
+}
+
+#[rustfmt::skip]
+impl Driver for AnyDriver {
+    type Seat = SeatDir;
+
+    fn version(&self) -> Version { pass_on!(self.version()) }
+    async fn inspect(&mut self, seat: &SeatDir) -> Result<Found, String> { pass_on!(self.inspect(seat).await) }
+    async fn initialise(&mut self, seat: &SeatDir) -> Result<(), Failure> { pass_on!(self.initialise(seat).await) }
+    async fn start(&mut self, seat: &SeatDir, launch: &Launch) -> Result<(), String> { pass_on!(self.start(seat, launch).await) }
+    fn exit(&self) -> Option<Exit> { pass_on!(self.exit()) }
+    async fn look(&mut self, members: &BTreeSet<SeatId>) -> Option<View> { pass_on!(self.look(members).await) }
+    async fn open(&mut self) -> Result<(), String> { pass_on!(self.open().await) }
+    async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String> { pass_on!(self.stop(limit).await) }
+    async fn evict(&mut self, engines: &BTreeSet<EngineId>) -> Result<(), String> { pass_on!(self.evict(engines).await) }
+    async fn settle(&mut self) -> Result<View, String> { pass_on!(self.settle().await) }
+    fn host(&self, seat: SeatId, name: &str) -> Option<String> { pass_on!(self.host(seat, name)) }
+    async fn amend(&mut self, amendment: &Amendment) -> Result<(), String> { pass_on!(self.amend(amendment).await) }
+    async fn hand_over(&mut self, heir: &Peer, others: &[Peer]) -> Result<(), String> { pass_on!(self.hand_over(heir, others).await) }
+}

@@ -1,0 +1,148 @@
+//! A connection to a server, as the account that the key file opens.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
+use bson::spec::BinarySubtype;
+use bson::{Binary, RawDocument, RawDocumentBuf, rawdoc};
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::{Digest, Sha256};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::settings::secret;
+
+const OP_MSG: i32 = 2013;
+/// The length, two ids, the kind of message, its flags, and the kind of its only section.
+const HEAD: usize = 21;
+const LARGEST_ANSWER: usize = 1 << 20;
+const MOST_ROUNDS: u32 = 1_000_000;
+
+pub(super) struct Client {
+    address: SocketAddr,
+    /// `None` for a server that has no key file.
+    key: Option<String>,
+    stream: Option<TcpStream>,
+}
+
+impl Client {
+    pub fn new(address: SocketAddr, key: Option<String>) -> Self {
+        Self { address, key, stream: None }
+    }
+
+    pub fn at(&self, address: SocketAddr) -> Self {
+        Self::new(address, self.key.clone())
+    }
+
+    /// A refusal's text begins with the name of its code.
+    pub async fn call(
+        &mut self,
+        database: &str,
+        command: RawDocumentBuf,
+        limit: Duration,
+    ) -> Result<RawDocumentBuf, String> {
+        // A call that is abandoned takes the connection with it, and so its late answer.
+        let stream = self.stream.take();
+        let exchange = async {
+            let mut stream = match stream {
+                Some(stream) => stream,
+                None => self.connect().await?,
+            };
+            let answer = ask(&mut stream, database, command).await?;
+            io::Result::Ok((stream, answer))
+        };
+        let answer = timeout(limit, exchange).await.unwrap_or_else(|late| Err(late.into()));
+        let (stream, answer) = answer.map_err(|error| format!("{}: {error}", self.address))?;
+        self.stream = Some(stream);
+        accepted(answer)
+    }
+
+    /// SCRAM-SHA-256, as in RFC 7677.
+    async fn connect(&self) -> io::Result<TcpStream> {
+        let mut stream = TcpStream::connect(self.address).await?;
+        let Some(key) = &self.key else { return Ok(stream) };
+        let payload = |text: String| Binary { subtype: BinarySubtype::Generic, bytes: text.into() };
+        let nonce = secret::random_text();
+        let first = format!("n=__system,r={nonce}");
+        let start = rawdoc! {
+            "saslStart": 1, "mechanism": "SCRAM-SHA-256", "payload": payload(format!("n,,{first}")),
+            "options": {"skipEmptyExchange": true},
+        };
+        let answer = accepted(ask(&mut stream, "local", start).await?).map_err(io::Error::other)?;
+        let challenge =
+            String::from_utf8_lossy(answer.get_binary("payload").map_err(io::Error::other)?.bytes);
+        let proof = prove(key, &first, &challenge).ok_or(io::ErrorKind::InvalidData)?;
+        let id = answer.get_i32("conversationId").map_err(io::Error::other)?;
+        let end = rawdoc! {"saslContinue": 1, "conversationId": id, "payload": payload(proof)};
+        accepted(ask(&mut stream, "local", end).await?).map_err(io::Error::other)?;
+        Ok(stream)
+    }
+}
+
+fn prove(password: &str, first: &str, challenge: &str) -> Option<String> {
+    let field = |name| challenge.split(',').find_map(|field| field.strip_prefix(name));
+    let rounds = field("i=")?.parse().ok().filter(|rounds| *rounds <= MOST_ROUNDS)?;
+    let salt = BASE64.decode(field("s=")?).ok()?;
+    let salted = pbkdf2::pbkdf2_hmac_array::<Sha256, 32>(password.as_bytes(), &salt, rounds);
+    let sign = |key: &[u8], text: &str| {
+        let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes any key");
+        mac.chain_update(text).finalize().into_bytes()
+    };
+    let (key, last) = (sign(&salted, "Client Key"), format!("c=biws,r={}", field("r=")?));
+    let signature = sign(&Sha256::digest(key), &format!("{first},{challenge},{last}"));
+    let proof: Vec<u8> = key.iter().zip(signature).map(|(a, b)| a ^ b).collect();
+    Some(format!("{last},p={}", BASE64.encode(proof)))
+}
+
+async fn ask(
+    stream: &mut TcpStream,
+    database: &str,
+    mut command: RawDocumentBuf,
+) -> io::Result<RawDocumentBuf> {
+    command.append(bson::raw::cstr!("$db"), database);
+    let head = [(HEAD + command.as_bytes().len()) as i32, 0, 0, OP_MSG, 0].map(i32::to_le_bytes);
+    stream.write_all(&[head.as_flattened(), &[0], command.as_bytes()].concat()).await?;
+    let size = stream.read_u32_le().await? as usize;
+    if !(HEAD..=LARGEST_ANSWER).contains(&size) {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut rest = vec![0; size - 4];
+    stream.read_exact(&mut rest).await?;
+    RawDocumentBuf::from_bytes(rest.split_off(HEAD - 4)).map_err(io::Error::other)
+}
+
+fn accepted(answer: RawDocumentBuf) -> Result<RawDocumentBuf, String> {
+    let text = |name| answer.get_str(name).unwrap_or_default();
+    match number(&answer, "ok") {
+        Some(1) => Ok(answer),
+        _ => Err(format!("{}: {}", text("codeName"), text("errmsg"))),
+    }
+}
+
+/// The server is free with its types of numbers.
+pub(super) fn number(document: &RawDocument, name: &str) -> Option<i64> {
+    let value = document.get(name).ok()??;
+    value.as_i64().or(value.as_i32().map(i64::from)).or(value.as_f64().map(|it| it as i64))
+}
+
+/// The documents in a list.
+pub(super) fn each<'a>(
+    document: &'a RawDocument,
+    name: &str,
+) -> impl Iterator<Item = &'a RawDocument> + use<'a> {
+    document.get_array(name).into_iter().flatten().filter_map(|item| item.ok()?.as_document())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_proof_is_that_of_rfc_7677() {
+        let nonce = "rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
+        let challenge = format!("r={nonce},s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096");
+        let proof = super::prove("pencil", "n=user,r=rOprNGfwEbeRWgbNEkqO", &challenge).unwrap();
+        assert!(proof.ends_with(",p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ="));
+    }
+}

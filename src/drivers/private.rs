@@ -1,0 +1,48 @@
+//! A folder for an engine's keys and config. It is in memory where it can be.
+
+use std::io;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+
+use crate::failure::Failure;
+use crate::settings::secret;
+use crate::volume::files::{self, Owner};
+
+/// Dropping it removes the folder.
+pub(super) struct Private {
+    path: PathBuf,
+    owner: Owner,
+}
+
+impl Private {
+    pub fn new(owner: Owner) -> Result<Self, Failure> {
+        let name = format!("slotinit-{:016x}", secret::random());
+        let make = |parent: PathBuf| {
+            let path = parent.join(&name);
+            files::make_dir(&path, owner).map(|()| Self { path, owner })
+        };
+        make("/dev/shm".into()).or_else(|_| make(std::env::temp_dir())).map_err(|error| {
+            Failure::Settings(format!(
+                "cannot make a folder for keys: {error}. Mount a tmpfs at /dev/shm"
+            ))
+        })
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> io::Result<()> {
+        files::replace(&self.path.join(name), text.as_bytes(), self.owner)
+    }
+}
+
+impl Deref for Private {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for Private {
+    fn drop(&mut self) {
+        let _ = files::remove(&self.path);
+    }
+}

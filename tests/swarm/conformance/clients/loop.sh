@@ -1,0 +1,11 @@
+# shellcheck shell=bash
+# Ends each client that is a shell script, which has defined `put KEY`, `keys` and `identity`.
+
+# It bounds the load at two writes a second.
+write() {
+  for ((count = 0; ; count++)); do
+    if put "$HOSTNAME-$count"; then echo "acknowledged $HOSTNAME-$count"; fi
+    sleep 0.5
+  done
+}
+"$@"

@@ -1,0 +1,170 @@
+//! One engine's example on a Swarm, with a writer on each node.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::ops::Deref;
+
+use serde_json::{Value, json};
+
+use crate::common::{Ran, get, until};
+use crate::lab::{Images, Lab, Task, project};
+
+/// All that the suite knows of an engine is its script in `clients/`, which takes one word:
+///
+/// - `write` goes on for ever, and prints `acknowledged KEY` for each write that is safe.
+/// - `keys` prints the keys in the copy of the member that it runs in.
+/// - `identity` prints that member's count of voters, and the engine's id for its cluster.
+#[derive(Clone, Copy)]
+pub struct Engine {
+    pub image: &'static str,
+    /// It begins with the name of the example and of the script.
+    pub service: &'static str,
+}
+
+pub struct Cluster {
+    lab: Lab,
+    engine: Engine,
+    identity: RefCell<Option<String>>,
+}
+
+impl Deref for Cluster {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        &self.lab
+    }
+}
+
+pub fn is_ready(task: &Task) -> bool {
+    task.get("/ready").is_some_and(|(code, _)| code == 200)
+}
+
+impl Cluster {
+    /// Nothing is deployed yet.
+    pub fn new(engine: Engine, nodes: usize) -> Self {
+        let lab = Lab::with_images(nodes, Images::Engine(engine.image)).joined();
+        lab.service.set(engine.service);
+        lab.file("clients/none", "");
+        let copy = r#"cp "$1"/tests/swarm/conformance/clients/* "$2/files/clients""#;
+        crate::common::sh(copy, &[&project(), &lab.dir]);
+        Self { lab, engine, identity: None.into() }
+    }
+
+    /// Three members that take writes.
+    pub fn running(engine: Engine, nodes: usize) -> Self {
+        let cluster = Self::new(engine, nodes);
+        cluster.deploy(json!({}));
+        cluster.audit(3);
+        cluster
+    }
+
+    pub fn image(&self) -> String {
+        format!("slotinit/{}", self.engine.image)
+    }
+
+    pub fn mount(&self) -> String {
+        format!("{}/files/clients:/clients", self.dir.display())
+    }
+
+    pub fn script(&self) -> String {
+        format!("/clients/{}", self.engine.service.trim_end_matches("_db"))
+    }
+
+    /// `changes` are to the engine's service.
+    pub fn deploy(&self, mut changes: Value) {
+        changes["image"] = self.image().into();
+        // At its usual cost, each login would take a tenth of a second of a core.
+        changes["environment"]["ETCD_BCRYPT_COST"] = "4".into();
+        let volumes = changes["volumes"].as_array().into_iter().flatten().cloned();
+        changes["volumes"] = volumes.chain([self.mount().into()]).collect();
+        let writer = json!({
+            "image": self.image(), "entrypoint": [self.script(), "write"], "healthcheck": {"disable": true},
+            "volumes": [self.mount()], "secrets": ["db_root"], "networks": ["db"], "stop_signal": "SIGKILL",
+            "deploy": {"mode": "global", "restart_policy": {"delay": "1s"}},
+        });
+        self.deploy_engine(self.engine.service, json!({"db": changes, "writer": writer}));
+    }
+
+    pub fn client(&self, task: &Task, word: &str) -> Ran {
+        self.docker(task.node, &format!("exec {} {} {word}", task.container, self.script()))
+    }
+
+    pub fn acknowledged(&self) -> BTreeSet<String> {
+        let log = self.log();
+        let keys =
+            log.lines().filter_map(|line| line.split_once(' ')?.1.strip_prefix("acknowledged "));
+        keys.map(Into::into).collect()
+    }
+
+    #[track_caller]
+    pub fn await_writes(&self) {
+        let before = self.acknowledged().len();
+        until("writes are acknowledged", || self.acknowledged().len() >= before + 10);
+    }
+
+    pub fn primary(&self) -> Task {
+        get("there is one primary", || {
+            let mut tasks = self.tasks();
+            tasks.retain(|task| task.get("/primary").is_some_and(|(code, _)| code == 200));
+            (tasks.len() == 1).then(|| tasks.remove(0))
+        })
+    }
+
+    /// Waits for `count` synced members that take writes. By the engine's own word, they must be
+    /// the same cluster as ever, have that many voters, and each hold every acknowledged write.
+    #[track_caller]
+    pub fn audit(&self, count: usize) -> Vec<Task> {
+        self.await_writes();
+        let (tasks, identity) = get(&format!("{count} members are synced, and vote"), || {
+            let tasks = self.tasks();
+            (tasks.len() == count && tasks.iter().all(|task| task.sees_synced(count)))
+                .then_some(())?;
+            let said: BTreeSet<String> =
+                tasks.iter().map(|task| self.client(task, "identity").out).collect();
+            let identity = said.first()?.trim().strip_prefix(&format!("{count} "))?.to_owned();
+            (said.len() == 1).then_some((tasks, identity))
+        });
+        assert_eq!(*self.identity.borrow_mut().get_or_insert(identity.clone()), identity);
+        self.await_copies();
+        self.primary();
+        tasks
+    }
+
+    #[track_caller]
+    pub fn await_copies(&self) {
+        let acknowledged = self.acknowledged();
+        for node in self.tasks().iter().map(|task| task.node) {
+            let mut shown = 0;
+            until(&format!("node {node} has every acknowledged write"), || {
+                let keys = self.client(&self.task_on(node), "keys").out;
+                let keys: BTreeSet<String> = keys.lines().map(Into::into).collect();
+                let lacking: Vec<_> = acknowledged.difference(&keys).collect();
+                if std::mem::replace(&mut shown, lacking.len()) != lacking.len() {
+                    eprintln!(
+                        "node {node} lacks {} writes, such as {:?}",
+                        lacking.len(),
+                        lacking.first()
+                    );
+                }
+                lacking.is_empty()
+            });
+        }
+        eprintln!("audit: every member has all {} acknowledged writes", acknowledged.len());
+    }
+
+    /// Makes a change that replaces every task, with at most one member out at a time.
+    #[track_caller]
+    pub fn roll(&self, change: impl FnOnce()) {
+        let old = self.tasks();
+        change();
+        until("every task is replaced", || {
+            let tasks = self.tasks();
+            let back = tasks.iter().filter(|task| !old.contains(task) && task.is_healthy()).count();
+            let gone = old.len() - tasks.iter().filter(|task| old.contains(task)).count();
+            assert!(gone <= back + 1, "{gone} members are gone, and {back} are back");
+            back == old.len() && gone == back
+        });
+        until("Swarm has finished", || self.update_state().ends_with("completed"));
+        self.audit(old.len());
+    }
+}

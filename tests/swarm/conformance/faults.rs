@@ -1,0 +1,165 @@
+//! The scenarios that are the same for every engine.
+
+use std::collections::BTreeSet;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use super::cluster::{Cluster, Engine, is_ready};
+use crate::common::{get, sh, throughout, until};
+use crate::lab::{ROOT_PASSWORD, SECRET, Task};
+
+fn name(task: &Task) -> String {
+    task.member()["name"].as_str().unwrap().into()
+}
+
+fn addresses(tasks: &[Task]) -> BTreeSet<String> {
+    tasks.iter().map(|task| task.member()["address"].to_string()).collect()
+}
+
+pub fn first_start_and_outage(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let shown: String = cluster.tasks().iter().map(Task::command_lines).collect();
+    cluster.crash(1..=3);
+    [3, 1, 2].into_iter().for_each(|node| cluster.boot(node));
+    let before = cluster.audit(3);
+    let old = addresses(&before);
+
+    cluster.remove_stack();
+    cluster.numbers().for_each(|node| cluster.label(node, false));
+    cluster.subnet.set(Some("10.9.8.0/24"));
+    cluster.deploy(json!({"deploy": {"replicas": 1}}));
+    for slot in 1..=3 {
+        let node = before[slot % 3].node;
+        cluster.label(node, true);
+        cluster.scale(slot);
+        assert_eq!(cluster.slot(slot as u32).node, node);
+    }
+    assert!(addresses(&cluster.audit(3)).is_disjoint(&old));
+    assert_eq!(cluster.count("is set aside"), 0);
+    let shown = shown + &cluster.log();
+    assert!(!shown.contains(SECRET) && !shown.contains(&ROOT_PASSWORD[..7]));
+}
+
+pub fn update_and_lost_primary(engine: Engine) {
+    let cluster = Cluster::new(engine, 3);
+    cluster.numbers().for_each(|node| cluster.label(node, false));
+    cluster.deploy(json!({}));
+    for node in [3, 1] {
+        cluster.label(node, true);
+        until("the task is healthy", || cluster.task_on(node).is_healthy());
+        throughout(10, "no engine starts", || cluster.count("[starting]") == 0);
+    }
+    cluster.label(2, true);
+    cluster.audit(3);
+
+    let old = cluster.primary();
+    cluster.roll(|| cluster.update("--force"));
+    let log = cluster.log_of(&old);
+    let (before, _) = log.rsplit_once("stopping the engine").unwrap();
+    assert!(before.rfind("is no longer the primary") > before.rfind("is now the primary"), "{log}");
+    assert_eq!(cluster.count("is set aside") + cluster.count("out of time to wait"), 0);
+
+    // First the engine alone, which is back at once, and then its whole task.
+    let primary = cluster.primary();
+    primary.signal_engine(Signal::SIGKILL);
+    until("it is noticed", || cluster.log_of(&primary).contains("the engine ended with"));
+    cluster.audit(3);
+    let primary = cluster.primary();
+    primary.signal(Signal::SIGKILL);
+    until("it is gone", || !cluster.tasks().contains(&primary));
+    cluster.audit(3);
+
+    // Node 1 is Swarm's manager.
+    let (primary, heir) =
+        (cluster.primary(), |primary: &Task| if primary.node == 2 { 3 } else { 2 });
+    let heir = cluster.task_on(heir(&primary));
+    cluster.slotinit(&cluster.task_on(1), &format!("handover {}", name(&heir))).ok();
+    until("the role has moved", || cluster.primary() == heir);
+    cluster.audit(3);
+    cluster.cut(heir.node);
+    until("the others choose a primary", || {
+        let mut others = cluster.tasks().into_iter().filter(|task| task.node != heir.node);
+        others.any(|task| task.get("/primary").is_some_and(|(code, _)| code == 200))
+    });
+    cluster.await_writes();
+    until("the lone member serves no more", || !is_ready(&heir));
+    cluster.heal(heir.node);
+    cluster.audit(3);
+}
+
+pub fn empty_and_old_disks(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let after_a_crash = |node, change: &dyn Fn()| {
+        cluster.crash([node]);
+        change();
+        cluster.boot(node);
+        cluster.audit(3);
+    };
+    let node = cluster.slot(1).node;
+    after_a_crash(node, &|| cluster.wipe(node));
+    let node = cluster.primary().node;
+    after_a_crash(node, &|| cluster.wipe(node));
+
+    let (old, volume) = (cluster.dir.join("old"), cluster.volume(3));
+    after_a_crash(3, &|| drop(sh(r#"cp -a "$1" "$2""#, &[&volume, &old])));
+    after_a_crash(3, &|| {
+        cluster.wipe(3);
+        sh(r#"cp -a "$1/." "$2""#, &[&old, &volume]);
+    });
+
+    // A safe write may be on only the two disks that are about to be lost.
+    cluster.docker(1, &format!("service rm {}", engine.service.replace("_db", "_writer"))).ok();
+    until("the writers are gone", || {
+        cluster
+            .numbers()
+            .all(|node| cluster.docker(node, "ps --quiet --filter name=_writer").ok().is_empty())
+    });
+    cluster.await_copies();
+    cluster.crash(1..=3);
+    let starts = cluster.count("[starting]");
+    let waits = |seconds| {
+        throughout(seconds, "no cluster starts", || {
+            cluster.count("[starting]") == starts && !cluster.tasks().iter().any(is_ready)
+        })
+    };
+    for node in [1, 2] {
+        cluster.wipe(node);
+        cluster.boot(node);
+    }
+    [1, 2].into_iter().for_each(|node| drop(cluster.await_reason(node, "await-slots")));
+    waits(20);
+    cluster.boot(3);
+    let remedy = get("the third says what ends the wait", || {
+        let reason = cluster.task_on(3).reason()?;
+        let remedy = reason.split_once("`slotinit ")?.1.split_once('`')?.0.to_owned();
+        (remedy.matches('@').count() == 2).then_some(remedy)
+    });
+    waits(10);
+    cluster.slotinit(&cluster.task_on(3), &remedy).fails(1, "--yes");
+    cluster.slotinit(&cluster.task_on(3), &format!("{remedy} --yes")).ok();
+    cluster.deploy(json!({}));
+    cluster.audit(3);
+}
+
+pub fn scaling(engine: Engine) {
+    let cluster = Cluster::running(engine, 5);
+    cluster.scale(5);
+    cluster.audit(5);
+    cluster.scale(3);
+    until("two have left", || cluster.tasks().len() == 3);
+    cluster.await_writes();
+    // A group drops its absent members by itself.
+    let task = cluster.primary();
+    until("the absent are forgotten", || {
+        let status = get("it answers", || task.status());
+        let members = status["members"].as_array().unwrap();
+        for member in members.iter().filter(|member| member["state"] == "absent") {
+            cluster.slotinit(&task, &format!("forget {} --yes", member["name"].as_str().unwrap()));
+        }
+        members.len() == 3
+    });
+    cluster.audit(3);
+    cluster.scale(5);
+    cluster.audit(5);
+}

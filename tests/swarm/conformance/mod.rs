@@ -1,0 +1,65 @@
+//! What every clustered driver must come through, under writes by its engine's own client.
+
+mod cluster;
+mod faults;
+mod moving_in;
+
+use cluster::Engine;
+
+macro_rules! scenarios {
+    ($engine:ident: $($name:ident = $scenario:path),+ $(,)?) => {$(
+        #[test]
+        #[ignore = "needs root and Docker"]
+        fn $name() {
+            $scenario(super::$engine);
+        }
+    )+};
+}
+
+macro_rules! suite {
+    ($module:ident, $engine:ident $(, $name:ident = $scenario:path)* $(,)?) => {
+        mod $module {
+            scenarios!($engine:
+                a_first_start_and_a_full_outage = super::faults::first_start_and_outage,
+                long_a_staggered_start_an_update_and_a_lost_primary = super::faults::update_and_lost_primary,
+                long_empty_and_old_disks = super::faults::empty_and_old_disks,
+                long_three_to_five_to_three_to_five = super::faults::scaling,
+                $($name = $scenario),*
+            );
+        }
+    };
+}
+
+const GALERA: Engine = Engine { image: "galera", service: "galera_db" };
+const ETCD: Engine = Engine { image: "etcd", service: "etcd_db" };
+const VALKEY: Engine = Engine { image: "valkey", service: "valkey_db" };
+const REDIS: Engine = Engine { image: "redis", service: "valkey_db" };
+const MONGODB: Engine = Engine { image: "mongodb", service: "mongodb_db" };
+
+suite!(galera, GALERA);
+suite!(
+    etcd,
+    ETCD,
+    long_adoption_and_a_new_secret = super::moving_in::adoption_and_new_secret,
+    long_the_example = super::moving_in::example,
+);
+suite!(
+    valkey,
+    VALKEY,
+    long_adoption_and_a_new_secret = super::moving_in::adoption_and_new_secret,
+    long_the_example = super::moving_in::example,
+);
+suite!(
+    mongodb,
+    MONGODB,
+    long_adoption_and_a_new_secret = super::moving_in::adoption_and_new_secret,
+    long_the_example = super::moving_in::example,
+    long_init_scripts_run_once = super::moving_in::init_scripts,
+);
+
+mod redis {
+    scenarios!(REDIS:
+        long_a_first_start_and_a_full_outage = super::faults::first_start_and_outage,
+        long_a_staggered_start_an_update_and_a_lost_primary = super::faults::update_and_lost_primary,
+    );
+}
