@@ -7,7 +7,7 @@ use super::seats::{RESERVE_BYTES, need_room};
 use super::world::{Hands, Link, World};
 use super::{Agent, Setback};
 use crate::decide::rules::Rule;
-use crate::decide::{Ask, Data, Engine, EngineId, Gate, Membership, Plan, Scheme, SeatId, View};
+use crate::decide::{Ask, Data, Engine, EngineId, Gate, Membership, Plan, SeatId, View};
 use crate::drivers::{Driver, Launch, Peer};
 use crate::peers::Heard;
 use crate::process::Exit;
@@ -51,6 +51,7 @@ impl<W: World> Agent<W> {
             Plan::Resume => self.resume(heard).await,
             Plan::StartAnew => self.start_anew().await,
             Plan::Amend(amendment) => Ok(self.driver.amend(&amendment).await?),
+            Plan::Announce(turnover) => self.announce(turnover).await,
             Plan::SetAside => {
                 self.need_room_for_a_copy().await?;
                 self.set_aside(self.held[0].record.membership.without_data()).await
@@ -109,6 +110,11 @@ impl<W: World> Agent<W> {
             self.held[0].record.stage == Stage::Founding,
             self.link.random(),
         );
+        if let Some(manner) = self.config.policy.manner() {
+            let Record { seat, name, .. } = &self.held[0].record;
+            let register = membership.notes.register.founded(*seat, name, ask, manner.together);
+            membership.take_register(*seat, register);
+        }
         self.start(Gate::Founding, membership, Vec::new(), heard).await
     }
 
@@ -144,15 +150,15 @@ impl<W: World> Agent<W> {
         let stage = match (gate, self.held[0].record.stage) {
             (Gate::Founding, _) => Stage::Founding,
             // A voter's data is never half a copy, which could be wiped.
-            (_, Stage::Member) if self.config.policy.scheme == Scheme::Listed => Stage::Member,
+            (_, Stage::Member) if self.config.policy.has_voters() => Stage::Member,
             _ => Stage::Joining,
         };
         let (leader, listed) = self.with_facts(heard, |facts| {
             let leader = facts.leader();
             leader.map(|(seat, view)| (seat.id, view.members.values().copied().collect())).unzip()
         });
-        if self.config.policy.elects() {
-            self.name_members(heard)?;
+        if self.config.policy.keeps_absent() {
+            self.name_members(&membership, heard)?;
             membership.notes.beat += 1;
         }
         let version = Some(self.driver.version());
@@ -171,6 +177,9 @@ impl<W: World> Agent<W> {
             join: (gate == Gate::Joining).then_some(peers),
             leader,
             listed: listed.unwrap_or_default(),
+            register: membership.notes.register.clone(),
+            recovers: membership.history.0.len() > 1,
+            empty: matches!(held.data, Data::Empty | Data::Prepared),
         };
         held.engine = Engine::Running { gate, view: None };
         self.publish();
@@ -203,11 +212,13 @@ impl<W: World> Agent<W> {
         };
         let (view, founded): (View, bool) = (view.clone(), *gate == Gate::Founding);
         let origin = Some(view.origin.clone());
+        let numbered = self.config.policy.manner().is_some();
         let as_member = |record: &mut Record| {
-            (record.stage, record.membership.origin) = (Stage::Member, origin.clone())
+            (record.stage, record.membership.origin) = (Stage::Member, origin.clone());
+            record.membership.notes.has_served = numbered;
         };
         // With a list, this step ends the founding, which must be done again if it is cut short.
-        let opens_first = self.config.policy.scheme == Scheme::Listed;
+        let opens_first = self.config.policy.has_voters();
         if !opens_first {
             self.save(0, as_member).await?;
         }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::world::{Link, World};
 use super::{Agent, Setback, takeover};
-use crate::decide::{Data, Facts, Reason, Scheme, Seat, SeatId};
+use crate::decide::{Data, Facts, Reason, Seat, SeatId};
+use crate::drivers::{Driver, Feat};
 use crate::volume::{Change, Kind, Stage, Volume};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,6 +41,15 @@ pub type Reply = Result<String, String>;
 
 impl<W: World> Agent<W> {
     pub(super) async fn obey(&mut self, Command { action, yes }: Command) -> Reply {
+        let feat = match &action {
+            Action::Adopt => Some(Feat::Adopt),
+            Action::Handover { .. } => Some(Feat::HandOver),
+            Action::Recover { without } if !without.is_empty() => Some(Feat::Recover),
+            _ => None,
+        };
+        if let Some(why) = feat.and_then(|feat| self.driver.cannot(feat)) {
+            return Err(why.into());
+        }
         let done = match &action {
             Action::Recover { without } if without.is_empty() => {
                 takeover::by_command(&self.volume, yes).await
@@ -51,7 +61,7 @@ impl<W: World> Agent<W> {
             Action::Recover { without } => self.recover(without, yes),
             Action::Adopt => self.order_adoption(),
             Action::Discard => self.discard(yes).await,
-            Action::Forget { name } if self.config.policy.elects() => self.order_removal(name, yes),
+            Action::Forget { name } if self.config.policy.keeps_absent() => self.order_removal(name, yes),
             Action::Forget { name } => self.forget(name, yes).await,
             Action::Prune => self.prune(yes).await,
         }?;
@@ -133,7 +143,7 @@ impl<W: World> Agent<W> {
         let mut record = if anew { self.new_record(name.clone()) } else { own.record.clone() };
         (record.stage, record.membership) = (Stage::SettingAside, record.membership.without_data());
         // An engine with a list takes a voter back only as a new seat.
-        if self.config.policy.scheme == Scheme::Listed {
+        if self.config.policy.has_voters() {
             record.seat = SeatId(self.link.random());
         }
         self.ask = None;

@@ -1,4 +1,4 @@
-//! What an agent does only for an engine that chooses its own primary.
+//! What an agent does only for an engine whose members stay listed while they are absent.
 
 use std::collections::BTreeMap;
 
@@ -7,25 +7,31 @@ use super::commands::{Reply, confirm, resolve};
 use super::world::{Hands, Link, World};
 use super::{Agent, Setback};
 use crate::decide::primary::{Runner, heir};
-use crate::decide::{Gate, View};
-use crate::drivers::Driver;
+use crate::decide::numbered::{self, Turnover};
+use crate::decide::{Gate, Membership, Seat, View};
+use crate::drivers::{Driver, host_name};
 use crate::peers::Heard;
 use crate::settings::timing;
-use crate::volume::Stage;
+use crate::volume::{Change, Stage, Volume};
 
 impl<W: World> Agent<W> {
     pub(super) async fn look(&mut self) -> Option<View> {
         let own = &self.held[0].record;
         let members = own.membership.roster.keys().copied().chain([own.seat]).collect();
-        self.driver.look(&members).await
+        self.driver.note_register(&own.membership.notes.register);
+        let mut view = self.driver.look(&members).await?;
+        if self.config.policy.manner().is_some_and(|manner| manner.majority) {
+            view.quorum &= self.with_facts(&self.hear(), numbered::has_majority);
+        }
+        Some(view)
     }
 
     /// Keeps the members' names and this seat's beat up to date.
     pub(super) async fn tend_list(&mut self, heard: &Heard) -> Result<(), Setback> {
-        if !self.config.policy.elects() || !self.engine_runs() {
+        if !self.config.policy.keeps_absent() || !self.engine_runs() {
             return Ok(());
         }
-        self.name_members(heard)?;
+        self.name_members(&self.held[0].record.membership, heard)?;
         if self.link.now() - self.beat_at >= timing::BEAT {
             self.save(0, |record| record.membership.notes.beat += 1).await?;
             self.beat_at = self.link.now();
@@ -35,7 +41,7 @@ impl<W: World> Agent<W> {
     }
 
     /// Swarm's own names come late and go early, and a lookup that fails can stall an engine.
-    pub(super) fn name_members(&self, heard: &Heard) -> Result<(), Setback> {
+    pub(super) fn name_members(&self, membership: &Membership, heard: &Heard) -> Result<(), Setback> {
         let own = &self.held[0].record;
         let present =
             heard.reports.iter().map(|(report, _)| (report.task.seats.first(), report.address));
@@ -45,13 +51,15 @@ impl<W: World> Agent<W> {
         present.sort_by_key(|(seat, _)| seat.is_running());
         let rosters = present.iter().flat_map(|(seat, _)| &seat.membership.roster);
         let listed =
-            rosters.chain(&own.membership.roster).map(|(id, entry)| (*id, &entry.name, None));
+            rosters.chain(&membership.roster).map(|(id, entry)| (*id, &entry.name, None));
         let seats = listed
             .chain(present.iter().map(|(seat, address)| (seat.id, &seat.name, *address)))
             .chain([(own.seat, &own.name, self.link.engine_address())]);
-        let hosts: BTreeMap<_, _> = seats
-            .filter_map(|(id, name, address)| Some((self.driver.host(id, name)?, address)))
-            .collect();
+        let register = &membership.notes.register;
+        let host = |id, name| register.number_of(id).map(host_name).or(self.driver.host(id, name));
+        let numbered = register.places.keys().map(|number| (host_name(*number), None));
+        let named = seats.filter_map(|(id, name, address)| Some((host(id, name)?, address)));
+        let hosts: BTreeMap<_, _> = numbered.chain(named).collect();
         if hosts.is_empty() { Ok(()) } else { Ok(self.link.name_hosts(&hosts)?) }
     }
 
@@ -77,7 +85,21 @@ impl<W: World> Agent<W> {
     pub(super) async fn resume(&mut self, heard: &Heard) -> Result<(), Setback> {
         let record = &self.held[0].record;
         let gate = if record.stage == Stage::Founding { Gate::Founding } else { Gate::Joining };
-        self.start(gate, record.membership.clone(), Vec::new(), heard).await
+        let membership = record.membership.clone();
+        if record.stage == Stage::Scratch {
+            self.volume.change(&self.held[0].seat, Change::Wipe).await?;
+        }
+        let peers = self.config.policy.manner().map(|_| live_peers(heard));
+        self.start(gate, membership, peers.unwrap_or_default(), heard).await
+    }
+
+    pub(super) async fn announce(&mut self, turnover: Turnover) -> Result<(), Setback> {
+        self.driver.announce(turnover).await?;
+        self.save(0, |record| {
+            let register = &mut record.membership.notes.register;
+            *register = register.changed(|next| next.pending = None);
+        })
+        .await
     }
 
     /// Sets the data aside, and becomes a new seat that the list does not have. It still says
@@ -93,7 +115,11 @@ impl<W: World> Agent<W> {
 
     pub(super) fn order_removal(&mut self, name: &str, yes: bool) -> Reply {
         let (seat, rest) = self.with_facts(&self.hear(), |facts| {
-            let (_, view) = facts.working().and(facts.leader()).ok_or(format!(
+            let keeper = match facts.policy.manner() {
+                Some(_) => facts.working(),
+                None => facts.working().and(facts.leader()).map(|(seat, _)| seat),
+            };
+            let view = keeper.and_then(Seat::live_view).ok_or(format!(
                 "no cluster serves. To start one without {name}, use `slotinit recover --without {name}`"
             ))?;
             match resolve(facts, name)? {

@@ -7,6 +7,7 @@ use crate::decide::Seat;
 use crate::decide::primary::{
     Role, Runner, engines_role, fittest, leader, may_begin_duty, next_role,
 };
+use crate::drivers::{Driver, Feat};
 use crate::peers::Heard;
 use crate::settings::timing;
 
@@ -30,12 +31,13 @@ impl<W: World> Agent<W> {
         if all_heard {
             self.all_heard_at = now;
         }
-        let role = match self.config.policy.elects() {
+        let mut role = match self.config.policy.elects() {
             true => engines_role(me, &peers),
             false => {
                 next_role(me, &peers, all_heard || now - self.all_heard_at > timing::REPORT_AGE)
             }
         };
+        role.heir.take_if(|_| self.driver.cannot(Feat::HandOver).is_some());
         if role.leads != self.role.leads {
             tracing::info!(
                 "this member is {} the primary",
@@ -45,7 +47,7 @@ impl<W: World> Agent<W> {
         let me = Runner { role, ..me };
         let stays = self.role.on_duty && self.role.leads && self.role.term == role.term;
         let begins =
-            (all_heard || self.config.policy.elects()) && me.is_fit() && may_begin_duty(me, &peers);
+            (all_heard || self.config.policy.keeps_absent()) && me.is_fit() && may_begin_duty(me, &peers);
         let primary = role.leads && role.heir.is_none() && (stays || begins);
         self.hands.describe(Briefing {
             name: task.seats.first().map_or(&self.config.name, |seat| &seat.name),

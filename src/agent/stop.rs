@@ -55,7 +55,7 @@ impl<W: World> Agent<W> {
         self.follow_heir(&heard).await;
         // The joiners that this member waits for open only once its roster is right.
         if self.engine_runs()
-            && let plan @ (Plan::Note(_) | Plan::Drop { .. } | Plan::Amend(_)) =
+            && let plan @ (Plan::Note(_) | Plan::Drop { .. } | Plan::Amend(_) | Plan::Announce(_)) =
                 self.with_facts(&heard, decide).plan
             && let Err(setback) = self.act(plan, &heard).await
         {

@@ -7,7 +7,7 @@ use tracing::Level;
 
 use crate::agent::{Kit, host, plain, single};
 use crate::crew::Crew;
-use crate::drivers::{Context, Kind, MODES, Mode};
+use crate::drivers::{Context, Kind, Mode};
 use crate::failure::Failure;
 use crate::log;
 use crate::process::{Exit, Relay, Signal, Supervisor, User, init};
@@ -62,13 +62,14 @@ struct Launch<'a> {
 
 pub fn run(options: Options, values: &Values) -> Result<u8, Failure> {
     start_log(values, options.verbose > 0)?;
-    if options.command.is_empty() {
+    let values = &values.own();
+    let mode = Mode::read(values)?;
+    if options.command.is_empty() && !matches!(mode, Mode::Member(Kind::Recipe(_))) {
         return Err(Failure::Usage(
             "there is no command to run. Use `slotinit -- COMMAND`, or see --help".into(),
         ));
     }
-    let values = &values.own();
-    launch(options, values, Companions::read(values)?)
+    launch(options, mode, values, Companions::read(values)?)
 }
 
 /// `slotinit wait`. With a command, it is the same as `SLOTINIT_WAIT_FOR`.
@@ -80,10 +81,10 @@ pub fn wait(targets: &[String], command: Vec<OsString>, values: &Values) -> Resu
     if command.is_empty() {
         let companions =
             Companions { targets, wait_timeout: companions.wait_timeout, ..Companions::default() };
-        return launch(Options { command, ..Options::default() }, &Values::default(), companions);
+        return launch(Options::default(), Mode::Plain, &Values::default(), companions);
     }
     companions.targets.extend(targets);
-    launch(Options { command, ..Options::default() }, values, companions)
+    launch(Options { command, ..Options::default() }, Mode::read(values)?, values, companions)
 }
 
 fn start_log(values: &Values, verbose: bool) -> Result<(), Failure> {
@@ -93,7 +94,7 @@ fn start_log(values: &Values, verbose: bool) -> Result<(), Failure> {
     Ok(())
 }
 
-fn launch(options: Options, values: &Values, companions: Companions) -> Result<u8, Failure> {
+fn launch(options: Options, mode: Mode, values: &Values, companions: Companions) -> Result<u8, Failure> {
     let basics = Basics::read(values)?;
     let group = options.group || std::env::var_os("TINI_KILL_PROCESS_GROUP").is_some();
     let relay = Relay {
@@ -103,7 +104,7 @@ fn launch(options: Options, values: &Values, companions: Companions) -> Result<u
         rewrites_stop: false,
     };
     let launch = Launch { values, basics, companions, relay };
-    let Exit(status) = match values.choice("DRIVER", MODES)?.unwrap_or(Mode::Plain) {
+    let Exit(status) = match mode {
         Mode::Plain if launch.companions.is_empty() => launch.plainly(&options.command),
         Mode::Plain => launch.accompanied(&options.command),
         Mode::Single => launch.only_copy(options.command),
@@ -147,8 +148,9 @@ impl Launch<'_> {
         let mut settings = Cluster::read(self.values, &settings::host_name()?)?;
         settings.policy.scheme = profile.scheme;
         let secrets = Secrets::read(&settings.secret_file)?;
-        if self.basics.user.is_none() && nix::unistd::Uid::effective().is_root() {
-            let user = User::switch_to(profile.user);
+        let is_root = nix::unistd::Uid::effective().is_root();
+        if let Some(user) = profile.user.filter(|_| self.basics.user.is_none() && is_root) {
+            let user = User::switch_to(user);
             self.basics.user =
                 Some(user.map_err(|why| Failure::Settings(format!("{why}, in SLOTINIT_USER")))?);
         }

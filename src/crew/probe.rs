@@ -121,7 +121,5 @@ async fn get(url: Url, address: IpAddr) -> Result<Response, String> {
     let client = http::builder().timeout(timing::PROBE);
     let client = client.resolve(url.host_str().unwrap_or_default(), SocketAddr::new(address, 0));
     let sent = async { client.build()?.get(url).send().await };
-    sent.await.map_err(|error| {
-        http::causes(&error.without_url()).last().map(ToString::to_string).unwrap_or_default()
-    })
+    sent.await.map_err(http::root_cause)
 }

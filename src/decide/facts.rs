@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::listed::List;
+use super::numbered::Manner;
 use super::{EngineId, Membership, RunId, SeatId};
 
 pub struct Facts<'a> {
@@ -37,12 +38,31 @@ pub enum Scheme {
     Listed,
     /// A primary and its replicas, which fail over while they run but cannot start unaided.
     Led,
+    /// Members that start and stop by commands, and whose list slotinit keeps.
+    Numbered(Manner),
 }
 
 impl Policy {
-    /// Whether the engine chooses its primary, and a member stays one while it is absent.
-    pub fn elects(&self) -> bool {
+    /// Whether a member stays one while it is absent.
+    pub fn keeps_absent(&self) -> bool {
         self.scheme != Scheme::Group
+    }
+
+    /// Whether the engine chooses its primary.
+    pub fn elects(&self) -> bool {
+        self.manner().map_or(self.keeps_absent(), |manner| manner.elects)
+    }
+
+    /// Whether a member's data counts in the engine's own majorities, and so is never refilled.
+    pub fn has_voters(&self) -> bool {
+        matches!(self.scheme, Scheme::Listed | Scheme::Numbered(_))
+    }
+
+    pub fn manner(&self) -> Option<Manner> {
+        match self.scheme {
+            Scheme::Numbered(manner) => Some(manner),
+            _ => None,
+        }
     }
 }
 

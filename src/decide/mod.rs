@@ -12,6 +12,7 @@ mod leave;
 mod led;
 pub mod listed;
 mod membership;
+pub mod numbered;
 mod plan;
 pub mod primary;
 mod reason;
@@ -43,6 +44,7 @@ pub fn decide(facts: &Facts) -> Decision {
             Scheme::Group => running::decide(facts, *gate, view.as_ref()),
             Scheme::Listed => listed::running(facts, *gate, view.as_ref()),
             Scheme::Led => led::running(facts, *gate, view.as_ref()),
+            Scheme::Numbered(manner) => numbered::running(facts, manner, *gate, view.as_ref()),
         };
     }
     if let Some(decision) = own_fault(facts) {
@@ -55,6 +57,7 @@ pub fn decide(facts: &Facts) -> Decision {
         (None, Scheme::Group) => recover::decide(facts),
         (None, Scheme::Listed) => listed::cold(facts),
         (None, Scheme::Led) => led::cold(facts),
+        (_, Scheme::Numbered(manner)) => numbered::stopped(facts, manner),
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::listed::Amendment;
+use super::numbered::Turnover;
 use super::{Ask, EngineId, Membership, Reason, SeatId};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +52,8 @@ pub enum Plan {
     StartAnew,
     /// Change the engine's list of members.
     Amend(Amendment),
+    /// Tell the engine of a change that the register has already.
+    Announce(Turnover),
     /// Let clients in.
     Open,
     StopEngine,
@@ -69,6 +72,8 @@ pub enum Delay {
     Failover,
     /// The engine has not reached the live cluster yet.
     Connect,
+    /// Another task may have begun its start before it heard of this one.
+    Notice,
 }
 
 impl Decision {

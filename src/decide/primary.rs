@@ -102,9 +102,20 @@ pub fn engines_role(me: Runner, peers: &[Runner]) -> Role {
     let is_fit = |id: &SeatId| {
         peers.iter().chain([&me]).any(|runner| runner.id() == Some(*id) && runner.is_fit())
     };
-    let heir = me.role.heir.filter(|id| me.role.term == list.term && is_fit(id));
+    let term = if list.term > 0 { list.term } else { counted_term(me, peers, list.leads) };
+    let heir = me.role.heir.filter(|id| me.role.term == term && is_fit(id));
     let parting = (list.leads && me.task.leaving).then(|| fittest(peers)?.id()).flatten();
-    Role { term: list.term, leads: list.leads, heir: heir.or(parting), on_duty: false }
+    Role { term, leads: list.leads, heir: heir.or(parting), on_duty: false }
+}
+
+/// For an engine that names no term. Of two that lead, the one that began later has the higher.
+fn counted_term(me: Runner, peers: &[Runner], leads: bool) -> u64 {
+    let top = peers.iter().fold(me.role.term, |top, peer| top.max(peer.role.term));
+    match (leads, me.role.leads) {
+        (true, false) => top.saturating_add(1),
+        (true, true) if peers.iter().any(|peer| peer.role.leads) => me.role.term,
+        _ => top,
+    }
 }
 
 /// Whether the primary may begin its duties: each member has seen its term, and has ended its own.

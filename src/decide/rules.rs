@@ -41,6 +41,8 @@ pub enum Rule {
     DeposedStops,
     /// A primary without a majority takes no new member, with which it would have one again.
     MajorityAdmits,
+    /// Empty members start only so few at a time that a majority needs those with data.
+    OneNewcomer,
 
     /// A holder that has not renewed in time freezes its engine.
     FreezeWhenOverdue,

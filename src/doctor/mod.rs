@@ -7,7 +7,7 @@ use std::fmt;
 
 use crate::agent::local::{self, Request};
 use crate::agent::status::Status;
-use crate::drivers::{MODES, Mode, Profile};
+use crate::drivers::{Kind, Mode, Profile};
 use crate::failure::Failure;
 use crate::settings::companions::Companions;
 use crate::settings::table::Values;
@@ -25,6 +25,7 @@ struct Patient {
     settings: Cluster,
     /// `None` for `single`.
     profile: Option<&'static Profile>,
+    preview: Option<Result<String, String>>,
     /// `None` if no agent answers here.
     status: Option<Status>,
 }
@@ -69,6 +70,13 @@ pub async fn examine(values: &Values) -> Findings {
         }
     };
     findings.fine("The settings are valid");
+    match &patient.preview {
+        Some(Ok(preview)) => findings.fine(format!(
+            "The recipe is valid:\n\n{preview}\nThat is for member 1 of 3, with no secret shown"
+        )),
+        Some(Err(why)) => findings.fault("setting", why),
+        None => {}
+    }
     let peers = network::examine(&patient, &mut findings).await;
     volume::examine(&patient, &peers, &mut findings).await;
     match patient.status.as_ref().map(|status| &status.reason) {
@@ -85,12 +93,13 @@ fn admit(values: &Values) -> Result<Option<Patient>, Failure> {
     Basics::read(values)?;
     Companions::read(values)?;
     values.get_line("READY", Target::parse)?;
-    let (settings, profile) = match values.choice("DRIVER", MODES)?.unwrap_or(Mode::Plain) {
+    let (settings, kind) = match Mode::read(values)? {
         Mode::Plain => return Ok(None),
         Mode::Single => (Cluster::read_single(values, &settings::host_name()?)?, None),
         Mode::Member(kind) => {
-            (Cluster::read(values, &settings::host_name()?)?, Some(kind.profile()))
+            (Cluster::read(values, &settings::host_name()?)?, Some(kind))
         }
     };
-    Ok(Some(Patient { settings, profile, status: local::ask(&Request::Status).ok() }))
+    let (profile, preview) = (kind.map(Kind::profile), kind.and_then(Kind::preview));
+    Ok(Some(Patient { settings, profile, preview, status: local::ask(&Request::Status).ok() }))
 }

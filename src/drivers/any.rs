@@ -6,9 +6,15 @@ use std::time::Duration;
 use super::etcd::Etcd;
 use super::galera::Galera;
 use super::mongodb::MongoDb;
+use super::nats::Nats;
+use super::numbered::Numbered;
+use super::patroni::Patroni;
+use super::rabbitmq::RabbitMq;
+use super::recipe::Cook;
 use super::valkey::Valkey;
-use super::{Context, Driver, Found, Kind, Launch, Peer};
+use super::{Context, Driver, Feat, Found, Kind, Launch, Peer};
 use crate::decide::listed::Amendment;
+use crate::decide::numbered::{Register, Turnover};
 use crate::decide::{EngineId, SeatId, View};
 use crate::failure::Failure;
 use crate::process::Exit;
@@ -19,6 +25,10 @@ pub enum AnyDriver {
     Etcd(Box<Etcd>),
     Valkey(Box<Valkey>),
     MongoDb(Box<MongoDb>),
+    Nats(Box<Numbered<Nats>>),
+    RabbitMq(Box<Numbered<RabbitMq>>),
+    Patroni(Box<Numbered<Patroni>>),
+    Recipe(Box<Numbered<Cook>>),
 }
 
 impl Kind {
@@ -29,6 +39,13 @@ impl Kind {
             Self::Etcd => AnyDriver::Etcd(Etcd::prepare(context).await?.into()),
             Self::Valkey | Self::Redis => AnyDriver::Valkey(Valkey::prepare(context).await?.into()),
             Self::MongoDb => AnyDriver::MongoDb(MongoDb::prepare(context).await?.into()),
+            Self::Nats => AnyDriver::Nats(Nats::prepare(context).await?.into()),
+            Self::RabbitMq => AnyDriver::RabbitMq(RabbitMq::prepare(context).await?.into()),
+            Self::Patroni => AnyDriver::Patroni(Patroni::prepare(context).await?.into()),
+            Self::Recipe(recipe) => {
+                let cook = Cook::new(recipe, &context)?;
+                AnyDriver::Recipe(Numbered::new(context, [0, 0], cook).into())
+            }
         })
     }
 }
@@ -40,6 +57,10 @@ macro_rules! pass_on {
             AnyDriver::Etcd(driver) => driver.$($call)*,
             AnyDriver::Valkey(driver) => driver.$($call)*,
             AnyDriver::MongoDb(driver) => driver.$($call)*,
+            AnyDriver::Nats(driver) => driver.$($call)*,
+            AnyDriver::RabbitMq(driver) => driver.$($call)*,
+            AnyDriver::Patroni(driver) => driver.$($call)*,
+            AnyDriver::Recipe(driver) => driver.$($call)*,
         }
     };
 }
@@ -56,6 +77,9 @@ impl Driver for AnyDriver {
     async fn look(&mut self, members: &BTreeSet<SeatId>) -> Option<View> { pass_on!(self.look(members).await) }
     async fn open(&mut self) -> Result<(), String> { pass_on!(self.open().await) }
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String> { pass_on!(self.stop(limit).await) }
+    fn cannot(&self, feat: Feat) -> Option<&'static str> { pass_on!(self.cannot(feat)) }
+    fn note_register(&mut self, register: &Register) { pass_on!(self.note_register(register)) }
+    async fn announce(&mut self, turnover: Turnover) -> Result<(), String> { pass_on!(self.announce(turnover).await) }
     async fn evict(&mut self, engines: &BTreeSet<EngineId>) -> Result<(), String> { pass_on!(self.evict(engines).await) }
     async fn settle(&mut self) -> Result<View, String> { pass_on!(self.settle().await) }
     fn host(&self, seat: SeatId, name: &str) -> Option<String> { pass_on!(self.host(seat, name)) }

@@ -5,8 +5,13 @@ mod argv;
 mod etcd;
 mod galera;
 mod mongodb;
+mod nats;
+mod numbered;
+mod patroni;
 mod private;
 mod processes;
+mod rabbitmq;
+mod recipe;
 mod tls;
 mod valkey;
 mod variables;
@@ -19,12 +24,16 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::decide::listed::Amendment;
+use crate::decide::numbered::{Register, Turnover};
 use crate::decide::{EngineId, EpochId, Scheme, SeatId, View};
 use crate::failure::Failure;
 use crate::process::{Exit, Spawn, Supervisor, User};
 use crate::settings::secret::Secrets;
+use crate::settings::table::Values;
 use crate::settings::timing;
 use crate::volume::{Layout, SeatDir, Version};
+pub use numbered::host_name;
+use recipe::Recipe;
 
 /// Any call may be abandoned at the stop signal. `stop` is then the next one.
 pub trait Driver {
@@ -46,6 +55,10 @@ pub trait Driver {
     async fn open(&mut self) -> Result<(), String>;
     /// Ends the engine, by force after `limit`, and all else that the driver has started.
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String>;
+    /// Why this engine cannot do that, and what to do instead.
+    fn cannot(&self, _: Feat) -> Option<&'static str> {
+        None
+    }
 
     // Only for a group.
 
@@ -72,6 +85,21 @@ pub trait Driver {
     async fn hand_over(&mut self, _heir: &Peer, _others: &[Peer]) -> Result<(), String> {
         Err(NOT_ITS_KIND.into())
     }
+
+    // Only for an engine whose list slotinit keeps.
+
+    fn note_register(&mut self, _: &Register) {}
+    /// It may be called again for the same change, also in another member.
+    async fn announce(&mut self, _: Turnover) -> Result<(), String> {
+        Err(NOT_ITS_KIND.into())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Feat {
+    Adopt,
+    Recover,
+    HandOver,
 }
 
 const NOT_ITS_KIND: &str = "this kind of engine has no such step";
@@ -86,6 +114,7 @@ pub enum Found {
     At { origin: String, position: u64, doubtful: bool },
 }
 
+#[derive(Clone)]
 pub struct Launch {
     pub seat: SeatId,
     pub name: String,
@@ -98,8 +127,14 @@ pub struct Launch {
     pub leader: Option<SeatId>,
     /// The seats on that leader's list.
     pub listed: Vec<SeatId>,
+    pub register: Register,
+    /// The epoch is not the cluster's first.
+    pub recovers: bool,
+    /// No engine has served from this seat's data.
+    pub empty: bool,
 }
 
+#[derive(Clone)]
 pub struct Peer {
     pub seat: SeatId,
     pub name: String,
@@ -112,7 +147,7 @@ pub struct Profile {
     pub name: &'static str,
     pub volume: &'static str,
     /// The engine's user, where slotinit runs as root.
-    pub user: &'static str,
+    pub user: Option<&'static str>,
     pub scheme: Scheme,
     /// Data from before slotinit is in one of these folders below the root, and has one of the names.
     pub stray_folders: &'static [&'static str],
@@ -130,6 +165,10 @@ pub enum Kind {
     Valkey,
     Redis,
     MongoDb,
+    Nats,
+    RabbitMq,
+    Patroni,
+    Recipe(&'static Recipe),
 }
 
 /// What `SLOTINIT_DRIVER` can ask for.
@@ -140,7 +179,7 @@ pub enum Mode {
     Member(Kind),
 }
 
-pub const MODES: &[(&str, Mode)] = &[
+const MODES: &[(&str, Mode)] = &[
     ("none", Mode::Plain),
     ("single", Mode::Single),
     (galera::PROFILE.name, Mode::Member(Kind::Galera)),
@@ -148,7 +187,26 @@ pub const MODES: &[(&str, Mode)] = &[
     (valkey::PROFILE.name, Mode::Member(Kind::Valkey)),
     ("redis", Mode::Member(Kind::Redis)),
     (mongodb::PROFILE.name, Mode::Member(Kind::MongoDb)),
+    ("nats", Mode::Member(Kind::Nats)),
+    (rabbitmq::PROFILE.name, Mode::Member(Kind::RabbitMq)),
+    (patroni::PROFILE.name, Mode::Member(Kind::Patroni)),
 ];
+
+impl Mode {
+    pub fn read(values: &Values) -> Result<Self, Failure> {
+        let mode = values.get("DRIVER", |text| {
+            if text.contains('/') || text.ends_with(".toml") {
+                return Ok(Self::Member(Kind::Recipe(Recipe::load(text.as_ref())?)));
+            }
+            let found = MODES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+            found.map(|(_, mode)| *mode).ok_or_else(|| {
+                let names: Vec<&str> = MODES.iter().map(|(name, _)| *name).collect();
+                format!("use one of: {}, or a recipe's path", names.join(", "))
+            })
+        });
+        Ok(mode?.unwrap_or(Self::Plain))
+    }
+}
 
 impl Profile {
     pub fn layout(&self) -> Layout {
@@ -177,6 +235,19 @@ impl Kind {
             Self::Valkey => &valkey::PROFILE,
             Self::Redis => &valkey::REDIS,
             Self::MongoDb => &mongodb::PROFILE,
+            Self::Nats => &nats::PROFILE,
+            Self::RabbitMq => &rabbitmq::PROFILE,
+            Self::Patroni => &patroni::PROFILE,
+            Self::Recipe(recipe) => &recipe.profile,
+        }
+    }
+
+    /// What its recipe would write and run, if it has one. The error is a value that does not fit.
+    pub fn preview(self) -> Option<Result<String, String>> {
+        match self {
+            Self::Nats => Some(nats::RECIPE.preview()),
+            Self::Recipe(recipe) => Some(recipe.preview()),
+            _ => None,
         }
     }
 }
@@ -221,10 +292,19 @@ impl Context {
     }
 }
 
-/// From text that begins like `11.8.2`.
+/// From text that begins like `11.8.2` or `17.6 `.
 fn series(text: &str) -> Option<Version> {
-    let mut numbers = text.trim().split('.').map(str::parse);
+    let mut numbers = text.trim().split(['.', ' ']).map(str::parse);
     Some([numbers.next()?.ok()?, numbers.next()?.ok()?])
+}
+
+/// Whether there is such a path in the seat's data.
+async fn has(seat: &SeatDir, path: &str) -> Result<bool, String> {
+    seat.exists(seat.data().join(path)).await.map_err(|error| error.to_string())
+}
+
+fn no_first_data(why: String) -> Failure {
+    Failure::Settings(format!("cannot make the first data: {why}. Nothing needs cleaning up"))
 }
 
 /// The address that an engine listens on, to be reached at `own`.

@@ -8,6 +8,8 @@ use crate::failure::Failure;
 use crate::settings::secret;
 use crate::volume::files::{self, Owner};
 
+const SHOWN: &str = "/run/slotinit";
+
 /// Dropping it removes the folder.
 pub(super) struct Private {
     path: PathBuf,
@@ -26,6 +28,16 @@ impl Private {
                 "cannot make a folder for keys: {error}. Mount a tmpfs at /dev/shm"
             ))
         })
+    }
+
+    /// Also makes it [`SHOWN`], where an image's variables send the engine's own tools.
+    pub fn shown(owner: Owner) -> Result<Self, Failure> {
+        let private = Self::new(owner)?;
+        let _ = std::fs::remove_file(SHOWN);
+        if let Err(error) = std::os::unix::fs::symlink(&private.path, SHOWN) {
+            tracing::warn!("cannot make {SHOWN}, which the engine's tools need: {error}");
+        }
+        Ok(private)
     }
 
     pub fn write(&self, name: &str, text: &str) -> io::Result<()> {

@@ -46,12 +46,21 @@ impl Processes {
         context: &Context,
         limit: Duration,
     ) -> Result<Option<Exit>, String> {
+        self.stop_by(Signal::TERM, context, limit).await
+    }
+
+    pub async fn stop_by(
+        &mut self,
+        signal: Signal,
+        context: &Context,
+        limit: Duration,
+    ) -> Result<Option<Exit>, String> {
         let (deadline, mut worst) = (Instant::now() + limit, None);
         for child in self.0.iter().rev() {
-            child.signal(Signal::TERM);
+            child.signal(signal);
             let exit = timeout_at(deadline, child.wait()).await.unwrap_or(Exit::KILLED);
             // Some end a clean stop by raising the signal again.
-            worst = worst.max(Some(if exit == Exit::TERMINATED { 0 } else { exit.0 }));
+            worst = worst.max(Some(if i32::from(exit.0) == 128 + signal.0 { 0 } else { exit.0 }));
         }
         context.kill_all().await?;
         self.0.clear();

@@ -7,6 +7,12 @@ pub(super) fn get(name: &str) -> Result<Option<String>, String> {
     lookup(name, from_environment)
 }
 
+/// Fails if a variable of one of these names is set, with `prefix` before it.
+pub(super) fn refuse(prefix: &str, names: &[&str]) -> Result<(), String> {
+    let set = names.iter().find(|name| std::env::var_os(format!("{prefix}{name}")).is_some());
+    set.map_or(Ok(()), |name| Err(format!("unset {prefix}{name}: {}", super::argv::OURS)))
+}
+
 pub(super) fn is_yes(name: &str) -> bool {
     let value = std::env::var(name).unwrap_or_default().to_lowercase();
     ["yes", "true", "1"].contains(&value.trim())

@@ -34,6 +34,11 @@ pub fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'sta
     std::iter::successors(Some(error as &(dyn Error + 'static)), |error| (*error).source())
 }
 
+/// Without the URL, which may hold a password.
+pub fn root_cause(error: reqwest::Error) -> String {
+    causes(&error.without_url()).last().map(ToString::to_string).unwrap_or_default()
+}
+
 struct NoNames;
 
 impl Resolve for NoNames {

@@ -53,7 +53,8 @@ pub fn raise_file_limit() -> u64 {
 impl Spawn {
     /// Call this on the main thread only: a child's death signal follows the thread that forked it.
     pub(super) fn start(&self, mut command: Command) -> Result<i32, Failure> {
-        if let (Some(user), false) = (&self.user, self.plain) {
+        let has_home = command.get_envs().any(|(name, _)| name == "HOME");
+        if let (Some(user), false) = (&self.user, self.plain || has_home) {
             command.env("HOME", &user.home);
         }
         command.envs(self.variables.clone());

@@ -74,6 +74,17 @@ impl Child {
     }
 }
 
+fn read_output(mut output: File) -> Result<String, Failure> {
+    let mut bytes = Vec::new();
+    let read = output.rewind().and_then(|()| output.read_to_end(&mut bytes));
+    read.map_err(Failure::internal("read a command's output"))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn overdue(limit: Duration) -> String {
+    format!("it did not end within {}", humantime::format_duration(limit))
+}
+
 struct KillOnDrop(Child);
 
 impl Drop for KillOnDrop {
@@ -145,10 +156,34 @@ impl Supervisor {
     /// Runs a command on `input` to its end, and returns its stdout and stderr together.
     pub async fn capture(
         &self,
-        mut command: Command,
+        command: Command,
         how: &Spawn,
         input: &[u8],
     ) -> Result<(Exit, String), Failure> {
+        let (child, output) = self.spawn_captured(command, how, input)?;
+        Ok((child.wait().await, read_output(output)?))
+    }
+
+    /// The same with no input. If it outlasts `limit`, or this call is abandoned, its process
+    /// group is killed.
+    pub async fn capture_within(
+        &self,
+        command: Command,
+        how: &Spawn,
+        limit: Duration,
+    ) -> Result<(Exit, String), String> {
+        let (child, output) = self.spawn_captured(command, how, b"").map_err(|it| it.to_string())?;
+        let child = KillOnDrop(child);
+        let exit = timeout(limit, child.0.wait()).await.map_err(|_| overdue(limit))?;
+        Ok((exit, read_output(output).map_err(|failure| failure.to_string())?))
+    }
+
+    fn spawn_captured(
+        &self,
+        mut command: Command,
+        how: &Spawn,
+        input: &[u8],
+    ) -> Result<(Child, File), Failure> {
         let mut attach = || -> io::Result<File> {
             let in_memory = || memfd_create("slotinit", MFdFlags::MFD_CLOEXEC).map(File::from);
             let (mut stdin, output) = (in_memory()?, in_memory()?);
@@ -157,12 +192,8 @@ impl Supervisor {
             command.stdin(stdin).stdout(output.try_clone()?).stderr(output.try_clone()?);
             Ok(output)
         };
-        let mut output = attach().map_err(Failure::internal("make room for a command's output"))?;
-        let exit = self.spawn(command, how)?.wait().await;
-        let mut bytes = Vec::new();
-        let read = output.rewind().and_then(|()| output.read_to_end(&mut bytes));
-        read.map_err(Failure::internal("read a command's output"))?;
-        Ok((exit, String::from_utf8_lossy(&bytes).into_owned()))
+        let output = attach().map_err(Failure::internal("make room for a command's output"))?;
+        Ok((self.spawn(command, how)?, output))
     }
 
     /// Runs a command that must end with 0 within `limit`. If it does not end, or this call is
@@ -177,7 +208,7 @@ impl Supervisor {
         match timeout(limit, child.0.wait()).await {
             Ok(exit) if exit.success() => Ok(()),
             Ok(exit) => Err(format!("it ended with {exit}")),
-            Err(_) => Err(format!("it did not end within {}", humantime::format_duration(limit))),
+            Err(_) => Err(overdue(limit)),
         }
     }
 

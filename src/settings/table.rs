@@ -20,7 +20,7 @@ const fn setting(name: &'static str, flag: &'static str, help: &'static str) -> 
 
 #[rustfmt::skip]
 pub const SETTINGS: &[Setting] = &[
-    setting("DRIVER", "driver", "single, or the kind of engine. Without one, slotinit is a plain init"),
+    setting("DRIVER", "driver", "single, the kind of engine, or a recipe's path. Without one, slotinit is a plain init"),
     setting("TASK", "task", "Swarm's {{.Task.Name}}, which gives the service and the slot"),
     setting("SLOT", "slot", "Swarm's {{.Task.Slot}} [default: from the task]"),
     setting("PEERS", "peers", "DNS names or addresses, with commas [default: tasks.<service>]"),

@@ -75,6 +75,8 @@ pub const DOWN_AFTER: Duration = secs(5);
 pub const OFFSET: Duration = secs(10);
 /// For an engine to hand its leadership over, and for an operator's wish for that to stand.
 pub const HANDOVER: Duration = secs(15);
+/// For a command of an engine's that changes its cluster.
+pub const ACTION: Duration = secs(120);
 /// Between runs of a fence hook that fails.
 pub const FENCE_AGAIN: Duration = secs(5);
 /// Between probes of a program that is ready.
@@ -105,6 +107,7 @@ pub fn of(delay: Delay) -> Duration {
         Delay::Quorum => secs(10),
         Delay::Failover => 4 * DOWN_AFTER + secs(10),
         Delay::Connect => secs(600),
+        Delay::Notice => STEADY,
     }
 }
 

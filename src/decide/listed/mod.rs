@@ -207,7 +207,7 @@ fn member<'a>(facts: &Facts<'a>) -> Option<&'a Seat> {
     facts.seats().filter(|seat| has_data(seat)).min_by_key(|seat| !can_vote(facts, seat))
 }
 
-fn can_vote(facts: &Facts, seat: &Seat) -> bool {
+pub(super) fn can_vote(facts: &Facts, seat: &Seat) -> bool {
     let Membership { history, roster, .. } = &seat.membership;
     let supersedes = |other: &Seat| {
         !other.shares_epoch(seat) && other.membership.history.number() >= history.number()
@@ -232,14 +232,14 @@ fn lacking(facts: &Facts, member: &Seat) -> Option<BTreeSet<SeatId>> {
 }
 
 /// The operator has given up on some voters. While the rest are a majority, force could only lose writes.
-fn is_ordered(facts: &Facts) -> bool {
+pub(super) fn is_ordered(facts: &Facts) -> bool {
     let is_given = facts.tasks().any(|task| !task.orders.without.is_empty());
     is_given
         && facts.working().is_none()
         && member(facts).is_none_or(|member| lacking(facts, member).is_some())
 }
 
-fn no_majority(facts: &Facts, member: &Seat) -> Reason {
+pub(super) fn no_majority(facts: &Facts, member: &Seat) -> Reason {
     let absent = lacking(facts, member).into_iter().flatten().map(|id| name_of(facts, member, id));
     Reason::NoMajority { absent: absent.collect() }
 }

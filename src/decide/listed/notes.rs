@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::decide::numbered::Register;
 use crate::decide::{Facts, Membership, Seat, SeatId, Slot, View};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -14,6 +15,11 @@ pub struct Notes {
     pub replaces: Option<SeatId>,
     /// The other voters, as they were last seen.
     pub others: BTreeMap<SeatId, Known>,
+    #[serde(default, skip_serializing_if = "Register::is_empty")]
+    pub register: Register,
+    /// Kept only beside a register.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_served: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -25,7 +25,7 @@ pub const PROFILE: Profile = Profile {
     name: "etcd",
     volume: "/var/lib/etcd",
     // The official image's "nonroot".
-    user: "65532",
+    user: Some("65532"),
     scheme: Scheme::Listed,
     // Debian's service and Bitnami's image keep the data a level down.
     stray_folders: &["", "default", "default.etcd", "data"],
@@ -207,11 +207,7 @@ impl Driver for Etcd {
             self.secure().await
         };
         let filled = filled.await.and(self.stop(timing::FIRST_ANSWER).await.map(drop));
-        filled.map_err(|why| {
-            Failure::Settings(format!(
-                "cannot make the first data: {why}. Nothing needs cleaning up"
-            ))
-        })
+        filled.map_err(super::no_first_data)
     }
 
     async fn start(&mut self, seat: &SeatDir, launch: &Launch) -> Result<(), String> {

@@ -29,7 +29,7 @@ const PROGRAM: &str = "mariadbd";
 pub const PROFILE: Profile = Profile {
     name: "galera",
     volume: "/var/lib/mysql",
-    user: "mysql",
+    user: Some("mysql"),
     scheme: Scheme::Group,
     // The official image keeps the data at the volume's root, and Bitnami's a level or two down.
     stray_folders: &["", "data", "mariadb/data"],

@@ -32,7 +32,7 @@ const CATALOGUE: &str = "WiredTiger";
 pub const PROFILE: Profile = Profile {
     name: "mongodb",
     volume: "/data/db",
-    user: "mongodb",
+    user: Some("mongodb"),
     scheme: Scheme::Listed,
     // Bitnami's image keeps the data two levels down.
     stray_folders: &["", "data/db"],
@@ -154,11 +154,7 @@ impl Driver for MongoDb {
             first_data::make_root(client, &root).await?;
             first_data::run_scripts(context, seat, &root).await
         });
-        made.await.map_err(|why| {
-            Failure::Settings(format!(
-                "cannot make the first database: {why}. Nothing needs cleaning up"
-            ))
-        })
+        made.await.map_err(super::no_first_data)
     }
 
     async fn start(&mut self, seat: &SeatDir, launch: &Launch) -> Result<(), String> {

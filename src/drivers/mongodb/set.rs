@@ -121,8 +121,9 @@ impl Set {
 
     /// Adopted data may have no account at all, and then nobody could get in.
     pub async fn ensure_root(&mut self) -> Result<(), String> {
-        let count = self.look(rawdoc! {"count": "system.users"}).await?;
-        match number(&count, "n") {
+        // A plain count goes by an estimate, which a crash can leave at 0.
+        let count = rawdoc! {"count": "system.users", "query": {"_id": {"$exists": true}}};
+        match number(&self.look(count).await?, "n") {
             Some(0) => first_data::make_root(&mut self.client, &first_data::Root::read()?).await,
             _ => Ok(()),
         }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 
 use super::private::Private;
 use super::processes::Processes;
-use super::{Context, Driver, Found, Launch, Peer, Profile, argv};
+use super::{Context, Driver, Found, Launch, Peer, Profile, argv, has};
 use crate::decide::{Scheme, SeatId, View};
 use crate::failure::Failure;
 use crate::process::Exit;
@@ -29,7 +29,7 @@ const LOGS: [&str; 2] = ["appendonlydir", "appendonly.aof"];
 pub const PROFILE: Profile = Profile {
     name: "valkey",
     volume: "/data",
-    user: "valkey",
+    user: Some("valkey"),
     scheme: Scheme::Led,
     stray_folders: &["", "data"],
     stray_names: &[SNAPSHOT, LOGS[0], LOGS[1]],
@@ -39,7 +39,7 @@ pub const PROFILE: Profile = Profile {
 
 pub const REDIS: Profile = Profile {
     name: "redis",
-    user: "redis",
+    user: Some("redis"),
     command: |line| argv::command(line, &["redis-server"]),
     ..PROFILE
 };
@@ -89,10 +89,6 @@ impl Valkey {
         let moved = seat.rename(seat.data().join(SNAPSHOT), seat.data().join(LOGS[1])).await;
         moved.map_err(|error| error.to_string())
     }
-}
-
-async fn has(seat: &SeatDir, name: &str) -> Result<bool, String> {
-    seat.exists(seat.data().join(name)).await.map_err(|error| error.to_string())
 }
 
 impl Driver for Valkey {

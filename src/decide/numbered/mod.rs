@@ -1,0 +1,182 @@
+//! Engines that say little more than whether they serve, so that slotinit keeps their list.
+//!
+//! Each member has a number, and a host name after it. A member with data just starts again, and
+//! the engine's own rules keep its writes. An empty or stale seat starts only as one of the
+//! founders, or beside members that serve, and then one at a time.
+
+mod register;
+mod steward;
+#[cfg(test)]
+mod tests;
+
+use super::listed::{self, notes};
+use super::rules::Rule;
+use super::{
+    Data, Decision, Delay, Engine, Facts, Gate, Plan, Progress, Reason, Seat, View, join, names,
+};
+pub use register::{Register, Turnover};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Manner {
+    /// Members with data start one at a time too, each once the last serves.
+    pub in_turn: bool,
+    /// A member serves only while a majority runs, whatever it says itself.
+    pub majority: bool,
+    /// The founder cannot serve alone, so all start with it.
+    pub together: bool,
+    /// The engine chooses its primary.
+    pub elects: bool,
+}
+
+pub(super) fn running(facts: &Facts, manner: Manner, gate: Gate, view: Option<&View>) -> Decision {
+    let me = facts.seat();
+    if let Some(why) = outcast(facts, manner).filter(|_| gate != Gate::Founding) {
+        return Decision::now(Plan::StopEngine, Reason::SettingAside { why });
+    }
+    let quorate = view.filter(|view| view.quorum);
+    let decision = match (quorate, gate) {
+        (None, Gate::Founding) => {
+            let fills = manner.together && facts.live().next().is_none();
+            let plan = fills.then(|| steward::fill_up(facts)).flatten();
+            Decision::now(plan.unwrap_or(Plan::Wait), Reason::Starting)
+        }
+        (None, _) if listed::is_ordered(facts) => Decision::now(Plan::StopEngine, Reason::Stopping),
+        (None, _) => Decision::wait(match listed::no_majority(facts, me) {
+            Reason::NoMajority { absent } if absent.is_empty() || manner.in_turn => {
+                Reason::AwaitReady { why: "its probe fails".into() }
+            }
+            reason => reason,
+        }),
+        (Some(view), Gate::Open) => {
+            let (plan, delay) = steward::change(facts).unwrap_or((Plan::Serve, None));
+            Decision { plan, reason: listed::serving(facts, view), delay }
+        }
+        (Some(view), _) if view.progress == Progress::CatchingUp => {
+            Decision::wait(Reason::CatchingUp)
+        }
+        (Some(_), Gate::Founding) => Decision::now(Plan::Open, Reason::Starting),
+        (Some(_), Gate::Joining) => Decision::now(Plan::Open, Reason::CatchingUp),
+    };
+    let mut noted = notes::update(facts, None);
+    noted.take_register(me.id, newest(facts, me).clone());
+    if quorate.is_some() {
+        // The recovery that it was for has not come about.
+        noted.promise.take_if(|promise| promise.epoch > me.membership.history.number());
+    }
+    if noted == me.membership { decision } else { Decision::now(Plan::Note(noted), decision.reason) }
+}
+
+pub(super) fn stopped(facts: &Facts, manner: Manner) -> Decision {
+    let me = facts.seat();
+    let host = host(facts, manner);
+    if let Some(reason) = host.and_then(|host| join::mismatch(facts, host)) {
+        return Decision::halt(reason);
+    }
+    if me.data == Data::Unchecked {
+        return Decision::now(Plan::Inspect(me.id), Reason::Inspecting);
+    }
+    let why = outcast(facts, manner);
+    let Some(host) = host else {
+        return match listed::cold(facts) {
+            _ if is_unopened(me) && why.is_none() => Decision::now(Plan::Resume, Reason::Starting),
+            Decision { plan: Plan::Resume, .. } if why.is_some() => {
+                Decision::wait(Reason::AwaitAdmission)
+            }
+            Decision { plan: Plan::Resume, reason, .. } => start(facts, manner, me, reason),
+            decision => decision,
+        };
+    };
+    if let Some(why) = why {
+        return Decision::now(Plan::StartAnew, Reason::SettingAside { why });
+    }
+    let register = newest(facts, host);
+    match (register.number_of(me.id), register.pending) {
+        (Some(mine), Some(Turnover::Add(told) | Turnover::Replace(told))) if mine == told => {
+            Decision::wait(Reason::AwaitAdmission)
+        }
+        (Some(_), _) => start(facts, manner, host, Reason::Joining { live: names([host]) }),
+        (None, _) => Decision::wait(Reason::AwaitAdmission),
+    }
+}
+
+/// Whether this member and the others that run are a majority.
+pub fn has_majority(facts: &Facts) -> bool {
+    let me = facts.seat();
+    let runs = |seat: &&Seat| seat.is_running() && seat.shares_epoch(me);
+    let others = &me.membership.roster;
+    let running = facts.peer_seats().filter(runs).filter(|seat| others.contains_key(&seat.id));
+    2 * (running.count() + 1) > others.len() + 1
+}
+
+/// A seat beside which others may start: one that is live, or founds together with them.
+fn host<'a>(facts: &Facts<'a>, manner: Manner) -> Option<&'a Seat> {
+    let founds = |seat: &&Seat| matches!(seat.engine, Engine::Running { gate: Gate::Founding, .. });
+    facts.live().next().or_else(|| facts.seats().find(founds).filter(|_| manner.together))
+}
+
+/// The register of `member`'s epoch.
+fn newest<'a>(facts: &Facts<'a>, member: &'a Seat) -> &'a Register {
+    let fellows = facts.seats().filter(|seat| seat.shares_epoch(member));
+    let registers = fellows.map(|seat| &seat.membership.notes.register);
+    registers.max().unwrap_or(&member.membership.notes.register)
+}
+
+fn is_empty(seat: &Seat) -> bool {
+    !seat.is_running() && matches!(seat.data, Data::Empty | Data::Prepared)
+}
+
+/// One of the first founders, whose engine has not written anything yet.
+fn is_unopened(seat: &Seat) -> bool {
+    is_empty(seat) && seat.membership.history.current().is_some() && seat.membership.origin.is_none()
+}
+
+/// Why this seat cannot start as the member that it was.
+fn outcast(facts: &Facts, manner: Manner) -> Option<&'static str> {
+    let me = facts.seat();
+    let host = host(facts, manner).unwrap_or(me);
+    let register = newest(facts, host);
+    let place = register.number_of(me.id).map(|number| &register.places[&number]);
+    let was_recovered = manner.together
+        && place.is_some_and(|place| place.counts)
+        && me.membership.history.current().is_some()
+        && me.membership.history.precedes(&host.membership.history);
+    match me.data {
+        _ if listed::is_stale(facts, me) => Some(listed::OLD_COPY),
+        Data::Lost if !me.is_running() => Some("its data is gone"),
+        _ if is_empty(me) => {
+            let goes_on = is_unopened(me) && me.shares_epoch(host) && place.is_some();
+            let has_run = me.membership.notes.beat > 0 && Rule::EmptyNeverVotes.holds();
+            (has_run && !goes_on).then_some("its data is gone")
+        }
+        _ if !me.shares_epoch(host) && !was_recovered => Some(listed::OTHER_COPY),
+        _ => place.is_none().then_some("the cluster has gone on without this member"),
+    }
+}
+
+/// Takes note of `host`'s epoch and register, and then starts when its turn has come.
+fn start(facts: &Facts, manner: Manner, host: &Seat, reason: Reason) -> Decision {
+    let me = facts.seat();
+    let mut membership = me.membership.clone();
+    if !me.shares_epoch(host) {
+        membership.join(me.id, host);
+    }
+    membership.take_register(me.id, newest(facts, host).clone());
+    if membership != me.membership {
+        return Decision::now(Plan::Note(membership), reason);
+    }
+    if !manner.in_turn {
+        return Decision::now(Plan::Resume, reason);
+    }
+    let number = |seat: &Seat| membership.notes.register.number_of(seat.id);
+    let goes_first = |seat: &&Seat| match seat.engine {
+        Engine::Running { gate, .. } => gate != Gate::Open,
+        Engine::Stopped => {
+            let is_earlier = number(seat) < number(me) || is_empty(me);
+            number(seat).is_some() && is_earlier && listed::can_vote(facts, seat)
+        }
+    };
+    match names(facts.fellows().filter(goes_first)) {
+        seats if seats.is_empty() => Decision::after(Delay::Notice, Plan::Resume, reason),
+        seats => Decision::wait(Reason::AwaitTurn { seats }),
+    }
+}

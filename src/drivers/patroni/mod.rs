@@ -1,0 +1,196 @@
+//! PostgreSQL under Patroni, which does every failover. `docs/postgresql.md` says what this adds.
+
+mod config;
+
+use std::net::{IpAddr, SocketAddr};
+use std::process::{Command, Stdio};
+
+use reqwest::{Client, RequestBuilder, StatusCode};
+use serde_json::{Value, json};
+
+use super::numbered::{Numbered, Pulse, Run, Start, Steps};
+use super::private::Private;
+use super::{Context, Profile, argv, has, host_name, variables};
+use crate::decide::Scheme;
+use crate::decide::numbered::Manner;
+use crate::failure::Failure;
+use crate::peers::{hosts, http};
+use crate::settings::timing;
+use crate::volume::SeatDir;
+use config::{API_PORT, Config};
+
+pub const PROFILE: Profile = Profile {
+    name: "patroni",
+    volume: "/var/lib/postgresql/data",
+    user: Some("postgres"),
+    scheme: Scheme::Numbered(Manner { in_turn: false, majority: false, together: false, elects: true }),
+    stray_folders: &["", "pgdata"],
+    stray_names: &["PG_VERSION"],
+    command: |line| argv::command(line, &["patroni"]),
+    is_query: argv::is_query,
+};
+
+const FIRST_DATA: &str = include_str!("first_data.sh");
+const LARGEST_ANSWER: usize = 1 << 20;
+/// A replica whose replay is this far behind is catching up.
+const MOST_LAG: u64 = 16 << 20;
+
+pub struct Patroni {
+    config: Config,
+    client: Client,
+    holds_back: bool,
+    /// It has made slotinit's accounts since it became the primary.
+    has_accounts: bool,
+}
+
+impl Patroni {
+    pub async fn prepare(context: Context) -> Result<Numbered<Self>, Failure> {
+        let folder = Private::shown(context.owner())?;
+        let config = Config::read(folder, &context.argv[1..]).map_err(Failure::Settings)?;
+        let mut ask = Command::new("postgres");
+        ask.arg("--version");
+        // PostgreSQL's second number counts only fixes.
+        let [major, _] = context.version(ask, "(PostgreSQL)").await?;
+        let client = http::builder().build().map_err(|it| Failure::Internal(it.to_string()))?;
+        let this = Self { config, client, holds_back: false, has_accounts: false };
+        Ok(Numbered::new(context, [major, 0], this))
+    }
+
+    async fn post(&self, run: &Run, path: &str, body: Value) -> Result<(), String> {
+        let (name, password) = config::accounts(run).swap_remove(0);
+        let request = self.client.post(url(run.launch.address, path)).timeout(timing::HANDOVER);
+        match send(request.basic_auth(name, Some(password)).body(body.to_string())).await? {
+            (status, _) if status.is_success() => Ok(()),
+            (status, text) => Err(format!("Patroni answers {status}: {}", text.trim())),
+        }
+    }
+
+    /// Whether it is the primary and has the leader's key, and what it says of itself.
+    async fn state(&self, address: IpAddr) -> Result<(bool, Value), String> {
+        let (status, text) = send(self.client.get(url(address, "primary"))).await?;
+        Ok((status.is_success(), serde_json::from_str(&text).map_err(|it| it.to_string())?))
+    }
+
+    /// An etcd that has lost its keys would let the first member lead, however far behind.
+    async fn may_race(&self, run: &Run, own: &Value) -> Result<bool, String> {
+        if send(self.client.get(url(run.launch.address, "config"))).await?.0.is_success() {
+            return Ok(true);
+        }
+        let mut others = Vec::new();
+        for number in run.members().filter(|number| *number != run.number) {
+            let state = match hosts::address(&host_name(number)) {
+                Some(address) => self.state(address).await.ok(),
+                None => None,
+            };
+            others.push(state.and_then(|(_, state)| position(&state)));
+        }
+        Ok(is_freshest(position(own), &others))
+    }
+
+    async fn make_accounts(&self, run: &Run) -> Result<(), String> {
+        let Config { folder, superuser, .. } = &self.config;
+        folder.write("accounts.sql", &config::accounts_script(run)).map_err(|it| it.to_string())?;
+        let mut psql = Command::new("psql");
+        psql.args(["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", "--set=VERBOSITY=terse", "--file"]);
+        psql.arg(folder.join("accounts.sql")).env("PGUSER", superuser).env("PGDATABASE", "postgres");
+        run.tool(psql, timing::STATEMENT).await.map(drop)
+    }
+}
+
+fn url(address: IpAddr, path: &str) -> String {
+    format!("http://{}/{path}", SocketAddr::new(address, API_PORT))
+}
+
+async fn send(request: RequestBuilder) -> Result<(StatusCode, String), String> {
+    let response = request.send().await.map_err(http::root_cause)?;
+    let status = response.status();
+    let body = http::body(response, LARGEST_ANSWER).await.map_err(http::root_cause)?;
+    Ok((status, String::from_utf8_lossy(&body.unwrap_or_default()).into_owned()))
+}
+
+/// The timeline, and how far its log reaches.
+fn position(state: &Value) -> Option<(u64, u64)> {
+    let ends = ["location", "received_location", "replayed_location"];
+    let end = ends.iter().filter_map(|name| state["xlog"][name].as_u64()).max()?;
+    Some((state["timeline"].as_u64()?, end)).filter(|_| state["state"] == "running")
+}
+
+/// A synchronous commit is on two members, so all but one must have been compared.
+fn is_freshest(own: Option<(u64, u64)>, others: &[Option<(u64, u64)>]) -> bool {
+    let unknown = others.iter().filter(|position| position.is_none()).count();
+    own.is_some() && unknown <= 1 && others.iter().all(|position| *position <= own)
+}
+
+impl Steps for Patroni {
+    /// A base backup writes this file last.
+    async fn is_whole(&self, seat: &SeatDir) -> Result<bool, String> {
+        has(seat, "global/pg_control").await
+    }
+
+    async fn initialise(&mut self, context: &Context, seat: &SeatDir) -> Result<(), String> {
+        let password = variables::get("POSTGRES_PASSWORD")?;
+        let password = password.ok_or("the superuser needs a password. Set POSTGRES_PASSWORD_FILE")?;
+        let database = variables::get("POSTGRES_DB")?.unwrap_or(self.config.superuser.clone());
+        let mut script = Command::new("bash");
+        script.args(["-c", FIRST_DATA, "slotinit"]).stdin(Stdio::null());
+        script.env("PGDATA", seat.data()).env("PGHOST", &*self.config.folder);
+        script.env("POSTGRES_USER", &self.config.superuser).env("POSTGRES_DB", database);
+        script.env("POSTGRES_PASSWORD", password);
+        let child = context.supervisor.spawn(script, &context.spawn(Some(seat)));
+        let exit = child.map_err(|failure| failure.to_string())?.wait().await;
+        exit.success().then_some(()).ok_or_else(|| format!("initdb or an init script ended with {exit}"))
+    }
+
+    async fn command(&mut self, run: &Run) -> Result<Command, String> {
+        if run.launch.join.is_none() && !self.is_whole(&run.seat).await? {
+            return Err("the first data is gone. Run `slotinit discard`".into());
+        }
+        self.holds_back = matches!(run.start, Start::Join | Start::Resume);
+        self.has_accounts = false;
+        self.config.write(run, self.holds_back)?;
+        let mut command = run.context.program();
+        command.arg(&*self.config.folder).env_remove(config::USERS_SETTINGS);
+        Ok(command)
+    }
+
+    async fn probe(&mut self, run: &Run) -> Result<Pulse, String> {
+        let Ok((has_key, state)) = self.state(run.launch.address).await else {
+            return Ok(Pulse { leads: Some(false), ..Pulse::default() });
+        };
+        if self.holds_back && self.may_race(run, &state).await? {
+            self.config.write(run, false)?;
+            self.post(run, "reload", json!({})).await?;
+            self.holds_back = false;
+        }
+        // It has the key a moment before its promotion is done.
+        let leads = has_key && state["xlog"]["location"].is_u64();
+        if leads && !self.has_accounts {
+            let made = self.make_accounts(run).await;
+            made.inspect_err(|why| tracing::warn!("cannot make the replicas' account: {why}"))?;
+        }
+        self.has_accounts = leads;
+        let place = |name: &str| state["xlog"][name].as_u64().unwrap_or(0);
+        let lags = place("replayed_location") + MOST_LAG < place("received_location");
+        let serves = leads || state["replication_state"] == "streaming";
+        Ok(Pulse { serves, synced: !lags && !self.holds_back, leads: Some(leads) })
+    }
+
+    /// Only the synchronous replica may be a switchover's candidate. For another, the same clean
+    /// stop of the primary is called a failover.
+    async fn hand_over(&mut self, run: &Run, heir: u32) -> Result<(), String> {
+        self.post(run, "failover", json!({"candidate": host_name(heir)})).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_freshest_of_all_but_one_may_race() {
+        let (old, new, diverged) = (Some((2, 5)), Some((2, 9)), Some((1, 20)));
+        assert!(is_freshest(new, &[old, None]) && is_freshest(old, &[diverged, old]));
+        assert!(!is_freshest(old, &[new, None]) && !is_freshest(diverged, &[old, None]));
+        assert!(!is_freshest(new, &[None, None]) && !is_freshest(None, &[None]));
+    }
+}

@@ -1,0 +1,205 @@
+//! Carrying a recipe out.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::step::{Callee, Reach, Step};
+use super::template::Filling;
+use super::{Argument, HIDDEN, Recipe, STARTS, Situation};
+use crate::decide::Scheme;
+use crate::decide::numbered::Turnover;
+use crate::drivers::numbered::{Pulse, Run, Steps};
+use crate::drivers::private::Private;
+use crate::drivers::{Context, Feat, has};
+use crate::failure::Failure;
+use crate::process::Signal;
+use crate::process::indirect::indirect;
+use crate::settings::timing;
+use crate::volume::{SeatDir, files};
+
+/// Keeps the data folder of a program that stores nothing from looking lost.
+const MARK: &str = ".slotinit";
+
+pub struct Cook {
+    recipe: &'static Recipe,
+    given: BTreeMap<String, String>,
+    private: Private,
+    /// The last probe, if it ran a command, which is too dear to run at every look.
+    probed: Option<(Instant, Pulse)>,
+    /// Why the engine was last found not ready.
+    complaint: String,
+}
+
+impl Cook {
+    pub fn new(recipe: &'static Recipe, context: &Context) -> Result<Self, Failure> {
+        recipe.preview().map_err(Failure::Settings)?;
+        let lines = STARTS.map(|(start, _)| recipe.line(start));
+        let needs = lines.iter().any(|line| line[0] == Argument::Command);
+        let takes = lines.iter().any(|line| line.contains(&Argument::Command));
+        let misfit = match context.argv.is_empty() {
+            true => needs.then_some("the recipe runs the container's command, and there is none. Give one"),
+            false => (!takes).then_some("the recipe has no {{command}}. Take the container's command out"),
+        };
+        if let Some(why) = misfit {
+            return Err(Failure::Settings(why.into()));
+        }
+        let given = recipe.given().map_err(Failure::Settings)?;
+        let private = Private::new(context.owner())?;
+        Ok(Self { recipe, given, private, probed: None, complaint: String::new() })
+    }
+
+    /// The secrets that the members of this epoch share, by name.
+    pub(in crate::drivers) fn key(run: &Run) -> impl Fn(&str) -> String + use<> {
+        let (context, epoch) = (run.context.clone(), run.launch.epoch);
+        move |name| context.passwords(&format!("slotinit recipe key {name}"), epoch).swap_remove(0)
+    }
+
+    fn filling(&self, run: &Run) -> Filling {
+        let situation = Situation {
+            start: run.start,
+            number: run.number,
+            name: &run.launch.name,
+            address: run.launch.address.to_string(),
+            data: &run.seat.data(),
+            files: &self.private,
+            members: run.members().collect(),
+            live: run.live().collect(),
+        };
+        situation.filling(&self.given, Box::new(Self::key(run)))
+    }
+
+    async fn write(&self, run: &Run, path: &Path, text: String) -> std::io::Result<()> {
+        if path.starts_with(run.seat.data()) {
+            return run.seat.replace(path.into(), text).await;
+        }
+        if path.starts_with(&run.context.volume) {
+            return Err(std::io::Error::other("the lease covers only {{data}}. Put the file there"));
+        }
+        files::replace(&self.private.join(path), text.as_bytes(), run.context.owner())
+    }
+
+    async fn take(&self, step: &Step, run: &Run, member: Option<u32>, limit: Duration) -> Result<(), String> {
+        let filling = self.filling(run);
+        let mut call = step.fill(&filling, member)?;
+        if let Callee::Program { env, .. } = &mut call.to {
+            *env = self.recipe.variables(&filling)?;
+        }
+        call.make(run, limit).await.map(drop).map_err(|why| self.censor(&why, run))
+    }
+
+    /// A command may print what it was given.
+    fn censor(&self, text: &str, run: &Run) -> String {
+        let length = Self::key(run)("").len();
+        let keys = text.split(|c: char| !c.is_ascii_hexdigit()).filter(|word| word.len() >= length);
+        let secret = self.recipe.values.iter().filter(|(_, variable)| variable.secret);
+        let values = secret.map(|(name, _)| self.given[name].split_whitespace().collect::<Vec<_>>().join(" "));
+        let hidden = keys.map(String::from).chain(values).filter(|words| !words.is_empty());
+        hidden.fold(text.into(), |text, words| text.replace(&words, HIDDEN))
+    }
+
+    async fn ask(&self, step: &Step, run: &Run) -> Result<(), String> {
+        let limit = if matches!(step.reach, Reach::Run(_)) { timing::STATEMENT } else { timing::PROBE };
+        self.take(step, run, None, limit).await
+    }
+
+    async fn act(&self, name: &str, step: &Option<Step>, run: &Run, member: Option<u32>) -> Result<(), String> {
+        let Some(step) = step else { return Ok(()) };
+        let done = self.take(step, run, member, timing::ACTION).await;
+        done.map_err(|why| format!("the recipe's `{name}` failed: {why}"))
+    }
+}
+
+impl Steps for Cook {
+    async fn is_whole(&self, seat: &SeatDir) -> Result<bool, String> {
+        match self.recipe.data() {
+            Some(path) => has(seat, path).await,
+            None => Ok(true),
+        }
+    }
+
+    async fn command(&mut self, run: &Run) -> Result<Command, String> {
+        self.probed = None;
+        let filling = self.filling(run);
+        for (path, text) in &self.recipe.files {
+            let path = path.fill(&filling, None)?;
+            let written = self.write(run, path.as_ref(), text.fill(&filling, None)?).await;
+            written.map_err(|error| format!("cannot write the recipe's file {path}: {error}"))?;
+        }
+        let mut command = indirect(&self.recipe.argv(run.start, &filling, &run.context.argv)?);
+        command.stdin(Stdio::null()).envs(self.recipe.variables(&filling)?);
+        Ok(command)
+    }
+
+    async fn probe(&mut self, run: &Run) -> Result<Pulse, String> {
+        if let Some((_, pulse)) = self.probed.filter(|(time, _)| time.elapsed() < timing::STEADY) {
+            return Ok(pulse);
+        }
+        let Recipe { ready, synced, primary, .. } = self.recipe;
+        let served = self.ask(ready, run).await;
+        let mut pulse = Pulse { serves: served.is_ok(), synced: true, leads: None };
+        if let Some(why) = served.err().filter(|why| *why != self.complaint) {
+            tracing::info!("the probe `ready` fails: {why}");
+            self.complaint = why;
+        }
+        if let Some(step) = synced.as_ref().filter(|_| pulse.serves && !run.is_open) {
+            pulse.synced = self.ask(step, run).await.is_ok();
+        }
+        if let Some(step) = primary {
+            pulse.leads = Some(pulse.serves && self.ask(step, run).await.is_ok());
+        }
+        let mut steps = [ready].into_iter().chain(synced).chain(primary);
+        self.probed = steps.any(|step| matches!(step.reach, Reach::Run(_))).then(|| (Instant::now(), pulse));
+        Ok(pulse)
+    }
+
+    async fn open(&mut self, run: &Run) -> Result<(), String> {
+        match self.recipe.data() {
+            Some(path) if !has(&run.seat, path).await? => Err(format!(
+                "the engine serves, but {} has no {path}. Have it keep its data in {{{{data}}}}, or mend the recipe's `data`",
+                run.seat.data().display()
+            )),
+            Some(_) => Ok(()),
+            None => run.mark(MARK).await,
+        }
+    }
+
+    async fn announce(&mut self, run: &Run, turnover: Turnover) -> Result<(), String> {
+        if let Turnover::Remove(number) | Turnover::Replace(number) = turnover {
+            self.act("remove", &self.recipe.remove, run, Some(number)).await?;
+        }
+        if let Turnover::Add(number) | Turnover::Replace(number) = turnover {
+            self.act("admit", &self.recipe.admit, run, Some(number)).await?;
+        }
+        Ok(())
+    }
+
+    async fn hand_over(&mut self, run: &Run, heir: u32) -> Result<(), String> {
+        self.act("handover", &self.recipe.handover, run, Some(heir)).await
+    }
+
+    async fn before_stop(&mut self, run: &Run) -> Result<(), String> {
+        self.act("before_stop", &self.recipe.before_stop, run, None).await
+    }
+
+    fn stop_signal(&self) -> Signal {
+        self.recipe.stop_signal
+    }
+
+    fn cannot(&self, feat: Feat) -> Option<&'static str> {
+        let Recipe { profile, primary, handover, recover, .. } = self.recipe;
+        let needs_force = matches!(profile.scheme, Scheme::Numbered(it) if it.majority && !it.together);
+        match feat {
+            Feat::HandOver if primary.is_some() && handover.is_none() => {
+                Some("this engine chooses its primary, and its recipe has no `handover` under [actions]")
+            }
+            Feat::Recover if needs_force && recover.is_none() => {
+                Some("this engine needs a majority. Give its recipe a `recover` under [start] that makes one member a cluster")
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! A recipe's probe or action: a command, or a request to the engine of this task.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+use std::{fmt, io};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::template::{Filling, Template};
+use crate::drivers::numbered::Run;
+use crate::peers::http;
+use crate::process::indirect::indirect;
+
+const LARGEST_ANSWER: usize = 1 << 20;
+
+pub(super) struct Step {
+    pub reach: Reach,
+    pub send: Option<Template>,
+    pub expect: Option<Template>,
+}
+
+pub(super) enum Reach {
+    Run(Vec<Template>),
+    Tcp(u16),
+    /// With a path.
+    Http(u16, Option<Template>),
+}
+
+/// A step with its values filled in.
+pub(in crate::drivers) struct Call {
+    pub to: Callee,
+    pub send: Option<String>,
+    pub expect: Option<String>,
+}
+
+pub(in crate::drivers) enum Callee {
+    Program { argv: Vec<String>, env: Vec<(String, String)> },
+    Tcp(u16),
+    Http(u16, String),
+}
+
+impl Step {
+    pub fn fill(&self, filling: &Filling, member: Option<u32>) -> Result<Call, String> {
+        let fill = |template: &Template| template.fill(filling, member);
+        let optional = |template: &Option<Template>| template.as_ref().map(fill).transpose();
+        let to = match &self.reach {
+            Reach::Run(argv) => {
+                Callee::Program { argv: argv.iter().map(fill).collect::<Result<_, _>>()?, env: Vec::new() }
+            }
+            Reach::Tcp(port) => Callee::Tcp(*port),
+            Reach::Http(port, path) => Callee::Http(*port, optional(path)?.unwrap_or("/".into())),
+        };
+        Ok(Call { to, send: optional(&self.send)?, expect: optional(&self.expect)? })
+    }
+}
+
+impl Call {
+    /// The answer, if it comes within `limit` and is the right one.
+    pub async fn make(&self, run: &Run, limit: Duration) -> Result<String, String> {
+        let answer = match &self.to {
+            Callee::Program { argv, env } => {
+                let mut command = indirect(argv);
+                command.envs(env.iter().cloned());
+                run.tool(command, limit).await?
+            }
+            Callee::Tcp(port) => {
+                let answer = timeout(limit, self.talk(*port, run)).await;
+                answer.map_err(|_| "there is no answer")?.map_err(|error| error.to_string())?
+            }
+            Callee::Http(port, path) => self.request(*port, path, run, limit).await?,
+        };
+        match &self.expect {
+            Some(words) if !answer.contains(words) => Err(format!("its answer lacks {words:?}")),
+            _ => Ok(answer),
+        }
+    }
+
+    async fn talk(&self, port: u16, run: &Run) -> io::Result<String> {
+        let mut stream = TcpStream::connect(&addresses(port, run)[..]).await?;
+        stream.write_all(self.send.as_deref().unwrap_or_default().as_bytes()).await?;
+        let mut answer = Vec::with_capacity(4096);
+        let lacks = |answer: &[u8], words: &String| !String::from_utf8_lossy(answer).contains(words);
+        while self.expect.as_ref().is_some_and(|words| lacks(&answer, words))
+            && answer.len() < LARGEST_ANSWER
+            && stream.read_buf(&mut answer).await? > 0
+        {}
+        Ok(String::from_utf8_lossy(&answer).into_owned())
+    }
+
+    async fn request(&self, port: u16, path: &str, run: &Run, limit: Duration) -> Result<String, String> {
+        let sent = async {
+            let client = http::builder().timeout(limit).resolve_to_addrs("localhost", &addresses(port, run));
+            let (client, url) = (client.build()?, format!("http://localhost:{port}{path}"));
+            let response = match &self.send {
+                Some(body) => client.post(url).body(body.clone()).send().await?,
+                None => client.get(url).send().await?,
+            };
+            Ok((response.status(), http::body(response, LARGEST_ANSWER).await?))
+        };
+        match sent.await.map_err(http::root_cause)? {
+            (status, _) if !status.is_success() => Err(format!("it answers {status}")),
+            (_, body) => Ok(String::from_utf8_lossy(&body.unwrap_or_default()).into_owned()),
+        }
+    }
+}
+
+/// An engine may listen on either.
+fn addresses(port: u16, run: &Run) -> [SocketAddr; 2] {
+    [IpAddr::from(Ipv4Addr::LOCALHOST), run.launch.address].map(|ip| SocketAddr::new(ip, port))
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.to {
+            Callee::Program { argv, .. } => write!(f, "run {argv:?}")?,
+            Callee::Tcp(port) => write!(f, "connect to port {port}")?,
+            Callee::Http(port, path) => write!(f, "request {path} on port {port}")?,
+        }
+        self.send.iter().try_for_each(|text| write!(f, ", send {text:?}"))?;
+        self.expect.iter().try_for_each(|text| write!(f, ", expect {text:?}"))
+    }
+}
