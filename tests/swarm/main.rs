@@ -16,6 +16,7 @@ mod operator;
 mod outage;
 mod placement;
 mod readme;
+mod recipes;
 mod repair;
 mod single;
 mod storage;

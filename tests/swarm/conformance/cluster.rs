@@ -82,7 +82,11 @@ impl Cluster {
             "volumes": [self.mount()], "secrets": ["db_root"], "networks": ["db"], "stop_signal": "SIGKILL",
             "deploy": {"mode": "global", "restart_policy": {"delay": "1s"}},
         });
-        self.deploy_engine(self.engine.service, json!({"db": changes, "writer": writer}));
+        let mut services = json!({"db": changes, "writer": writer});
+        if self.engine.image == "patroni" {
+            services["etcd"] = json!({"environment": {"ETCD_BCRYPT_COST": "4"}});
+        }
+        self.deploy_engine(self.engine.service, services);
     }
 
     pub fn client(&self, task: &Task, word: &str) -> Ran {

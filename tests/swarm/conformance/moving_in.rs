@@ -64,10 +64,15 @@ pub fn example(engine: Engine) {
     let said = lab.example("up", engine.image);
     assert!(said.contains("3 of 3 members serve"), "{said}");
     if let Some(connect) = said.lines().find(|line| line.contains("docker exec")) {
-        let script =
-            format!("export DOCKER_HOST=$1; {} <<<'SET a b'", connect.replace(" -it ", " -i "));
-        let answer = sh(&script, &[&lab.docker_host(1)]);
-        assert!(answer == "OK" || answer.matches("started").count() == 3, "{answer}");
+        let (question, words, times) = match engine.image {
+            "valkey" => ("SET a b", "OK", 1),
+            "etcd" => ("", "started", 3),
+            "patroni" => ("SELECT state FROM pg_stat_replication", "streaming", 2),
+            _ => ("", ": RabbitMQ 4", 3),
+        };
+        let script = format!("export DOCKER_HOST=$1; {} <<<$2", connect.replace(" -it ", " -i "));
+        let answer = sh(&script, &[&lab.docker_host(1), &question]);
+        assert_eq!(answer.matches(words).count(), times, "{answer}");
     }
     lab.remove_stack();
     assert!(lab.example("up", engine.image).contains("3 of 3 members serve"));

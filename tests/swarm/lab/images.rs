@@ -52,17 +52,25 @@ fn build(set: Images) -> PathBuf {
     let switch = Switch::new();
     let builder = Machine::with_docker(&switch, 1, &dir, "/slotinit-lab");
     let base = std::env::var("BASE").unwrap_or("debian:trixie".into());
-    let build = |script: &str, image: &str, base: &str| {
+    let build = |script: &str, name: &str, image: &str, base: &str| {
         let mut command = Command::new(project().join(script));
         outside_cargo(&mut command).arg(name).env("DOCKER_HOST", node::host(&dir));
-        run(command.env("BASE", base).env("IMAGE", image)).ok();
+        // The clients of the conformance suite need these.
+        let also = match name {
+            "nats" => "python3,libnats3.10",
+            "rabbitmq" => "python3-pika",
+            _ => "",
+        };
+        run(command.env("ALSO", also).env("BASE", base).env("IMAGE", image)).ok();
     };
     match set {
-        Images::Web => build("tests/swarm/lab/web-images", "", ""),
-        _ => build("images/build", &format!("slotinit/{name}"), &base),
+        Images::Web => build("tests/swarm/lab/web-images", name, "", ""),
+        _ => build("images/build", name, &format!("slotinit/{name}"), &base),
     }
     if set == Images::TwoGaleras {
-        build("images/build", OLD, "debian:bookworm");
+        build("images/build", name, OLD, "debian:bookworm");
+    } else if name == "patroni" {
+        build("images/build", "etcd", "slotinit/etcd", &base);
     }
     run(node::docker(&dir).args(["image", "prune", "--force"])).ok();
     drop(builder);

@@ -72,6 +72,9 @@ pub fn find(lab: &str) -> Vec<Task> {
         let variables = read(pid, "environ");
         let value = |name| variables.split('\0').find_map(|variable| variable.strip_prefix(name));
         value("SLOTINIT_DRIVER=").filter(|driver| !driver.is_empty())?;
+        if value("SLOTINIT_TASK=").is_some_and(|task| task.starts_with("patroni_etcd.")) {
+            return None;
+        }
         let node = name(group.parent()?)?.parse().ok()?;
         // Without a slot number, the node's stands in.
         let slot = value("SLOTINIT_TASK=")

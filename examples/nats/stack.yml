@@ -1,0 +1,47 @@
+# NATS with JetStream: three members, each with a local volume on its own node.
+#
+# Before the first deploy, give three nodes the label db=true, and make two secrets:
+#   openssl rand -hex 32 | docker secret create slotinit -
+#   printf %s 'a password' | docker secret create db_root -
+# Set IMAGE to your own build of images/nats. Applications join the network, and connect to `db`:
+# port 4222 is any member, and port 4223 is always the same one.
+version: "3.8"
+
+services:
+  db:
+    image: ${IMAGE:-slotinit/nats}
+    # A seat is named after its node, because its disk stays there while slots move.
+    hostname: "db-{{.Node.Hostname}}"
+    environment:
+      SLOTINIT_TASK: "{{.Task.Name}}"
+      SLOTINIT_FORWARD: "4223:4222"
+      NATS_PASSWORD_FILE: /run/secrets/db_root
+    secrets: [slotinit, db_root]
+    volumes: ["db:/data"]
+    networks: [db]
+    # Longer than SLOTINIT_STOP_TIMEOUT, which is 100s.
+    stop_grace_period: 2m
+    deploy:
+      replicas: 3
+      endpoint_mode: dnsrr
+      placement:
+        max_replicas_per_node: 1
+        constraints: [node.labels.db == true]
+      # Without a delay, Swarm can start on the next member before it sees that an update failed.
+      update_config: {parallelism: 1, delay: 5s, failure_action: pause}
+      rollback_config: {parallelism: 1, delay: 5s}
+      restart_policy: {condition: any, delay: 2s}
+
+networks:
+  db:
+    driver: overlay
+    attachable: true
+
+volumes:
+  db:
+
+secrets:
+  slotinit:
+    external: true
+  db_root:
+    external: true

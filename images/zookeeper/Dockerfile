@@ -1,0 +1,6 @@
+# The example's recipe runs Debian's ZooKeeper.
+ARG BASE
+FROM ${BASE}
+COPY --from=slotinit/slotinit /slotinit /usr/local/bin/slotinit
+HEALTHCHECK --interval=2s --start-period=24h CMD ["slotinit", "health"]
+ENTRYPOINT ["slotinit", "--"]
