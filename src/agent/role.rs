@@ -18,6 +18,9 @@ impl<W: World> Agent<W> {
         self.role.heir.take_if(|_| {
             self.config.policy.elects() && now - self.heir_named_at > timing::HANDOVER
         });
+        if self.leaving && self.role.leads {
+            self.role.heir = self.role.heir.or(self.driver.favourite());
+        }
         let (me, peers) = (Runner { task: &task, role: self.role }, heard.runners());
         // A member that the engine sees, and that is slow to answer, may well be the primary.
         let heard_of = |id| {

@@ -81,6 +81,10 @@ pub trait Driver {
     async fn amend(&mut self, _: &Amendment) -> Result<(), String> {
         Err(NOT_ITS_KIND.into())
     }
+    /// The member that could take over soonest, if they are not all alike.
+    fn favourite(&self) -> Option<SeatId> {
+        None
+    }
     /// Returns once this engine leads no more, and within `timing::HANDOVER`.
     async fn hand_over(&mut self, _heir: &Peer, _others: &[Peer]) -> Result<(), String> {
         Err(NOT_ITS_KIND.into())

@@ -43,6 +43,9 @@ pub(super) trait Steps {
     async fn announce(&mut self, _: &Run, _: Turnover) -> Result<(), String> {
         Ok(())
     }
+    fn favourite(&self) -> Option<u32> {
+        None
+    }
     /// Asks the engine to make that member its primary.
     async fn hand_over(&mut self, _: &Run, _heir: u32) -> Result<(), String> {
         Err(NOT_ITS_KIND.into())
@@ -215,6 +218,10 @@ impl<S: Steps> Driver for Numbered<S> {
 
     fn cannot(&self, feat: Feat) -> Option<&'static str> {
         self.steps.cannot(feat)
+    }
+
+    fn favourite(&self) -> Option<SeatId> {
+        Some(self.run.as_ref()?.launch.register.places.get(&self.steps.favourite()?)?.seat)
     }
 
     async fn hand_over(&mut self, heir: &Peer, _: &[Peer]) -> Result<(), String> {

@@ -1,0 +1,224 @@
+//! Three or five tasks with engines that need a majority, run step by step.
+
+use super::super::listed::tests::{newcomer, without};
+use super::super::{Membership, Policy, Scheme, SeatId, Task, decide};
+use super::*;
+
+const GROWING: Manner = Manner { in_turn: false, majority: true, together: false, elects: false };
+const TOGETHER: Manner = Manner { together: true, ..GROWING };
+const IN_TURN: Manner = Manner { in_turn: true, majority: false, ..GROWING };
+
+struct Swarm {
+    manner: Manner,
+    tasks: Vec<Task>,
+    /// The seats whose engines have every write.
+    whole: Vec<SeatId>,
+    random: fastrand::Rng,
+    founded: usize,
+    /// The most engines that have run at once without the writes, after the first start.
+    most_empty: usize,
+    most_starting: usize,
+}
+
+impl Swarm {
+    fn running(manner: Manner, size: u32, seed: u64) -> Self {
+        let tasks = (1..=size).map(|slot| newcomer(slot.into(), slot)).collect();
+        let random = fastrand::Rng::with_seed(seed);
+        let mut swarm = Self { manner, tasks, whole: vec![], random, founded: 0, most_empty: 0, most_starting: 0 };
+        swarm.run();
+        assert_eq!((swarm.serving(), swarm.founded), (size as usize, 1));
+        swarm.most_empty = 0;
+        swarm
+    }
+
+    fn serving(&self) -> usize {
+        let is_settled = |seat: &&Seat| seat.serves() && seat.membership.roster.len() + 1 == self.tasks.len();
+        self.tasks.iter().map(|task| &task.seats[0]).filter(is_settled).count()
+    }
+
+    fn crash(&mut self, index: usize) {
+        let seat = &mut self.tasks[index].seats[0];
+        (seat.engine, seat.data) = (Engine::Stopped, Data::Unchecked);
+    }
+
+    fn wipe(&mut self, index: usize) {
+        self.tasks[index] = newcomer(self.random.u64(100..), index as u32 + 1);
+    }
+
+    fn run(&mut self) {
+        for _ in 0..1500 {
+            let index = self.random.usize(..self.tasks.len());
+            self.step(index);
+            let seats = || self.tasks.iter().map(|task| &task.seats[0]).filter(|seat| seat.is_running());
+            let starting = seats().filter(|seat| !matches!(seat.engine, Engine::Running { gate: Gate::Open, .. }));
+            self.most_starting = self.most_starting.max(starting.count());
+            self.most_empty = self.most_empty.max(seats().filter(|seat| !self.whole.contains(&seat.id)).count());
+        }
+    }
+
+    fn judge<T>(&self, index: usize, judge: impl FnOnce(&Facts) -> T) -> T {
+        let peers: Vec<&Task> = self.tasks.iter().filter(|it| it.run != self.tasks[index].run).collect();
+        let expect = Some(self.tasks.len() as u16);
+        let policy = Policy { expect, bootstrap: true, scheme: Scheme::Numbered(self.manner) };
+        judge(&Facts { me: &self.tasks[index], peers: &peers, strangers: &[], unresolved: &[], policy })
+    }
+
+    /// An engine is slow to start, and serves once a majority of its own list runs.
+    fn look(&mut self, index: usize) {
+        let me = &self.tasks[index].seats[0];
+        let places = &me.membership.notes.register.places;
+        let runs = |id| self.tasks.iter().any(|task| task.seats[0].id == id && task.seats[0].is_running());
+        let quorum = match self.manner {
+            TOGETHER => 2 * places.values().filter(|place| runs(place.seat)).count() > places.len(),
+            GROWING => self.judge(index, has_majority),
+            _ => true,
+        };
+        let (id, answers) = (me.id, self.random.u8(..8) == 0);
+        if let Engine::Running { view, .. } = &mut self.tasks[index].seats[0].engine
+            && (answers || view.is_some())
+        {
+            let (me, origin) = (super::super::EngineId(id.to_string()), String::new());
+            let (members, progress) = ([(me.clone(), id)].into(), Progress::Synced);
+            *view = Some(View { me, quorum, progress, position: 0, origin, members, list: None });
+        }
+    }
+
+    fn step(&mut self, index: usize) {
+        self.look(index);
+        let (plan, works) = self.judge(index, |facts| (decide(facts).plan, facts.working().is_some()));
+        let Task { seats, ask, orders, .. } = &mut self.tasks[index];
+        let me = &mut seats[0];
+        orders.without.retain(|_| !works);
+        let start = |me: &mut Seat, gate| {
+            me.membership.notes.beat += 1;
+            me.engine = Engine::Running { gate, view: None };
+        };
+        match plan {
+            Plan::Serve | Plan::Wait | Plan::Halt => {}
+            Plan::Initialise => me.data = Data::Prepared,
+            Plan::Inspect(_) => me.data = Data::At { position: 0, doubtful: false },
+            Plan::Note(membership) | Plan::Promise(_, membership) => me.membership = membership,
+            Plan::Ask(new, membership) => (*ask, me.membership) = (Some(new), membership),
+            Plan::Found(asked) => {
+                me.membership.found(&asked, 0, false, self.random.u64(..));
+                let register = me.membership.notes.register.founded(me.id, &me.name, &asked, self.manner.together);
+                me.membership.take_register(me.id, register);
+                (*ask, self.founded) = (None, self.founded + 1);
+                start(me, Gate::Founding);
+            }
+            Plan::Resume => start(me, Gate::Joining),
+            Plan::Announce(_) => {
+                let register = &mut me.membership.notes.register;
+                *register = register.changed(|next| next.pending = None);
+            }
+            Plan::Open => {
+                let Membership { origin, notes, .. } = &mut me.membership;
+                (*origin, notes.has_served) = (Some(String::new()), true);
+                let Engine::Running { gate, .. } = &mut me.engine else { panic!() };
+                *gate = Gate::Open;
+                self.whole.push(me.id);
+            }
+            Plan::StopEngine => self.crash(index),
+            Plan::StartAnew => {
+                (me.id, me.data) = (SeatId(self.random.u64(100..)), Data::Empty);
+                me.membership = me.membership.without_data();
+            }
+            plan => panic!("{plan:?}"),
+        }
+    }
+
+    fn numbers(&self) -> Vec<u32> {
+        let seats = self.tasks.iter().map(|task| &task.seats[0]);
+        seats.map(|seat| seat.membership.notes.register.number_of(seat.id).unwrap()).collect()
+    }
+}
+
+fn each_swarm(size: u32, check: impl Fn(Swarm)) {
+    for manner in [GROWING, TOGETHER, IN_TURN] {
+        (0..20).for_each(|seed| check(Swarm::running(manner, size, seed)));
+    }
+}
+
+#[test]
+fn after_an_outage_a_wiped_disk_gets_its_number_back_and_nothing_is_founded() {
+    each_swarm(3, |mut swarm| {
+        let numbers = swarm.numbers();
+        (0..3).for_each(|index| swarm.crash(index));
+        swarm.wipe(0);
+        swarm.run();
+        assert_eq!((swarm.serving(), swarm.founded, swarm.numbers()), (3, 1, numbers));
+        assert!(!swarm.manner.in_turn || swarm.most_starting == 1);
+    });
+}
+
+#[test]
+fn empty_seats_join_one_at_a_time() {
+    let most_empty = |mut swarm: Swarm| {
+        [0, 1].into_iter().for_each(|index| swarm.wipe(index));
+        swarm.run();
+        assert_eq!(swarm.serving(), 5);
+        swarm.most_empty
+    };
+    each_swarm(5, |swarm| assert_eq!(most_empty(swarm), 1));
+    let broken = |seed| without(Rule::OneNewcomer, || most_empty(Swarm::running(TOGETHER, 5, seed)));
+    assert!((0..20).map(broken).any(|most| most == 2));
+}
+
+#[test]
+fn two_empty_seats_wait_for_an_operator_and_then_never_outvote_the_third() {
+    let most_empty = |mut swarm: Swarm| {
+        let lost = [0, 1].map(|index| swarm.tasks[index].seats[0].id);
+        [0, 1].into_iter().for_each(|index| swarm.wipe(index));
+        swarm.crash(2);
+        swarm.run();
+        assert!(swarm.tasks.iter().all(|task| !task.seats[0].is_running()));
+        swarm.tasks[2].orders.without.extend(lost);
+        swarm.run();
+        assert_eq!((swarm.serving(), swarm.founded), (3, 2));
+        swarm.most_empty
+    };
+    each_swarm(3, |swarm| assert_eq!(most_empty(swarm), 1));
+    let broken = |seed| without(Rule::OneNewcomer, || most_empty(Swarm::running(TOGETHER, 3, seed)));
+    assert!((0..20).map(broken).any(|most| most == 2));
+}
+
+#[test]
+fn a_recovery_of_members_that_found_together_keeps_each_copy() {
+    let mut swarm = Swarm::running(TOGETHER, 5, 1);
+    let ids = |swarm: &Swarm| swarm.tasks.iter().map(|task| task.seats[0].id).collect::<Vec<_>>();
+    let before = ids(&swarm);
+    (0..3).for_each(|index| swarm.wipe(index));
+    swarm.tasks[3].orders.without.extend(&before[..3]);
+    swarm.run();
+    assert_eq!((swarm.serving(), swarm.most_empty, &ids(&swarm)[3..]), (5, 1, &before[3..]));
+}
+
+#[test]
+fn an_old_copy_or_an_emptied_folder_starts_only_as_a_new_seat() {
+    let keeps_its_seat = |spoil: fn(&mut Seat)| {
+        let mut swarm = Swarm::running(TOGETHER, 3, 1);
+        swarm.crash(0);
+        spoil(&mut swarm.tasks[0].seats[0]);
+        swarm.run();
+        swarm.tasks[0].seats[0].id == SeatId(1)
+    };
+    let old = || keeps_its_seat(|seat| seat.membership.notes.beat -= 1);
+    let emptied = || keeps_its_seat(|seat| seat.data = Data::Empty);
+    assert!(!old() && without(Rule::StaleNeverVotes, old));
+    assert!(!emptied() && without(Rule::EmptyNeverVotes, emptied));
+}
+
+#[test]
+fn a_forgotten_members_number_is_not_used_again() {
+    each_swarm(3, |mut swarm| {
+        let gone = swarm.tasks.pop().unwrap();
+        swarm.tasks[0].orders.forget.insert(gone.seats[0].id);
+        swarm.run();
+        assert_eq!(swarm.serving(), 2);
+        swarm.tasks[0].orders.forget.clear();
+        swarm.tasks.push(gone);
+        swarm.crash(2);
+        swarm.run();
+        assert_eq!((swarm.serving(), swarm.numbers()[2]), (3, 4));
+    });
+}

@@ -5,12 +5,12 @@ mod config;
 use std::net::{IpAddr, SocketAddr};
 use std::process::{Command, Stdio};
 
-use reqwest::{Client, RequestBuilder, StatusCode};
+use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
 use super::numbered::{Numbered, Pulse, Run, Start, Steps};
 use super::private::Private;
-use super::{Context, Profile, argv, has, host_name, variables};
+use super::{Context, Profile, argv, await_engine, has, host_name, variables};
 use crate::decide::Scheme;
 use crate::decide::numbered::Manner;
 use crate::failure::Failure;
@@ -31,6 +31,7 @@ pub const PROFILE: Profile = Profile {
 };
 
 const FIRST_DATA: &str = include_str!("first_data.sh");
+const NODE_COUNT: &str = "synchronous_node_count";
 const LARGEST_ANSWER: usize = 1 << 20;
 /// A replica whose replay is this far behind is catching up.
 const MOST_LAG: u64 = 16 << 20;
@@ -41,6 +42,8 @@ pub struct Patroni {
     holds_back: bool,
     /// It has made slotinit's accounts since it became the primary.
     has_accounts: bool,
+    /// The replicas that a commit waits for.
+    synchronous: Vec<u32>,
 }
 
 impl Patroni {
@@ -52,13 +55,13 @@ impl Patroni {
         // PostgreSQL's second number counts only fixes.
         let [major, _] = context.version(ask, "(PostgreSQL)").await?;
         let client = http::builder().build().map_err(|it| Failure::Internal(it.to_string()))?;
-        let this = Self { config, client, holds_back: false, has_accounts: false };
+        let this = Self { config, client, holds_back: false, has_accounts: false, synchronous: Vec::new() };
         Ok(Numbered::new(context, [major, 0], this))
     }
 
-    async fn post(&self, run: &Run, path: &str, body: Value) -> Result<(), String> {
+    async fn change(&self, run: &Run, method: Method, path: &str, body: Value) -> Result<(), String> {
         let (name, password) = config::accounts(run).swap_remove(0);
-        let request = self.client.post(url(run.launch.address, path)).timeout(timing::HANDOVER);
+        let request = self.client.request(method, url(run.launch.address, path)).timeout(timing::HANDOVER);
         match send(request.basic_auth(name, Some(password)).body(body.to_string())).await? {
             (status, _) if status.is_success() => Ok(()),
             (status, text) => Err(format!("Patroni answers {status}: {}", text.trim())),
@@ -159,7 +162,7 @@ impl Steps for Patroni {
         };
         if self.holds_back && self.may_race(run, &state).await? {
             self.config.write(run, false)?;
-            self.post(run, "reload", json!({})).await?;
+            self.change(run, Method::POST, "reload", json!({})).await?;
             self.holds_back = false;
         }
         // It has the key a moment before its promotion is done.
@@ -169,16 +172,35 @@ impl Steps for Patroni {
             made.inspect_err(|why| tracing::warn!("cannot make the replicas' account: {why}"))?;
         }
         self.has_accounts = leads;
+        let replicas = state["replication"].as_array().into_iter().flatten();
+        let waited_for = replicas.filter(|it| it["sync_state"] == "sync" || it["sync_state"] == "quorum");
+        let number = |it: &Value| run.members().find(|number| it["application_name"] == host_name(*number));
+        self.synchronous = waited_for.filter_map(number).collect();
         let place = |name: &str| state["xlog"][name].as_u64().unwrap_or(0);
         let lags = place("replayed_location") + MOST_LAG < place("received_location");
         let serves = leads || state["replication_state"] == "streaming";
         Ok(Pulse { serves, synced: !lags && !self.holds_back, leads: Some(leads) })
     }
 
-    /// Only the synchronous replica may be a switchover's candidate. For another, the same clean
-    /// stop of the primary is called a failover.
+    fn favourite(&self) -> Option<u32> {
+        self.synchronous.first().copied()
+    }
+
+    /// Only a synchronous replica is sure to have every commit, so another heir first becomes one.
     async fn hand_over(&mut self, run: &Run, heir: u32) -> Result<(), String> {
-        self.post(run, "failover", json!({"candidate": host_name(heir)})).await
+        let switch = json!({"leader": run.host(), "candidate": host_name(heir)});
+        if self.synchronous.is_empty() || self.synchronous.contains(&heir) {
+            return self.change(run, Method::POST, "switchover", switch).await;
+        }
+        let (_, config) = send(self.client.get(url(run.launch.address, "config"))).await?;
+        let config: Value = serde_json::from_str(&config).map_err(|it| it.to_string())?;
+        let count = |count: &Value| json!({NODE_COUNT: count});
+        self.change(run, Method::PATCH, "config", count(&run.members().count().into())).await?;
+        // Patroni refuses until then.
+        let moved = await_engine("the heir is synchronous", timing::STATEMENT, async || {
+            Ok(self.change(run, Method::POST, "switchover", switch.clone()).await.is_ok())
+        });
+        moved.await.and(self.change(run, Method::PATCH, "config", count(&config[NODE_COUNT])).await)
     }
 }
 

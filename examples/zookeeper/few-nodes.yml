@@ -1,0 +1,1 @@
+../galera/few-nodes.yml
