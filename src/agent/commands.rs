@@ -61,7 +61,9 @@ impl<W: World> Agent<W> {
             Action::Recover { without } => self.recover(without, yes),
             Action::Adopt => self.order_adoption(),
             Action::Discard => self.discard(yes).await,
-            Action::Forget { name } if self.config.policy.keeps_absent() => self.order_removal(name, yes),
+            Action::Forget { name } if self.config.policy.keeps_absent() => {
+                self.order_removal(name, yes)
+            }
             Action::Forget { name } => self.forget(name, yes).await,
             Action::Prune => self.prune(yes).await,
         }?;

@@ -6,8 +6,8 @@ use super::act::live_peers;
 use super::commands::{Reply, confirm, resolve};
 use super::world::{Hands, Link, World};
 use super::{Agent, Setback};
-use crate::decide::primary::{Runner, heir};
 use crate::decide::numbered::{self, Turnover};
+use crate::decide::primary::{Runner, heir};
 use crate::decide::{Gate, Membership, Seat, View};
 use crate::drivers::{Driver, host_name};
 use crate::peers::Heard;
@@ -41,7 +41,11 @@ impl<W: World> Agent<W> {
     }
 
     /// Swarm's own names come late and go early, and a lookup that fails can stall an engine.
-    pub(super) fn name_members(&self, membership: &Membership, heard: &Heard) -> Result<(), Setback> {
+    pub(super) fn name_members(
+        &self,
+        membership: &Membership,
+        heard: &Heard,
+    ) -> Result<(), Setback> {
         let own = &self.held[0].record;
         let present =
             heard.reports.iter().map(|(report, _)| (report.task.seats.first(), report.address));
@@ -50,8 +54,7 @@ impl<W: World> Agent<W> {
         // Of two seats with one name, the member is the one that runs.
         present.sort_by_key(|(seat, _)| seat.is_running());
         let rosters = present.iter().flat_map(|(seat, _)| &seat.membership.roster);
-        let listed =
-            rosters.chain(&membership.roster).map(|(id, entry)| (*id, &entry.name, None));
+        let listed = rosters.chain(&membership.roster).map(|(id, entry)| (*id, &entry.name, None));
         let seats = listed
             .chain(present.iter().map(|(seat, address)| (seat.id, &seat.name, *address)))
             .chain([(own.seat, &own.name, self.link.engine_address())]);

@@ -37,7 +37,11 @@ impl<W: World> Agent<W> {
         let mut role = match self.config.policy.elects() {
             true => engines_role(me, &peers),
             false => {
-                next_role(me, &peers, all_heard || now - self.all_heard_at > timing::REPORT_AGE)
+                // Members that resume together open together, and must first hear of that.
+                let is_new = self.config.policy.keeps_absent()
+                    && self.serving_since.is_none_or(|since| now - since < timing::STEADY);
+                let has_waited = all_heard || now - self.all_heard_at > timing::REPORT_AGE;
+                next_role(me, &peers, has_waited && !is_new)
             }
         };
         role.heir.take_if(|_| self.driver.cannot(Feat::HandOver).is_some());
@@ -49,8 +53,9 @@ impl<W: World> Agent<W> {
         }
         let me = Runner { role, ..me };
         let stays = self.role.on_duty && self.role.leads && self.role.term == role.term;
-        let begins =
-            (all_heard || self.config.policy.keeps_absent()) && me.is_fit() && may_begin_duty(me, &peers);
+        let begins = (all_heard || self.config.policy.keeps_absent())
+            && me.is_fit()
+            && may_begin_duty(me, &peers);
         let primary = role.leads && role.heir.is_none() && (stays || begins);
         self.hands.describe(Briefing {
             name: task.seats.first().map_or(&self.config.name, |seat| &seat.name),

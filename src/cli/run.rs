@@ -94,7 +94,12 @@ fn start_log(values: &Values, verbose: bool) -> Result<(), Failure> {
     Ok(())
 }
 
-fn launch(options: Options, mode: Mode, values: &Values, companions: Companions) -> Result<u8, Failure> {
+fn launch(
+    options: Options,
+    mode: Mode,
+    values: &Values,
+    companions: Companions,
+) -> Result<u8, Failure> {
     let basics = Basics::read(values)?;
     let group = options.group || std::env::var_os("TINI_KILL_PROCESS_GROUP").is_some();
     let relay = Relay {

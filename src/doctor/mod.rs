@@ -96,9 +96,7 @@ fn admit(values: &Values) -> Result<Option<Patient>, Failure> {
     let (settings, kind) = match Mode::read(values)? {
         Mode::Plain => return Ok(None),
         Mode::Single => (Cluster::read_single(values, &settings::host_name()?)?, None),
-        Mode::Member(kind) => {
-            (Cluster::read(values, &settings::host_name()?)?, Some(kind))
-        }
+        Mode::Member(kind) => (Cluster::read(values, &settings::host_name()?)?, Some(kind)),
     };
     let (profile, preview) = (kind.map(Kind::profile), kind.and_then(Kind::preview));
     Ok(Some(Patient { settings, profile, preview, status: local::ask(&Request::Status).ok() }))

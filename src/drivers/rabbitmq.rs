@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::process::{Command, Stdio};
 
+use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 
@@ -19,7 +20,12 @@ pub const PROFILE: Profile = Profile {
     name: "rabbitmq",
     volume: "/var/lib/rabbitmq",
     user: Some("rabbitmq"),
-    scheme: Scheme::Numbered(Manner { in_turn: false, majority: true, together: false, elects: false }),
+    scheme: Scheme::Numbered(Manner {
+        in_turn: false,
+        majority: true,
+        together: false,
+        elects: false,
+    }),
     stray_folders: &[""],
     stray_names: &["mnesia"],
     command: |line| argv::command(line, &["rabbitmq-server"]),
@@ -29,6 +35,9 @@ pub const PROFILE: Profile = Profile {
 const PORT: u16 = 5672;
 const USER: &str = "RABBITMQ_DEFAULT_USER";
 const PASSWORD: &str = "RABBITMQ_DEFAULT_PASS";
+/// The account that a node makes by itself. Its password is kept nowhere.
+const LOCKED: &str = "slotinit-locked";
+const ACCOUNT: &str = "account.json";
 /// Until this file is there, the node may be a cluster of its own.
 const JOINED: &str = "slotinit-joined";
 const OURS: &[&str] = &["NODENAME", "NODE_PORT", "ERLANG_COOKIE", "MNESIA_BASE", "MNESIA_DIR"];
@@ -45,7 +54,8 @@ fn node(number: u32) -> String {
 
 fn account() -> Result<(String, String), String> {
     let password = variables::get(PASSWORD)?;
-    let password = password.ok_or(format!("the first start needs an account. Set {PASSWORD}_FILE"))?;
+    let password =
+        password.ok_or(format!("the first start needs an account. Set {PASSWORD}_FILE"))?;
     Ok((variables::get(USER)?.unwrap_or("admin".into()), password))
 }
 
@@ -82,6 +92,27 @@ impl RabbitMq {
         self.control(run, &["eval", &format!("ok = {call}.")]).await
     }
 
+    /// The server's own variable for a first password garbles any letter beyond ASCII.
+    async fn found(&self, run: &Run) -> Result<(), String> {
+        let (user, password) = account()?;
+        let host = variables::get("RABBITMQ_DEFAULT_VHOST")?.unwrap_or("/".into());
+        let definitions = json!({
+            "users": [{"name": user, "password": password, "tags": ["administrator"]}],
+            "vhosts": [{"name": host}],
+            "permissions": [{"user": user, "vhost": host, "configure": ".*", "write": ".*", "read": ".*"}],
+        });
+        self.private.write(ACCOUNT, &definitions.to_string()).map_err(|it| it.to_string())?;
+        let calls = [
+            "rabbit_feature_flags:enable(khepri_db)".into(),
+            format!(
+                "rabbit_definitions:import_raw(element(2, file:read_file({:?})))",
+                self.private.join(ACCOUNT)
+            ),
+            format!("rabbit_auth_backend_internal:delete_user(<<{LOCKED:?}>>, <<\"slotinit\">>)"),
+        ];
+        self.evaluate(run, &calls.join(", ok = ")).await
+    }
+
     async fn join(&self, run: &Run) -> Result<(), String> {
         let live = run.live().next().ok_or("no member was live at the start")?;
         self.control(run, &["stop_app"]).await?;
@@ -109,23 +140,23 @@ impl Steps for RabbitMq {
         let cookie = &run.context.passwords("slotinit rabbitmq cookie", run.launch.epoch)[0];
         let names = format!("NODENAME={}\n", node(run.number));
         let written = self.private.write(".erlang.cookie", cookie);
-        written.and(self.private.write("rabbitmq-env.conf", &names)).map_err(|it| it.to_string())?;
-        // A joiner first boots alone, and nobody may log in to that.
-        let (user, password) = match run.start {
-            Start::Bootstrap => account()?,
-            _ => ("slotinit".into(), secret::random_text()),
-        };
+        written
+            .and(self.private.write("rabbitmq-env.conf", &names))
+            .map_err(|it| it.to_string())?;
         self.force_at = (run.start == Start::Recover).then(Instant::now);
         let mut command = self.program(&run.context.argv[0], &[]);
         command.args(&run.context.argv[1..]).env("RABBITMQ_MNESIA_BASE", run.seat.data());
-        command.env("RABBITMQ_USE_LONGNAME", "false").env(USER, user).env(PASSWORD, password);
+        // A new node first boots alone, and nobody may log in to that.
+        command.env(USER, LOCKED).env(PASSWORD, secret::random_text());
+        command.env("RABBITMQ_USE_LONGNAME", "false");
         Ok(command)
     }
 
     async fn probe(&mut self, run: &Run) -> Result<Pulse, String> {
         // The node waits for its old majority in the middle of its boot.
         if self.force_at.is_some_and(|time| time <= Instant::now()) {
-            let forced = self.evaluate(run, "rabbit_khepri:force_shrink_member_to_current_member()").await;
+            let forced =
+                self.evaluate(run, "rabbit_khepri:force_shrink_member_to_current_member()").await;
             self.force_at = forced.is_err().then(|| Instant::now() + timing::STEADY);
             forced?;
         }
@@ -136,11 +167,12 @@ impl Steps for RabbitMq {
 
     async fn open(&mut self, run: &Run) -> Result<(), String> {
         match run.start {
-            Start::Bootstrap => self.evaluate(run, "rabbit_feature_flags:enable(khepri_db)").await?,
+            Start::Bootstrap => self.found(run).await?,
             Start::Join => self.join(run).await?,
             Start::Resume => return Ok(()),
             Start::Recover => {
-                let force = "rabbit_quorum_queue:force_all_queues_shrink_member_to_current_member()";
+                let force =
+                    "rabbit_quorum_queue:force_all_queues_shrink_member_to_current_member()";
                 self.evaluate(run, force).await?;
             }
         }
@@ -148,9 +180,15 @@ impl Steps for RabbitMq {
     }
 
     async fn announce(&mut self, run: &Run, turnover: Turnover) -> Result<(), String> {
-        let (Turnover::Remove(number) | Turnover::Replace(number)) = turnover else { return Ok(()) };
+        let (Turnover::Remove(number) | Turnover::Replace(number)) = turnover else {
+            return Ok(());
+        };
         match self.control(run, &["forget_cluster_node", &node(number)]).await {
-            Err(why) if why.contains("not_a_cluster_node") || why.contains("not in the cluster") => Ok(()),
+            Err(why)
+                if why.contains("not_a_cluster_node") || why.contains("not in the cluster") =>
+            {
+                Ok(())
+            }
             done => done,
         }
     }

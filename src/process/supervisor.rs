@@ -172,7 +172,8 @@ impl Supervisor {
         how: &Spawn,
         limit: Duration,
     ) -> Result<(Exit, String), String> {
-        let (child, output) = self.spawn_captured(command, how, b"").map_err(|it| it.to_string())?;
+        let (child, output) =
+            self.spawn_captured(command, how, b"").map_err(|it| it.to_string())?;
         let child = KillOnDrop(child);
         let exit = timeout(limit, child.0.wait()).await.map_err(|_| overdue(limit))?;
         Ok((exit, read_output(output).map_err(|failure| failure.to_string())?))

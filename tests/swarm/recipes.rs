@@ -33,7 +33,8 @@ fn await_three(lab: &Lab) {
 /// What the programs have said, in the order of its time.
 fn steps(lab: &Lab) -> Vec<String> {
     let log = lab.log();
-    let mut steps: Vec<_> = log.lines().filter_map(|line| line.split_once(" step ")?.1.split_once(' ')).collect();
+    let mut steps: Vec<_> =
+        log.lines().filter_map(|line| line.split_once(" step ")?.1.split_once(' ')).collect();
     steps.sort();
     steps.into_iter().map(|(_, step)| step.into()).collect()
 }
@@ -93,12 +94,16 @@ before_stop = { run = ["sh", "-c", 'echo "it has $SAID"; false'] }
 #[ignore = "needs root and Docker"]
 fn long_a_recipe_admits_removes_and_hands_over() {
     let lab = lab();
-    let shared = std::path::PathBuf::from(lab.file("shared/primary", "member-1\n")).with_file_name("");
+    let shared =
+        std::path::PathBuf::from(lab.file("shared/primary", "member-1\n")).with_file_name("");
     lab.file("shared/recipe.toml", WHOLE);
-    deploy(&lab, json!({
-        "entrypoint": ["slotinit"], "command": ["--"], "volumes": [format!("{}:/shared", shared.display())],
-        "environment": {"SLOTINIT_DRIVER": "/shared/recipe.toml", "TOKEN": "t0k \"en"},
-    }));
+    deploy(
+        &lab,
+        json!({
+            "entrypoint": ["slotinit"], "command": ["--"], "volumes": [format!("{}:/shared", shared.display())],
+            "environment": {"SLOTINIT_DRIVER": "/shared/recipe.toml", "TOKEN": "t0k \"en"},
+        }),
+    );
     await_three(&lab);
     let read = |name| std::fs::read_to_string(shared.join(name)).unwrap();
     assert_eq!(read("journal"), "admit member-2\nadmit member-3\n");
@@ -106,7 +111,10 @@ fn long_a_recipe_admits_removes_and_hands_over() {
         let said = format!("the engine starts as member-{number}");
         lab.tasks().into_iter().find(|task| lab.log_of(task).contains(&said)).unwrap()
     };
-    let state = lab.docker(member(3).node, &format!("exec {} sh -c 'cat /data/*/*/data/state'", member(3).container));
+    let state = lab.docker(
+        member(3).node,
+        &format!("exec {} sh -c 'cat /data/*/*/data/state'", member(3).container),
+    );
     assert_eq!(state.ok(), r#"join "t0k \"en" of 3"#);
 
     let (first, third) = (member(1), member(3));

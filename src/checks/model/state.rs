@@ -289,7 +289,9 @@ impl State {
                 (task.gate, task.orders, node.founding) =
                     (Some(Gate::Open), Orders::default(), false);
             }
-            Plan::Resume | Plan::StartAnew | Plan::Amend(_) | Plan::Announce(_) => unreachable!("a group has no list"),
+            Plan::Resume | Plan::StartAnew | Plan::Amend(_) | Plan::Announce(_) => {
+                unreachable!("a group has no list")
+            }
             Plan::StopEngine => {
                 engines.stop(disk);
                 task.gate = None;

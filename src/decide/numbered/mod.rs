@@ -63,7 +63,11 @@ pub(super) fn running(facts: &Facts, manner: Manner, gate: Gate, view: Option<&V
         // The recovery that it was for has not come about.
         noted.promise.take_if(|promise| promise.epoch > me.membership.history.number());
     }
-    if noted == me.membership { decision } else { Decision::now(Plan::Note(noted), decision.reason) }
+    if noted == me.membership {
+        decision
+    } else {
+        Decision::now(Plan::Note(noted), decision.reason)
+    }
 }
 
 pub(super) fn stopped(facts: &Facts, manner: Manner) -> Decision {
@@ -127,7 +131,9 @@ fn is_empty(seat: &Seat) -> bool {
 
 /// One of the first founders, whose engine has not written anything yet.
 fn is_unopened(seat: &Seat) -> bool {
-    is_empty(seat) && seat.membership.history.current().is_some() && seat.membership.origin.is_none()
+    is_empty(seat)
+        && seat.membership.history.current().is_some()
+        && seat.membership.origin.is_none()
 }
 
 /// Why this seat cannot start as the member that it was.

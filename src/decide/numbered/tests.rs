@@ -24,7 +24,15 @@ impl Swarm {
     fn running(manner: Manner, size: u32, seed: u64) -> Self {
         let tasks = (1..=size).map(|slot| newcomer(slot.into(), slot)).collect();
         let random = fastrand::Rng::with_seed(seed);
-        let mut swarm = Self { manner, tasks, whole: vec![], random, founded: 0, most_empty: 0, most_starting: 0 };
+        let mut swarm = Self {
+            manner,
+            tasks,
+            whole: vec![],
+            random,
+            founded: 0,
+            most_empty: 0,
+            most_starting: 0,
+        };
         swarm.run();
         assert_eq!((swarm.serving(), swarm.founded), (size as usize, 1));
         swarm.most_empty = 0;
@@ -32,7 +40,8 @@ impl Swarm {
     }
 
     fn serving(&self) -> usize {
-        let is_settled = |seat: &&Seat| seat.serves() && seat.membership.roster.len() + 1 == self.tasks.len();
+        let is_settled =
+            |seat: &&Seat| seat.serves() && seat.membership.roster.len() + 1 == self.tasks.len();
         self.tasks.iter().map(|task| &task.seats[0]).filter(is_settled).count()
     }
 
@@ -49,25 +58,36 @@ impl Swarm {
         for _ in 0..1500 {
             let index = self.random.usize(..self.tasks.len());
             self.step(index);
-            let seats = || self.tasks.iter().map(|task| &task.seats[0]).filter(|seat| seat.is_running());
-            let starting = seats().filter(|seat| !matches!(seat.engine, Engine::Running { gate: Gate::Open, .. }));
+            let seats =
+                || self.tasks.iter().map(|task| &task.seats[0]).filter(|seat| seat.is_running());
+            let starting = seats()
+                .filter(|seat| !matches!(seat.engine, Engine::Running { gate: Gate::Open, .. }));
             self.most_starting = self.most_starting.max(starting.count());
-            self.most_empty = self.most_empty.max(seats().filter(|seat| !self.whole.contains(&seat.id)).count());
+            self.most_empty =
+                self.most_empty.max(seats().filter(|seat| !self.whole.contains(&seat.id)).count());
         }
     }
 
     fn judge<T>(&self, index: usize, judge: impl FnOnce(&Facts) -> T) -> T {
-        let peers: Vec<&Task> = self.tasks.iter().filter(|it| it.run != self.tasks[index].run).collect();
+        let peers: Vec<&Task> =
+            self.tasks.iter().filter(|it| it.run != self.tasks[index].run).collect();
         let expect = Some(self.tasks.len() as u16);
         let policy = Policy { expect, bootstrap: true, scheme: Scheme::Numbered(self.manner) };
-        judge(&Facts { me: &self.tasks[index], peers: &peers, strangers: &[], unresolved: &[], policy })
+        judge(&Facts {
+            me: &self.tasks[index],
+            peers: &peers,
+            strangers: &[],
+            unresolved: &[],
+            policy,
+        })
     }
 
     /// An engine is slow to start, and serves once a majority of its own list runs.
     fn look(&mut self, index: usize) {
         let me = &self.tasks[index].seats[0];
         let places = &me.membership.notes.register.places;
-        let runs = |id| self.tasks.iter().any(|task| task.seats[0].id == id && task.seats[0].is_running());
+        let runs =
+            |id| self.tasks.iter().any(|task| task.seats[0].id == id && task.seats[0].is_running());
         let quorum = match self.manner {
             TOGETHER => 2 * places.values().filter(|place| runs(place.seat)).count() > places.len(),
             GROWING => self.judge(index, has_majority),
@@ -85,7 +105,8 @@ impl Swarm {
 
     fn step(&mut self, index: usize) {
         self.look(index);
-        let (plan, works) = self.judge(index, |facts| (decide(facts).plan, facts.working().is_some()));
+        let (plan, works) =
+            self.judge(index, |facts| (decide(facts).plan, facts.working().is_some()));
         let Task { seats, ask, orders, .. } = &mut self.tasks[index];
         let me = &mut seats[0];
         orders.without.retain(|_| !works);
@@ -101,7 +122,12 @@ impl Swarm {
             Plan::Ask(new, membership) => (*ask, me.membership) = (Some(new), membership),
             Plan::Found(asked) => {
                 me.membership.found(&asked, 0, false, self.random.u64(..));
-                let register = me.membership.notes.register.founded(me.id, &me.name, &asked, self.manner.together);
+                let register = me.membership.notes.register.founded(
+                    me.id,
+                    &me.name,
+                    &asked,
+                    self.manner.together,
+                );
                 me.membership.take_register(me.id, register);
                 (*ask, self.founded) = (None, self.founded + 1);
                 start(me, Gate::Founding);
@@ -160,7 +186,8 @@ fn empty_seats_join_one_at_a_time() {
         swarm.most_empty
     };
     each_swarm(5, |swarm| assert_eq!(most_empty(swarm), 1));
-    let broken = |seed| without(Rule::OneNewcomer, || most_empty(Swarm::running(TOGETHER, 5, seed)));
+    let broken =
+        |seed| without(Rule::OneNewcomer, || most_empty(Swarm::running(TOGETHER, 5, seed)));
     assert!((0..20).map(broken).any(|most| most == 2));
 }
 
@@ -178,7 +205,8 @@ fn two_empty_seats_wait_for_an_operator_and_then_never_outvote_the_third() {
         swarm.most_empty
     };
     each_swarm(3, |swarm| assert_eq!(most_empty(swarm), 1));
-    let broken = |seed| without(Rule::OneNewcomer, || most_empty(Swarm::running(TOGETHER, 3, seed)));
+    let broken =
+        |seed| without(Rule::OneNewcomer, || most_empty(Swarm::running(TOGETHER, 3, seed)));
     assert!((0..20).map(broken).any(|most| most == 2));
 }
 
@@ -188,6 +216,7 @@ fn a_recovery_of_members_that_found_together_keeps_each_copy() {
     let ids = |swarm: &Swarm| swarm.tasks.iter().map(|task| task.seats[0].id).collect::<Vec<_>>();
     let before = ids(&swarm);
     (0..3).for_each(|index| swarm.wipe(index));
+    swarm.run();
     swarm.tasks[3].orders.without.extend(&before[..3]);
     swarm.run();
     assert_eq!((swarm.serving(), swarm.most_empty, &ids(&swarm)[3..]), (5, 1, &before[3..]));

@@ -95,7 +95,9 @@ impl Steps for Nats {
         let expect = Some("meta_server_remove_response".into());
         let call = Call { to: Callee::Tcp(PORT), send: Some(send), expect };
         match call.make(run, timing::STATEMENT).await {
-            Ok(answer) if answer.contains("\"success\":true") || answer.contains(NO_MEMBER) => Ok(()),
+            Ok(answer) if answer.contains("\"success\":true") || answer.contains(NO_MEMBER) => {
+                Ok(())
+            }
             Ok(why) | Err(why) => {
                 Err(format!("cannot remove {host}: {}", why.lines().last().unwrap_or_default()))
             }

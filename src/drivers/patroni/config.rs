@@ -34,7 +34,10 @@ impl Config {
         let theirs = match (arguments, variables::get(USERS_SETTINGS)?) {
             ([], text) => text,
             ([path], None) => Some(secret::read_text(path.as_ref()).map_err(|error| {
-                format!("cannot read {}: {error}. Give Patroni one file of settings, or none", path.display())
+                format!(
+                    "cannot read {}: {error}. Give Patroni one file of settings, or none",
+                    path.display()
+                )
             })?),
             _ => return Err(format!("give Patroni one file of settings, or {USERS_SETTINGS}")),
         };
@@ -44,7 +47,9 @@ impl Config {
         }
         let files = [("1-defaults.yml", defaults().to_string())].into_iter();
         let mut files = files.chain(theirs.map(|text| ("2-user.yml", text)));
-        files.try_for_each(|(name, text)| folder.write(name, &text)).map_err(|it| it.to_string())?;
+        files
+            .try_for_each(|(name, text)| folder.write(name, &text))
+            .map_err(|it| it.to_string())?;
         let superuser = variables::get("POSTGRES_USER")?.unwrap_or("postgres".into());
         Ok(Self { folder, superuser, etcd_password: variables::get("PATRONI_ETCD3_PASSWORD")? })
     }

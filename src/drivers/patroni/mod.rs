@@ -23,7 +23,12 @@ pub const PROFILE: Profile = Profile {
     name: "patroni",
     volume: "/var/lib/postgresql/data",
     user: Some("postgres"),
-    scheme: Scheme::Numbered(Manner { in_turn: false, majority: false, together: false, elects: true }),
+    scheme: Scheme::Numbered(Manner {
+        in_turn: false,
+        majority: false,
+        together: false,
+        elects: true,
+    }),
     stray_folders: &["", "pgdata"],
     stray_names: &["PG_VERSION"],
     command: |line| argv::command(line, &["patroni"]),
@@ -55,13 +60,26 @@ impl Patroni {
         // PostgreSQL's second number counts only fixes.
         let [major, _] = context.version(ask, "(PostgreSQL)").await?;
         let client = http::builder().build().map_err(|it| Failure::Internal(it.to_string()))?;
-        let this = Self { config, client, holds_back: false, has_accounts: false, synchronous: Vec::new() };
+        let this = Self {
+            config,
+            client,
+            holds_back: false,
+            has_accounts: false,
+            synchronous: Vec::new(),
+        };
         Ok(Numbered::new(context, [major, 0], this))
     }
 
-    async fn change(&self, run: &Run, method: Method, path: &str, body: Value) -> Result<(), String> {
+    async fn change(
+        &self,
+        run: &Run,
+        method: Method,
+        path: &str,
+        body: Value,
+    ) -> Result<(), String> {
         let (name, password) = config::accounts(run).swap_remove(0);
-        let request = self.client.request(method, url(run.launch.address, path)).timeout(timing::HANDOVER);
+        let request =
+            self.client.request(method, url(run.launch.address, path)).timeout(timing::HANDOVER);
         match send(request.basic_auth(name, Some(password)).body(body.to_string())).await? {
             (status, _) if status.is_success() => Ok(()),
             (status, text) => Err(format!("Patroni answers {status}: {}", text.trim())),
@@ -94,8 +112,16 @@ impl Patroni {
         let Config { folder, superuser, .. } = &self.config;
         folder.write("accounts.sql", &config::accounts_script(run)).map_err(|it| it.to_string())?;
         let mut psql = Command::new("psql");
-        psql.args(["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", "--set=VERBOSITY=terse", "--file"]);
-        psql.arg(folder.join("accounts.sql")).env("PGUSER", superuser).env("PGDATABASE", "postgres");
+        psql.args([
+            "--no-psqlrc",
+            "--quiet",
+            "--set=ON_ERROR_STOP=1",
+            "--set=VERBOSITY=terse",
+            "--file",
+        ]);
+        psql.arg(folder.join("accounts.sql"))
+            .env("PGUSER", superuser)
+            .env("PGDATABASE", "postgres");
         run.tool(psql, timing::STATEMENT).await.map(drop)
     }
 }
@@ -132,7 +158,8 @@ impl Steps for Patroni {
 
     async fn initialise(&mut self, context: &Context, seat: &SeatDir) -> Result<(), String> {
         let password = variables::get("POSTGRES_PASSWORD")?;
-        let password = password.ok_or("the superuser needs a password. Set POSTGRES_PASSWORD_FILE")?;
+        let password =
+            password.ok_or("the superuser needs a password. Set POSTGRES_PASSWORD_FILE")?;
         let database = variables::get("POSTGRES_DB")?.unwrap_or(self.config.superuser.clone());
         let mut script = Command::new("bash");
         script.args(["-c", FIRST_DATA, "slotinit"]).stdin(Stdio::null());
@@ -141,7 +168,9 @@ impl Steps for Patroni {
         script.env("POSTGRES_PASSWORD", password);
         let child = context.supervisor.spawn(script, &context.spawn(Some(seat)));
         let exit = child.map_err(|failure| failure.to_string())?.wait().await;
-        exit.success().then_some(()).ok_or_else(|| format!("initdb or an init script ended with {exit}"))
+        exit.success()
+            .then_some(())
+            .ok_or_else(|| format!("initdb or an init script ended with {exit}"))
     }
 
     async fn command(&mut self, run: &Run) -> Result<Command, String> {
@@ -173,8 +202,10 @@ impl Steps for Patroni {
         }
         self.has_accounts = leads;
         let replicas = state["replication"].as_array().into_iter().flatten();
-        let waited_for = replicas.filter(|it| it["sync_state"] == "sync" || it["sync_state"] == "quorum");
-        let number = |it: &Value| run.members().find(|number| it["application_name"] == host_name(*number));
+        let waited_for =
+            replicas.filter(|it| it["sync_state"] == "sync" || it["sync_state"] == "quorum");
+        let number =
+            |it: &Value| run.members().find(|number| it["application_name"] == host_name(*number));
         self.synchronous = waited_for.filter_map(number).collect();
         let place = |name: &str| state["xlog"][name].as_u64().unwrap_or(0);
         let lags = place("replayed_location") + MOST_LAG < place("received_location");

@@ -41,8 +41,10 @@ impl Cook {
         let needs = lines.iter().any(|line| line[0] == Argument::Command);
         let takes = lines.iter().any(|line| line.contains(&Argument::Command));
         let misfit = match context.argv.is_empty() {
-            true => needs.then_some("the recipe runs the container's command, and there is none. Give one"),
-            false => (!takes).then_some("the recipe has no {{command}}. Take the container's command out"),
+            true => needs
+                .then_some("the recipe runs the container's command, and there is none. Give one"),
+            false => (!takes)
+                .then_some("the recipe has no {{command}}. Take the container's command out"),
         };
         if let Some(why) = misfit {
             return Err(Failure::Settings(why.into()));
@@ -77,12 +79,20 @@ impl Cook {
             return run.seat.replace(path.into(), text).await;
         }
         if path.starts_with(&run.context.volume) {
-            return Err(std::io::Error::other("the lease covers only {{data}}. Put the file there"));
+            return Err(std::io::Error::other(
+                "the lease covers only {{data}}. Put the file there",
+            ));
         }
         files::replace(&self.private.join(path), text.as_bytes(), run.context.owner())
     }
 
-    async fn take(&self, step: &Step, run: &Run, member: Option<u32>, limit: Duration) -> Result<(), String> {
+    async fn take(
+        &self,
+        step: &Step,
+        run: &Run,
+        member: Option<u32>,
+        limit: Duration,
+    ) -> Result<(), String> {
         let filling = self.filling(run);
         let mut call = step.fill(&filling, member)?;
         if let Callee::Program { env, .. } = &mut call.to {
@@ -96,17 +106,25 @@ impl Cook {
         let length = Self::key(run)("").len();
         let keys = text.split(|c: char| !c.is_ascii_hexdigit()).filter(|word| word.len() >= length);
         let secret = self.recipe.values.iter().filter(|(_, variable)| variable.secret);
-        let values = secret.map(|(name, _)| self.given[name].split_whitespace().collect::<Vec<_>>().join(" "));
+        let values = secret
+            .map(|(name, _)| self.given[name].split_whitespace().collect::<Vec<_>>().join(" "));
         let hidden = keys.map(String::from).chain(values).filter(|words| !words.is_empty());
         hidden.fold(text.into(), |text, words| text.replace(&words, HIDDEN))
     }
 
     async fn ask(&self, step: &Step, run: &Run) -> Result<(), String> {
-        let limit = if matches!(step.reach, Reach::Run(_)) { timing::STATEMENT } else { timing::PROBE };
+        let limit =
+            if matches!(step.reach, Reach::Run(_)) { timing::STATEMENT } else { timing::PROBE };
         self.take(step, run, None, limit).await
     }
 
-    async fn act(&self, name: &str, step: &Option<Step>, run: &Run, member: Option<u32>) -> Result<(), String> {
+    async fn act(
+        &self,
+        name: &str,
+        step: &Option<Step>,
+        run: &Run,
+        member: Option<u32>,
+    ) -> Result<(), String> {
         let Some(step) = step else { return Ok(()) };
         let done = self.take(step, run, member, timing::ACTION).await;
         done.map_err(|why| format!("the recipe's `{name}` failed: {why}"))
@@ -152,7 +170,8 @@ impl Steps for Cook {
             pulse.leads = Some(pulse.serves && self.ask(step, run).await.is_ok());
         }
         let mut steps = [ready].into_iter().chain(synced).chain(primary);
-        self.probed = steps.any(|step| matches!(step.reach, Reach::Run(_))).then(|| (Instant::now(), pulse));
+        self.probed =
+            steps.any(|step| matches!(step.reach, Reach::Run(_))).then(|| (Instant::now(), pulse));
         Ok(pulse)
     }
 
@@ -191,14 +210,15 @@ impl Steps for Cook {
 
     fn cannot(&self, feat: Feat) -> Option<&'static str> {
         let Recipe { profile, primary, handover, recover, .. } = self.recipe;
-        let needs_force = matches!(profile.scheme, Scheme::Numbered(it) if it.majority && !it.together);
+        let needs_force =
+            matches!(profile.scheme, Scheme::Numbered(it) if it.majority && !it.together);
         match feat {
-            Feat::HandOver if primary.is_some() && handover.is_none() => {
-                Some("this engine chooses its primary, and its recipe has no `handover` under [actions]")
-            }
-            Feat::Recover if needs_force && recover.is_none() => {
-                Some("this engine needs a majority. Give its recipe a `recover` under [start] that makes one member a cluster")
-            }
+            Feat::HandOver if primary.is_some() && handover.is_none() => Some(
+                "this engine chooses its primary, and its recipe has no `handover` under [actions]",
+            ),
+            Feat::Recover if needs_force && recover.is_none() => Some(
+                "this engine needs a majority. Give its recipe a `recover` under [start] that makes one member a cluster",
+            ),
             _ => None,
         }
     }

@@ -95,7 +95,8 @@ pub(super) fn parse(text: &str) -> Result<Recipe, String> {
     // A later format's keys must not hide that it is a later format.
     let format = reader.decode::<Head>()?.format;
     let format = format.ok_or(format!("line 1: begin the recipe with `format = {FORMAT}`"))?;
-    let why = format!("this slotinit reads only `format = {FORMAT}`. A later one needs a later slotinit");
+    let why =
+        format!("this slotinit reads only `format = {FORMAT}`. A later one needs a later slotinit");
     reader.require(*format.get_ref() == FORMAT, format.span(), &why)?;
     let file: File = reader.decode()?;
     for (name, Variable { env, secret, .. }) in &file.values {
@@ -151,11 +152,16 @@ impl Reader<'_> {
         self.words(line)?.map(argument).collect()
     }
 
-    fn step(&self, raw: &Option<Spanned<RawStep>>, has_member: bool) -> Result<Option<Step>, String> {
+    fn step(
+        &self,
+        raw: &Option<Spanned<RawStep>>,
+        has_member: bool,
+    ) -> Result<Option<Step>, String> {
         let Some(raw) = raw else { return Ok(None) };
         let RawStep { run, tcp, http, path, send, expect } = raw.get_ref();
         let template = |text: &Text, place| self.template(text, place, has_member);
-        let optional = |text: &Option<Text>, place| text.as_ref().map(|it| template(it, place)).transpose();
+        let optional =
+            |text: &Option<Text>, place| text.as_ref().map(|it| template(it, place)).transpose();
         let reach = match (run, tcp, http) {
             (Some(line), None, None) if path.is_none() && send.is_none() => {
                 let arguments = self.words(line)?.map(|text| template(text, Place::Public));
@@ -164,7 +170,11 @@ impl Reader<'_> {
             (None, Some(port), None) if path.is_none() => Reach::Tcp(port.get()),
             (None, None, Some(port)) => {
                 if let Some(path) = path {
-                    self.require(path.get_ref().starts_with('/'), path.span(), "begin the path with /")?;
+                    self.require(
+                        path.get_ref().starts_with('/'),
+                        path.span(),
+                        "begin the path with /",
+                    )?;
                 }
                 Reach::Http(port.get(), optional(path, Place::Document)?)
             }
@@ -184,7 +194,8 @@ impl Reader<'_> {
         };
         let name = checked(&file.name, is_word, "make the name one word")?;
         let volume = checked(&file.volume, |path| path.starts_with('/'), "begin the path with /")?;
-        let data = checked(&file.data, is_below, "give a path below the data folder, such as \"db/log\"")?;
+        let data =
+            checked(&file.data, is_below, "give a path below the data folder, such as \"db/log\"")?;
         let together = file.together.as_ref().filter(|together| *together.get_ref());
         if let Some(together) = together {
             self.require(file.majority, together.span(), "`together` needs `majority = true`")?;
@@ -215,13 +226,20 @@ impl Reader<'_> {
         };
         line(None)?;
         let variable = |(name, text): (&Text, &Text)| {
-            self.require(is_word(name.get_ref()), name.span(), "make the variable's name one word")?;
+            self.require(
+                is_word(name.get_ref()),
+                name.span(),
+                "make the variable's name one word",
+            )?;
             Ok((name.get_ref().clone(), self.template(text, Place::Variable, false)?))
         };
         let document = |(path, text): (&Text, &Text)| {
             let fits = is_below(path.get_ref().trim_start_matches('/'));
             self.require(fits, path.span(), "give the file a name, without . or .. in its path")?;
-            Ok((self.template(path, Place::Public, false)?, self.template(text, Place::Document, false)?))
+            Ok((
+                self.template(path, Place::Public, false)?,
+                self.template(text, Place::Document, false)?,
+            ))
         };
         let signal = |text: &Text| match text.get_ref().parse() {
             Ok(Signal(0)) => Err(self.at(text.span().start, 0, "0 is no signal")),
@@ -235,7 +253,11 @@ impl Reader<'_> {
         Ok(Recipe {
             profile: self.profile(file)?,
             stop_signal: file.stop_signal.as_ref().map_or(Ok(Signal::TERM), signal)?,
-            values: file.values.iter().map(|(name, it)| (name.get_ref().clone(), it.clone())).collect(),
+            values: file
+                .values
+                .iter()
+                .map(|(name, it)| (name.get_ref().clone(), it.clone()))
+                .collect(),
             env: file.env.iter().map(variable).collect::<Result<_, String>>()?,
             files: file.files.iter().map(document).collect::<Result<_, String>>()?,
             bootstrap: line(start.bootstrap.as_ref())?,
@@ -248,11 +270,16 @@ impl Reader<'_> {
             remove: self.step(&actions.remove, true)?,
             handover: self.step(&actions.handover, true)?,
             before_stop: self.step(&actions.before_stop, false)?,
-            ready: self.step(&probes.ready, false)?.ok_or(self.at(self.text.trim_end().len(), 0, no_probe))?,
+            ready: self.step(&probes.ready, false)?.ok_or(self.at(
+                self.text.trim_end().len(),
+                0,
+                no_probe,
+            ))?,
         })
     }
 }
 
 fn is_below(path: &str) -> bool {
-    !path.is_empty() && Path::new(path).components().all(|part| matches!(part, Component::Normal(_)))
+    !path.is_empty()
+        && Path::new(path).components().all(|part| matches!(part, Component::Normal(_)))
 }

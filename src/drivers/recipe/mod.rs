@@ -86,11 +86,15 @@ impl Recipe {
     pub fn load(path: &Path) -> Result<&'static Self, String> {
         // A pipe would make the start hang.
         if path.metadata().is_ok_and(|meta| !meta.is_file()) {
-            return Err("the recipe is not a file. A bind mount of a missing file makes a folder".into());
+            return Err(
+                "the recipe is not a file. A bind mount of a missing file makes a folder".into()
+            );
         }
         let text = secret::read_text(path).map_err(|error| match error.kind() {
             ErrorKind::InvalidData => "the recipe is not UTF-8 text. Save it as that".to_owned(),
-            ErrorKind::NotFound => "there is no such recipe. List it under the service's `configs`".into(),
+            ErrorKind::NotFound => {
+                "there is no such recipe. List it under the service's `configs`".into()
+            }
             _ => format!("cannot read the recipe: {error}"),
         })?;
         Ok(Box::leak(Self::parse(&text)?.into()))
@@ -121,7 +125,12 @@ impl Recipe {
         }
     }
 
-    fn argv(&self, start: Start, filling: &Filling, command: &[OsString]) -> Result<Vec<OsString>, String> {
+    fn argv(
+        &self,
+        start: Start,
+        filling: &Filling,
+        command: &[OsString],
+    ) -> Result<Vec<OsString>, String> {
         let words = |argument: &Argument| match argument {
             Argument::One(template) => Ok(vec![template.fill(filling, None)?.into()]),
             Argument::Command => Ok(command.to_vec()),
@@ -130,7 +139,8 @@ impl Recipe {
     }
 
     fn variables(&self, filling: &Filling) -> Result<Vec<(String, String)>, String> {
-        let fill = |(name, value): &(String, Template)| Ok((name.clone(), value.fill(filling, None)?));
+        let fill =
+            |(name, value): &(String, Template)| Ok((name.clone(), value.fill(filling, None)?));
         self.env.iter().map(fill).collect()
     }
 
@@ -155,7 +165,11 @@ impl Recipe {
                 data: "DATA".as_ref(),
                 files: "FILES".as_ref(),
                 members: vec![1, 2, 3],
-                live: if matches!(start, Start::Join | Start::Resume) { vec![2, 3] } else { vec![] },
+                live: if matches!(start, Start::Join | Start::Resume) {
+                    vec![2, 3]
+                } else {
+                    vec![]
+                },
             };
             situation.filling(given, Box::new(|_| HIDDEN.into()))
         };
@@ -188,7 +202,11 @@ impl Recipe {
 }
 
 impl Situation<'_> {
-    fn filling(self, given: &BTreeMap<String, String>, key: Box<dyn Fn(&str) -> String>) -> Filling {
+    fn filling(
+        self,
+        given: &BTreeMap<String, String>,
+        key: Box<dyn Fn(&str) -> String>,
+    ) -> Filling {
         let start = STARTS.iter().find(|(start, _)| *start == self.start).map_or("", |it| it.1);
         let common = [
             ("host", host_name(self.number)),

@@ -46,9 +46,10 @@ impl Step {
         let fill = |template: &Template| template.fill(filling, member);
         let optional = |template: &Option<Template>| template.as_ref().map(fill).transpose();
         let to = match &self.reach {
-            Reach::Run(argv) => {
-                Callee::Program { argv: argv.iter().map(fill).collect::<Result<_, _>>()?, env: Vec::new() }
-            }
+            Reach::Run(argv) => Callee::Program {
+                argv: argv.iter().map(fill).collect::<Result<_, _>>()?,
+                env: Vec::new(),
+            },
             Reach::Tcp(port) => Callee::Tcp(*port),
             Reach::Http(port, path) => Callee::Http(*port, optional(path)?.unwrap_or("/".into())),
         };
@@ -81,7 +82,8 @@ impl Call {
         let mut stream = TcpStream::connect(&addresses(port, run)[..]).await?;
         stream.write_all(self.send.as_deref().unwrap_or_default().as_bytes()).await?;
         let mut answer = Vec::with_capacity(4096);
-        let lacks = |answer: &[u8], words: &String| !String::from_utf8_lossy(answer).contains(words);
+        let lacks =
+            |answer: &[u8], words: &String| !String::from_utf8_lossy(answer).contains(words);
         while self.expect.as_ref().is_some_and(|words| lacks(&answer, words))
             && answer.len() < LARGEST_ANSWER
             && stream.read_buf(&mut answer).await? > 0
@@ -89,9 +91,16 @@ impl Call {
         Ok(String::from_utf8_lossy(&answer).into_owned())
     }
 
-    async fn request(&self, port: u16, path: &str, run: &Run, limit: Duration) -> Result<String, String> {
+    async fn request(
+        &self,
+        port: u16,
+        path: &str,
+        run: &Run,
+        limit: Duration,
+    ) -> Result<String, String> {
         let sent = async {
-            let client = http::builder().timeout(limit).resolve_to_addrs("localhost", &addresses(port, run));
+            let client =
+                http::builder().timeout(limit).resolve_to_addrs("localhost", &addresses(port, run));
             let (client, url) = (client.build()?, format!("http://localhost:{port}{path}"));
             let response = match &self.send {
                 Some(body) => client.post(url).body(body.clone()).send().await?,

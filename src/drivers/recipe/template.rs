@@ -127,7 +127,9 @@ fn value(tag: &str, scope: &Scope, in_loop: bool) -> Result<Part, String> {
     let is_key = name.strip_prefix("key.").is_some_and(is_word);
     if is_key || scope.secrets.contains(&name) {
         if scope.place == Place::Public {
-            return Err(format!("{name} is a secret, which others could see here. Put it in a file, or in `env`"));
+            return Err(format!(
+                "{name} is a secret, which others could see here. Put it in a file, or in `env`"
+            ));
         }
     } else if OF_A_MEMBER.contains(&name) {
         if !in_loop && !scope.has_member {
@@ -186,7 +188,10 @@ impl Escape {
     fn apply(self, value: &str) -> Option<String> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-/:+@".contains(c);
         let each = |escape: fn(char) -> String| {
-            value.chars().map(|c| if c.is_ascii_alphanumeric() { c.into() } else { escape(c) }).collect()
+            value
+                .chars()
+                .map(|c| if c.is_ascii_alphanumeric() { c.into() } else { escape(c) })
+                .collect()
         };
         match self {
             Self::Plain => value.chars().all(is_plain).then(|| value.into()),

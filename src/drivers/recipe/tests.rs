@@ -25,8 +25,12 @@ fn filled(template: &str, value: &str) -> Result<String, String> {
 #[test]
 fn a_recipe_loads_the_same_however_it_was_saved() {
     let given = ["user", "password", "config"].map(|name| (name.into(), "x".into())).into();
-    let spaced = WHOLE.replace(" = ", "\t=  ").replace("{{host}}", "{{ host }}").replace("|json", " | json ");
-    let others = [WHOLE.replace('\n', "\r\n"), format!("\u{feff}{WHOLE}"), spaced, WHOLE.trim_end().into()];
+    let spaced = WHOLE
+        .replace(" = ", "\t=  ")
+        .replace("{{host}}", "{{ host }}")
+        .replace("|json", " | json ");
+    let others =
+        [WHOLE.replace('\n', "\r\n"), format!("\u{feff}{WHOLE}"), spaced, WHOLE.trim_end().into()];
     for text in others {
         assert_eq!(loaded(text.as_bytes()).unwrap().describe(&given), shown(WHOLE, "x"));
     }
@@ -36,7 +40,12 @@ fn a_recipe_loads_the_same_however_it_was_saved() {
 fn what_is_no_recipe_is_refused() {
     let wide: Vec<u8> = "\u{feff}format = 1".encode_utf16().flat_map(u16::to_le_bytes).collect();
     let deep = format!("format = 1\nname = {}", "[".repeat(50_000));
-    let cases = [(&wide[..], "UTF-8"), (&[b'#'; 1 << 20], "64 KiB"), (b"", "format = 1"), (deep.as_bytes(), "line 2")];
+    let cases = [
+        (&wide[..], "UTF-8"),
+        (&[b'#'; 1 << 20], "64 KiB"),
+        (b"", "format = 1"),
+        (deep.as_bytes(), "line 2"),
+    ];
     for (bytes, words) in cases {
         let error = loaded(bytes).err().unwrap();
         assert!(error.contains(words), "{error}");
@@ -62,7 +71,10 @@ fn each_mistake_has_its_line() {
         (after("[start]\njoin = 'app --join'"), "line 5: invalid type"),
         (after("[start]\njoin = []"), "line 5: name a program"),
         (after("[start]\njoin = [\n'app',\n'{{key.a}}']"), "line 7: key.a is a secret"),
-        (after(&format!("{secret}[actions]\nadmit = {{ run = ['a{{{{p}}}}'] }}")), "line 7: p is a secret"),
+        (
+            after(&format!("{secret}[actions]\nadmit = {{ run = ['a{{{{p}}}}'] }}")),
+            "line 7: p is a secret",
+        ),
         (after("[actions]\nhandover = { tcp = 1 }"), "line 5: `handover` needs"),
         (after("[values]\nhost = { env = 'H' }"), "line 5: name the value"),
         (after("[env]\nA = '{{member.host}}'"), "line 5: member.host belongs in a loop"),
@@ -82,7 +94,10 @@ fn each_mistake_has_its_line() {
 fn loops_and_braces() {
     let lines = filled("{{#others}}\n{{member.number}}={{member.host}}\n{{/others}}\nend", "");
     assert_eq!(lines.unwrap(), "2=member-2\n3=member-3\nend");
-    assert_eq!(filled("{{{#members ', '}}{{member.number}}{{/members}}} {{open}}", "").unwrap(), "{1, 2, 3} {{");
+    assert_eq!(
+        filled("{{{#members ', '}}{{member.number}}{{/members}}} {{open}}", "").unwrap(),
+        "{1, 2, 3} {{"
+    );
 }
 
 #[test]
@@ -90,7 +105,10 @@ fn a_value_stays_text() {
     let value = "a'\"<\n{{host}}ä";
     let error = filled("{{v}}", value).unwrap_err();
     assert!(error.contains("{{v|json}}") && !error.contains('ä'), "{error}");
-    assert_eq!(serde_json::from_str::<String>(&filled("{{v|json}}", value).unwrap()).unwrap(), value);
+    assert_eq!(
+        serde_json::from_str::<String>(&filled("{{v|json}}", value).unwrap()).unwrap(),
+        value
+    );
     assert_eq!(shlex::split(&filled("{{v|shell}}", value).unwrap()).unwrap(), [value]);
     assert_eq!(filled("{{v|xml}} {{v|properties}}", "a<\n").unwrap(), r"a&#60;&#10; a\u003c\u000a");
 }
@@ -98,9 +116,14 @@ fn a_value_stays_text() {
 #[test]
 fn the_manuals_recipes_are_valid() {
     let page = include_str!("../../../docs/recipes.md");
-    let mut blocks = page.split("```toml\n").skip(1).map(|block| block.split("```").next().unwrap());
+    let mut blocks =
+        page.split("```toml\n").skip(1).map(|block| block.split("```").next().unwrap());
     assert_eq!(blocks.next().unwrap(), include_str!("../../../examples/in-turn/recipe.toml"));
-    assert!(shown(&format!("format = 1\n{}", blocks.collect::<String>()), "x").unwrap().contains("--new-cluster"));
+    assert!(
+        shown(&format!("format = 1\n{}", blocks.collect::<String>()), "x")
+            .unwrap()
+            .contains("--new-cluster")
+    );
 }
 
 proptest! {

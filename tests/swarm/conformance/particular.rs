@@ -9,7 +9,8 @@ use crate::common::{get, sh, throughout, until};
 /// For an engine that cannot take over a standalone server's data.
 pub fn refusals(engine: Engine) {
     let cluster = Cluster::new(engine, 3);
-    let foreign = cluster.volume(2).join(if engine.image == "nats" { "jetstream" } else { "mnesia" });
+    let foreign =
+        cluster.volume(2).join(if engine.image == "nats" { "jetstream" } else { "mnesia" });
     std::fs::create_dir(&foreign).unwrap();
     cluster.deploy(json!({}));
     cluster.await_reason(2, "unadopted");
@@ -36,7 +37,8 @@ pub fn dead_patroni_and_lost_etcd(engine: Engine) {
     let (behind, ahead) = get("one replica is synchronous", || {
         let mut replicas = cluster.tasks().into_iter().filter(|task| *task != primary);
         let (one, other) = (replicas.next()?, replicas.next()?);
-        let is_synchronous = |node| cluster.client(&cluster.task_on(node), "is_synchronous").code == 0;
+        let is_synchronous =
+            |node| cluster.client(&cluster.task_on(node), "is_synchronous").code == 0;
         [(one.node, other.node), (other.node, one.node)].into_iter().find(|it| is_synchronous(it.1))
     });
     cluster.task_on(behind).signal_engine(Signal::SIGSTOP);

@@ -26,7 +26,9 @@ impl Lab {
 
     /// `service` begins with the example's name.
     pub fn deploy_engine(&self, service: &'static str, services: Value) {
-        for (name, text) in [("slotinit", SECRET), ("db_root", ROOT_PASSWORD), ("etcd_root", ROOT_PASSWORD)] {
+        for (name, text) in
+            [("slotinit", SECRET), ("db_root", ROOT_PASSWORD), ("etcd_root", ROOT_PASSWORD)]
+        {
             if !self.secrets.borrow().contains_key(name) {
                 self.secret(name, &format!("{text}\r\n"));
             }
