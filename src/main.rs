@@ -12,7 +12,6 @@ mod failure;
 mod forward;
 mod log;
 mod peers;
-
 mod process;
 mod settings;
 mod tally;

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use crate::doctor::NOT_STATIC;
 use crate::failure::Failure;
 use crate::settings::secret;
 use crate::volume::files;
@@ -27,5 +28,6 @@ pub fn run(dir: &Path) -> Result<String, Failure> {
             dir.display()
         ))
     })?;
-    Ok(format!("Installed {}.", path.display()))
+    let warning = NOT_STATIC.map(|why| format!("\n{why}.")).unwrap_or_default();
+    Ok(format!("Installed {}.{warning}", path.display()))
 }

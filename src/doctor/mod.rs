@@ -14,6 +14,15 @@ use crate::settings::table::Values;
 use crate::settings::target::Target;
 use crate::settings::{self, Basics, Cluster};
 
+/// `cargo install` does not read the checkout's `.cargo`, which links it statically.
+pub const NOT_STATIC: Option<&str> = match cfg!(target_feature = "crt-static") {
+    true => None,
+    false => Some(
+        "This binary is not static, so it runs only in an image that has this C library. \
+         `cargo build --release` in a clone makes a static one",
+    ),
+};
+
 #[derive(Default)]
 pub struct Findings {
     lines: Vec<String>,
@@ -54,6 +63,7 @@ impl fmt::Display for Findings {
 
 pub async fn examine(values: &Values) -> Findings {
     let mut findings = Findings::default();
+    findings.lines.extend(NOT_STATIC.map(|why| format!("note     {why}")));
     values
         .warnings
         .iter()

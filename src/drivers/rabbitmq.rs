@@ -24,6 +24,7 @@ pub const PROFILE: Profile = Profile {
         in_turn: false,
         majority: true,
         together: false,
+        only_copies: true,
         elects: false,
     }),
     stray_folders: &[""],

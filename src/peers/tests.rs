@@ -122,3 +122,27 @@ proptest! {
         prop_assert_eq!(keys.open::<Answer>(&body, signature.as_bytes()), None);
     }
 }
+
+#[test]
+fn a_recorded_exchange_of_version_1_is_understood_whole() {
+    let lines: Vec<&str> = include_str!("../../tests/formats/exchange-1.txt").lines().collect();
+    let keys = Keys::new(&Secrets::parse("the cluster's first secret").unwrap(), "nats", "nats_db");
+    let question: Question = keys.open(lines[1].as_bytes(), lines[0].as_bytes()).unwrap();
+    let answer: Answer = keys.open(lines[3].as_bytes(), lines[2].as_bytes()).unwrap();
+    assert_eq!(answer.nonce, question.nonce);
+    assert!(covers(&serde_json::to_value(answer).unwrap(), &lines[3].parse().unwrap()));
+}
+
+/// Fields may have been added since.
+fn covers(new: &serde_json::Value, old: &serde_json::Value) -> bool {
+    use serde_json::Value::{Array, Object};
+    match (new, old) {
+        (Object(new), Object(old)) => {
+            old.iter().all(|(key, old)| new.get(key).is_some_and(|new| covers(new, old)))
+        }
+        (Array(new), Array(old)) => {
+            new.len() == old.len() && new.iter().zip(old).all(|(new, old)| covers(new, old))
+        }
+        _ => new == old,
+    }
+}

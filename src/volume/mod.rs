@@ -73,7 +73,6 @@ pub enum Change {
     Adopt,
     /// Set the whole seat aside.
     Retire,
-
     Flush,
 }
 

@@ -5,6 +5,8 @@
 mod common;
 mod lab;
 
+#[path = "../../benches/scenarios/mod.rs"]
+mod benchmark;
 mod chaos;
 mod companions;
 mod conformance;

@@ -5,6 +5,8 @@ mod common;
 mod task;
 
 mod crew;
+mod formats;
+mod recipes;
 mod single;
 mod tools;
 mod wait;

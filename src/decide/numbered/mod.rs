@@ -24,6 +24,8 @@ pub struct Manner {
     pub majority: bool,
     /// The founder cannot serve alone, so all start with it.
     pub together: bool,
+    /// A member may hold data that no other has, so its slot alone is no ground to replace it.
+    pub only_copies: bool,
     /// The engine chooses its primary.
     pub elects: bool,
 }

@@ -98,12 +98,13 @@ fn applicant<'a>(facts: &Facts<'a>, register: &Register) -> Option<(&'a Seat, Op
         let seat = &task.seats[0];
         is_empty(seat) && seat.membership.notes.beat == 0 && register.number_of(seat.id).is_none()
     };
+    let by_slot = facts.policy.manner().is_some_and(|manner| !manner.only_copies);
     let known = &facts.seat().membership.notes.others;
     let claim = |task: &Task| {
         let absent = register.places.iter().filter(|(_, place)| !facts.is_here(place.seat));
         let ranked = absent.filter_map(|(number, place)| {
             let slot = known.get(&place.seat).and_then(|known| known.slot.as_ref());
-            let had_slot = slot.is_some() && slot == task.slot.as_ref();
+            let had_slot = by_slot && slot.is_some() && slot == task.slot.as_ref();
             let grounds = [place.name == task.seats[0].name, had_slot, !place.counts];
             Some((grounds.iter().position(|holds| *holds)?, *number))
         });

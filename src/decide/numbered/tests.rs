@@ -4,7 +4,8 @@ use super::super::listed::tests::{newcomer, without};
 use super::super::{Membership, Policy, Scheme, SeatId, Task, decide};
 use super::*;
 
-const GROWING: Manner = Manner { in_turn: false, majority: true, together: false, elects: false };
+const GROWING: Manner =
+    Manner { in_turn: false, majority: true, together: false, only_copies: false, elects: false };
 const TOGETHER: Manner = Manner { together: true, ..GROWING };
 const IN_TURN: Manner = Manner { in_turn: true, majority: false, ..GROWING };
 
@@ -250,4 +251,16 @@ fn a_forgotten_members_number_is_not_used_again() {
         swarm.run();
         assert_eq!((swarm.serving(), swarm.numbers()[2]), (3, 4));
     });
+}
+
+#[test]
+fn a_member_that_may_hold_an_only_copy_is_not_replaced_for_its_slot() {
+    for (only_copies, listed) in [(false, 3), (true, 4)] {
+        let mut swarm = Swarm::running(Manner { only_copies, ..GROWING }, 3, 1);
+        swarm.wipe(0);
+        swarm.tasks[0].seats[0].name = "elsewhere".into();
+        swarm.run();
+        let seat = &swarm.tasks[0].seats[0];
+        assert!(seat.serves() && seat.membership.notes.register.places.len() == listed);
+    }
 }

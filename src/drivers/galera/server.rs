@@ -144,6 +144,7 @@ impl Server {
         )?;
         self.private
             .write("client.cnf", &format!("[client]\nuser={ACCOUNT}\npassword={password}\n"))?;
+        self.private.write("transfer.bash", include_str!("transfer.bash"))?;
         // mariadbd runs this before it takes a connection. None of it replicates.
         self.private.write("start.sql", &format!(
             "SET GLOBAL wsrep_reject_queries=ALL;\n\
@@ -166,6 +167,9 @@ impl Server {
             if address.is_ipv6() { format!("[{address}]") } else { address.to_string() }
         };
         let mut command = self.replicating(seat);
+        if std::env::var_os("BASH_ENV").is_none() {
+            command.env("BASH_ENV", self.private.join("transfer.bash"));
+        }
         command.args([
             // Galera refuses a member of another name, so two epochs never merge.
             format!("--wsrep-cluster-name=slotinit-{}", launch.epoch),

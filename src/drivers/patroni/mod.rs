@@ -27,6 +27,7 @@ pub const PROFILE: Profile = Profile {
         in_turn: false,
         majority: false,
         together: false,
+        only_copies: false,
         elects: true,
     }),
     stray_folders: &["", "pgdata"],

@@ -35,6 +35,7 @@ struct File {
     user: Option<String>,
     data: Option<Text>,
     majority: bool,
+    only_copies: bool,
     together: Option<Spanned<bool>>,
     stop_signal: Option<Text>,
     values: BTreeMap<Text, Variable>,
@@ -204,6 +205,7 @@ impl Reader<'_> {
             in_turn: !file.majority,
             majority: file.majority,
             together: together.is_some(),
+            only_copies: file.only_copies,
             elects: file.probes.primary.is_some(),
         };
         Ok(Profile {

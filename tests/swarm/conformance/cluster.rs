@@ -12,6 +12,7 @@ use crate::lab::{Images, Lab, Task, project};
 /// All that the suite knows of an engine is its script in `clients/`, which takes one word:
 ///
 /// - `write` goes on for ever, and prints `acknowledged KEY` for each write that is safe.
+///   `PACE` is its pause in seconds, and with `FORWARDED` it uses only the forwarded port.
 /// - `keys` prints the keys in the copy of the member that it runs in.
 /// - `identity` prints that member's count of voters, and the engine's id for its cluster.
 #[derive(Clone, Copy)]
@@ -71,17 +72,23 @@ impl Cluster {
     }
 
     /// `changes` are to the engine's service.
-    pub fn deploy(&self, mut changes: Value) {
+    pub fn deploy(&self, changes: Value) {
+        self.deploy_with(changes, json!({}));
+    }
+
+    /// `writers` has keys of their service that replace the usual ones.
+    pub fn deploy_with(&self, mut changes: Value, writers: Value) {
         changes["image"] = self.image().into();
         // At its usual cost, each login would take a tenth of a second of a core.
         changes["environment"]["ETCD_BCRYPT_COST"] = "4".into();
         let volumes = changes["volumes"].as_array().into_iter().flatten().cloned();
         changes["volumes"] = volumes.chain([self.mount().into()]).collect();
-        let writer = json!({
+        let mut writer = json!({
             "image": self.image(), "entrypoint": [self.script(), "write"], "healthcheck": {"disable": true},
             "volumes": [self.mount()], "secrets": ["db_root"], "networks": ["db"], "stop_signal": "SIGKILL",
             "deploy": {"mode": "global", "restart_policy": {"delay": "1s"}},
         });
+        writer.as_object_mut().unwrap().extend(writers.as_object().unwrap().clone());
         let mut services = json!({"db": changes, "writer": writer});
         if self.engine.image == "patroni" {
             services["etcd"] = json!({"environment": {"ETCD_BCRYPT_COST": "4"}});
@@ -114,15 +121,22 @@ impl Cluster {
         })
     }
 
+    fn synced(&self, count: usize) -> Option<Vec<Task>> {
+        Some(self.tasks())
+            .filter(|tasks| tasks.len() == count && tasks.iter().all(|it| it.sees_synced(count)))
+    }
+
+    pub fn await_synced(&self, count: usize) {
+        get("the members are synced", || self.synced(count));
+    }
+
     /// Waits for `count` synced members that take writes. By the engine's own word, they must be
     /// the same cluster as ever, have that many voters, and each hold every acknowledged write.
     #[track_caller]
     pub fn audit(&self, count: usize) -> Vec<Task> {
         self.await_writes();
         let (tasks, identity) = get(&format!("{count} members are synced, and vote"), || {
-            let tasks = self.tasks();
-            (tasks.len() == count && tasks.iter().all(|task| task.sees_synced(count)))
-                .then_some(())?;
+            let tasks = self.synced(count)?;
             let said: BTreeSet<String> =
                 tasks.iter().map(|task| self.client(task, "identity").out).collect();
             let identity = said.first()?.trim().strip_prefix(&format!("{count} "))?.to_owned();
@@ -156,9 +170,15 @@ impl Cluster {
         eprintln!("audit: every member has all {} acknowledged writes", acknowledged.len());
     }
 
-    /// Makes a change that replaces every task, with at most one member out at a time.
     #[track_caller]
     pub fn roll(&self, change: impl FnOnce()) {
+        self.replace_each(change);
+        self.audit(self.tasks().len());
+    }
+
+    /// Makes a change that replaces every task, with at most one member out at a time.
+    #[track_caller]
+    pub fn replace_each(&self, change: impl FnOnce()) {
         let old = self.tasks();
         change();
         until("every task is replaced", || {
@@ -169,6 +189,5 @@ impl Cluster {
             back == old.len() && gone == back
         });
         until("Swarm has finished", || self.update_state().ends_with("completed"));
-        self.audit(old.len());
     }
 }

@@ -5,7 +5,7 @@ mod faults;
 mod moving_in;
 mod particular;
 
-use cluster::Engine;
+pub use cluster::{Cluster, Engine};
 
 macro_rules! scenarios {
     ($engine:ident: $($name:ident = $scenario:path),+ $(,)?) => {$(
@@ -32,15 +32,15 @@ macro_rules! suite {
     };
 }
 
-const GALERA: Engine = Engine { image: "galera", service: "galera_db" };
-const ETCD: Engine = Engine { image: "etcd", service: "etcd_db" };
-const VALKEY: Engine = Engine { image: "valkey", service: "valkey_db" };
-const REDIS: Engine = Engine { image: "redis", service: "valkey_db" };
-const MONGODB: Engine = Engine { image: "mongodb", service: "mongodb_db" };
-const NATS: Engine = Engine { image: "nats", service: "nats_db" };
-const RABBITMQ: Engine = Engine { image: "rabbitmq", service: "rabbitmq_db" };
-const PATRONI: Engine = Engine { image: "patroni", service: "patroni_db" };
-const ZOOKEEPER: Engine = Engine { image: "zookeeper", service: "zookeeper_db" };
+pub const GALERA: Engine = Engine { image: "galera", service: "galera_db" };
+pub const ETCD: Engine = Engine { image: "etcd", service: "etcd_db" };
+pub const VALKEY: Engine = Engine { image: "valkey", service: "valkey_db" };
+pub const REDIS: Engine = Engine { image: "redis", service: "valkey_db" };
+pub const MONGODB: Engine = Engine { image: "mongodb", service: "mongodb_db" };
+pub const NATS: Engine = Engine { image: "nats", service: "nats_db" };
+pub const RABBITMQ: Engine = Engine { image: "rabbitmq", service: "rabbitmq_db" };
+pub const PATRONI: Engine = Engine { image: "patroni", service: "patroni_db" };
+pub const ZOOKEEPER: Engine = Engine { image: "zookeeper", service: "zookeeper_db" };
 
 suite!(galera, GALERA, a_first_start_and_a_full_outage);
 suite!(

@@ -18,7 +18,10 @@ pub fn refusals(engine: Engine) {
     std::fs::remove_dir(foreign).unwrap();
     let tasks = cluster.audit(3);
     let refused = cluster.client(&tasks[0], "stranger");
-    assert!(refused.code != 0 && refused.err.contains("Authentication"), "{}", refused.err);
+    assert_ne!(refused.code, 0);
+    until("the server says why", || {
+        cluster.count("authentication error") + cluster.count("login refused: user 'guest'") > 0
+    });
 }
 
 pub fn dead_patroni_and_lost_etcd(engine: Engine) {

@@ -72,7 +72,16 @@ impl Lab {
         self.count("Proceeding with SST")
     }
 
+    /// Each line with Docker's time for it.
+    pub fn timed_log(&self) -> Vec<(String, String)> {
+        self.lines_where(|_| true)
+    }
+
     fn log_where(&self, wanted: impl Fn(&str) -> bool) -> String {
+        self.lines_where(wanted).into_iter().map(|(_, line)| line).collect()
+    }
+
+    fn lines_where(&self, wanted: impl Fn(&str) -> bool) -> Vec<(String, String)> {
         self.keep_logs();
         let mut all = Vec::new();
         for file in fs::read_dir(self.dir.join("logs")).unwrap().flatten() {
@@ -86,7 +95,7 @@ impl Lab {
             }
         }
         all.sort_by(|a, b| a.0.cmp(&b.0));
-        all.into_iter().map(|(_, line)| line).collect()
+        all
     }
 
     pub(super) fn save_logs(&self) {

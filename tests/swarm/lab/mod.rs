@@ -24,7 +24,7 @@ pub use images::{CURRENT, Images, OLD};
 use node::{Machine, Switch};
 pub use stack::{ROOT_PASSWORD, SECRET, SERVICE};
 pub use storage::{FileSystem, Storage};
-pub use task::{Task, query};
+pub use task::{Task, command_line, query, signal};
 
 /// A folder on GlusterFS, on each node of a lab that has it.
 pub const SHARED: &str = "/run/gluster/data";

@@ -5,7 +5,7 @@
 write() {
   for ((count = 0; ; count++)); do
     if put "$HOSTNAME-$count"; then echo "acknowledged $HOSTNAME-$count"; fi
-    sleep 0.5
+    sleep "${PACE:-0.5}"
   done
 }
 "$@"

@@ -1,0 +1,134 @@
+//! Forwarding against HAProxy with one thread, and the plain init against tini, on loopback.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::thread;
+
+use nix::sched::{CloneFlags, unshare};
+
+use super::{report, rounds, seconds};
+use crate::common::{sh, until};
+use crate::lab::project;
+
+const SERVER: u16 = 9000;
+const OURS: u16 = 9001;
+const THEIRS: u16 = 9002;
+
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        crate::lab::signal(self.0.id() as i32, nix::sys::signal::Signal::SIGTERM);
+        let _ = self.0.wait();
+    }
+}
+
+fn program(path: &str) -> Command {
+    let mut command = Command::new(project().join("target").join(path));
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+}
+
+/// It answers each read that ends in a 1 with one byte, until a connection begins with a 2.
+fn serve(listener: TcpListener) {
+    let mut buffer = vec![0; 1 << 18];
+    for mut stream in listener.incoming().flatten() {
+        stream.set_nodelay(true).unwrap();
+        while let Ok(length @ 1..) = stream.read(&mut buffer) {
+            match buffer[length - 1] {
+                1 => stream.write_all(&[1]).unwrap(),
+                2 => return,
+                _ => {}
+            }
+        }
+    }
+}
+
+fn connect(port: u16) -> TcpStream {
+    let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    stream.set_nodelay(true).unwrap();
+    stream
+}
+
+fn ping(stream: &mut TcpStream) {
+    stream.write_all(&[1]).and_then(|()| stream.read_exact(&mut [0])).unwrap();
+}
+
+fn megabytes_a_second(port: u16) -> f64 {
+    let (mut stream, block) = (connect(port), vec![0; 1_000_000]);
+    1000.0
+        / seconds(|| {
+            (0..1000).for_each(|_| stream.write_all(&block).unwrap());
+            ping(&mut stream);
+        })
+}
+
+fn connections_a_second(port: u16) -> f64 {
+    2000.0 / seconds(|| (0..2000).for_each(|_| ping(&mut connect(port))))
+}
+
+fn microseconds_at_p99(port: u16) -> f64 {
+    let mut stream = connect(port);
+    let mut times: Vec<f64> = (0..10_000).map(|_| seconds(|| ping(&mut stream)) * 1e6).collect();
+    times.sort_by(f64::total_cmp);
+    times[9900]
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn forwarding_against_haproxy() {
+    unshare(CloneFlags::CLONE_NEWNET).unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    sh("ip link set lo up; mkdir $1/volume", &[&dir.path()]);
+    let listener = TcpListener::bind(("0.0.0.0", SERVER)).unwrap();
+    let server = thread::spawn(move || serve(listener));
+    let config = format!(
+        "global\n nbthread 1\nlisten forward\n mode tcp\n bind :{THEIRS}\n timeout connect 2s\n \
+         timeout client 1m\n timeout server 1m\n server one 127.0.0.1:{SERVER}\n"
+    );
+    std::fs::write(dir.path().join("haproxy.cfg"), config).unwrap();
+    let mut haproxy = program("tools/usr/sbin/haproxy");
+    haproxy.env("LD_LIBRARY_PATH", project().join("target/tools/usr/lib/x86_64-linux-gnu"));
+    let _theirs = Running(haproxy.arg("-f").arg(dir.path().join("haproxy.cfg")).spawn().unwrap());
+    let mut slotinit = program("release/slotinit");
+    slotinit.args([
+        "--driver=single",
+        "--address=127.0.0.1",
+        &format!("--forward={OURS}:{SERVER}"),
+        "--volume",
+    ]);
+    let _ours = Running(
+        slotinit.arg(dir.path().join("volume")).args(["--", "sleep", "infinity"]).spawn().unwrap(),
+    );
+    for port in [OURS, THEIRS] {
+        until("it listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        ping(&mut connect(port));
+    }
+    let both = |figure: &dyn Fn(u16) -> f64| {
+        (0..rounds(9)).map(|_| (figure(OURS), figure(THEIRS))).collect::<Vec<_>>()
+    };
+    report("forwarding, throughput", "MB/s", &both(&megabytes_a_second));
+    report("forwarding, new connections", "a second", &both(&connections_a_second));
+    let added = |port| microseconds_at_p99(port) - microseconds_at_p99(SERVER);
+    report("forwarding, added latency at p99", "µs", &both(&added));
+    connect(SERVER).write_all(&[2]).unwrap();
+    server.join().unwrap();
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn the_plain_init_against_tini_and_the_binarys_size() {
+    let micros = |path| {
+        let run =
+            |_| assert!(program(path).args(["-s", "--", "/bin/true"]).status().unwrap().success());
+        seconds(|| (0..500).for_each(run)) * 2000.0
+    };
+    let runs: Vec<_> = (0..rounds(9))
+        .map(|_| (micros("release/slotinit"), micros("tools/usr/bin/tini-static")))
+        .collect();
+    report("plain init, start to exit", "µs", &runs);
+    let binary = project().join("target/release/slotinit");
+    let linking = sh(r#"ldd "$1" 2>&1 || true"#, &[&binary]);
+    println!("FIGURE binary: {:.2} MB, {linking}", binary.metadata().unwrap().len() as f64 / 1e6);
+}

@@ -1,0 +1,80 @@
+//! A recipe around a shell script, in a cluster of one.
+
+use std::fs;
+use std::process::Command;
+
+use crate::common::run;
+use crate::task::{BINARY, Node};
+
+pub const RECIPE: &str = r#"format = 1
+data = "rows"
+stop_signal = "USR1"
+
+[env]
+START = "{{start}} as {{host}}"
+
+[probes]
+ready = { run = ["test", "-e", "ready"] }
+"#;
+
+pub const ENGINE: [&str; 3] = [
+    "sh",
+    "-c",
+    r#"trap 'rm ready; exit' USR1; echo "$START" >>"$SLOTINIT_DATA/rows"; cp "$SLOTINIT_DATA/rows" journal
+    touch ready; sleep infinity & wait"#,
+];
+
+fn node(recipe: &str) -> Node {
+    let node = Node::new();
+    fs::write(node.path("recipe.toml"), recipe).unwrap();
+    node
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_first_start_is_a_bootstrap_and_data_that_has_gone_is_never_founded_again() {
+    let node = node(RECIPE);
+    for _ in 0..2 {
+        let task = node.start_recipe("", &ENGINE);
+        task.await_reason("serving");
+        task.stop();
+        assert!(!node.path("ready").exists(), "it did not get the recipe's stop signal");
+    }
+    fs::remove_file(node.path("volume/slotinit.seats/db-1/data/rows")).unwrap();
+    node.start_recipe("", &ENGINE).await_reason("blocked");
+    assert_eq!(node.journal(), ["bootstrap as member-1", "resume as member-1"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_wrong_path_for_the_data_is_named_and_nothing_is_deleted() {
+    let node = node(&RECIPE.replace(r#""rows""#, r#""rwos""#));
+    let task = node.start_recipe("", &ENGINE);
+    task.await_log("has no rwos");
+    crate::common::until("it has run twice on the same data", || node.journal().len() >= 2);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_mistake_ends_the_task_before_the_volume_is_touched() {
+    let node = node(&RECIPE.replace("{{host}}", "{{hots}}"));
+    let task = node.start_recipe("", &ENGINE);
+    task.await_log("line 6: there is no value hots");
+    assert_eq!((task.wait(), fs::read_dir(node.path("volume")).unwrap().count()), (78, 0));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn doctor_shows_what_a_recipe_would_run_and_no_secret() {
+    let _network = Node::new();
+    let mut doctor = Command::new(BINARY);
+    doctor.arg("doctor").envs([
+        ("SLOTINIT_DRIVER", "nats"),
+        ("SLOTINIT_PEERS", "127.0.0.1"),
+        ("SLOTINIT_CLUSTER", "shop"),
+    ]);
+    assert!(run(&mut doctor).out.contains("Set NATS_PASSWORD or NATS_PASSWORD_FILE"));
+    let said = run(doctor.env("NATS_PASSWORD", "hunter2")).out;
+    let shown = [r#"join: ["COMMAND", "--config", "FILES/nats.conf"]"#, r#"password: "HIDDEN""#];
+    assert!(shown.iter().all(|words| said.contains(words)) && !said.contains("hunter2"), "{said}");
+}
