@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{moment, report, rounds, said, seconds, time_to_serve};
-use crate::common::{sh, until};
+use crate::common::{run, sh, until};
 use crate::lab::{Images, Lab, project};
 
 /// The seconds of a first start, a full outage, and one member's restart.
@@ -46,10 +46,11 @@ fn supervised(lab: &Lab, health: &mut Vec<(f64, f64)>) -> [f64; 3] {
     let first = time_to_serve(lab, &tasks);
     tasks[0].sql("CREATE DATABASE bench");
 
-    let checks = r#"bash -c 'MYSQL_PWD=$(tr -d "\r\n" </run/secrets/db_root); export MYSQL_PWD; TIMEFORMAT=%R
+    let checks = r#"MYSQL_PWD=$(tr -d "\r\n" </run/secrets/db_root); export MYSQL_PWD; TIMEFORMAT=%R
         time for i in {1..100}; do slotinit health || exit; done >/dev/null
-        time for i in {1..100}; do mariadb -uroot -e "select 1" || exit; done >/dev/null'"#;
-    let ran = lab.docker(tasks[0].node, &format!("exec {} {checks}", tasks[0].container));
+        time for i in {1..100}; do mariadb -uroot -e "select 1" || exit; done >/dev/null"#;
+    let ran =
+        run(lab.client(tasks[0].node).args(["exec", &tasks[0].container, "bash", "-c", checks]));
     let times: Vec<f64> = ran.err.lines().filter_map(|line| line.parse().ok()).collect();
     ran.ok();
     health.push((times[0] * 10.0, times[1] * 10.0));

@@ -115,7 +115,9 @@ impl Run {
             (exit, output) if exit.success() => Ok(output),
             (exit, output) => {
                 let words: Vec<&str> = output.split_whitespace().take(MOST_WORDS).collect();
-                Err(format!("it ended with {exit}: {}", words.join(" ")))
+                Err(format!("it ended with {exit}: {}", words.join(" "))
+                    .trim_end_matches(": ")
+                    .into())
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::common::{feed, get, until};
+use crate::common::{feed, get, sh, until};
 use crate::lab::{Images, Lab, SECRET};
 
 /// It takes a moment to listen, so that two which start together would overlap.
@@ -111,11 +111,8 @@ fn long_a_recipe_admits_removes_and_hands_over() {
         let said = format!("the engine starts as member-{number}");
         lab.tasks().into_iter().find(|task| lab.log_of(task).contains(&said)).unwrap()
     };
-    let state = lab.docker(
-        member(3).node,
-        &format!("exec {} sh -c 'cat /data/*/*/data/state'", member(3).container),
-    );
-    assert_eq!(state.ok(), r#"join "t0k \"en" of 3"#);
+    let state = sh(r#"cat "$1"/*/*/data/state"#, &[&lab.volume(member(3).node)]);
+    assert_eq!(state, r#"join "t0k \"en" of 3"#);
 
     let (first, third) = (member(1), member(3));
     lab.slotinit(&third, "handover").ok();

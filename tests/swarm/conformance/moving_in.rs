@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::cluster::{Cluster, Engine};
 use crate::common::{sh, until};
-use crate::lab::{Lab, SECRET, project};
+use crate::lab::{Lab, ROOT_PASSWORD, SECRET, project};
 
 fn each_has(cluster: &Cluster, key: &str) {
     for task in cluster.audit(3) {
@@ -20,7 +20,7 @@ pub fn adoption_and_new_secret(engine: Engine) {
     let stack =
         project().join("examples").join(engine.service.trim_end_matches("_db")).join("stack.yml");
     let folder = sh(r#"sed -n 's/.*"db:\(.*\)".*/\1/p' "$1""#, &[&stack]);
-    let (password, script) = (cluster.file("password", "unused"), cluster.script());
+    let (password, script) = (cluster.file("password", ROOT_PASSWORD), cluster.script());
     let mounts = format!(
         "-v {}:{folder} -v {} -v {password}:/run/secrets/db_root",
         engine.service,
