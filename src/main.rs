@@ -15,6 +15,7 @@ mod peers;
 mod process;
 mod settings;
 mod tally;
+mod timing;
 mod volume;
 
 fn main() {

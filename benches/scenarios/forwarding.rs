@@ -120,8 +120,9 @@ fn forwarding_against_haproxy() {
 #[ignore = "a benchmark"]
 fn the_plain_init_against_tini_and_the_binarys_size() {
     let micros = |path| {
-        let run =
-            |_| assert!(program(path).args(["-s", "--", "/bin/true"]).status().unwrap().success());
+        let mut init = program(path);
+        init.args(["--", "/bin/true"]).env("TINI_SUBREAPER", "1");
+        let run = |_| assert!(init.status().unwrap().success());
         seconds(|| (0..500).for_each(run)) * 2000.0
     };
     let runs: Vec<_> = (0..rounds(9))

@@ -1,5 +1,6 @@
 # MariaDB Galera under Docker Compose, on one host. The three members share one volume.
 #
+#   images/build galera   # in the project's root
 #   openssl rand -hex 32 >slotinit.secret
 #   printf %s 'the root password' >db_root.secret
 #   docker compose -f compose.yml up --detach --scale db=3

@@ -7,7 +7,7 @@ use super::seats::{RESERVE_BYTES, need_room};
 use super::world::{Hands, Link, World};
 use super::{Agent, Setback};
 use crate::decide::rules::Rule;
-use crate::decide::{Ask, Data, Engine, EngineId, Gate, Membership, Plan, SeatId, View};
+use crate::decide::{Ask, Data, Engine, EngineId, Gate, Membership, Plan, Seat, SeatId, View};
 use crate::drivers::{Driver, Launch, Peer};
 use crate::peers::Heard;
 use crate::process::Exit;
@@ -147,8 +147,13 @@ impl<W: World> Agent<W> {
         self.prepare(0).await?;
         self.hands.before_start(&self.held[0].seat).await?;
         let address = self.link.engine_address().ok_or("this task has no address".to_owned())?;
+        let is_numbered = self.config.policy.manner().is_some();
         let stage = match (gate, self.held[0].record.stage) {
             (Gate::Founding, _) => Stage::Founding,
+            // The others have outrun their founder, which still owes the hook of a bootstrap.
+            (_, Stage::Founding) if is_numbered && membership.history.0.len() == 1 => {
+                Stage::Founding
+            }
             // A voter's data is never half a copy, which could be wiped.
             (_, Stage::Member) if self.config.policy.has_voters() => Stage::Member,
             _ => Stage::Joining,
@@ -179,7 +184,7 @@ impl<W: World> Agent<W> {
             listed: listed.unwrap_or_default(),
             register: membership.notes.register.clone(),
             recovers: membership.history.0.len() > 1,
-            empty: matches!(held.data, Data::Empty | Data::Prepared),
+            empty: held.data.is_empty(),
         };
         held.engine = Engine::Running { gate, view: None };
         self.publish();
@@ -207,10 +212,11 @@ impl<W: World> Agent<W> {
     }
 
     async fn open(&mut self) -> Result<(), Setback> {
-        let Engine::Running { view: Some(view), gate } = &self.held[0].engine else {
+        let Engine::Running { view: Some(view), .. } = &self.held[0].engine else {
             return Ok(());
         };
-        let (view, founded): (View, bool) = (view.clone(), *gate == Gate::Founding);
+        let (view, founded): (View, bool) =
+            (view.clone(), self.held[0].record.stage == Stage::Founding);
         let origin = Some(view.origin.clone());
         let numbered = self.config.policy.manner().is_some();
         let as_member = |record: &mut Record| {
@@ -270,8 +276,12 @@ impl<W: World> Agent<W> {
 }
 
 pub(super) fn live_peers(heard: &Heard) -> Vec<Peer> {
+    peers(heard, Seat::is_live)
+}
+
+pub(super) fn peers(heard: &Heard, fits: impl Fn(&Seat) -> bool) -> Vec<Peer> {
     let peers = heard.reports.iter().filter_map(|(report, _)| {
-        let seat = report.task.seats.first().filter(|seat| seat.is_live())?;
+        let seat = report.task.seats.first().filter(|seat| fits(seat))?;
         let (name, version) = (seat.name.clone(), report.engine_version);
         Some(Peer { seat: seat.id, name, address: report.address?, version })
     });

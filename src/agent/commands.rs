@@ -79,10 +79,14 @@ impl<W: World> Agent<W> {
             }
             let without = names.iter().map(|name| resolve(facts, name)).collect::<Result<BTreeSet<_>, _>>()?;
             let rest: Vec<String> = facts.seats().filter(|seat| !without.contains(&seat.id)).map(describe).collect();
+            let choice = match facts.policy.manner() {
+                Some(_) => "one of these, which it cannot compare. So the others' last writes may be missing too",
+                None => "the freshest of",
+            };
             let stake = format!(
                 "Writes that only {} has will be missing from the cluster. If it returns, its data \
                  is set aside.\nMake sure that it is not running out of sight, or there will be two \
-                 clusters.\nThe cluster restarts from the freshest of: {}.",
+                 clusters.\nThe cluster restarts from {choice}: {}.",
                 names.join(" or "),
                 rest.join(", ")
             );
@@ -213,9 +217,9 @@ pub(super) fn confirm(yes: bool, stake: &str) -> Result<(), String> {
 /// Takes `NAME`, `ID` or `NAME@ID`. A wiped disk has its old name again, so a plain name means
 /// the absent seat before the present one.
 pub(super) fn resolve(facts: &Facts, text: &str) -> Result<SeatId, String> {
-    let rosters = facts.seats().flat_map(|seat| &seat.membership.roster);
+    let listed = facts.seats().flat_map(|seat| seat.membership.members());
     let mut known: BTreeMap<SeatId, (&str, bool)> =
-        rosters.map(|(id, entry)| (*id, (entry.name.as_str(), true))).collect();
+        listed.map(|(id, name)| (id, (name, true))).collect();
     known.extend(facts.seats().map(|seat| (seat.id, (seat.name.as_str(), false))));
     let named = |absent_only: bool| -> Vec<SeatId> {
         let fits = |id: &SeatId, name: &str| {

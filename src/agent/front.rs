@@ -18,9 +18,10 @@ use crate::decide::RunId;
 use crate::failure::Failure;
 use crate::forward::Forwarder;
 use crate::process::Exit;
-use crate::settings::{Cluster, timing};
+use crate::settings::Cluster;
+use crate::timing;
 use crate::volume::files::Owner;
-use crate::volume::{Fence, Layout, Mounted};
+use crate::volume::{Freezer, Layout, Mounted};
 
 /// Followed by a witness's id, it asks what this task finds of that witness on its volume.
 pub const WITNESS_PATH: &str = "/witness/v1";
@@ -45,7 +46,7 @@ pub(super) struct Mailbox {
 pub(super) struct Front<'a> {
     pub kit: &'a Kit,
     pub settings: &'a Cluster,
-    pub fence: Fence,
+    pub freezer: Freezer,
     pub desk: Arc<dyn Desk>,
     pub peer_routes: Router,
 }
@@ -57,14 +58,14 @@ impl Front<'_> {
         (root, layout, owner): (&Path, Layout, Owner),
         agent: impl AsyncFnOnce(Mounted, Mailbox) -> Result<Exit, Failure>,
     ) -> Result<Exit, Failure> {
-        let (Kit { supervisor, crew, .. }, settings, fence) =
-            (self.kit, self.settings, self.fence.clone());
+        let (Kit { supervisor, crew, .. }, settings, freezer) =
+            (self.kit, self.settings, self.freezer.clone());
         let witnessed = Arc::new(Mutex::new(None));
         let (mailbox, forwarder) = self.serve(witnessed.clone())?;
         let open = async {
-            crew.begin(|reason| fence.show(Some(reason))).await?;
-            fence.show(None);
-            Mounted::open(root, layout, owner, settings, fence.clone()).await
+            crew.begin(|reason| freezer.show(Some(reason))).await?;
+            freezer.show(None);
+            Mounted::open(root, layout, owner, settings, freezer.clone()).await
         };
         let volume = tokio::select! {
             biased;
@@ -72,17 +73,17 @@ impl Front<'_> {
             volume = open => volume?,
         };
         *witnessed.lock().await = Some(volume.clone());
-        let ended = fence.guard(agent(volume.clone(), mailbox)).await;
+        let ended = freezer.guard(agent(volume.clone(), mailbox)).await;
         tokio::join!(volume.close(), forwarder.finish());
         ended
     }
 
     /// The forwarded ports close at the stop signal.
     fn serve(self, volume: Arc<Mutex<Option<Mounted>>>) -> Result<(Mailbox, Forwarder), Failure> {
-        let Self { kit, settings, fence, desk, peer_routes } = self;
+        let Self { kit, settings, freezer, desk, peer_routes } = self;
         let witness = get(move |extract::Path(id)| testify(volume, id));
         let peer_routes = peer_routes.route(&format!("{WITNESS_PATH}/{{id}}"), witness);
-        routes::serve(desk.clone(), fence, peer_routes, settings.port).map_err(|error| {
+        routes::serve(desk.clone(), freezer, peer_routes, settings.port).map_err(|error| {
             Failure::Settings(format!(
                 "SLOTINIT_PORT: cannot listen on {}: {error}. Choose a free port",
                 settings.port

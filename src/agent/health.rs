@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::decide::Seat;
 use crate::peers::Heard;
-use crate::settings::timing;
+use crate::timing;
 
 #[derive(Default)]
 pub(super) struct Health {

@@ -29,10 +29,11 @@ use crate::forward;
 use crate::peers::wire::{self, Keys};
 use crate::peers::{Exchange, Heard, Report, hosts};
 use crate::process::{Exit, User};
+use crate::settings::Cluster;
 use crate::settings::forward::Forwarding;
 use crate::settings::secret::{self, Secrets};
-use crate::settings::{Cluster, timing};
-use crate::volume::{Fence, Layout, Mounted, SeatDir, Stored};
+use crate::timing;
+use crate::volume::{Freezer, Layout, Mounted, SeatDir, Stored};
 
 /// All that was checked before the start.
 pub struct Setup {
@@ -47,14 +48,14 @@ struct MemberDesk {
     cluster: String,
     own: watch::Receiver<Arc<Report>>,
     exchange: Arc<Exchange>,
-    fence: Fence,
+    freezer: Freezer,
 }
 
 impl MemberDesk {
     /// A frozen task speaks for no seat, since another task may have them by now.
     fn report(&self) -> Arc<Report> {
         let own = self.own.borrow().clone();
-        let Some(reason) = self.fence.reason() else { return own };
+        let Some(reason) = self.freezer.reason() else { return own };
         let mut report = Report { reason: reason.explain(), ..Report::clone(&own) };
         if reason == Reason::Frozen {
             (report.task.seats, report.task.ask, report.ready, report.lease) =
@@ -103,15 +104,15 @@ pub async fn run<D: Driver<Seat = SeatDir>>(
     let (own, watched) = watch::channel(Arc::new(first_report(&config, &driver)));
     let keys = Keys::new(&secrets, setup.driver, &settings.name);
     let exchange = Exchange::start(&settings, keys, watched.clone())?;
-    let fence = Fence::new(supervisor.clone());
+    let freezer = Freezer::new(supervisor.clone());
     let desk = Arc::new(MemberDesk {
         cluster: settings.name.clone(),
         own: watched,
         exchange: exchange.clone(),
-        fence: fence.clone(),
+        freezer: freezer.clone(),
     });
     let peer_routes = Router::new().route(wire::PATH, post(answer_peer)).with_state(desk.clone());
-    let front = Front { kit, settings: &settings, fence, desk, peer_routes };
+    let front = Front { kit, settings: &settings, freezer, desk, peer_routes };
     let place = (setup.volume.as_path(), setup.layout, kit.user.as_ref().map(User::owner));
     front
         .run(place, async |volume, mailbox| {
@@ -142,7 +143,7 @@ async fn answer_peer(
             Ok(Err(_)) => return StatusCode::PAYLOAD_TOO_LARGE.into_response(),
             Err(_) => return StatusCode::REQUEST_TIMEOUT.into_response(),
         };
-    match desk.exchange.answer(&body, signature.as_bytes(), &desk.report()) {
+    match desk.exchange.answer(&body, signature.as_bytes(), desk.report()) {
         Some(answer) => ([(wire::SIGNATURE, answer.signature)], answer.body).into_response(),
         None => StatusCode::UNAUTHORIZED.into_response(),
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::act::live_peers;
+use super::act::{live_peers, peers};
 use super::commands::{Reply, confirm, resolve};
 use super::world::{Hands, Link, World};
 use super::{Agent, Setback};
@@ -11,7 +11,7 @@ use crate::decide::primary::{Runner, heir};
 use crate::decide::{Gate, Membership, Seat, View};
 use crate::drivers::{Driver, host_name};
 use crate::peers::Heard;
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::{Change, Stage, Volume};
 
 impl<W: World> Agent<W> {
@@ -32,7 +32,14 @@ impl<W: World> Agent<W> {
             return Ok(());
         }
         self.name_members(&self.held[0].record.membership, heard)?;
-        if self.link.now() - self.beat_at >= timing::BEAT {
+        // Each beat changes every member's report, so the members fall into step.
+        let known = &self.held[0].record.membership.notes.others;
+        let has_beaten = |seat: &Seat| {
+            known.get(&seat.id).is_some_and(|known| known.beat < seat.membership.notes.beat)
+        };
+        let follows =
+            heard.reports.iter().flat_map(|(report, _)| &report.task.seats).any(has_beaten);
+        if self.link.now() - self.beat_at >= timing::BEAT / (1 + u32::from(follows)) {
             self.save(0, |record| record.membership.notes.beat += 1).await?;
             self.beat_at = self.link.now();
         }
@@ -85,15 +92,20 @@ impl<W: World> Agent<W> {
     }
 
     /// A founding that was cut short is done again, as the engine may not have taken note of it.
+    /// Once the other founders serve, it is over.
     pub(super) async fn resume(&mut self, heard: &Heard) -> Result<(), Setback> {
         let record = &self.held[0].record;
-        let gate = if record.stage == Stage::Founding { Gate::Founding } else { Gate::Joining };
+        let hosts = |seat: &Seat| {
+            seat.is_live() || (seat.is_running() && numbered::is_second_to(record.seat, seat))
+        };
+        let peers = self.config.policy.manner().map(|_| peers(heard, hosts)).unwrap_or_default();
+        let founds = record.stage == Stage::Founding && peers.is_empty();
+        let gate = if founds { Gate::Founding } else { Gate::Joining };
         let membership = record.membership.clone();
         if record.stage == Stage::Scratch {
             self.volume.change(&self.held[0].seat, Change::Wipe).await?;
         }
-        let peers = self.config.policy.manner().map(|_| live_peers(heard));
-        self.start(gate, membership, peers.unwrap_or_default(), heard).await
+        self.start(gate, membership, peers, heard).await
     }
 
     pub(super) async fn announce(&mut self, turnover: Turnover) -> Result<(), Setback> {
@@ -122,15 +134,18 @@ impl<W: World> Agent<W> {
                 Some(_) => facts.working(),
                 None => facts.working().and(facts.leader()).map(|(seat, _)| seat),
             };
-            let view = keeper.and_then(Seat::live_view).ok_or(format!(
+            let (keeper, view) = keeper.zip(keeper.and_then(Seat::live_view)).ok_or(format!(
                 "no cluster serves. To start one without {name}, use `slotinit recover --without {name}`"
             ))?;
             match resolve(facts, name)? {
                 seat if facts.seats().any(|present| present.id == seat) => {
                     Err(format!("a task still holds {name}. Scale the service down first"))
                 }
-                seat if !view.has(seat) => Err(format!("{name} is no member")),
-                seat => Ok((seat, view.members.len() - 1)),
+                seat if view.has(seat) => Ok((seat, view.members.len() - 1)),
+                seat if keeper.membership.notes.register.number_of(seat).is_some() => {
+                    Ok((seat, view.members.len()))
+                }
+                _ => Err(format!("{name} is no member")),
             }
         })?;
         confirm(

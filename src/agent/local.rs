@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::commands::{Command, Reply};
 use super::front::{Desk, Letter};
 use crate::failure::Failure;
-use crate::settings::timing;
+use crate::timing;
 
 const LARGEST_REQUEST: u64 = 64 * 1024;
 

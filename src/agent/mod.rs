@@ -32,8 +32,8 @@ use crate::drivers::Driver;
 use crate::failure::Failure;
 use crate::peers::{Heard, Report};
 use crate::process::{Exit, Supervisor, User};
-use crate::settings::timing;
 use crate::tally;
+use crate::timing;
 use crate::volume::Volume;
 pub use front::WITNESS_PATH;
 use health::Health;
@@ -301,10 +301,9 @@ impl<W: World> Agent<W> {
         });
         let lapsed = self.link.now() - self.ordered_at > timing::ORDER;
         self.orders.adopt &= stray && !lapsed;
-        let roster = self.held.first().map(|own| &own.record.membership.roster);
-        self.orders
-            .forget
-            .retain(|seat| !lapsed && roster.is_some_and(|roster| roster.contains_key(seat)));
+        let listed = self.held.first().map(|own| own.record.membership.members());
+        let listed = listed.unwrap_or_default();
+        self.orders.forget.retain(|seat| !lapsed && listed.contains_key(seat));
         if live || lapsed {
             self.orders.without.clear();
         }

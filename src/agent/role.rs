@@ -9,7 +9,7 @@ use crate::decide::primary::{
 };
 use crate::drivers::{Driver, Feat};
 use crate::peers::Heard;
-use crate::settings::timing;
+use crate::timing;
 
 impl<W: World> Agent<W> {
     pub(super) fn tend_role(&mut self, heard: &Heard) {

@@ -20,8 +20,8 @@ use super::front::Desk;
 use super::metrics;
 use super::status::Status;
 use crate::forward;
-use crate::settings::timing;
-use crate::volume::Fence;
+use crate::timing;
+use crate::volume::Freezer;
 
 /// One client cannot use up the connections that the peers need.
 const MOST_CONNECTIONS_EACH: usize = 16;
@@ -30,7 +30,7 @@ const LARGEST_HEAD: usize = 16 * 1024;
 
 pub(super) fn serve(
     desk: Arc<dyn Desk>,
-    fence: Fence,
+    freezer: Freezer,
     peer_routes: Router,
     port: u16,
 ) -> io::Result<()> {
@@ -43,7 +43,7 @@ pub(super) fn serve(
         .route(
             "/metrics",
             get(move || async move {
-                let text = metrics::render(&metered.status(), fence.lease_age());
+                let text = metrics::render(&metered.status(), freezer.lease_age());
                 ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text)
             }),
         )

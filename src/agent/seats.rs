@@ -7,7 +7,7 @@ use super::world::{Link, World};
 use super::{Agent, Setback};
 use crate::decide::{Data, Engine, Membership, Reason, Seat, SeatId};
 use crate::drivers::{Driver, Found};
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::{Change, Claim, Opened, Record, Stage, Volume};
 
 /// Room that the engine needs for its logs, beyond its data.

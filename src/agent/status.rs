@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::decide::primary::{Runner, destination};
-use crate::decide::{ClusterId, Data, Engine, Explanation, Gate, Progress, Seat, SeatId, Slot};
+use crate::decide::{ClusterId, Engine, Explanation, Gate, Progress, Seat, SeatId, Slot};
 use crate::peers::{Heard, Report};
 use crate::volume::Stored;
 
@@ -62,11 +62,12 @@ impl Status {
         };
         let mut members: Vec<Member> = reports().flat_map(rows).collect();
         members.sort_by(|a, b| (&a.slot, &a.name).cmp(&(&b.slot, &b.name)));
-        let mut absent: BTreeMap<_, _> = seats().flat_map(|seat| &seat.membership.roster).collect();
-        absent.retain(|id, _| seats().all(|seat| seat.id != **id));
-        members.extend(absent.into_iter().map(|(id, entry)| Member {
-            name: Some(entry.name.clone()),
-            seat: Some(*id),
+        let mut absent: BTreeMap<_, _> =
+            seats().flat_map(|seat| seat.membership.members()).collect();
+        absent.retain(|id, _| seats().all(|seat| seat.id != *id));
+        members.extend(absent.into_iter().map(|(id, name)| Member {
+            name: Some(name.into()),
+            seat: Some(id),
             state: "absent".into(),
             ..Member::default()
         }));
@@ -112,7 +113,7 @@ fn rows(report: &Report, this: bool, primary: bool) -> Vec<Member> {
 
 fn state(seat: &Seat) -> &'static str {
     match &seat.engine {
-        Engine::Stopped if matches!(seat.data, Data::Empty | Data::Prepared) => "empty",
+        Engine::Stopped if seat.data.is_empty() => "empty",
         Engine::Stopped => "stopped",
         Engine::Running { gate: Gate::Founding, .. } => "starting",
         Engine::Running { gate: Gate::Joining, .. } => "joining",

@@ -5,7 +5,7 @@ use super::world::{Hands, Link, World};
 use crate::decide::{Plan, Reason, decide, leave_guard};
 use crate::process::Exit;
 use crate::settings::companions::Moment;
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::{Change, Volume};
 
 impl<W: World> Agent<W> {
@@ -55,7 +55,7 @@ impl<W: World> Agent<W> {
         self.follow_heir(&heard).await;
         // The joiners that this member waits for open only once its roster is right.
         if self.engine_runs()
-            && let plan @ (Plan::Note(_) | Plan::Drop { .. } | Plan::Amend(_) | Plan::Announce(_)) =
+            && let plan @ (Plan::Note(_) | Plan::Drop { .. } | Plan::Amend(_)) =
                 self.with_facts(&heard, decide).plan
             && let Err(setback) = self.act(plan, &heard).await
         {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::commands::{Reply, confirm};
 use super::world::Hands;
 use crate::decide::Reason;
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::Volume;
 
 /// The last failure of the fence hook, and when to run it again.

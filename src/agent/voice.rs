@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::front::Desk;
 use super::status::Status;
 use crate::decide::{Explanation, Reason};
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::Kind;
 
 pub(super) struct Voice {

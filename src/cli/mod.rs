@@ -105,7 +105,7 @@ enum Operator {
     Adopt(Consent),
     /// Set this seat's data aside, and join again with a full copy
     Discard(Consent),
-    /// Set aside a free seat on this volume, whose member has gone for good
+    /// Drop a member that has gone for good
     Forget {
         /// The seat, as `slotinit status` names it
         name: String,
@@ -133,6 +133,14 @@ pub fn dispatch(argv: Vec<OsString>) -> Result<u8, Failure> {
     match argv.first().and_then(|name| name.to_str()) {
         Some(indirect::EXEC) => return Err(indirect::exec(&argv[1..])),
         Some(helper::ROLE) => return Ok(helper::serve()),
+        _ => {}
+    }
+    // Building the parser takes longer than all else that these two do.
+    match argv.get(1..).unwrap_or_default() {
+        [word] if word == "health" => return Operator::Health.run(),
+        [dashes, command @ ..] if dashes == "--" => {
+            return run::run(run::Options::of(command.to_vec()), &values(None));
+        }
         _ => {}
     }
     let matches = match parse(argv) {

@@ -47,6 +47,12 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
+impl Options {
+    pub fn of(command: Vec<OsString>) -> Self {
+        Self { command, ..Self::default() }
+    }
+}
+
 fn rewrite(text: &str) -> Result<(Signal, Signal), String> {
     let (from, to) = text.split_once(':').ok_or("use FROM:TO, such as 15:3")?;
     Ok((from.parse()?, to.parse()?))
@@ -84,7 +90,7 @@ pub fn wait(targets: &[String], command: Vec<OsString>, values: &Values) -> Resu
         return launch(Options::default(), Mode::Plain, &Values::default(), companions);
     }
     companions.targets.extend(targets);
-    launch(Options { command, ..Options::default() }, Mode::read(values)?, values, companions)
+    launch(Options::of(command), Mode::read(values)?, values, companions)
 }
 
 fn start_log(values: &Values, verbose: bool) -> Result<(), Failure> {

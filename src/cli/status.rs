@@ -10,7 +10,7 @@ use comfy_table::{Table, presets};
 use crate::agent::local::{self, Request};
 use crate::agent::status::{Member, Status};
 use crate::failure::Failure;
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::Kind;
 
 #[derive(Args)]

@@ -16,7 +16,7 @@ use crate::decide::Reason;
 use crate::failure::Failure;
 use crate::process::{Spawn, Supervisor, Tie, User, indirect};
 use crate::settings::companions::{Companions, Moment, Sidecar};
-use crate::settings::timing;
+use crate::timing;
 use probe::Prober;
 
 #[derive(Clone)]

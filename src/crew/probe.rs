@@ -16,7 +16,7 @@ use crate::peers::dns::Dns;
 use crate::peers::http;
 use crate::process::{Spawn, Supervisor, indirect};
 use crate::settings::target::{Target, host_of};
-use crate::settings::timing;
+use crate::timing;
 
 #[derive(Clone)]
 pub struct Prober {

@@ -7,8 +7,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::{Crew, Phase};
 use crate::process::{Child, Signal, Spawn, Tie, indirect};
 use crate::settings::companions::Sidecar;
-use crate::settings::timing;
 use crate::tally;
+use crate::timing;
 
 impl Sidecar {
     fn may_run(&self, phase: &Phase) -> bool {

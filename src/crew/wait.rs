@@ -9,7 +9,7 @@ use super::probe::Prober;
 use crate::decide::Reason;
 use crate::failure::Failure;
 use crate::settings::target::Target;
-use crate::settings::timing;
+use crate::timing;
 
 /// Returns once each target has passed one probe. `show` gets what is still awaited.
 pub(super) async fn wait(

@@ -149,6 +149,12 @@ pub enum Data {
     },
 }
 
+impl Data {
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Empty | Self::Prepared)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum Engine {

@@ -9,11 +9,11 @@ pub const DEFAULT_EXPECT: u16 = 3;
 
 /// Without slot numbers, any three of six tasks would pass for the three that are expected.
 pub(super) fn expected(facts: &Facts) -> Option<u16> {
-    let guess = numbered(facts) || !Rule::NoGuessedCount.holds();
+    let guess = has_slot_number(facts) || !Rule::NoGuessedCount.holds();
     facts.policy.expect.or(guess.then_some(DEFAULT_EXPECT))
 }
 
-fn numbered(facts: &Facts) -> bool {
+fn has_slot_number(facts: &Facts) -> bool {
     matches!(facts.me.slot, Some(Slot::Number(_)))
 }
 
@@ -29,7 +29,7 @@ pub(super) fn founder<'a>(
     let expected = expected(facts).ok_or(Reason::ExpectUnset)?;
     let seated: Vec<&Task> = facts.tasks().filter(|task| !task.seats.is_empty()).collect();
     let unresolved = facts.unresolved.to_vec();
-    if numbered(facts) {
+    if has_slot_number(facts) {
         let absent = |slot: &u32| !seated.iter().any(|task| task.slot == Some(Slot::Number(*slot)));
         let slots: Vec<u32> = (1..=expected.into()).filter(absent).collect();
         if !slots.is_empty() {

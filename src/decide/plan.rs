@@ -33,12 +33,12 @@ pub enum Plan {
     Ask(Ask, Membership),
     /// Save a held seat's promise. One to another task withdraws this task's own request.
     Promise(SeatId, Membership),
-    /// Save the new epoch, then start the engine as a group of one.
+    /// Save the new epoch, then start its first engine.
     Found(Ask),
     SetAside,
     /// Save the membership, then start the engine towards the live members.
     Join(Membership),
-    /// Save a roster that has grown.
+    /// Save the membership.
     Note(Membership),
     /// Evict these engines, then shrink the roster. An open member first makes its view durable.
     /// A joiner cannot, and so it keeps the open member `keep`, which answers for the absent.

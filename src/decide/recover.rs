@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::rules::Rule;
 use super::{
-    Ask, Data, Decision, Delay, Facts, Plan, Reason, Seat, SeatId, Task, first_start, names,
+    Ask, Data, Decision, Delay, Facts, Membership, Plan, Reason, Seat, SeatId, Task, first_start,
+    names,
 };
 
 /// The outcome of comparing the seats. Every task that sees the same seats gets the same one.
@@ -120,9 +121,11 @@ fn freshest<'a>(seats: &[&'a Seat]) -> Result<Option<&'a Seat>, Reason> {
         !Rule::FreshestLeads.holds() || holders().all(|seat| yields(seat, leader))
     });
     let sound = |seat: &Seat| matches!(seat.data, Data::At { doubtful: false, .. });
-    match leaders
-        .max_by_key(|seat| (sound(seat), seat.membership.history.number(), Reverse(seat.id)))
-    {
+    let rank = |seat: &&Seat| {
+        let Membership { history, notes, .. } = &seat.membership;
+        (sound(seat), history.number(), notes.has_served, Reverse(seat.id))
+    };
+    match leaders.max_by_key(rank) {
         None if holders().next().is_some() => Err(Reason::Forked { seats: names(holders()) }),
         leader => Ok(leader),
     }

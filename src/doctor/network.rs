@@ -108,7 +108,7 @@ async fn compare(
 ) {
     for peer in peers {
         let from = address::towards(peer.ip()).unwrap_or(peer.ip());
-        let question = keys.sign(&Question { nonce: secret::random_text(), from });
+        let question = keys.sign(&Question { nonce: secret::random_text(), from, has: None });
         let request = client
             .post(format!("http://{peer}{}", wire::PATH))
             .header(wire::SIGNATURE, question.signature);

@@ -9,7 +9,7 @@ use super::{Findings, Patient};
 use crate::agent::WITNESS_PATH;
 use crate::decide::RunId;
 use crate::peers::http;
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::mount::{self, Mount};
 use crate::volume::witness::{self, Testimony, Witness};
 use crate::volume::{Layout, Site};

@@ -30,7 +30,7 @@ use crate::failure::Failure;
 use crate::process::{Exit, Spawn, Supervisor, User};
 use crate::settings::secret::Secrets;
 use crate::settings::table::Values;
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::{Layout, SeatDir, Version};
 pub use numbered::host_name;
 use recipe::Recipe;
@@ -126,7 +126,7 @@ pub struct Launch {
     pub address: IpAddr,
     /// The data's origin and position, if it has them.
     pub position: Option<(String, u64)>,
-    /// The live members. Only an engine with a list can have none. `None` founds a group of one.
+    /// The live members. Only an engine with a list can have none. `None` begins an epoch.
     pub join: Option<Vec<Peer>>,
     pub leader: Option<SeatId>,
     /// The seats on that leader's list.
@@ -271,7 +271,7 @@ impl Context {
 
     /// The engine's release series, which follows `label` in what `ask` prints.
     async fn version(&self, ask: Command, label: &str) -> Result<Version, Failure> {
-        let (exit, output) = self.supervisor.capture(ask, &self.spawn(None), b"").await?;
+        let (exit, output) = self.supervisor.capture(ask, &self.spawn(None)).await?;
         let version = output.split_once(label).and_then(|(_, rest)| series(rest));
         version.filter(|_| exit.success()).ok_or_else(|| {
             let first = output.lines().next().unwrap_or_default();
@@ -324,7 +324,7 @@ async fn await_engine(
 ) -> Result<(), String> {
     let looks = async {
         while !holds().await? {
-            tokio::time::sleep(timing::ENGINE_STEP).await;
+            tokio::time::sleep(timing::POLL).await;
         }
         Ok(())
     };

@@ -13,7 +13,7 @@ use crate::decide::numbered::{Register, Turnover};
 use crate::decide::{EngineId, Progress, SeatId, View};
 use crate::failure::Failure;
 use crate::process::{Exit, Signal};
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::{SeatDir, Version};
 
 const STOPPED: &str = "the engine does not run";
@@ -232,7 +232,7 @@ impl<S: Steps> Driver for Numbered<S> {
         let moved = async {
             self.steps.hand_over(run, heir).await?;
             while self.steps.probe(run).await.is_ok_and(|pulse| pulse.leads == Some(true)) {
-                tokio::time::sleep(timing::ENGINE_STEP).await;
+                tokio::time::sleep(timing::POLL).await;
             }
             Ok(())
         };

@@ -13,7 +13,8 @@ use super::{Context, Feat, Profile, argv, has, host_name, variables};
 use crate::decide::Scheme;
 use crate::decide::numbered::{Manner, Turnover};
 use crate::failure::Failure;
-use crate::settings::{secret, timing};
+use crate::settings::secret;
+use crate::timing;
 use crate::volume::SeatDir;
 
 pub const PROFILE: Profile = Profile {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use crate::settings::forward::Forwarding;
-use crate::settings::timing;
+use crate::timing;
 
 /// The other tasks need `notice` to learn that the role has moved. What they connected until then
 /// gets a moment to end. A pooled connection never does, so the wait is short.
@@ -17,7 +17,7 @@ pub async fn drain(settings: &Forwarding, notice: Duration) {
     let is_target = |port: u16| settings.pairs.iter().any(|pair| pair.target == port);
     let quiet = async {
         while ["tcp", "tcp6"].into_iter().flat_map(ports_in_use).any(is_target) {
-            sleep(timing::KILL_AGAIN).await;
+            sleep(timing::POLL).await;
         }
     };
     let _ = timeout(timing::DRAIN, quiet).await;

@@ -6,6 +6,7 @@ mod proxy;
 use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -19,8 +20,8 @@ use tokio::time::{sleep, timeout};
 use crate::failure::Failure;
 use crate::process;
 use crate::settings::forward::{Forwarding, Pair};
-use crate::settings::timing;
 use crate::tally;
+use crate::timing;
 pub use drain::drain;
 
 const MOST_WAITING: usize = 1024;
@@ -58,7 +59,9 @@ impl Forwarder {
             closing: watch::Sender::new(false),
         }));
         for &pair in &settings.pairs {
-            let listener = listen(pair.listen).map_err(|error| {
+            // Its connections inherit the options.
+            let tuned = |listener| tune(&listener).map(|()| listener);
+            let listener = listen(pair.listen).and_then(tuned).map_err(|error| {
                 Failure::Settings(format!(
                     "SLOTINIT_FORWARD: cannot listen on {}: {error}. Choose a free port",
                     pair.listen
@@ -114,7 +117,6 @@ impl Forwarder {
     }
 
     async fn carry(&self, client: &mut TcpStream, pair: Pair) -> io::Result<()> {
-        tune(client)?;
         let connected = async { timeout(self.0.patience, self.connect(pair.target)).await? };
         let (mut server, primary) = connected.await.inspect_err(|_| tally::TURNED_AWAY.add(1))?;
         tally::FORWARDED.add(1);
@@ -194,14 +196,14 @@ pub fn listen(port: u16) -> io::Result<TcpListener> {
 }
 
 /// Keep-alive finds a dead host, and keeps an idle connection known to Swarm's load balancer.
-fn tune(stream: &TcpStream) -> io::Result<()> {
+fn tune(stream: &impl AsFd) -> io::Result<()> {
     setsockopt(stream, sockopt::KeepAlive, &true)?;
     setsockopt(stream, sockopt::TcpKeepIdle, &(timing::KEEP_ALIVE.as_secs() as u32))?;
     reset_on_close(stream, true)?;
-    stream.set_nodelay(true)
+    Ok(setsockopt(stream, sockopt::TcpNoDelay, &true)?)
 }
 
 /// An orderly end would pass a cut-off answer off as whole, even when this process is killed.
-fn reset_on_close(stream: &TcpStream, reset: bool) -> io::Result<()> {
+fn reset_on_close(stream: &impl AsFd, reset: bool) -> io::Result<()> {
     Ok(setsockopt(stream, sockopt::Linger, &libc::linger { l_onoff: reset.into(), l_linger: 0 })?)
 }

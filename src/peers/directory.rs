@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{Heard, Report};
 use crate::decide::RunId;
-use crate::settings::timing;
+use crate::timing;
 
 const MOST_CONTACTS: usize = 512;
 
@@ -75,6 +75,13 @@ impl Directory {
             .iter()
             .filter(move |(_, contact)| answers(contact))
             .map(|(address, _)| *address)
+    }
+
+    pub fn reports(&self) -> impl Iterator<Item = &Report> {
+        self.contacts.values().filter_map(|contact| match &contact.outcome {
+            Outcome::Report(report) => Some(&**report),
+            _ => None,
+        })
     }
 
     pub fn heard(&self, me: RunId) -> Heard {

@@ -7,7 +7,7 @@ use hickory_resolver::config::{LookupIpStrategy, ResolveHosts};
 use hickory_resolver::proto::rr::Name;
 
 use super::address;
-use crate::settings::timing;
+use crate::timing;
 
 pub struct Dns(TokioResolver);
 

@@ -8,10 +8,11 @@ use tokio::time::{Instant, sleep};
 
 use super::directory::{Directory, Outcome};
 use super::dns::Dns;
-use super::wire::{self, Answer, Keys, Question, Signed};
+use super::wire::{self, Answer, Keys, Question, Signed, Unchanged};
 use super::{Heard, Report, address, http};
 use crate::failure::Failure;
-use crate::settings::{Cluster, secret, timing};
+use crate::settings::{Cluster, secret};
+use crate::timing;
 
 pub struct Exchange {
     keys: Keys,
@@ -20,6 +21,8 @@ pub struct Exchange {
     own: watch::Receiver<Arc<Report>>,
     address: OnceLock<IpAddr>,
     directory: Mutex<Directory>,
+    /// The last answer given.
+    told: Mutex<Option<Answer>>,
     /// Notified when a peer's report has changed.
     pub news: Notify,
 }
@@ -32,7 +35,7 @@ impl Exchange {
         own: watch::Receiver<Arc<Report>>,
     ) -> Result<Arc<Self>, Failure> {
         let chosen = address::chosen(settings)?;
-        let client = http::builder().build().map_err(Failure::internal("make an HTTP client"))?;
+        let client = http::client()?;
         let this = Arc::new(Self {
             keys,
             port: settings.port,
@@ -40,6 +43,7 @@ impl Exchange {
             own,
             address: chosen.map_or_else(OnceLock::new, OnceLock::from),
             directory: Mutex::default(),
+            told: Mutex::default(),
             news: Notify::new(),
         });
         for name in settings.peers.iter().cloned() {
@@ -77,12 +81,20 @@ impl Exchange {
         self: &Arc<Self>,
         body: &[u8],
         signature: &[u8],
-        report: &Report,
+        report: Arc<Report>,
     ) -> Option<Signed> {
-        let Question { nonce, from } = self.keys.open(body, signature)?;
+        let Question { nonce, from, has } = self.keys.open(body, signature)?;
         self.meet(from);
-        let known = self.directory().answering().collect();
-        Some(self.keys.sign(&Answer { nonce, report: report.clone(), known }))
+        let known: Vec<IpAddr> = self.directory().answering().collect();
+        let mut told = self.told.lock().expect("a panic ends the process");
+        let is_same = |told: &Answer| Arc::ptr_eq(&told.report, &report) || told.report == report;
+        let same = told.take().filter(|told| told.known == known && is_same(told));
+        let edition = same.map_or_else(|| Some(secret::random()), |told| told.edition);
+        let answer = told.insert(Answer { nonce, report, known, edition });
+        Some(match has == edition {
+            true => self.keys.sign(&Unchanged { nonce: answer.nonce.clone() }),
+            false => self.keys.sign(answer),
+        })
     }
 
     async fn keep_listed(self: Arc<Self>, name: String, dns: Option<Dns>) {
@@ -109,13 +121,16 @@ impl Exchange {
     }
 
     async fn keep_asking(self: Arc<Self>, address: IpAddr) {
+        let mut last = None;
         while self.directory().keep(address) {
             let asked = Instant::now();
-            let outcome = self.ask(address).await;
+            let outcome = self.ask(address, &mut last).await;
             let changing = matches!(&outcome, Outcome::Report(report) if !report.is_steady());
             if self.directory().record(address, asked, outcome) {
                 self.news.notify_one();
             }
+            // Forwarded connections wait until this task has heard who has the role.
+            let changing = changing || self.directory().reports().any(Report::is_departing);
             let mut own = self.own.clone();
             let _ = tokio::time::timeout(
                 timing::STEADY,
@@ -126,34 +141,42 @@ impl Exchange {
         }
     }
 
-    async fn ask(self: &Arc<Self>, address: IpAddr) -> Outcome {
+    async fn ask(self: &Arc<Self>, address: IpAddr, last: &mut Option<Answer>) -> Outcome {
         let Some(from) = self.address.get().copied().or_else(|| address::towards(address)) else {
             return Outcome::Silent;
         };
-        let question = Question { nonce: secret::random_text(), from };
+        let has = last.as_ref().and_then(|answer| answer.edition);
+        let question = Question { nonce: secret::random_text(), from, has };
         let Signed { body, signature } = self.keys.sign(&question);
         let url = format!("http://{}{}", SocketAddr::new(address, self.port), wire::PATH);
         let request = self.client.post(url).header(wire::SIGNATURE, signature).body(body);
         let answer = match request.send().await {
-            Ok(response) => self.read(response).await,
+            Ok(response) => self.read(response, last.as_ref()).await,
             Err(error) => Err(error),
         };
         match answer {
             Ok(Some(answer)) if answer.nonce == question.nonce => {
-                answer.known.into_iter().for_each(|address| self.meet(address));
-                Outcome::Report(Arc::new(answer.report))
+                answer.known.iter().for_each(|address| self.meet(*address));
+                Outcome::Report(last.insert(answer).report.clone())
             }
             Err(error) if !is_gibberish(&error) => Outcome::Silent,
             _ => Outcome::Stranger,
         }
     }
 
-    async fn read(&self, response: reqwest::Response) -> reqwest::Result<Option<Answer>> {
+    async fn read(
+        &self,
+        response: reqwest::Response,
+        last: Option<&Answer>,
+    ) -> reqwest::Result<Option<Answer>> {
         let Some(signature) = response.headers().get(wire::SIGNATURE).cloned() else {
             return Ok(None);
         };
-        let body = http::body(response, wire::LARGEST_ANSWER).await?;
-        Ok(body.and_then(|body| self.keys.open(&body, signature.as_bytes())))
+        let Some(body) = http::body(response, wire::LARGEST_ANSWER).await? else { return Ok(None) };
+        Ok(self.keys.open(&body, signature.as_bytes()).or_else(|| {
+            let Unchanged { nonce } = self.keys.open(&body, signature.as_bytes())?;
+            Some(Answer { nonce, ..last?.clone() })
+        }))
     }
 
     fn directory(&self) -> MutexGuard<'_, Directory> {

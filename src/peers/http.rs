@@ -4,12 +4,17 @@ use std::error::Error;
 use std::sync::Arc;
 
 use reqwest::dns::{Name, Resolve, Resolving};
-use reqwest::{ClientBuilder, Response};
+use reqwest::{Client, ClientBuilder, Response};
 
-use crate::settings::timing;
+use crate::failure::Failure;
+use crate::timing;
+
+pub fn client() -> Result<Client, Failure> {
+    builder().build().map_err(Failure::internal("make an HTTP client"))
+}
 
 pub fn builder() -> ClientBuilder {
-    reqwest::Client::builder()
+    Client::builder()
         .no_proxy()
         .dns_resolver(Arc::new(NoNames))
         .redirect(reqwest::redirect::Policy::none())

@@ -54,6 +54,7 @@ impl Heard {
     pub fn runners(&self) -> Vec<Runner<'_>> {
         self.reports.iter().filter_map(|(report, _)| report.runner()).collect()
     }
+
     pub fn tasks(&self) -> Vec<&Task> {
         self.reports.iter().map(|(report, _)| &report.task).collect()
     }
@@ -63,10 +64,14 @@ impl Report {
     pub fn runner(&self) -> Option<Runner<'_>> {
         Some(Runner { task: &self.task, role: self.role? })
     }
+
+    /// It is leaving, or giving up the primary role.
+    fn is_departing(&self) -> bool {
+        self.task.leaving || self.role.is_some_and(|role| role.heir.is_some())
+    }
+
     /// Nothing is about to change, so the peers can ask less often.
     pub fn is_steady(&self) -> bool {
-        self.role.is_none_or(|role| role.heir.is_none())
-            && !self.task.leaving
-            && self.task.seats.first().is_some_and(|seat| seat.is_synced())
+        !self.is_departing() && self.task.seats.first().is_some_and(|seat| seat.is_synced())
     }
 }

@@ -8,7 +8,7 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use tokio::sync::watch;
 
-use super::wire::{self, Answer, Keys, Question, Signed};
+use super::wire::{self, Answer, Keys, Question, Signed, Unchanged};
 use super::*;
 use crate::checks::samples;
 use crate::decide::RunId;
@@ -31,12 +31,28 @@ fn report(run: u64) -> Report {
 }
 
 fn answer(keys: &Keys, nonce: &str) -> Signed {
-    keys.sign(&Answer { nonce: nonce.into(), report: report(2), known: Vec::new() })
+    keys.sign(&Answer { nonce: nonce.into(), ..answer_with(report(2)) })
+}
+
+fn answer_with(report: Report) -> Answer {
+    Answer { nonce: String::new(), report: report.into(), known: Vec::new(), edition: None }
 }
 
 fn http(Signed { body, signature }: Signed) -> Vec<u8> {
     let head = format!("HTTP/1.0 200 OK\r\n{}: {signature}\r\n\r\n", wire::SIGNATURE);
     [head.into_bytes(), body].concat()
+}
+
+fn with_exchange<T>(port: &str, work: impl AsyncFnOnce(Arc<Exchange>) -> T) -> T {
+    let variables =
+        [("SLOTINIT_PEERS", "127.0.0.1"), ("SLOTINIT_CLUSTER", "db"), ("SLOTINIT_PORT", port)];
+    let values = Values::from_variables(variables.map(|(name, value)| (name.into(), value.into())));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async {
+        let (_own, watched) = watch::channel(Arc::new(report(1)));
+        let settings = Cluster::read(&values, "host").unwrap();
+        work(Exchange::start(&settings, keys(OLD, "db"), watched).unwrap()).await
+    })
 }
 
 /// Asks a peer that gives `respond`'s bytes. Returns the numbers of reports and of strangers.
@@ -53,15 +69,7 @@ fn hear(respond: impl FnOnce(Question) -> Vec<u8> + Send + 'static) -> (usize, u
         stream.read_exact(&mut body).unwrap();
         let _ = stream.get_mut().write_all(&respond(serde_json::from_slice(&body).unwrap()));
     });
-    let variables =
-        [("SLOTINIT_PEERS", "127.0.0.1"), ("SLOTINIT_CLUSTER", "db"), ("SLOTINIT_PORT", &port)];
-    let values = Values::from_variables(variables.map(|(name, value)| (name.into(), value.into())));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(async {
-        let (_own, watched) = watch::channel(Arc::new(report(1)));
-        let exchange =
-            Exchange::start(&Cluster::read(&values, "host").unwrap(), keys(OLD, "db"), watched)
-                .unwrap();
+    with_exchange(&port, async |exchange| {
         tokio::time::timeout(Duration::from_secs(60), exchange.news.notified())
             .await
             .expect("the peer is heard");
@@ -81,6 +89,23 @@ fn a_replayed_forged_or_foreign_answer_is_a_stranger_and_not_silence() {
     assert_eq!(hear(|question| http(answer(&keys(NEW, "db"), &question.nonce))), (0, 1));
     assert_eq!(hear(|question| http(answer(&keys(OLD, "other"), &question.nonce))), (0, 1));
     assert_eq!(hear(|question| http(keys(OLD, "db").sign(&question))), (0, 1));
+    assert_eq!(hear(|it| http(keys(OLD, "db").sign(&Unchanged { nonce: it.nonce }))), (0, 1));
+}
+
+#[test]
+fn a_report_is_left_out_only_for_an_asker_that_has_it() {
+    let (keys, peer) = (keys(OLD, "db"), TcpListener::bind("127.0.0.1:0").unwrap());
+    with_exchange(&peer.local_addr().unwrap().port().to_string(), async |exchange| {
+        let ask = |has, run| {
+            let from = [127, 0, 0, 1].into();
+            let Signed { body, signature } = keys.sign(&Question { nonce: "1".into(), from, has });
+            let told = exchange.answer(&body, signature.as_bytes(), report(run).into()).unwrap();
+            keys.open::<Answer>(&told.body, told.signature.as_bytes())
+        };
+        let first = ask(None, 1).unwrap();
+        assert_eq!((ask(first.edition, 1), ask(None, 1)), (None, Some(first.clone())));
+        assert_eq!(ask(first.edition, 2).unwrap().report.task.run, RunId(2));
+    });
 }
 
 #[test]
@@ -89,7 +114,11 @@ fn so_is_an_unsigned_oversized_or_garbled_one() {
     assert_eq!(hear(|_| b"SSH-2.0-OpenSSH\r\n".into()), (0, 1));
     let padded = |question: Question| {
         let known = vec![[10, 100, 100, 100].into(); wire::LARGEST_ANSWER / 10];
-        http(keys(OLD, "db").sign(&Answer { nonce: question.nonce, report: report(2), known }))
+        http(keys(OLD, "db").sign(&Answer {
+            nonce: question.nonce,
+            known,
+            ..answer_with(report(2))
+        }))
     };
     assert_eq!(hear(padded), (0, 1));
 }
@@ -115,7 +144,7 @@ proptest! {
 
     #[test]
     fn a_report_arrives_whole_or_not_at_all(report in samples::report(), place: prop::sample::Index, flip in 1_u8..) {
-        let (keys, sent) = (keys(OLD, "db"), Answer { nonce: String::new(), report, known: Vec::new() });
+        let (keys, sent) = (keys(OLD, "db"), answer_with(report));
         let Signed { mut body, signature } = keys.sign(&sent);
         prop_assert_eq!(keys.open(&body, signature.as_bytes()), Some(sent));
         *place.get_mut(&mut body) ^= flip;

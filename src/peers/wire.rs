@@ -2,6 +2,7 @@
 //! repeats its question's random number. A recorded message is thus worthless, with no clock.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use hmac::{Hmac, KeyInit, Mac};
 use serde::de::DeserializeOwned;
@@ -22,18 +23,30 @@ pub struct Question {
     pub nonce: String,
     /// Where the asker can be asked in turn, before DNS lists it.
     pub from: IpAddr,
+    /// The edition of the answer that the asker has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub has: Option<u64>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
     pub nonce: String,
-    pub report: Report,
+    pub report: Arc<Report>,
     /// The addresses that answer this task.
     pub known: Vec<IpAddr>,
+    /// A random number that stands for the two.
+    #[serde(default)]
+    pub edition: Option<u64>,
+}
+
+/// The answer is the one that the asker has. A report grows with the cluster, and this does not.
+#[derive(Serialize, Deserialize)]
+pub struct Unchanged {
+    pub nonce: String,
 }
 
 pub trait Message: Serialize + DeserializeOwned {
-    /// Signed too, so that neither kind can pass for the other.
+    /// Signed too, so that no kind can pass for another.
     const KIND: &str;
 }
 
@@ -43,6 +56,10 @@ impl Message for Question {
 
 impl Message for Answer {
     const KIND: &str = "answer";
+}
+
+impl Message for Unchanged {
+    const KIND: &str = "unchanged";
 }
 
 pub struct Signed {

@@ -15,7 +15,7 @@ use super::spawn::in_foreground;
 use super::tree::signal_everyone;
 use super::{Exit, Relay, Signal, Spawn, User};
 use crate::failure::Failure;
-use crate::settings::timing;
+use crate::timing;
 
 /// Runs `argv`, relays signals to it, and returns once it and all that it left behind are gone.
 pub fn run(

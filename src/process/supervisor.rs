@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ use super::signals::Inbox;
 use super::tree::descendants;
 use super::{Exit, Relay, Signal, Spawn, Tie};
 use crate::failure::Failure;
-use crate::settings::timing;
+use crate::timing;
 
 #[derive(Clone)]
 pub struct Supervisor(Arc<Shared>);
@@ -153,18 +153,13 @@ impl Supervisor {
         Ok(child)
     }
 
-    /// Runs a command on `input` to its end, and returns its stdout and stderr together.
-    pub async fn capture(
-        &self,
-        command: Command,
-        how: &Spawn,
-        input: &[u8],
-    ) -> Result<(Exit, String), Failure> {
-        let (child, output) = self.spawn_captured(command, how, input)?;
+    /// Runs a command to its end, and returns its stdout and stderr together.
+    pub async fn capture(&self, command: Command, how: &Spawn) -> Result<(Exit, String), Failure> {
+        let (child, output) = self.spawn_captured(command, how)?;
         Ok((child.wait().await, read_output(output)?))
     }
 
-    /// The same with no input. If it outlasts `limit`, or this call is abandoned, its process
+    /// The same, but if it outlasts `limit`, or this call is abandoned, its process
     /// group is killed.
     pub async fn capture_within(
         &self,
@@ -172,25 +167,16 @@ impl Supervisor {
         how: &Spawn,
         limit: Duration,
     ) -> Result<(Exit, String), String> {
-        let (child, output) =
-            self.spawn_captured(command, how, b"").map_err(|it| it.to_string())?;
+        let (child, output) = self.spawn_captured(command, how).map_err(|it| it.to_string())?;
         let child = KillOnDrop(child);
         let exit = timeout(limit, child.0.wait()).await.map_err(|_| overdue(limit))?;
         Ok((exit, read_output(output).map_err(|failure| failure.to_string())?))
     }
 
-    fn spawn_captured(
-        &self,
-        mut command: Command,
-        how: &Spawn,
-        input: &[u8],
-    ) -> Result<(Child, File), Failure> {
+    fn spawn_captured(&self, mut command: Command, how: &Spawn) -> Result<(Child, File), Failure> {
         let mut attach = || -> io::Result<File> {
-            let in_memory = || memfd_create("slotinit", MFdFlags::MFD_CLOEXEC).map(File::from);
-            let (mut stdin, output) = (in_memory()?, in_memory()?);
-            stdin.write_all(input)?;
-            stdin.rewind()?;
-            command.stdin(stdin).stdout(output.try_clone()?).stderr(output.try_clone()?);
+            let output = File::from(memfd_create("slotinit", MFdFlags::MFD_CLOEXEC)?);
+            command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
             Ok(output)
         };
         let output = attach().map_err(Failure::internal("make room for a command's output"))?;

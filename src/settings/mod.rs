@@ -8,7 +8,6 @@ pub mod table;
 pub mod target;
 #[cfg(test)]
 mod tests;
-pub mod timing;
 
 use std::net::IpAddr;
 use std::path::PathBuf;

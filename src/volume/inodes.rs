@@ -17,7 +17,8 @@ use walkdir::WalkDir;
 use xattr::FileExt;
 
 use super::{files, sealed};
-use crate::settings::{secret, timing};
+use crate::settings::secret;
+use crate::timing;
 
 const CHUNK: u64 = 32 << 20;
 

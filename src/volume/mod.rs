@@ -1,8 +1,8 @@
 //! Seats, their records and their leases.
 
 pub mod choice;
-mod fence;
 pub mod files;
+mod freezer;
 pub mod helper;
 mod inodes;
 mod keeper;
@@ -25,7 +25,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::decide::{Reason, SeatId};
-pub use fence::Fence;
+pub use freezer::Freezer;
 pub use lease::rules;
 pub use mounted::Mounted;
 pub use record::{Record, Stage, Version};

@@ -21,13 +21,14 @@ use super::site::Site;
 use super::store::Setup;
 use super::witness::Testimony;
 use super::{
-    Busy, Change, Claim, Contents, Fence, Layout, Opened, Record, Room, SeatDir, Stored, Vanished,
-    Volume, mount,
+    Busy, Change, Claim, Contents, Freezer, Layout, Opened, Record, Room, SeatDir, Stored,
+    Vanished, Volume, mount,
 };
 use crate::decide::{Reason, RunId, SeatId};
 use crate::failure::Failure;
 use crate::process::Tie;
-use crate::settings::{Cluster, timing};
+use crate::settings::Cluster;
+use crate::timing;
 
 #[derive(Clone)]
 pub struct Mounted(Arc<Shared>);
@@ -36,7 +37,7 @@ struct Shared {
     site: Site,
     terms: Terms,
     keeper: Whereabouts,
-    fence: Fence,
+    freezer: Freezer,
     changed: Notify,
     /// Each task that may still release a seat has a receiver.
     detached: watch::Sender<()>,
@@ -53,9 +54,9 @@ impl Mounted {
         layout: Layout,
         owner: Owner,
         settings: &Cluster,
-        fence: Fence,
+        freezer: Freezer,
     ) -> Result<Self, Failure> {
-        Self::try_open(root, layout, owner, settings, fence).await.map_err(|error| {
+        Self::try_open(root, layout, owner, settings, freezer).await.map_err(|error| {
             Failure::Volume(format!(
                 "SLOTINIT_VOLUME: cannot use {}: {error}. Mount a volume there that user {} can write to",
                 root.display(),
@@ -69,7 +70,7 @@ impl Mounted {
         layout: Layout,
         owner: Owner,
         settings: &Cluster,
-        fence: Fence,
+        freezer: Freezer,
     ) -> io::Result<Self> {
         let named = root.to_owned();
         let root = tokio::task::spawn_blocking(move || named.canonicalize()).await??;
@@ -77,10 +78,10 @@ impl Mounted {
         let mut warnings: Vec<&str> = warnings.into_iter().map(|(_, text)| text).collect();
         let shared = !reach.is_local();
         let keeper = if shared {
-            let helper = Helper::start(&fence.supervisor, Tie::None)?;
-            let (process, fence) = (helper.process.clone(), fence.clone());
+            let helper = Helper::start(&freezer.supervisor, Tie::None)?;
+            let (process, freezer) = (helper.process.clone(), freezer.clone());
             tokio::spawn(async move {
-                fence.lose(&format!(
+                freezer.lose(&format!(
                     "the volume's helper process ended with {}",
                     process.wait().await
                 ));
@@ -114,7 +115,7 @@ impl Mounted {
             .iter()
             .for_each(|text| tracing::warn!("the volume {}: {text}", site.root.display()));
         let (changed, detached) = (Notify::new(), watch::Sender::new(()));
-        Ok(Self(Arc::new(Shared { site, terms: found, keeper, fence, changed, detached })))
+        Ok(Self(Arc::new(Shared { site, terms: found, keeper, freezer, changed, detached })))
     }
 
     pub fn is_shared(&self) -> bool {
@@ -128,7 +129,7 @@ impl Mounted {
 
     /// Waits until the seats that were dropped are released.
     pub async fn close(&self) {
-        if self.0.fence.may_release()
+        if self.0.freezer.may_release()
             && timeout(self.ttl(), self.0.detached.closed()).await.is_err()
         {
             tracing::warn!(
@@ -169,8 +170,8 @@ impl Mounted {
         self.0.terms.ttl
     }
 
-    pub(super) fn fence(&self) -> &Fence {
-        &self.0.fence
+    pub(super) fn freezer(&self) -> &Freezer {
+        &self.0.freezer
     }
 
     pub(super) fn inheritable(&self, tenure: RunId) -> Option<Arc<File>> {
@@ -191,10 +192,10 @@ impl Mounted {
         if !fenced {
             return self.run(job).await;
         }
-        if !self.0.fence.holds() {
+        if !self.0.freezer.holds() {
             return Err(io::Error::other("the lease is in doubt"));
         }
-        let worker = Helper::start(&self.0.fence.supervisor, Tie::Engine)?;
+        let worker = Helper::start(&self.0.freezer.supervisor, Tie::Engine)?;
         let (answer, process) = (worker.run(job).await, worker.process.clone());
         drop(worker);
         process.wait().await;
@@ -215,7 +216,7 @@ impl Mounted {
     }
 
     async fn take(&self, job: Job) -> io::Result<Claim<SeatDir>> {
-        let (this, asked) = (self.clone(), self.0.fence.now());
+        let (this, asked) = (self.clone(), self.0.freezer.now());
         let taken = self.detach(async move {
             let granted: Result<Grant, Busy> = this.run(job).await?;
             io::Result::Ok(granted.map(|grant| (SeatDir::new(&this, &grant, asked), grant)))
@@ -233,7 +234,7 @@ impl Mounted {
                 renewed = seat.chore::<()>(Chore::RenewInodes(seat.path(), exposed_to)) => renewed,
                 never = self.show_progress(&seat, exposed_to) => never,
             };
-            self.0.fence.show(None);
+            self.0.freezer.show(None);
             renewed.map_err(|error| {
                 io::Error::other(format!(
                     "cannot shut out the last holder's late writes: {error}. Mend that, or set \
@@ -256,7 +257,7 @@ impl Mounted {
             let reason = Reason::Shielding {
                 done_of_all_mib: progress.map(|it| (it.done_bytes >> 20, it.all_bytes >> 20)),
             };
-            self.0.fence.show(Some(reason));
+            self.0.freezer.show(Some(reason));
             tokio::time::sleep(timing::STEADY).await;
         }
     }
@@ -291,7 +292,7 @@ impl Volume for Mounted {
         &self,
         only: Option<BTreeSet<SeatId>>,
     ) -> io::Result<Option<Vec<Opened<SeatDir>>>> {
-        let (this, asked) = (self.clone(), self.0.fence.now());
+        let (this, asked) = (self.clone(), self.0.freezer.now());
         let taken = self.detach(async move {
             let grants: Option<Vec<Grant>> = this.run(Job::Borrow { only }).await?;
             let hold = |grant| (SeatDir::new(&this, &grant, asked), grant);

@@ -15,7 +15,7 @@ use super::lease::rules::{Holder, Tenure};
 use super::{Mounted, site};
 use crate::decide::RunId;
 use crate::process::Spawn;
-use crate::settings::timing;
+use crate::timing;
 
 /// A seat that this task has leased. It is released when its last clone is dropped.
 #[derive(Clone)]
@@ -34,7 +34,7 @@ struct Held {
 }
 
 impl SeatDir {
-    /// `asked` is from before the claim was made, on the fence's clock.
+    /// `asked` is from before the claim was made, on the freezer's clock.
     pub(super) fn new(volume: &Mounted, grant: &Grant, asked: Duration) -> Self {
         let held = Arc::new(Held {
             volume: volume.clone(),
@@ -45,7 +45,7 @@ impl SeatDir {
             wanted: false.into(),
         });
         let tenure = volume.is_shared().then(|| Tenure::new(volume.ttl(), asked));
-        volume.fence().note(held.id, tenure);
+        volume.freezer().note(held.id, tenure);
         let (sender, dropped) = oneshot::channel();
         volume.detach(held.clone().tend(tenure, dropped));
         Self { held, _until_dropped: sender.into() }
@@ -146,38 +146,38 @@ impl Held {
     }
 
     async fn tend(self: Arc<Self>, tenure: Option<Tenure>, dropped: oneshot::Receiver<()>) {
-        let fence = self.volume.fence();
+        let freezer = self.volume.freezer();
         tokio::select! {
             biased;
             _ = dropped => {}
-            error = self.keep(tenure) => fence.lose(&error.to_string()),
-            () = self.listen() => fence.lose("its files were deleted, which nothing but slotinit may touch"),
+            error = self.keep(tenure) => freezer.lose(&error.to_string()),
+            () = self.listen() => freezer.lose("its files were deleted, which nothing but slotinit may touch"),
         }
-        if fence.may_release() {
-            fence.note(self.id, None);
+        if freezer.may_release() {
+            freezer.note(self.id, None);
             if let Err(error) = self.run::<()>(LeaseJob::Release).await {
                 tracing::warn!(
                     "cannot release the seat, so its next holder may have to wait: {error}"
                 );
             }
         } else if tenure.is_some() {
-            fence.lose("a process cannot be killed");
+            freezer.lose("a process cannot be killed");
         }
     }
 
     /// Returns only when the lease is lost.
     async fn keep(&self, tenure: Option<Tenure>) -> io::Error {
         let Some(mut tenure) = tenure else { return std::future::pending().await };
-        let fence = self.volume.fence();
+        let freezer = self.volume.freezer();
         loop {
-            fence.reach(tenure.due()).await;
-            let started = fence.now();
+            freezer.reach(tenure.due()).await;
+            let started = freezer.now();
             let upkeep = tenure.upkeep(started);
             let mut kept = pin!(self.run(LeaseJob::Keep(upkeep)));
             let kept = tokio::select! {
                 biased;
-                () = fence.reach(tenure.deadline()) => {
-                    fence.note(self.id, Some(tenure));
+                () = freezer.reach(tenure.deadline()) => {
+                    freezer.note(self.id, Some(tenure));
                     kept.await
                 }
                 kept = &mut kept => kept,
@@ -186,8 +186,8 @@ impl Held {
                 Ok(number) => self.number.store(number, Relaxed),
                 Err(error) => return error,
             }
-            tenure.kept(upkeep, started, fence.now());
-            fence.note(self.id, Some(tenure));
+            tenure.kept(upkeep, started, freezer.now());
+            freezer.note(self.id, Some(tenure));
         }
     }
 

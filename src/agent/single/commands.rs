@@ -5,7 +5,7 @@ use tokio::time::{sleep, timeout};
 use super::Single;
 use crate::agent::commands::{Action, Command, Reply, confirm};
 use crate::agent::takeover;
-use crate::settings::timing;
+use crate::timing;
 
 impl Single {
     pub(super) async fn obey(&mut self, Command { action, yes }: Command) -> Reply {
@@ -69,7 +69,7 @@ impl Single {
         seat.label(|holder| holder.heir = Some(name)).await.map_err(|error| error.to_string())?;
         let asked = async {
             while !seat.is_wanted() {
-                sleep(timing::KILL_AGAIN).await;
+                sleep(timing::POLL).await;
             }
         };
         let asked = timeout(timing::REQUEST_LAPSE, asked).await;

@@ -13,8 +13,8 @@ use crate::agent::front::Desk;
 use crate::agent::routes;
 use crate::agent::status::{Member, Status};
 use crate::decide::Reason;
-use crate::settings::timing;
-use crate::volume::Fence;
+use crate::timing;
+use crate::volume::Freezer;
 use crate::volume::rules::Stamp;
 
 /// What the agent last found.
@@ -36,7 +36,7 @@ impl Own {
 pub(super) struct SingleDesk {
     pub own: watch::Receiver<Own>,
     pub seen: watch::Receiver<Seen>,
-    pub fence: Fence,
+    pub freezer: Freezer,
     pub forwards: bool,
 }
 
@@ -47,7 +47,7 @@ impl SingleDesk {
 
     fn card(&self) -> Card {
         let mut card = self.own.borrow().card.clone();
-        if let Some(reason) = self.fence.reason() {
+        if let Some(reason) = self.freezer.reason() {
             card.reason = reason.explain();
             card.state = if reason == Reason::Frozen { State::Frozen } else { card.state };
         }
@@ -94,7 +94,7 @@ impl Desk for SingleDesk {
     fn route(&self) -> Option<IpAddr> {
         let (own, server) = (self.own.borrow(), self.seen.borrow().server());
         match own.card.state {
-            _ if !self.fence.holds() => server,
+            _ if !self.freezer.holds() => server,
             State::Standby if own.routed_at.elapsed() > timing::REPORT_AGE => server.or(own.route),
             _ => own.route,
         }

@@ -18,7 +18,7 @@ use crate::forward;
 use crate::process::{Child, Exit, Spawn, indirect};
 use crate::settings::companions::Moment;
 use crate::settings::target::Target;
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::{Change, SeatDir, Volume};
 
 /// In the seat, once the program has been started on the volume.

@@ -23,8 +23,9 @@ use crate::decide::{Reason, RunId};
 use crate::failure::Failure;
 use crate::process::Exit;
 use crate::settings::target::Target;
-use crate::settings::{Cluster, secret, timing};
-use crate::volume::{Claim, Fence, Layout, Mounted};
+use crate::settings::{Cluster, secret};
+use crate::timing;
+use crate::volume::{Claim, Freezer, Layout, Mounted};
 use desk::{Own, SingleDesk};
 use holder::Holding;
 use rivals::{Card, Seen, State};
@@ -67,14 +68,18 @@ pub async fn run(setup: Setup, kit: &Kit) -> Result<Exit, Failure> {
     });
     let (own, watched) = watch::channel(Own::new(card));
     let seen = rivals::watch(&settings, watched.clone())?;
-    let fence = Fence::new(kit.supervisor.clone());
+    let freezer = Freezer::new(kit.supervisor.clone());
     let forwards = !settings.forwarding.pairs.is_empty();
-    let desk =
-        Arc::new(SingleDesk { own: watched, seen: seen.clone(), fence: fence.clone(), forwards });
+    let desk = Arc::new(SingleDesk {
+        own: watched,
+        seen: seen.clone(),
+        freezer: freezer.clone(),
+        forwards,
+    });
     let front = Front {
         kit,
         settings: &settings,
-        fence,
+        freezer,
         desk: desk.clone(),
         peer_routes: desk.peer_routes(),
     };

@@ -16,7 +16,8 @@ use crate::decide::{Explanation, Reason, RunId, Slot};
 use crate::failure::Failure;
 use crate::peers::dns::Dns;
 use crate::peers::{address, http};
-use crate::settings::{Cluster, timing};
+use crate::settings::Cluster;
+use crate::timing;
 
 /// The path carries the version. Fields may be added within one.
 pub(super) const PATH: &str = "/single/v1";
@@ -110,7 +111,7 @@ pub(super) fn watch(
     let own_address = chosen.or_else(address::any).unwrap_or(Ipv4Addr::LOCALHOST.into());
     let (seen, receiver) =
         watch::channel(Seen { asked: None, others: Vec::new(), listed_since: None, own_address });
-    let client = http::builder().build().map_err(Failure::internal("make an HTTP client"))?;
+    let client = http::client()?;
     let (names, port) = (settings.peers.clone(), settings.port);
     let me = own.borrow().card.clone();
     let mut own = own;

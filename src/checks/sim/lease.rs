@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::world::Shared;
 use crate::decide::RunId;
-use crate::settings::{Takeover, timing};
+use crate::settings::Takeover;
+use crate::timing;
 use crate::volume::mount::{Family, Locks, Reach};
 use crate::volume::rules::{Holder, Sight, Standing, Tenure, Terms, Upkeep};
 

@@ -20,7 +20,7 @@ use crate::failure::Failure;
 use crate::peers::{Heard, Report};
 use crate::process::Exit;
 use crate::settings::companions::Moment;
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::rules::{Tenure, Terms, Watch};
 use crate::volume::{Vanished, Version};
 

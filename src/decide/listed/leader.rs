@@ -1,6 +1,6 @@
 //! The leader's changes to the list of members, one at a time.
 
-use crate::decide::{Data, Delay, Engine, EngineId, Facts, Seat, SeatId, View};
+use crate::decide::{Delay, Engine, EngineId, Facts, Seat, SeatId, View};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Amendment {
@@ -27,11 +27,7 @@ pub(super) fn amendment(facts: &Facts, view: &View) -> Option<(Amendment, Option
             None => Some((Amendment::Remove(engine.clone()), Some(Delay::Turn))),
         };
     }
-    let applies = |seat: &&&Seat| {
-        !seat.is_running()
-            && matches!(seat.data, Data::Empty | Data::Prepared)
-            && !view.has(seat.id)
-    };
+    let applies = |seat: &&&Seat| !seat.is_running() && seat.data.is_empty() && !view.has(seat.id);
     let applicant = fellows.iter().filter(applies).min_by_key(|seat| seat.id)?;
     Some((Amendment::Admit(applicant.id, applicant.name.clone()), None))
 }

@@ -77,6 +77,10 @@ impl<'a> Facts<'a> {
         !self.is_here(id) && self.tasks().any(|task| task.orders.forget.contains(&id))
     }
 
+    pub(super) fn is_given_up(&self, id: SeatId) -> bool {
+        self.tasks().any(|task| task.orders.without.contains(&id))
+    }
+
     pub(super) fn is_replaced(&self, id: SeatId) -> bool {
         let mut successors = self.fellows().chain([self.seat()]);
         !self.is_here(id) && successors.any(|seat| seat.membership.notes.replaces == Some(id))
@@ -135,8 +139,7 @@ pub(super) fn join(facts: &Facts, live: &Seat) -> Decision {
     let Some((leader, view)) = facts.leader() else {
         return Decision::wait(Reason::AwaitAdmission);
     };
-    let (empty, votes) =
-        (matches!(me.data, Data::Empty | Data::Prepared), view.voters().any(|seat| seat == me.id));
+    let (empty, votes) = (me.data.is_empty(), view.voters().any(|seat| seat == me.id));
     let why = match me.data {
         Data::Lost => Some("its data is gone"),
         _ if empty && votes && Rule::EmptyNeverVotes.holds() => Some("its data is gone"),
@@ -209,14 +212,16 @@ fn member<'a>(facts: &Facts<'a>) -> Option<&'a Seat> {
 
 pub(super) fn can_vote(facts: &Facts, seat: &Seat) -> bool {
     let Membership { history, roster, .. } = &seat.membership;
-    let supersedes = |other: &Seat| {
-        !other.shares_epoch(seat) && other.membership.history.number() >= history.number()
-    };
     // The seat that it has promised to may have begun a new epoch out of sight.
     let is_bound = seat.membership.highest_epoch() > history.number()
         && !roster.keys().all(|id| facts.is_here(*id))
         && Rule::PromiseBelongs.holds();
-    has_data(seat) && !is_stale(facts, seat) && !is_bound && !facts.seats().any(supersedes)
+    has_data(seat) && !is_stale(facts, seat) && !is_bound && !is_superseded(facts, seat)
+}
+
+pub(super) fn is_superseded(facts: &Facts, seat: &Seat) -> bool {
+    let number = |seat: &Seat| seat.membership.history.number();
+    facts.seats().any(|other| !other.shares_epoch(seat) && number(other) >= number(seat))
 }
 
 /// The voters that cannot vote, if without them there is no majority.
@@ -224,19 +229,20 @@ fn lacking(facts: &Facts, member: &Seat) -> Option<BTreeSet<SeatId>> {
     let mut voters: BTreeSet<SeatId> =
         member.membership.roster.keys().copied().chain([member.id]).collect();
     let all = voters.len();
-    let is_given_up = |id| facts.tasks().any(|task| task.orders.without.contains(&id));
-    for seat in facts.seats().filter(|seat| can_vote(facts, seat) && !is_given_up(seat.id)) {
+    for seat in facts.seats().filter(|seat| can_vote(facts, seat) && !facts.is_given_up(seat.id)) {
         voters.remove(&seat.id);
     }
     (2 * voters.len() >= all).then_some(voters)
 }
 
-/// The operator has given up on some voters. While the rest are a majority, force could only lose writes.
+/// The operator has given up on some members, and the rest cannot go on by the engine's own
+/// rules. While they can, force could only lose writes.
 pub(super) fn is_ordered(facts: &Facts) -> bool {
     let is_given = facts.tasks().any(|task| !task.orders.without.is_empty());
-    is_given
-        && facts.working().is_none()
-        && member(facts).is_none_or(|member| lacking(facts, member).is_some())
+    let is_stuck = |member: &Seat| {
+        lacking(facts, member).is_some() || super::numbered::is_stranded(facts, member)
+    };
+    is_given && facts.working().is_none() && member(facts).is_none_or(is_stuck)
 }
 
 pub(super) fn no_majority(facts: &Facts, member: &Seat) -> Reason {
@@ -245,15 +251,15 @@ pub(super) fn no_majority(facts: &Facts, member: &Seat) -> Reason {
 }
 
 pub(super) fn absent_names(facts: &Facts) -> Vec<String> {
-    let absent = facts.seat().membership.roster.keys().filter(|id| !facts.is_here(**id));
-    absent.map(|id| name_of(facts, facts.seat(), *id)).collect()
+    let absent = facts.seat().membership.members().into_keys().filter(|id| !facts.is_here(*id));
+    absent.map(|id| name_of(facts, facts.seat(), id)).collect()
 }
 
 /// A wiped disk gets its old name again. Its id tells the two apart in a command.
 fn name_of(facts: &Facts, member: &Seat, id: SeatId) -> String {
-    let name = member.membership.roster.get(&id).map_or(&member.name, |entry| &entry.name);
-    match facts.seats().any(|seat| seat.name == *name && seat.id != id) {
+    let name = member.membership.members().remove(&id).unwrap_or(&member.name);
+    match facts.seats().any(|seat| seat.name == name && seat.id != id) {
         true => format!("{name}@{id}"),
-        false => name.clone(),
+        false => name.into(),
     }
 }

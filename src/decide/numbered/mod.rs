@@ -2,7 +2,7 @@
 //!
 //! Each member has a number, and a host name after it. A member with data just starts again, and
 //! the engine's own rules keep its writes. An empty or stale seat starts only as one of the
-//! founders, or beside members that serve, and then one at a time.
+//! founders, or once a member that served has admitted it, and then one at a time.
 
 mod register;
 mod steward;
@@ -12,7 +12,8 @@ mod tests;
 use super::listed::{self, notes};
 use super::rules::Rule;
 use super::{
-    Data, Decision, Delay, Engine, Facts, Gate, Plan, Progress, Reason, Seat, View, join, names,
+    Data, Decision, Delay, Engine, Facts, Gate, Membership, Plan, Progress, Reason, Seat, SeatId,
+    View, join, names,
 };
 pub use register::{Register, Turnover};
 
@@ -35,22 +36,25 @@ pub(super) fn running(facts: &Facts, manner: Manner, gate: Gate, view: Option<&V
     if let Some(why) = outcast(facts, manner).filter(|_| gate != Gate::Founding) {
         return Decision::now(Plan::StopEngine, Reason::SettingAside { why });
     }
-    let quorate = view.filter(|view| view.quorum);
+    let (quorate, absent) = (view.filter(|view| view.quorum), listed::absent_names(facts));
     let decision = match (quorate, gate) {
-        (None, Gate::Founding) => {
+        (None, Gate::Founding) if !lost_a_founder(facts) => {
             let fills = manner.together && facts.live().next().is_none();
             let plan = fills.then(|| steward::fill_up(facts)).flatten();
             Decision::now(plan.unwrap_or(Plan::Wait), Reason::Starting)
         }
         (None, _) if listed::is_ordered(facts) => Decision::now(Plan::StopEngine, Reason::Stopping),
         (None, _) => Decision::wait(match listed::no_majority(facts, me) {
+            _ if manner.majority && me.membership.roster.is_empty() && !absent.is_empty() => {
+                Reason::NoMajority { absent }
+            }
             Reason::NoMajority { absent } if absent.is_empty() || manner.in_turn => {
                 Reason::AwaitReady { why: "its probe fails".into() }
             }
             reason => reason,
         }),
         (Some(view), Gate::Open) => {
-            let (plan, delay) = steward::change(facts).unwrap_or((Plan::Serve, None));
+            let (plan, delay) = steward::change(facts, manner).unwrap_or((Plan::Serve, None));
             Decision { plan, reason: listed::serving(facts, view), delay }
         }
         (Some(view), _) if view.progress == Progress::CatchingUp => {
@@ -83,8 +87,11 @@ pub(super) fn stopped(facts: &Facts, manner: Manner) -> Decision {
     }
     let why = outcast(facts, manner);
     let Some(host) = host else {
+        let goes_on = !listed::is_ordered(facts) && !listed::is_superseded(facts, me);
         return match listed::cold(facts) {
-            _ if is_unopened(me) && why.is_none() => Decision::now(Plan::Resume, Reason::Starting),
+            _ if is_unopened(me) && why.is_none() && goes_on => {
+                Decision::now(Plan::Resume, Reason::Starting)
+            }
             Decision { plan: Plan::Resume, .. } if why.is_some() => {
                 Decision::wait(Reason::AwaitAdmission)
             }
@@ -114,10 +121,36 @@ pub fn has_majority(facts: &Facts) -> bool {
     2 * (running.count() + 1) > others.len() + 1
 }
 
-/// A seat beside which others may start: one that is live, or founds together with them.
+/// Whether `first` is the only member that counts, and has given this seat a place.
+pub fn is_second_to(seat: SeatId, first: &Seat) -> bool {
+    let Membership { roster, notes, .. } = &first.membership;
+    roster.is_empty() && notes.register.number_of(seat).is_some() && first.id != seat
+}
+
+/// Whether `member` may wait for a seat that was given up, although it has a majority.
+pub(super) fn is_stranded(facts: &Facts, member: &Seat) -> bool {
+    let Membership { history, .. } = &member.membership;
+    let is_past = |id| history.current().is_some_and(|epoch| epoch.without.contains(&id));
+    let members = member.membership.members().into_keys();
+    let mut lost = members.filter(|id| facts.is_given_up(*id) && !is_past(*id));
+    facts.policy.manner().is_some_and(|it| lost.any(|id| it.in_turn || is_second_to(id, member)))
+}
+
+/// The operator has given up on an absent seat without which this founding cannot go on.
+fn lost_a_founder(facts: &Facts) -> bool {
+    let mut others = facts.seat().membership.roster.keys();
+    others.any(|id| facts.is_given_up(*id) && !facts.is_here(*id)) && listed::is_ordered(facts)
+}
+
+/// A seat beside which this one may start: one that is live, or founds together with it, or is
+/// the only member and has admitted it, and so has no majority without it.
 fn host<'a>(facts: &Facts<'a>, manner: Manner) -> Option<&'a Seat> {
-    let founds = |seat: &&Seat| matches!(seat.engine, Engine::Running { gate: Gate::Founding, .. });
-    facts.live().next().or_else(|| facts.seats().find(founds).filter(|_| manner.together))
+    let needs_me = |seat: &&Seat| match seat.engine {
+        Engine::Stopped => false,
+        Engine::Running { gate: Gate::Founding, .. } => manner.together,
+        Engine::Running { .. } => manner.majority && is_second_to(facts.seat().id, seat),
+    };
+    facts.live().next().or_else(|| facts.seats().find(needs_me))
 }
 
 /// The register of `member`'s epoch.
@@ -128,7 +161,7 @@ fn newest<'a>(facts: &Facts<'a>, member: &'a Seat) -> &'a Register {
 }
 
 fn is_empty(seat: &Seat) -> bool {
-    !seat.is_running() && matches!(seat.data, Data::Empty | Data::Prepared)
+    !seat.is_running() && seat.data.is_empty()
 }
 
 /// One of the first founders, whose engine has not written anything yet.

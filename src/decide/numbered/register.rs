@@ -77,6 +77,12 @@ impl Register {
 }
 
 impl Membership {
+    /// The roster, and every place, also one that does not count.
+    pub fn members(&self) -> BTreeMap<SeatId, &str> {
+        let places = self.notes.register.places.values().map(|place| (place.seat, &*place.name));
+        places.chain(self.roster.iter().map(|(seat, entry)| (*seat, &*entry.name))).collect()
+    }
+
     /// The roster becomes the other places that count.
     pub fn take_register(&mut self, me: SeatId, register: Register) {
         self.roster.clear();

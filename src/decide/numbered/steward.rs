@@ -1,12 +1,12 @@
 //! Changes to the register. One member makes them, one at a time.
 
-use super::is_empty;
 use super::register::{Place, Register, Turnover};
+use super::{Manner, is_empty};
 use crate::decide::rules::Rule;
 use crate::decide::{Delay, Facts, Plan, Seat, Task};
 
 /// The steward is the live member with the lowest id that is not leaving.
-pub(super) fn change(facts: &Facts) -> Option<(Plan, Option<Delay>)> {
+pub(super) fn change(facts: &Facts, manner: Manner) -> Option<(Plan, Option<Delay>)> {
     let live = facts.tasks().filter(|task| task.seats.first().is_some_and(Seat::is_live));
     let steward = live.min_by_key(|task| (task.leaving, task.seats[0].id))?;
     if steward.run != facts.me.run {
@@ -42,7 +42,7 @@ pub(super) fn change(facts: &Facts) -> Option<(Plan, Option<Delay>)> {
     if staying(facts).any(|task| is_on_its_way(&task.seats[0])) && Rule::OneNewcomer.holds() {
         return None;
     }
-    if let Some((seat, vacated)) = applicant(facts, register) {
+    if let Some((seat, vacated)) = applicant(facts, register).filter(|_| !facts.me.leaving) {
         let admit = |next: &mut Register| {
             next.pending = Some(match vacated {
                 Some(number) => {
@@ -54,7 +54,9 @@ pub(super) fn change(facts: &Facts) -> Option<(Plan, Option<Delay>)> {
         };
         return note(register.changed(admit), None);
     }
-    note(remove(find(&|place| !place.counts && !facts.is_here(place.seat))?), Some(Delay::Turn))
+    // A fixed list counts such a place all the same, and changes only on an operator's word.
+    let abandoned = find(&|place| !place.counts && !facts.is_here(place.seat) && !manner.together);
+    note(remove(abandoned?), Some(Delay::Turn))
 }
 
 /// Members that found together cannot serve short of a majority. So a recovery fills it up with

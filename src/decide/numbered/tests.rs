@@ -1,7 +1,7 @@
 //! Three or five tasks with engines that need a majority, run step by step.
 
 use super::super::listed::tests::{newcomer, without};
-use super::super::{Membership, Policy, Scheme, SeatId, Task, decide};
+use super::super::{Policy, Scheme, SeatId, Task, decide};
 use super::*;
 
 const GROWING: Manner =
@@ -19,13 +19,15 @@ struct Swarm {
     /// The most engines that have run at once without the writes, after the first start.
     most_empty: usize,
     most_starting: usize,
+    /// An engine without majorities waits for a lost member, until the next founding.
+    is_stuck: bool,
 }
 
 impl Swarm {
-    fn running(manner: Manner, size: u32, seed: u64) -> Self {
+    fn new(manner: Manner, size: u32, seed: u64) -> Self {
         let tasks = (1..=size).map(|slot| newcomer(slot.into(), slot)).collect();
         let random = fastrand::Rng::with_seed(seed);
-        let mut swarm = Self {
+        Self {
             manner,
             tasks,
             whole: vec![],
@@ -33,7 +35,12 @@ impl Swarm {
             founded: 0,
             most_empty: 0,
             most_starting: 0,
-        };
+            is_stuck: false,
+        }
+    }
+
+    fn running(manner: Manner, size: u32, seed: u64) -> Self {
+        let mut swarm = Self::new(manner, size, seed);
         swarm.run();
         assert_eq!((swarm.serving(), swarm.founded), (size as usize, 1));
         swarm.most_empty = 0;
@@ -56,7 +63,14 @@ impl Swarm {
     }
 
     fn run(&mut self) {
+        self.run_until(|_| false);
+    }
+
+    fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) {
         for _ in 0..1500 {
+            if is_done(self) {
+                return;
+            }
             let index = self.random.usize(..self.tasks.len());
             self.step(index);
             let seats =
@@ -89,10 +103,12 @@ impl Swarm {
         let places = &me.membership.notes.register.places;
         let runs =
             |id| self.tasks.iter().any(|task| task.seats[0].id == id && task.seats[0].is_running());
+        let is_majority =
+            2 * places.values().filter(|place| runs(place.seat)).count() > places.len();
         let quorum = match self.manner {
-            TOGETHER => 2 * places.values().filter(|place| runs(place.seat)).count() > places.len(),
-            GROWING => self.judge(index, has_majority),
-            _ => true,
+            TOGETHER => is_majority,
+            GROWING => self.judge(index, has_majority) && is_majority,
+            _ => !self.is_stuck,
         };
         let (id, answers) = (me.id, self.random.u8(..8) == 0);
         if let Engine::Running { view, .. } = &mut self.tasks[index].seats[0].engine
@@ -130,7 +146,7 @@ impl Swarm {
                     self.manner.together,
                 );
                 me.membership.take_register(me.id, register);
-                (*ask, self.founded) = (None, self.founded + 1);
+                (*ask, self.founded, self.is_stuck) = (None, self.founded + 1, false);
                 start(me, Gate::Founding);
             }
             Plan::Resume => start(me, Gate::Joining),
@@ -263,4 +279,54 @@ fn a_member_that_may_hold_an_only_copy_is_not_replaced_for_its_slot() {
         let seat = &swarm.tasks[0].seats[0];
         assert!(seat.serves() && seat.membership.notes.register.places.len() == listed);
     }
+}
+
+/// Takes the tasks from `from` on away for good, and tells the first so.
+fn give_up(swarm: &mut Swarm, from: usize) {
+    let lost: Vec<SeatId> = swarm.tasks[from..].iter().map(|task| task.seats[0].id).collect();
+    (from..swarm.tasks.len()).for_each(|index| swarm.wipe(index));
+    swarm.run();
+    assert_eq!((swarm.serving(), swarm.founded), (0, 1));
+    swarm.tasks[0].orders.without.extend(lost);
+    swarm.run();
+    assert_eq!((swarm.serving(), swarm.founded), (swarm.tasks.len(), 2));
+}
+
+#[test]
+fn a_founding_that_loses_the_others_can_be_recovered() {
+    let places = |swarm: &Swarm| swarm.tasks[0].seats[0].membership.notes.register.places.len();
+    for (manner, listed) in [(TOGETHER, 3), (GROWING, 2)] {
+        let mut swarm = Swarm::new(manner, 3, 1);
+        swarm.run_until(|swarm| places(swarm) == listed);
+        give_up(&mut swarm, 1);
+    }
+}
+
+#[test]
+fn an_engine_without_majorities_can_be_recovered_from_one_lost_member() {
+    let mut swarm = Swarm::running(IN_TURN, 3, 1);
+    swarm.is_stuck = true;
+    give_up(&mut swarm, 2);
+}
+
+#[test]
+fn a_seat_that_never_served_does_not_lead_a_recovery() {
+    let mut swarm = Swarm::running(TOGETHER, 5, 1);
+    let lost: Vec<SeatId> = swarm.tasks.drain(2..).map(|task| task.seats[0].id).collect();
+    (0..2).for_each(|index| swarm.crash(index));
+    swarm.tasks[0].seats[0].membership.notes.has_served = false;
+    swarm.tasks[0].orders.without.extend(lost);
+    swarm.run_until(|swarm| swarm.founded == 2);
+    assert!(matches!(swarm.tasks[1].seats[0].engine, Engine::Running { gate: Gate::Founding, .. }));
+}
+
+#[test]
+fn a_fixed_list_keeps_a_place_that_was_given_up() {
+    let mut swarm = Swarm::running(TOGETHER, 3, 1);
+    let lost = [1, 2].map(|index| swarm.tasks[index].seats[0].id);
+    swarm.tasks.pop();
+    swarm.wipe(1);
+    swarm.tasks[0].orders.without.extend(lost);
+    swarm.run();
+    assert_eq!((swarm.serving(), swarm.tasks[0].seats[0].membership.members().len()), (2, 3));
 }

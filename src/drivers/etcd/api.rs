@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::failure::Failure;
 use crate::peers::http;
 use crate::settings::secret::Secrets;
-use crate::settings::timing;
+use crate::timing;
 
 const ACCOUNT: &str = "slotinit";
 const LARGEST_ANSWER: usize = 1 << 20;
@@ -56,7 +56,7 @@ pub(super) struct Api {
 
 impl Api {
     pub fn new(port: u16, secrets: &Secrets) -> Result<Self, Failure> {
-        let client = http::builder().build().map_err(Failure::internal("make an HTTP client"))?;
+        let client = http::client()?;
         let passwords = secrets.keys("slotinit etcd account").iter().map(hex::encode).collect();
         Ok(Self { client, port, passwords, token: None })
     }

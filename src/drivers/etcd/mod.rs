@@ -17,7 +17,8 @@ use crate::decide::listed::{Amendment, List};
 use crate::decide::{EngineId, Progress, Scheme, SeatId, View};
 use crate::failure::Failure;
 use crate::process::Exit;
-use crate::settings::{secret, timing};
+use crate::settings::secret;
+use crate::timing;
 use crate::volume::{SeatDir, Version};
 use api::{Api, Members, Status};
 
@@ -154,14 +155,14 @@ impl Driver for Etcd {
     }
 
     async fn inspect(&mut self, seat: &SeatDir) -> Result<Found, String> {
-        let member = seat.data().join("member");
-        if !seat.exists(member.join("wal")).await.map_err(|error| error.to_string())? {
+        if !super::has(seat, "member/wal").await? {
             return Ok(Found::Incomplete);
         }
         let mut status = Command::new("etcdutl");
-        status.args(["snapshot", "status", "--write-out=json"]).arg(member.join("snap/db"));
-        let ran =
-            self.context.supervisor.capture(status, &self.context.spawn(Some(seat)), b"").await;
+        status
+            .args(["snapshot", "status", "--write-out=json"])
+            .arg(seat.data().join("member/snap/db"));
+        let ran = self.context.supervisor.capture(status, &self.context.spawn(Some(seat))).await;
         let (exit, output) = ran.map_err(|failure| failure.to_string())?;
         let position = output
             .lines()

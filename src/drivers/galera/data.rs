@@ -3,7 +3,7 @@
 use std::io;
 
 use super::server::{Server, errors};
-use crate::drivers::{Found, Launch, series};
+use crate::drivers::{Found, Launch, has, series};
 use crate::volume::{SeatDir, Version};
 
 pub(super) const STATE: &str = "grastate.dat";
@@ -12,10 +12,8 @@ const NO_ORIGIN: &str = "00000000-0000-0000-0000-000000000000";
 const UPGRADE_MARKS: [&str; 2] = ["mariadb_upgrade_info", "mysql_upgrade_info"];
 
 pub(super) async fn inspect(server: &Server, seat: &SeatDir) -> Result<Found, String> {
-    let has =
-        async |name| seat.exists(seat.data().join(name)).await.map_err(|error| error.to_string());
     // A half copy can report the donor's position. A transfer works in `.sst` until it is whole.
-    if has(".sst").await? || !has("mysql").await? {
+    if has(seat, ".sst").await? || !has(seat, "mysql").await? {
         return Ok(Found::Incomplete);
     }
     let saved = seat.read(seat.data().join(STATE)).await.map_err(|error| error.to_string())?;
@@ -24,7 +22,7 @@ pub(super) async fn inspect(server: &Server, seat: &SeatDir) -> Result<Found, St
     command.arg("--wsrep-cluster-address=gcomm://127.0.0.1:1");
     command.args(["--wsrep-recover", "--disable-log-error", "--skip-networking"]);
     let context = &server.context;
-    let ran = context.supervisor.capture(command, &context.spawn(Some(seat)), b"").await;
+    let ran = context.supervisor.capture(command, &context.spawn(Some(seat))).await;
     let (exit, output) = ran.map_err(|failure| failure.to_string())?;
     judge(&output, saved.as_deref())
         .filter(|_| exit.success())

@@ -2,15 +2,14 @@
 
 use std::process::{Command, Stdio};
 
-use tokio::time::{interval, timeout};
-
 use super::accounts::Accounts;
 use super::server::{Server, errors};
 use super::sql::{self, Session};
+use crate::drivers::await_engine;
 use crate::drivers::variables::from_environment;
 use crate::failure::Failure;
 use crate::process::{Child, Signal};
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::SeatDir;
 
 const SCRIPTS: &str = include_str!("first_data.sh");
@@ -40,7 +39,7 @@ pub(super) async fn make(server: &Server, seat: &SeatDir) -> Result<(), Failure>
         "--skip-test-db",
         "--skip-name-resolve",
     ]);
-    let (exit, output) = context.supervisor.capture(installer, &how, b"").await?;
+    let (exit, output) = context.supervisor.capture(installer, &how).await?;
     if !exit.success() {
         return Err(failed(format!("mariadb-install-db ended with {exit}: {}", errors(&output))));
     }
@@ -60,17 +59,11 @@ async fn fill(
     temporary: &Child,
 ) -> Result<(), String> {
     let mut root = Session::new(&server.socket, "root", None, sql::SETUP);
-    let mut pace = interval(timing::KILL_AGAIN);
-    let answers = async {
-        while root.run("DO 1").await.is_err() {
-            if let Some(exit) = temporary.exit() {
-                return Err(format!("mariadbd ended with {exit}; its own log says why"));
-            }
-            pace.tick().await;
-        }
-        Ok(())
+    let answers = async || match temporary.exit() {
+        Some(exit) => Err(format!("mariadbd ended with {exit}; its own log says why")),
+        None => Ok(root.run("DO 1").await.is_ok()),
     };
-    timeout(timing::FIRST_ANSWER, answers).await.map_err(|_| "mariadbd does not answer")??;
+    await_engine("mariadbd answers", timing::FIRST_ANSWER, answers).await?;
     run_steps(&mut root, accounts.before_scripts()).await?;
     if accounts.has("RANDOM_ROOT_PASSWORD") {
         let path = seat.data().with_file_name("root-password");

@@ -19,7 +19,7 @@ use super::{Context, Driver, Found, Launch, Profile};
 use crate::decide::{EngineId, Scheme, SeatId, View};
 use crate::failure::Failure;
 use crate::process::{Child, Exit, Signal};
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::{SeatDir, Version};
 use server::Server;
 use sql::Session;

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use crate::drivers::argv::OUTSIDE_THE_SEAT;
+
 /// One option from a config file or the command line, in its plain spelling.
 pub(super) struct Given {
     name: String,
@@ -12,8 +14,6 @@ pub(super) struct Given {
 pub(super) struct Options(Vec<Given>);
 
 const BOOTSTRAP: &str = "slotinit alone decides which member starts the cluster";
-const OUTSIDE: &str =
-    "the lease covers only the seat. Mount the volume elsewhere with SLOTINIT_VOLUME";
 const TLS: &str = "slotinit derives the members' certificates from the cluster secret";
 
 /// slotinit's own value comes last, and wins.
@@ -72,8 +72,10 @@ impl Given {
             _ if self.is("grant-tables") || self.is("wsrep-sst-auth") => {
                 "slotinit uses an account of its own in the server"
             }
-            _ if self.name == "datadir" && Path::new(&self.value) != volume => OUTSIDE,
-            _ if folders.iter().any(|name| self.is(name)) && !self.has(&["", ".", "./"]) => OUTSIDE,
+            _ if self.name == "datadir" && Path::new(&self.value) != volume => OUTSIDE_THE_SEAT,
+            _ if folders.iter().any(|name| self.is(name)) && !self.has(&["", ".", "./"]) => {
+                OUTSIDE_THE_SEAT
+            }
             _ => return None,
         })
     }
@@ -152,7 +154,7 @@ pub(super) fn check_provider(options: &str) -> Result<(), String> {
             "socket.ssl" if off => TLS,
             "socket.dynamic" if !off => TLS,
             "socket.ssl_key" | "socket.ssl_cert" | "socket.ssl_ca" => TLS,
-            "base_dir" | "gcache.dir" => OUTSIDE,
+            "base_dir" | "gcache.dir" => OUTSIDE_THE_SEAT,
             _ => continue,
         };
         return Err(refusal(&format!("{name} in --wsrep-provider-options"), why));

@@ -280,7 +280,7 @@ impl Server {
 
     async fn ask(&self, command: Command) -> Result<String, Failure> {
         let (exit, output) =
-            self.context.supervisor.capture(command, &self.context.spawn(None), b"").await?;
+            self.context.supervisor.capture(command, &self.context.spawn(None)).await?;
         if exit.success() {
             return Ok(output);
         }

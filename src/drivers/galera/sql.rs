@@ -8,7 +8,7 @@ use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, OptsBuilder, Row};
 
 use crate::decide::{EngineId, Progress, SeatId, View};
-use crate::settings::timing;
+use crate::timing;
 
 /// Every session's first statement. [`text`] relies on it.
 pub(super) const SETUP: &str = "SET NAMES utf8mb4, sql_mode='NO_BACKSLASH_ESCAPES', autocommit=1";

@@ -6,7 +6,7 @@ use bson::rawdoc;
 
 use super::wire::Client;
 use crate::drivers::{Context, variables};
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::SeatDir;
 
 const SCRIPTS: &str = include_str!("first_data.sh");

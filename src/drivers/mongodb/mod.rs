@@ -19,7 +19,7 @@ use crate::decide::listed::Amendment;
 use crate::decide::{Scheme, SeatId, View};
 use crate::failure::Failure;
 use crate::process::Exit;
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::{SeatDir, Version};
 use first_data::Root;
 use options::Options;
@@ -130,7 +130,7 @@ impl Driver for MongoDb {
     }
 
     async fn inspect(&mut self, seat: &SeatDir) -> Result<Found, String> {
-        if !seat.exists(seat.data().join(CATALOGUE)).await.map_err(|error| error.to_string())? {
+        if !super::has(seat, CATALOGUE).await? {
             return Ok(Found::Incomplete);
         }
         self.alone(seat, async |_, client| {

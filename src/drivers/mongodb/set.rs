@@ -10,7 +10,7 @@ use super::{PORT, first_data, position};
 use crate::decide::listed::{Amendment, List};
 use crate::decide::{EngineId, Progress, SeatId, View};
 use crate::drivers::{Launch, Peer};
-use crate::settings::timing;
+use crate::timing;
 
 const PRIMARY: i64 = 1;
 const SECONDARY: i64 = 2;

@@ -12,7 +12,7 @@ use super::{Context, Feat, Profile, argv, host_name, variables};
 use crate::decide::numbered::Turnover;
 use crate::failure::Failure;
 use crate::process::Signal;
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::SeatDir;
 
 pub static RECIPE: LazyLock<Recipe> =

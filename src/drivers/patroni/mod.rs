@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::numbered::{Numbered, Pulse, Run, Start, Steps};
 use super::private::Private;
@@ -15,7 +16,7 @@ use crate::decide::Scheme;
 use crate::decide::numbered::Manner;
 use crate::failure::Failure;
 use crate::peers::{hosts, http};
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::SeatDir;
 use config::{API_PORT, Config};
 
@@ -38,16 +39,23 @@ pub const PROFILE: Profile = Profile {
 
 const FIRST_DATA: &str = include_str!("first_data.sh");
 const NODE_COUNT: &str = "synchronous_node_count";
+/// Holds the user's count while a handover has raised it, for whichever member leads next.
+const USUAL_COUNT: &str = "slotinit_usual_node_count";
 const LARGEST_ANSWER: usize = 1 << 20;
 /// A replica whose replay is this far behind is catching up.
 const MOST_LAG: u64 = 16 << 20;
+
+/// The timeline, and how far the log reaches, if that is known.
+type Position = Option<(u64, u64)>;
 
 pub struct Patroni {
     config: Config,
     client: Client,
     holds_back: bool,
-    /// It has made slotinit's accounts since it became the primary.
-    has_accounts: bool,
+    /// The members' positions, this one's first, and since when they have stood there.
+    standing: Option<(Vec<Position>, Instant)>,
+    /// It has done a new primary's chores.
+    has_settled: bool,
     /// The replicas that a commit waits for.
     synchronous: Vec<u32>,
 }
@@ -60,12 +68,13 @@ impl Patroni {
         ask.arg("--version");
         // PostgreSQL's second number counts only fixes.
         let [major, _] = context.version(ask, "(PostgreSQL)").await?;
-        let client = http::builder().build().map_err(|it| Failure::Internal(it.to_string()))?;
+        let client = http::client()?;
         let this = Self {
             config,
             client,
             holds_back: false,
-            has_accounts: false,
+            standing: None,
+            has_settled: false,
             synchronous: Vec::new(),
         };
         Ok(Numbered::new(context, [major, 0], this))
@@ -94,19 +103,35 @@ impl Patroni {
     }
 
     /// An etcd that has lost its keys would let the first member lead, however far behind.
-    async fn may_race(&self, run: &Run, own: &Value) -> Result<bool, String> {
+    async fn may_race(&mut self, run: &Run, own: &Value) -> Result<bool, String> {
         if send(self.client.get(url(run.launch.address, "config"))).await?.0.is_success() {
             return Ok(true);
         }
-        let mut others = Vec::new();
+        let mut positions = vec![position(own)];
         for number in run.members().filter(|number| *number != run.number) {
             let state = match hosts::address(&host_name(number)) {
                 Some(address) => self.state(address).await.ok(),
                 None => None,
             };
-            others.push(state.and_then(|(_, state)| position(&state)));
+            positions.push(state.and_then(|(_, state)| position(&state)));
         }
-        Ok(is_freshest(position(own), &others))
+        // A member that is still replaying its log does not know how far that reaches.
+        self.standing.take_if(|(before, _)| *before != positions);
+        let (positions, since) = self.standing.get_or_insert((positions, Instant::now()));
+        Ok(since.elapsed() >= timing::REPLAY && is_freshest(positions[0], &positions[1..]))
+    }
+
+    async fn settings(&self, run: &Run) -> Result<Value, String> {
+        let (_, text) = send(self.client.get(url(run.launch.address, "config"))).await?;
+        serde_json::from_str(&text).map_err(|it| it.to_string())
+    }
+
+    async fn restore_count(&self, run: &Run) -> Result<(), String> {
+        let Some(usual) = self.settings(run).await?[USUAL_COUNT].get(0).cloned() else {
+            return Ok(());
+        };
+        let restored = json!({NODE_COUNT: usual, USUAL_COUNT: null});
+        self.change(run, Method::PATCH, "config", restored).await
     }
 
     async fn make_accounts(&self, run: &Run) -> Result<(), String> {
@@ -138,15 +163,14 @@ async fn send(request: RequestBuilder) -> Result<(StatusCode, String), String> {
     Ok((status, String::from_utf8_lossy(&body.unwrap_or_default()).into_owned()))
 }
 
-/// The timeline, and how far its log reaches.
-fn position(state: &Value) -> Option<(u64, u64)> {
+fn position(state: &Value) -> Position {
     let ends = ["location", "received_location", "replayed_location"];
     let end = ends.iter().filter_map(|name| state["xlog"][name].as_u64()).max()?;
     Some((state["timeline"].as_u64()?, end)).filter(|_| state["state"] == "running")
 }
 
 /// A synchronous commit is on two members, so all but one must have been compared.
-fn is_freshest(own: Option<(u64, u64)>, others: &[Option<(u64, u64)>]) -> bool {
+fn is_freshest(own: Position, others: &[Position]) -> bool {
     let unknown = others.iter().filter(|position| position.is_none()).count();
     own.is_some() && unknown <= 1 && others.iter().all(|position| *position <= own)
 }
@@ -179,7 +203,7 @@ impl Steps for Patroni {
             return Err("the first data is gone. Run `slotinit discard`".into());
         }
         self.holds_back = matches!(run.start, Start::Join | Start::Resume);
-        self.has_accounts = false;
+        (self.standing, self.has_settled) = (None, false);
         self.config.write(run, self.holds_back)?;
         let mut command = run.context.program();
         command.arg(&*self.config.folder).env_remove(config::USERS_SETTINGS);
@@ -197,11 +221,11 @@ impl Steps for Patroni {
         }
         // It has the key a moment before its promotion is done.
         let leads = has_key && state["xlog"]["location"].is_u64();
-        if leads && !self.has_accounts {
+        if leads && !self.has_settled {
             let made = self.make_accounts(run).await;
             made.inspect_err(|why| tracing::warn!("cannot make the replicas' account: {why}"))?;
         }
-        self.has_accounts = leads;
+        self.has_settled = leads && (self.has_settled || self.restore_count(run).await.is_ok());
         let replicas = state["replication"].as_array().into_iter().flatten();
         let waited_for =
             replicas.filter(|it| it["sync_state"] == "sync" || it["sync_state"] == "quorum");
@@ -224,15 +248,16 @@ impl Steps for Patroni {
         if self.synchronous.is_empty() || self.synchronous.contains(&heir) {
             return self.change(run, Method::POST, "switchover", switch).await;
         }
-        let (_, config) = send(self.client.get(url(run.launch.address, "config"))).await?;
-        let config: Value = serde_json::from_str(&config).map_err(|it| it.to_string())?;
-        let count = |count: &Value| json!({NODE_COUNT: count});
-        self.change(run, Method::PATCH, "config", count(&run.members().count().into())).await?;
+        let settings = self.settings(run).await?;
+        let usual = settings.get(USUAL_COUNT).cloned().unwrap_or(json!([settings[NODE_COUNT]]));
+        let raised = json!({NODE_COUNT: run.members().count(), USUAL_COUNT: usual});
+        self.has_settled = false;
+        self.change(run, Method::PATCH, "config", raised).await?;
         // Patroni refuses until then.
-        let moved = await_engine("the heir is synchronous", timing::STATEMENT, async || {
+        await_engine("the heir is synchronous", timing::STATEMENT, async || {
             Ok(self.change(run, Method::POST, "switchover", switch.clone()).await.is_ok())
-        });
-        moved.await.and(self.change(run, Method::PATCH, "config", count(&config[NODE_COUNT])).await)
+        })
+        .await
     }
 }
 

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::censor::censor;
 use super::step::{Callee, Reach, Step};
 use super::template::Filling;
-use super::{Argument, HIDDEN, Recipe, STARTS, Situation};
+use super::{Argument, Recipe, STARTS, Situation};
 use crate::decide::Scheme;
 use crate::decide::numbered::Turnover;
 use crate::drivers::numbered::{Pulse, Run, Steps};
@@ -18,10 +19,10 @@ use crate::drivers::{Context, Feat, has};
 use crate::failure::Failure;
 use crate::process::Signal;
 use crate::process::indirect::indirect;
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::{SeatDir, files};
 
-/// Keeps the data folder of a program that stores nothing from looking lost.
+/// Stands in for a recipe's `data`, from when the engine is first ready.
 const MARK: &str = ".slotinit";
 
 pub struct Cook {
@@ -98,18 +99,12 @@ impl Cook {
         if let Callee::Program { env, .. } = &mut call.to {
             *env = self.recipe.variables(&filling)?;
         }
-        call.make(run, limit).await.map(drop).map_err(|why| self.censor(&why, run))
+        call.make(run, limit).await.map(drop).map_err(|why| self.censor(&why))
     }
 
-    /// A command may print what it was given.
-    fn censor(&self, text: &str, run: &Run) -> String {
-        let length = Self::key(run)("").len();
-        let keys = text.split(|c: char| !c.is_ascii_hexdigit()).filter(|word| word.len() >= length);
+    fn censor(&self, text: &str) -> String {
         let secret = self.recipe.values.iter().filter(|(_, variable)| variable.secret);
-        let values = secret
-            .map(|(name, _)| self.given[name].split_whitespace().collect::<Vec<_>>().join(" "));
-        let hidden = keys.map(String::from).chain(values).filter(|words| !words.is_empty());
-        hidden.fold(text.into(), |text, words| text.replace(&words, HIDDEN))
+        censor(text, &secret.map(|(name, _)| self.given[name].as_str()).collect::<Vec<_>>())
     }
 
     async fn ask(&self, step: &Step, run: &Run) -> Result<(), String> {
@@ -133,9 +128,10 @@ impl Cook {
 
 impl Steps for Cook {
     async fn is_whole(&self, seat: &SeatDir) -> Result<bool, String> {
-        match self.recipe.data() {
-            Some(path) => has(seat, path).await,
-            None => Ok(true),
+        match (self.recipe.data(), self.recipe.profile.scheme) {
+            // A founder may have confirmed writes before it has the mark.
+            (None, Scheme::Numbered(manner)) if manner.together => Ok(true),
+            (path, _) => has(seat, path.unwrap_or(MARK)).await,
         }
     }
 
@@ -210,9 +206,12 @@ impl Steps for Cook {
 
     fn cannot(&self, feat: Feat) -> Option<&'static str> {
         let Recipe { profile, primary, handover, recover, .. } = self.recipe;
-        let needs_force =
-            matches!(profile.scheme, Scheme::Numbered(it) if it.majority && !it.together);
+        let Scheme::Numbered(manner) = profile.scheme else { return None };
+        let needs_force = manner.majority && !manner.together;
         match feat {
+            Feat::Adopt if manner.together => Some(
+                "this engine's founders start together, so the empty ones could outvote the data. Restore a backup into a new cluster instead",
+            ),
             Feat::HandOver if primary.is_some() && handover.is_none() => Some(
                 "this engine chooses its primary, and its recipe has no `handover` under [actions]",
             ),

@@ -1,5 +1,6 @@
 //! A driver that a TOML file describes. `docs/recipes.md` gives the format.
 
+mod censor;
 mod cook;
 mod format;
 mod step;

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use crate::drivers::argv::{self, LOSES_WRITES, OURS, OUTSIDE_THE_SEAT};
 use crate::drivers::{Launch, any_address, variables};
-use crate::settings::timing;
+use crate::timing;
 
 pub(super) const ACCOUNT: &str = "slotinit";
 pub(super) const PORT: u16 = 6379;

@@ -11,7 +11,7 @@ use super::resp::{Client, Fields};
 use crate::decide::listed::List;
 use crate::decide::{EngineId, Progress, SeatId, View};
 use crate::drivers::{Launch, Peer, await_engine};
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::SeatDir;
 
 pub(super) struct Member {

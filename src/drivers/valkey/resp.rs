@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::config::ACCOUNT;
-use crate::settings::timing;
+use crate::timing;
 
 const LARGEST_ANSWER: u64 = 1 << 20;
 

@@ -10,7 +10,7 @@ use std::time::Instant;
 use super::claims::{Asker, Claims, Request};
 use super::locks::{LockFile, Mark};
 use super::rules::{Holder, Stamp, Upkeep};
-use crate::settings::timing;
+use crate::timing;
 use crate::volume::mount::{Locks, Reach};
 
 /// To other tasks, dropping it without [`Lease::release`] is the same as a crash.

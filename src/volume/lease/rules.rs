@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::decide::rules::Rule;
 use crate::decide::{RunId, Slot};
-use crate::settings::{Takeover, timing};
+use crate::settings::Takeover;
+use crate::timing;
 use crate::volume::mount::{Family, Locks, Reach};
 
 /// One task's side of every lease on a volume.

@@ -19,7 +19,7 @@ use crate::process::{Signal, Supervisor, Tie};
 use crate::tally;
 
 #[derive(Clone)]
-pub struct Fence {
+pub struct Freezer {
     pub(super) supervisor: Supervisor,
     born: Instant,
     state: Arc<watch::Sender<State>>,
@@ -35,7 +35,7 @@ struct State {
     work: Option<Reason>,
 }
 
-impl Fence {
+impl Freezer {
     pub fn new(supervisor: Supervisor) -> Self {
         Self { supervisor, born: Instant::now(), state: Arc::default() }
     }

@@ -1,4 +1,4 @@
-//! Every time-out and pace. Only `LATE_WRITES` and `STALE` bear on safety. The others trade
+//! Every time-out and pace. Only `LATE_WRITES`, `STALE` and `REPLAY` bear on safety. The others trade
 //! speed for patience.
 
 use std::time::Duration;
@@ -35,8 +35,8 @@ pub const SETTLE_UNANSWERED: Duration = secs(15);
 pub const PROBE: Duration = secs(3);
 /// For a statement that waits for the engine's cluster or disk.
 pub const STATEMENT: Duration = secs(10);
-/// Between looks at an engine that is in the middle of a step.
-pub const ENGINE_STEP: Duration = Duration::from_millis(50);
+/// Between looks at a step that is under way.
+pub const POLL: Duration = Duration::from_millis(50);
 /// For a server on a new, empty data set to answer.
 pub const FIRST_ANSWER: Duration = secs(120);
 /// For an engine that cannot act on TERM yet, before it is killed.
@@ -73,6 +73,8 @@ pub const BEAT: Duration = secs(30);
 pub const DOWN_AFTER: Duration = secs(5);
 /// Between notes of a replica's place in its primary's stream.
 pub const OFFSET: Duration = secs(10);
+/// A replica whose position has stood still for this long has replayed all of its log.
+pub const REPLAY: Duration = secs(5);
 /// For an engine to hand its leadership over, and for an operator's wish for that to stand.
 pub const HANDOVER: Duration = secs(15);
 /// For a command of an engine's that changes its cluster.
