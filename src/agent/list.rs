@@ -67,7 +67,8 @@ impl<W: World> Agent<W> {
             .chain([(own.seat, &own.name, self.link.engine_address())]);
         let register = &membership.notes.register;
         let host = |id, name| register.number_of(id).map(host_name).or(self.driver.host(id, name));
-        let numbered = register.places.keys().map(|number| (host_name(*number), None));
+        // The engine may still look for a member that has been removed.
+        let numbered = (1..=register.last).map(|number| (host_name(number), None));
         let named = seats.filter_map(|(id, name, address)| Some((host(id, name)?, address)));
         let hosts: BTreeMap<_, _> = numbered.chain(named).collect();
         if hosts.is_empty() { Ok(()) } else { Ok(self.link.name_hosts(&hosts)?) }

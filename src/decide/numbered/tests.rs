@@ -100,11 +100,11 @@ impl Swarm {
     /// An engine is slow to start, and serves once a majority of its own list runs.
     fn look(&mut self, index: usize) {
         let me = &self.tasks[index].seats[0];
-        let places = &me.membership.notes.register.places;
+        let Register { places, pending, .. } = &me.membership.notes.register;
+        let told = places.iter().filter(|(number, _)| *pending != Some(Turnover::Add(**number)));
         let runs =
             |id| self.tasks.iter().any(|task| task.seats[0].id == id && task.seats[0].is_running());
-        let is_majority =
-            2 * places.values().filter(|place| runs(place.seat)).count() > places.len();
+        let is_majority = 2 * told.clone().filter(|it| runs(it.1.seat)).count() > told.count();
         let quorum = match self.manner {
             TOGETHER => is_majority,
             GROWING => self.judge(index, has_majority) && is_majority,
@@ -294,10 +294,12 @@ fn give_up(swarm: &mut Swarm, from: usize) {
 
 #[test]
 fn a_founding_that_loses_the_others_can_be_recovered() {
-    let places = |swarm: &Swarm| swarm.tasks[0].seats[0].membership.notes.register.places.len();
     for (manner, listed) in [(TOGETHER, 3), (GROWING, 2)] {
         let mut swarm = Swarm::new(manner, 3, 1);
-        swarm.run_until(|swarm| places(swarm) == listed);
+        swarm.run_until(|swarm| {
+            let register = &swarm.tasks[0].seats[0].membership.notes.register;
+            register.places.len() == listed && register.pending.is_none()
+        });
         give_up(&mut swarm, 1);
     }
 }
