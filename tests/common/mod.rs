@@ -21,13 +21,15 @@ pub fn number(variable: &str) -> Option<u64> {
 fn poll<T>(limit: Duration, mut look: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
-        let found = look();
+        let (began, found) = (Instant::now(), look());
         if found.is_some() || start.elapsed() > limit {
             return found;
         }
-        std::thread::sleep(
-            (start.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(500)),
-        );
+        // A dear look must leave the cores to what it waits for.
+        let cost = began.elapsed().min(Duration::from_secs(2));
+        let pause =
+            (start.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(500));
+        std::thread::sleep(pause.max(cost));
     }
 }
 

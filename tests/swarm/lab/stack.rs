@@ -135,7 +135,7 @@ impl Lab {
 
     pub fn remove_stack(&self) {
         let service = self.service.get();
-        self.example("down", service.trim_end_matches("_db"));
+        self.example("down", service.split_once('_').unwrap().0);
         until("the tasks are gone", || self.tasks().is_empty());
         for number in self.nodes.borrow().keys() {
             until("the network is gone", || {
