@@ -192,7 +192,7 @@ fn block_on<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
 
 impl Operator {
     fn run(self) -> Result<u8, Failure> {
-        // An init keeps them until it has its handlers.
+        // An init keeps them until it takes them over.
         if !matches!(self, Self::Wait { .. }) {
             process::release_signals();
         }

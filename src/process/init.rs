@@ -2,15 +2,12 @@
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-
 use super::reap::{Left, reap};
-use super::signals::Inbox;
+use super::signals::Queue;
 use super::spawn::in_foreground;
 use super::tree::signal_everyone;
 use super::{Exit, Relay, Signal, Spawn, User};
@@ -24,7 +21,7 @@ pub fn run(
     user: Option<User>,
     stop_timeout: Duration,
 ) -> Result<Exit, Failure> {
-    let mut inbox = Inbox::open(relay).map_err(Failure::internal("take over signals"))?;
+    let signals = Queue::open(relay).map_err(Failure::internal("take over signals"))?;
     let had_terminal = in_foreground();
     let mut command = Command::new(&argv[0]);
     command.args(&argv[1..]);
@@ -39,65 +36,58 @@ pub fn run(
     let _ = std::env::set_current_dir("/");
     close_inherited_descriptors();
 
-    let exit = supervise(&mut inbox, relay, child);
+    let exit = supervise(&signals, relay, child);
     if had_terminal {
         let _ = nix::unistd::tcsetpgrp(std::io::stdin(), nix::unistd::getpgrp());
     }
-    end_the_rest(&mut inbox, stop_timeout);
+    end_the_rest(&signals, stop_timeout);
     Ok(exit)
 }
 
-fn supervise(inbox: &mut Inbox, relay: &Relay, child: i32) -> Exit {
+fn supervise(signals: &Queue, relay: &Relay, child: i32) -> Exit {
     loop {
-        for signal in inbox.take().into_iter().filter_map(|signal| relay.rewrite(signal)) {
-            relay.forward(signal, child);
-        }
         let mut exit = None;
         let left = reap(|pid, status| exit = exit.or((pid == child).then_some(status)));
-        match exit {
+        let limit = match exit {
             Some(exit) => return exit,
-            None if left == Left::MoreDead => {}
-            None => await_signal(inbox, PollTimeout::NONE),
+            None if left == Left::MoreDead => Duration::ZERO,
+            None => Duration::MAX,
+        };
+        if let Some(signal) = signals.wait(limit).and_then(|signal| relay.rewrite(signal)) {
+            relay.forward(signal, child);
         }
     }
 }
 
 /// The kernel kills whatever outlives PID 1, so orphans get their TERM and their time first.
-fn end_the_rest(inbox: &mut Inbox, stop_timeout: Duration) {
-    if await_nobody(inbox, Duration::ZERO) {
+fn end_the_rest(signals: &Queue, stop_timeout: Duration) {
+    if await_nobody(signals, Duration::ZERO) {
         return;
     }
     signal_everyone(Signal::TERM);
-    if await_nobody(inbox, stop_timeout) {
+    if await_nobody(signals, stop_timeout) {
         return;
     }
     tracing::warn!("killing the processes that outlasted SLOTINIT_STOP_TIMEOUT");
     let deadline = Instant::now() + timing::KILL;
     while Instant::now() < deadline {
         signal_everyone(Signal::KILL);
-        if await_nobody(inbox, timing::KILL_AGAIN) {
+        if await_nobody(signals, timing::KILL_AGAIN) {
             return;
         }
     }
 }
 
-fn await_nobody(inbox: &mut Inbox, limit: Duration) -> bool {
+fn await_nobody(signals: &Queue, limit: Duration) -> bool {
     let start = Instant::now();
     loop {
-        inbox.take();
         match (reap(|_, _| {}), limit.checked_sub(start.elapsed())) {
             (Left::Nobody, _) => return true,
             (_, None) => return false,
             (Left::MoreDead, _) => {}
-            (Left::Living, Some(rest)) => {
-                await_signal(inbox, PollTimeout::try_from(rest).unwrap_or(PollTimeout::MAX));
-            }
+            (Left::Living, Some(rest)) => drop(signals.wait(rest)),
         }
     }
-}
-
-fn await_signal(inbox: &Inbox, timeout: PollTimeout) {
-    let _ = poll(&mut [PollFd::new(inbox.as_fd(), PollFlags::POLLIN)], timeout);
 }
 
 /// Socket activation gives descriptors to the one process that LISTEN_PID names.

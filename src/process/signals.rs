@@ -4,9 +4,11 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::str::FromStr;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::signal::SigSet;
+use nix::sys::time::TimeSpec;
 use signal_hook::iterator::{backend::SignalDelivery, exfiltrator::WithRawSiginfo};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,42 +92,73 @@ pub fn release_signals() {
     let _ = SigSet::empty().thread_set_mask();
 }
 
-/// Every catchable signal, behind a descriptor that is readable when one has arrived.
+/// Makes this process the reaper of its descendants' orphans, and returns the signals to catch.
+fn take_over(relay: &Relay) -> io::Result<impl Iterator<Item = i32> + use<>> {
+    use libc::{SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP};
+    const FAULTS: [i32; 6] = [SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP];
+    nix::sys::prctl::set_child_subreaper(true)?;
+    if let Some(signal) = relay.parent_death {
+        // SAFETY: this prctl option takes a number.
+        Errno::result(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, signal.0) })?;
+    }
+    Ok((1..32)
+        .filter(|signal| !FAULTS.contains(signal) && ![SIGKILL, SIGSTOP].contains(signal))
+        .chain(libc::SIGRTMIN()..=libc::SIGRTMAX()))
+}
+
+/// That leaves out CHLD, and what our own write to a pipe or a terminal has raised.
+fn for_child(info: libc::siginfo_t) -> Option<Signal> {
+    let is_ours = match info.si_signo {
+        libc::SIGCHLD | libc::SIGTTOU => true,
+        // SAFETY: the kernel fills in the sender of every PIPE.
+        libc::SIGPIPE => unsafe { info.si_pid() == std::process::id() as i32 },
+        _ => false,
+    };
+    (!is_ours).then_some(Signal(info.si_signo))
+}
+
+/// Every catchable signal, for a process that waits for nothing else. They stay held, since
+/// installing their handlers would take a quarter of a short run.
+pub(super) struct Queue(());
+
+impl Queue {
+    pub fn open(relay: &Relay) -> io::Result<Self> {
+        for signal in take_over(relay)? {
+            // SAFETY: it installs no handler. An inherited "ignore" would reach the child, and on
+            // CHLD would lose exit statuses.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        Ok(Self(()))
+    }
+
+    /// Waits for any signal, and returns it if it is for the child.
+    pub fn wait(&self, limit: Duration) -> Option<Signal> {
+        let (all, limit) =
+            (SigSet::all(), TimeSpec::from(limit.min(Duration::from_secs(u32::MAX.into()))));
+        // SAFETY: all zeroes are a valid siginfo, and each pointer is to a live value.
+        let (number, info) = unsafe {
+            let mut info = std::mem::zeroed();
+            (libc::sigtimedwait(all.as_ref(), &mut info, limit.as_ref()), info)
+        };
+        for_child(info).filter(|_| number > 0)
+    }
+}
+
+/// The same for a runtime, behind a descriptor that is readable when one has arrived.
 pub(super) struct Inbox(SignalDelivery<UnixStream, WithRawSiginfo>);
 
 impl Inbox {
-    /// Also makes this process the reaper of its descendants' orphans.
     pub fn open(relay: &Relay) -> io::Result<Self> {
-        use libc::{SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP};
-        const FAULTS: [i32; 6] = [SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP];
-        let caught = (1..32)
-            .filter(|signal| !FAULTS.contains(signal) && ![SIGKILL, SIGSTOP].contains(signal))
-            .chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
         let (read, write) = UnixStream::pair()?;
-        // A handler also replaces an inherited "ignore" on CHLD, which would lose exit statuses.
-        let delivery = SignalDelivery::with_pipe(read, write, WithRawSiginfo, caught)?;
-        nix::sys::prctl::set_child_subreaper(true)?;
-        if let Some(signal) = relay.parent_death {
-            // SAFETY: this prctl option takes a number.
-            Errno::result(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, signal.0) })?;
-        }
+        let delivery = SignalDelivery::with_pipe(read, write, WithRawSiginfo, take_over(relay)?)?;
         // With TTOU blocked, a terminal takes our log lines although the child is in front.
         SigSet::from(nix::sys::signal::SIGTTOU).thread_set_mask()?;
         Ok(Self(delivery))
     }
 
-    /// What has arrived for the child. That leaves out CHLD and a PIPE from our own write.
+    /// What has arrived for the child.
     pub fn take(&mut self) -> Vec<Signal> {
-        let own_pid = std::process::id() as i32;
-        // SAFETY: the kernel fills in the sender of every PIPE.
-        let own_pipe = |info: &libc::siginfo_t| unsafe {
-            info.si_signo == libc::SIGPIPE && info.si_pid() == own_pid
-        };
-        self.0
-            .pending()
-            .filter(|info| info.si_signo != libc::SIGCHLD && !own_pipe(info))
-            .map(|info| Signal(info.si_signo))
-            .collect()
+        self.0.pending().filter_map(for_child).collect()
     }
 }
 
