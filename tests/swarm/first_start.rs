@@ -91,7 +91,7 @@ fn long_ten_first_starts_together_or_in_any_order() {
 
 #[test]
 #[ignore = "needs root and Docker"]
-fn one_task_of_three_waits_and_a_missing_root_password_needs_no_clean_up() {
+fn long_one_task_of_three_waits_and_a_missing_root_password_needs_no_clean_up() {
     let lab = Lab::swarm(3);
     lab.numbers().for_each(|node| lab.label(node, false));
     lab.deploy(json!({"deploy": {"replicas": 1}}));

@@ -20,7 +20,7 @@ fn stall_a_transfer(lab: &Lab, joiner: &Task) -> Task {
 
 #[test]
 #[ignore = "needs root and Docker"]
-fn a_node_is_cut_off_for_90_seconds_and_returns() {
+fn long_a_node_is_cut_off_for_90_seconds_and_returns() {
     let lab = Lab::galera(json!({}));
     let load = lab.write();
     let (isolated, survivor) = (lab.task_on(3), lab.task_on(1));

@@ -33,7 +33,7 @@ fn a_stop_first_update_loses_nothing_and_a_bad_option_stops_at_one_member() {
 
 #[test]
 #[ignore = "needs root and Docker"]
-fn a_start_first_update_on_one_volume_hands_each_seat_over() {
+fn long_a_start_first_update_on_one_volume_hands_each_seat_over() {
     let lab = Lab::swarm(1);
     lab.deploy(json!({"deploy": {"update_config": {"order": "start-first"}}}));
     lab.await_cluster(3);
