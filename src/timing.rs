@@ -75,6 +75,8 @@ pub const DOWN_AFTER: Duration = secs(5);
 pub const OFFSET: Duration = secs(10);
 /// A replica whose position has stood still for this long has replayed all of its log.
 pub const REPLAY: Duration = secs(5);
+/// An engine that shows the sign of a known hang for this long is started again.
+pub const HANG: Duration = secs(30);
 /// For an engine to hand its leadership over, and for an operator's wish for that to stand.
 pub const HANDOVER: Duration = secs(15);
 /// For a command of an engine's that changes its cluster.

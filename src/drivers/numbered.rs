@@ -36,6 +36,10 @@ pub(super) trait Steps {
     async fn command(&mut self, run: &Run) -> Result<Command, String>;
     /// The error is for a state that is unknown.
     async fn probe(&mut self, run: &Run) -> Result<Pulse, String>;
+    /// Asked while it catches up: whether it shows the sign of a hang that only a restart ends.
+    async fn may_hang(&self) -> bool {
+        false
+    }
     /// Comes once in each run, when the engine is first found synced.
     async fn open(&mut self, _: &Run) -> Result<(), String> {
         Ok(())
@@ -135,11 +139,19 @@ pub struct Numbered<S> {
     steps: S,
     processes: Processes,
     run: Option<Run>,
+    hangs_since: Option<Instant>,
 }
 
 impl<S> Numbered<S> {
     pub(super) fn new(context: Context, version: Version, steps: S) -> Self {
-        Self { context, version, steps, processes: Processes::default(), run: None }
+        Self {
+            context,
+            version,
+            steps,
+            processes: Processes::default(),
+            run: None,
+            hangs_since: None,
+        }
     }
 }
 
@@ -173,6 +185,7 @@ impl<S: Steps> Driver for Numbered<S> {
         tracing::info!("the engine starts as {}", host_name(number));
         let (context, seat, launch) = (self.context.clone(), seat.clone(), launch.clone());
         let run = self.run.insert(Run { context, seat, launch, start, number, is_open: false });
+        self.hangs_since = None;
         let command = self.steps.command(run).await?;
         self.processes.start(&self.context, &run.seat, command)
     }
@@ -187,6 +200,12 @@ impl<S: Steps> Driver for Numbered<S> {
         let pulse = pulse.inspect_err(|error| tracing::debug!("no view: {error}")).ok()?;
         let engine = |seat: &SeatId| (EngineId(seat.to_string()), *seat);
         let synced = pulse.synced || run.is_open;
+        let may_hang = pulse.serves && !synced && self.steps.may_hang().await;
+        self.hangs_since = may_hang.then(|| self.hangs_since.unwrap_or_else(Instant::now));
+        if self.hangs_since.take_if(|since| since.elapsed() >= timing::HANG).is_some() {
+            tracing::warn!("the engine does not catch up, so it is started again");
+            self.processes.signal(self.steps.stop_signal());
+        }
         Some(View {
             me: engine(&run.launch.seat).0,
             quorum: pulse.serves,

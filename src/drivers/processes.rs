@@ -33,6 +33,10 @@ impl Processes {
         self.0.iter().find_map(Child::exit)
     }
 
+    pub fn signal(&self, signal: Signal) {
+        self.0.iter().for_each(|child| child.signal(signal));
+    }
+
     /// For a step that waits for the engine.
     pub fn check(&self) -> Result<(), String> {
         self.exit().map_or(Ok(()), |exit| {

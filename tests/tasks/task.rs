@@ -45,7 +45,7 @@ impl Node {
             .collect()
     }
 
-    /// `options` are split as a shell would. Those like `SLOTINIT_NAME=value` are variables.
+    /// `options` are split as a shell would. Those like `NAME=value` are variables.
     pub fn start(&self, options: &str, argv: &[&str]) -> Task<'_> {
         self.start_after(&[], options, argv)
     }
@@ -68,8 +68,9 @@ impl Node {
         let port = self.next_port.replace(self.next_port.get() + 1);
         let log = File::create(self.path(&format!("{port}.log"))).unwrap();
         let words = shlex::split(options).unwrap();
-        let (variables, options): (Vec<_>, Vec<_>) =
-            words.iter().partition(|word| word.starts_with("SLOTINIT_"));
+        let (variables, options): (Vec<_>, Vec<_>) = words
+            .iter()
+            .partition(|word| word.starts_with(char::is_uppercase) && word.contains('='));
         let mut command = Command::new("unshare");
         command
             .args(["--pid", "--fork", "--mount-proc", "--kill-child", "env"])

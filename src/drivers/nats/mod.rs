@@ -11,6 +11,7 @@ use super::recipe::{Call, Callee, Cook, Recipe};
 use super::{Context, Feat, Profile, argv, host_name, variables};
 use crate::decide::numbered::Turnover;
 use crate::failure::Failure;
+use crate::peers::http;
 use crate::process::Signal;
 use crate::timing;
 use crate::volume::SeatDir;
@@ -25,6 +26,7 @@ pub static PROFILE: LazyLock<Profile> = LazyLock::new(|| Profile {
 });
 
 const PORT: u16 = 4222;
+const HEALTH: &str = "http://127.0.0.1:8222/healthz";
 /// JetStream's code for a server that is no member of the cluster.
 const NO_MEMBER: &str = "\"err_code\":10044";
 
@@ -76,6 +78,15 @@ impl Steps for Nats {
 
     async fn probe(&mut self, run: &Run) -> Result<Pulse, String> {
         self.0.probe(run).await
+    }
+
+    /// A 2.10 server that has restarted sometimes never follows the leader of the streams' list.
+    async fn may_hang(&self) -> bool {
+        let health = async {
+            let response = http::client().ok()?.get(HEALTH).send().await.ok()?;
+            String::from_utf8(http::body(response, 4096).await.ok()??).ok()
+        };
+        health.await.is_some_and(|text| text.contains("not current with the meta leader"))
     }
 
     async fn open(&mut self, run: &Run) -> Result<(), String> {
