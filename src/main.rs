@@ -13,6 +13,7 @@ mod forward;
 mod log;
 mod peers;
 mod process;
+mod random;
 mod settings;
 mod tally;
 mod timing;

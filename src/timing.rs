@@ -31,6 +31,9 @@ pub const CONNECTION: Duration = secs(120);
 pub const SETTLE: Duration = secs(3);
 /// The same, where DNS lists peers and none of them answers.
 pub const SETTLE_UNANSWERED: Duration = secs(15);
+/// A program that has run this briefly on an unused volume gives way to a used one. Swarm's DNS
+/// can miss a task until its next full sync, 30 s later.
+pub const TRIAL: Duration = secs(120);
 /// For one query of the engine's state.
 pub const PROBE: Duration = secs(3);
 /// For a statement that waits for the engine's cluster or disk.
@@ -107,7 +110,7 @@ pub fn stop_hooks(stop_timeout: Duration) -> Duration {
 pub fn of(delay: Delay) -> Duration {
     match delay {
         Delay::Stragglers => secs(15),
-        Delay::Turn => secs(30),
+        Delay::Turn | Delay::Farewell => secs(30),
         Delay::Quorum => secs(10),
         Delay::Failover => 4 * DOWN_AFTER + secs(10),
         Delay::Connect => secs(600),

@@ -3,31 +3,61 @@
 use serde_json::json;
 
 use super::{rounds, summary, time_of};
+use crate::common::until;
 use crate::conformance::{self, Cluster, Engine};
 
-fn longest_stall(engine: Engine) {
-    let cluster = Cluster::new(engine, 3);
-    cluster.deploy_with(json!({}), json!({"environment": {"PACE": "0.05", "FORWARDED": "1"}, "deploy": {"mode": "replicated"}}));
-    cluster.await_writes();
+/// `route` is `FORWARDED` or `DIRECT`.
+fn write_by(cluster: &Cluster, route: &str) {
+    let environment = json!({"PACE": "0.05", route: "1"});
+    cluster.deploy_with(
+        json!({}),
+        json!({"environment": environment, "deploy": {"mode": "replicated"}}),
+    );
+}
+
+/// Also prints what the agents said in that time.
+fn stall_in(cluster: &Cluster, change: impl Fn()) -> f64 {
     let times = || {
         let log = cluster.timed_log();
         let writes = log.iter().filter(|(_, line)| line.contains(" acknowledged "));
         writes.map(|(time, _)| time_of(time)).collect::<Vec<_>>()
     };
-    let update = |_| {
-        cluster.await_synced(3);
-        cluster.await_writes();
-        let before = times().len() - 1;
-        cluster.replace_each(|| cluster.update("--force"));
-        cluster.await_writes();
-        times()[before..].windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max)
+    cluster.await_synced(3);
+    cluster.await_writes();
+    let before = times().len() - 1;
+    change();
+    cluster.await_writes();
+    let gaps: Vec<_> =
+        times()[before..].windows(2).map(|pair| (pair[1] - pair[0], pair[0])).collect();
+    let (length, start) = gaps.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+    println!("{length:.2} s without a write:");
+    for (time, line) in cluster.timed_log() {
+        let offset = time_of(&time) - start;
+        if line.contains("Z slotinit ") && (-2.0..length).contains(&offset) {
+            print!("{offset:6.2} {line}");
+        }
+    }
+    length
+}
+
+fn longest_stall(engine: Engine) {
+    let (cluster, runs) = (Cluster::new(engine, 3), rounds(2));
+    let figure = |what: &str, change: &dyn Fn()| {
+        let stalls = summary((0..runs).map(|_| stall_in(&cluster, change)));
+        println!("\nFIGURE {}, {what}: {stalls} s; {runs} runs", engine.image);
     };
-    let runs = rounds(2);
-    println!(
-        "\nFIGURE {}, longest stall: {} s; {runs} runs",
-        engine.image,
-        summary((0..runs).map(update))
-    );
+    write_by(&cluster, "FORWARDED");
+    figure("longest stall", &|| cluster.replace_each(|| cluster.update("--force")));
+    if engine.image == "patroni" {
+        write_by(&cluster, "DIRECT");
+        until("the writer is replaced", || {
+            let state = "service inspect --format {{.UpdateStatus.State}} patroni_writer";
+            cluster.docker(1, state).out.trim() == "completed"
+        });
+        figure("its own handover", &|| {
+            until("it hands over", || cluster.client(&cluster.primary(), "hand_over").code == 0)
+        });
+    }
 }
 
 macro_rules! stalls {

@@ -1,13 +1,11 @@
 //! Carrying out a plan. The record is always saved before the step that relies on it.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::seats::{RESERVE_BYTES, need_room};
 use super::world::{Hands, Link, World};
 use super::{Agent, Setback};
-use crate::decide::rules::Rule;
-use crate::decide::{Ask, Data, Engine, EngineId, Gate, Membership, Plan, Seat, SeatId, View};
+use crate::decide::{Ask, Data, Engine, Gate, Membership, Plan, Seat, SeatId, View};
 use crate::drivers::{Driver, Launch, Peer};
 use crate::peers::Heard;
 use crate::process::Exit;
@@ -58,7 +56,9 @@ impl<W: World> Agent<W> {
             }
             Plan::Join(membership) => self.join(membership, heard).await,
             Plan::Note(membership) => self.save(0, |record| record.membership = membership).await,
-            Plan::Drop { evict, keep } => self.drop_absent(&evict, keep).await,
+            Plan::Drop { absent, evict, keep } => self.drop_absent(&absent, &evict, keep).await,
+            Plan::Evict(engines) => Ok(self.driver.evict(&engines).await?),
+            Plan::Pardon => Ok(self.driver.pardon().await?),
             Plan::Open => self.open().await,
             Plan::StopEngine => Ok(self.stop_engine(self.config.stop_timeout).await.map(drop)?),
         }
@@ -195,22 +195,6 @@ impl<W: World> Agent<W> {
         Ok(())
     }
 
-    async fn drop_absent(
-        &mut self,
-        evict: &BTreeSet<EngineId>,
-        keep: Option<SeatId>,
-    ) -> Result<(), Setback> {
-        if Rule::EvictBeforeDrop.holds() {
-            self.driver.evict(evict).await?;
-        }
-        let view = if keep.is_none() && Rule::DurableBeforeDrop.holds() {
-            self.driver.settle().await?
-        } else {
-            self.look().await.ok_or("the engine does not answer".to_owned())?
-        };
-        self.save(0, |record| record.membership.drop_absent(record.seat, evict, &view, keep)).await
-    }
-
     async fn open(&mut self) -> Result<(), Setback> {
         let Engine::Running { view: Some(view), .. } = &self.held[0].engine else {
             return Ok(());
@@ -265,6 +249,7 @@ impl<W: World> Agent<W> {
         }
         let exit = self.driver.stop(limit).await?;
         self.hands.engine_stopped().await?;
+        self.note_end();
         if runs {
             let now = self.link.now();
             let held = &mut self.held[0];

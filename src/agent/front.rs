@@ -9,7 +9,8 @@ use axum::extract;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
+use tokio::time::{sleep, timeout};
 
 use super::commands::{Command, Reply};
 use super::status::Status;
@@ -33,6 +34,10 @@ pub(super) trait Desk: Send + Sync + 'static {
     fn status(&self) -> Status;
     /// Where forwarded connections go now.
     fn route(&self) -> Option<IpAddr>;
+    /// Notified when the route may have changed. Without it, the route is looked at often.
+    fn rerouted(&self) -> Option<&Notify> {
+        None
+    }
 }
 
 /// The operator's commands, each of which must get its reply before another is taken.
@@ -94,7 +99,9 @@ impl Front<'_> {
             "open the local socket, which one agent in a container can have",
         ))?;
         let (route, routed) = watch::channel(None);
-        let forwarder = Forwarder::start(&settings.forwarding, routed)?;
+        // A deposed leader may refuse every write, while a client's pool holds on to it.
+        let grace = if settings.policy.elects() { timing::BUSY } else { timing::DRAIN };
+        let forwarder = Forwarder::start(&settings.forwarding, routed, grace)?;
         if !settings.forwarding.pairs.is_empty() {
             tokio::spawn(keep_routing(desk.clone(), route));
         }
@@ -121,7 +128,11 @@ async fn keep_routing(desk: Arc<dyn Desk>, route: watch::Sender<Option<IpAddr>>)
     loop {
         let now = desk.route();
         route.send_if_modified(|old| std::mem::replace(old, now) != now);
-        tokio::time::sleep(timing::ROUTE).await;
+        match desk.rerouted() {
+            // A report also lapses, and a lease freezes, by the clock alone.
+            Some(news) => drop(timeout(timing::STEADY, news.notified()).await),
+            None => sleep(timing::ROUTE).await,
+        }
     }
 }
 

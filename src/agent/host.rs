@@ -13,7 +13,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::commands::{Command, Reply};
@@ -22,16 +22,17 @@ use super::status::Status;
 use super::world::{Briefing, Hands, Link, World};
 use super::{Agent, Config, Kit};
 use crate::decide::primary::{Role, destination};
-use crate::decide::{Orders, Reason, RunId, Task};
+use crate::decide::{Gone, Orders, Reason, RunId, Task};
 use crate::drivers::Driver;
 use crate::failure::Failure;
 use crate::forward;
 use crate::peers::wire::{self, Keys};
 use crate::peers::{Exchange, Heard, Report, hosts};
 use crate::process::{Exit, User};
+use crate::random;
 use crate::settings::Cluster;
 use crate::settings::forward::Forwarding;
-use crate::settings::secret::{self, Secrets};
+use crate::settings::secret::Secrets;
 use crate::timing;
 use crate::volume::{Freezer, Layout, Mounted, SeatDir, Stored};
 
@@ -77,6 +78,10 @@ impl Desk for MemberDesk {
         let run = destination(&heard.runners())?.task.run;
         heard.reports.iter().find(|(report, _)| report.task.run == run)?.0.address
     }
+
+    fn rerouted(&self) -> Option<&Notify> {
+        Some(&self.exchange.any_news)
+    }
 }
 
 pub async fn run<D: Driver<Seat = SeatDir>>(
@@ -87,7 +92,7 @@ pub async fn run<D: Driver<Seat = SeatDir>>(
     let Setup { settings, secrets, .. } = setup;
     let supervisor = &kit.supervisor;
     let config = Config {
-        run: RunId(secret::random()),
+        run: RunId(random::number()),
         slot: settings.identity.slot.clone(),
         policy: settings.policy,
         driver: setup.driver.to_owned(),
@@ -160,6 +165,7 @@ fn first_report(config: &Config, driver: &impl Driver) -> Report {
             halted: false,
             leaving: false,
             holds_back: false,
+            gone: Gone::default(),
         },
         address: None,
         engine_version: driver.version(),
@@ -197,7 +203,7 @@ impl Link for HostLink {
     }
 
     fn random(&self) -> u64 {
-        secret::random()
+        random::number()
     }
 
     fn heard(&self) -> Heard {
@@ -207,6 +213,7 @@ impl Link for HostLink {
     fn publish(&self, report: Report) {
         let (address, stored) = (self.exchange.address(false), self.stored.borrow().clone());
         self.own.send_replace(Arc::new(Report { address, stored, ..report }));
+        self.exchange.any_news.notify_one();
     }
 
     fn engine_address(&self) -> Option<IpAddr> {

@@ -3,6 +3,7 @@
 mod act;
 pub mod commands;
 mod front;
+mod group;
 mod hands;
 mod health;
 pub mod host;
@@ -36,6 +37,7 @@ use crate::tally;
 use crate::timing;
 use crate::volume::Volume;
 pub use front::WITNESS_PATH;
+use group::Group;
 use health::Health;
 use seats::Held;
 use takeover::Fencing;
@@ -75,6 +77,7 @@ pub struct Agent<W: World> {
     fencing: Fencing,
     /// Its own seat first, then the borrowed ones.
     held: Vec<Held<W::Seat>>,
+    group: Group,
     ask: Option<Ask>,
     orders: Orders,
     ordered_at: Duration,
@@ -133,6 +136,7 @@ impl<W: World> Agent<W> {
             hands,
             fencing: Fencing::default(),
             held: Vec::new(),
+            group: Group::default(),
             ask: None,
             orders: Orders::default(),
             ordered_at: Duration::ZERO,
@@ -190,6 +194,7 @@ impl<W: World> Agent<W> {
         self.observe_engine().await?;
         let seated = self.tend_seats().await?;
         let heard = self.hear();
+        self.note_gone(&heard);
         self.expire_orders(&heard);
         self.tend_role(&heard);
         self.tend_list(&heard).await?;
@@ -254,9 +259,7 @@ impl<W: World> Agent<W> {
             return Err(Setback::GiveUp(exit));
         }
         let seen = self.look().await;
-        if let Engine::Running { view, .. } = &mut self.held[0].engine {
-            *view = seen;
-        }
+        self.note_view(seen);
         let now = self.link.now();
         if self.serving_since.is_some_and(|since| now - since >= timing::STABLE) {
             self.crashes = 0;
@@ -329,6 +332,7 @@ impl<W: World> Agent<W> {
             halted: self.halted,
             leaving: self.leaving,
             holds_back: matches!(self.voice.reason, Reason::AwaitOthers { .. }),
+            gone: self.group.gone.clone(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::Agent;
 use super::world::{Hands, Link, World};
-use crate::decide::{Plan, Reason, decide, leave_guard};
+use crate::decide::{Decision, Reason, decide, leave_guard};
 use crate::process::Exit;
 use crate::settings::companions::Moment;
 use crate::timing;
@@ -37,13 +37,18 @@ impl<W: World> Agent<W> {
                 .await;
         }
         self.hands.resign().await;
-        let rest = self.config.stop_timeout.saturating_sub(self.link.now() - start);
-        let exit = self.stop_engine(rest).await?;
+        let rest = |this: &Self| this.config.stop_timeout.saturating_sub(this.link.now() - start);
+        let engine = self.own_engine();
+        let exit = self.stop_engine(rest(self)).await?;
+        self.publish();
         if let Some(own) = self.held.first() {
             pass_over(self.volume.change(&own.seat, Change::Flush).await);
         }
         self.held.clear();
         self.publish();
+        if let Some(engine) = engine {
+            self.announce_end(&engine, rest(self)).await;
+        }
         Ok(exit.unwrap_or(Exit(0)))
     }
 
@@ -51,12 +56,14 @@ impl<W: World> Agent<W> {
         // An engine that has died has nothing to wait for.
         self.observe_engine().await.ok()?;
         let heard = self.hear();
+        self.note_gone(&heard);
         self.tend_role(&heard);
         self.follow_heir(&heard).await;
         // The joiners that this member waits for open only once its roster is right.
         if self.engine_runs()
-            && let plan @ (Plan::Note(_) | Plan::Drop { .. } | Plan::Amend(_)) =
-                self.with_facts(&heard, decide).plan
+            && let Decision { plan, delay, .. } = self.with_facts(&heard, decide)
+            && self.is_due(delay)
+            && plan.is_upkeep()
             && let Err(setback) = self.act(plan, &heard).await
         {
             tracing::warn!("{}", String::from(setback));

@@ -2,7 +2,8 @@
 //!
 //! It is as dangerous as the real one. It takes any data of its origin for a prefix of its own,
 //! replaces other data unasked, learns late that it has lost quorum, merges back into its group
-//! unannounced, and in a crash loses each write that it did not acknowledge itself.
+//! unannounced, tells no joiner of an eviction, and in a crash loses each write that it did not
+//! acknowledge itself.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -122,6 +123,7 @@ impl Engines {
         let (engine, data) = (self.disks[disk].engine.as_ref()?, self.disks[disk].data.as_ref()?);
         (!engine.view.is_empty()).then(|| View {
             list: None,
+            evicted: Some(engine.evicted.clone()),
             me: engine.id.clone(),
             quorum: engine.quorum,
             progress: if engine.synced { Progress::Synced } else { Progress::CatchingUp },
@@ -129,6 +131,10 @@ impl Engines {
             origin: data.origin.unwrap_or(0).to_string(),
             members: engine.view.clone(),
         })
+    }
+
+    pub fn runs(&self, id: &EngineId) -> bool {
+        self.disks.iter().flat_map(|disk| &disk.engine).any(|engine| engine.id == *id)
     }
 
     pub fn open(&mut self, disk: usize) -> Option<()> {
@@ -144,6 +150,10 @@ impl Engines {
             }
         }
         Some(())
+    }
+
+    pub fn pardon(&mut self, disk: usize) -> Option<()> {
+        self.disks[disk].engine.as_mut().map(|engine| engine.evicted.clear())
     }
 
     pub fn settle(&mut self, disk: usize) -> Option<View> {
@@ -285,15 +295,9 @@ impl Engines {
     }
 
     fn connect(&mut self, disk: usize) {
-        let members = self.reachable(disk);
-        let evicted: BTreeSet<EngineId> =
-            members.iter().flat_map(|member| self.engine(*member).evicted.clone()).collect();
         let (id, seat) = (self.engine(disk).id.clone(), self.engine(disk).seat);
-        if evicted.contains(&id) {
+        if self.reachable(disk).iter().any(|member| self.engine(*member).evicted.contains(&id)) {
             return self.crash(disk);
-        }
-        for member in members.into_iter().chain([disk]) {
-            self.engine_mut(member).evicted.extend(evicted.iter().cloned());
         }
         self.change_members(disk, |members| _ = members.insert(id, seat));
         let engine = self.engine_mut(disk);

@@ -38,7 +38,7 @@ prop_compose! {
         me in "[ab]", quorum: bool, position in number(), members in btree_map("[a-c]".prop_map(EngineId), seat_id(), 0..3),
         progress in prop::sample::select(&[Progress::CatchingUp, Progress::Donating, Progress::Synced][..]),
     ) -> View {
-        View { me: EngineId(me), quorum, progress, position, origin: String::new(), members, list: None }
+        View { me: EngineId(me), quorum, progress, position, origin: String::new(), members, list: None, evicted: None }
     }
 }
 
@@ -91,7 +91,7 @@ prop_compose! {
         flags: [bool; 5], address: Option<[u8; 4]>, engine_version: [u32; 2], error in ".{0,9}",
     ) -> Report {
         let [adopt, halted, leaving, healthy, ready] = flags;
-        let task = Task { run: RunId(run), slot, seats, ask, orders: Orders { without, adopt, forget: Default::default() }, halted, leaving, holds_back: leaving && ready };
+        let task = Task { run: RunId(run), slot, seats, ask, orders: Orders { without, adopt, forget: Default::default() }, halted, leaving, holds_back: leaving && ready, gone: Default::default() };
         let reason = Reason::Failed { error }.explain();
         Report { task, address: address.map(Into::into), engine_version, reason, healthy, ready, stored: Vec::new(), role: None, lease: None }
     }

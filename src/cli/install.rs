@@ -7,12 +7,11 @@ use std::path::Path;
 
 use crate::doctor::NOT_STATIC;
 use crate::failure::Failure;
-use crate::settings::secret;
+use crate::random;
 use crate::volume::files;
 
 pub fn run(dir: &Path) -> Result<String, Failure> {
-    let (path, draft) =
-        (dir.join("slotinit"), dir.join(format!(".slotinit-{}", secret::random_text())));
+    let (path, draft) = (dir.join("slotinit"), dir.join(format!(".slotinit-{}", random::text())));
     // A task that starts meanwhile gets the old binary or the new one, and one that runs keeps its own.
     let copy = || -> io::Result<()> {
         fs::create_dir_all(dir)?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::listed::List;
 use super::numbered::Manner;
-use super::{EngineId, Membership, RunId, SeatId};
+use super::{EngineId, Gone, Membership, RunId, SeatId};
 
 pub struct Facts<'a> {
     pub me: &'a Task,
@@ -78,6 +78,8 @@ pub struct Task {
     pub leaving: bool,
     /// It is leaving, but holds back for other members.
     pub holds_back: bool,
+    #[serde(default, skip_serializing_if = "Gone::is_empty")]
+    pub gone: Gone,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -186,6 +188,9 @@ pub struct View {
     pub origin: String,
     pub members: BTreeMap<EngineId, SeatId>,
     pub list: Option<List>,
+    /// The engines that it bars from its group, if it says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evicted: Option<BTreeSet<EngineId>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

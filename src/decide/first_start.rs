@@ -3,18 +3,24 @@
 use std::collections::BTreeSet;
 
 use super::rules::Rule;
-use super::{Facts, Reason, Seat, SeatId, Slot, Task};
+use super::{Facts, Policy, Reason, Seat, SeatId, Slot, Task};
 
-pub const DEFAULT_EXPECT: u16 = 3;
+const DEFAULT_EXPECT: u16 = 3;
 
-/// Without slot numbers, any three of six tasks would pass for the three that are expected.
-pub(super) fn expected(facts: &Facts) -> Option<u16> {
-    let guess = has_slot_number(facts) || !Rule::NoGuessedCount.holds();
-    facts.policy.expect.or(guess.then_some(DEFAULT_EXPECT))
+impl Policy {
+    /// Without slot numbers, any three of six tasks would pass for the three that are expected.
+    pub fn expected(&self, slot: Option<&Slot>) -> Option<u16> {
+        let guess = is_number(slot) || !Rule::NoGuessedCount.holds();
+        self.expect.or(guess.then_some(DEFAULT_EXPECT))
+    }
 }
 
-fn has_slot_number(facts: &Facts) -> bool {
-    matches!(facts.me.slot, Some(Slot::Number(_)))
+pub(super) fn expected(facts: &Facts) -> Option<u16> {
+    facts.policy.expected(facts.me.slot.as_ref())
+}
+
+fn is_number(slot: Option<&Slot>) -> bool {
+    matches!(slot, Some(Slot::Number(_)))
 }
 
 /// The `adopted` seat if there is one, else the lowest slot's, once every expected task is here.
@@ -29,7 +35,7 @@ pub(super) fn founder<'a>(
     let expected = expected(facts).ok_or(Reason::ExpectUnset)?;
     let seated: Vec<&Task> = facts.tasks().filter(|task| !task.seats.is_empty()).collect();
     let unresolved = facts.unresolved.to_vec();
-    if has_slot_number(facts) {
+    if is_number(facts.me.slot.as_ref()) {
         let absent = |slot: &u32| !seated.iter().any(|task| task.slot == Some(Slot::Number(*slot)));
         let slots: Vec<u32> = (1..=expected.into()).filter(absent).collect();
         if !slots.is_empty() {

@@ -4,12 +4,12 @@
 //! So an empty or restarted primary never gives its replicas anything to copy. Positions order by
 //! term, with a term's primary ahead of its replicas. The primary's roster is the list of members.
 
-use super::listed::{self, notes};
 use super::rules::Rule;
 use super::{
     Data, Decision, Delay, Facts, Gate, Membership, Plan, Progress, Reason, Scheme, Seat, View,
     join, names, recover,
 };
+use super::{listed, notes};
 
 pub(super) fn running(facts: &Facts, gate: Gate, view: Option<&View>) -> Decision {
     if is_left_behind(facts) || view.is_some_and(|view| is_deposed(facts, view)) {

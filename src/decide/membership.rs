@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::listed::Notes;
+use super::notes::Notes;
 use super::rules::Rule;
 use super::{Ask, ClusterId, EngineId, Epoch, EpochId, History, RunId, Seat, SeatId, View};
 
@@ -119,7 +119,7 @@ impl Membership {
         self.roster.get(&seat).is_some_and(|entry| entry.engines.contains(engine))
     }
 
-    /// The engines to evict, or `None` if the roster, apart from `me`, has nothing beyond `view`.
+    /// The absent engines, or `None` if the roster, apart from `me`, has nothing beyond `view`.
     pub(super) fn absent(&self, me: SeatId, view: &View) -> Option<BTreeSet<EngineId>> {
         let others = || self.roster.iter().filter(|(seat, _)| **seat != me);
         let engines = others().flat_map(|(_, entry)| &entry.engines);
@@ -128,12 +128,12 @@ impl Membership {
         (!absent.is_empty() || others().any(|(seat, _)| !view.has(*seat))).then_some(absent)
     }
 
-    /// Drops the seats that `view` lacks and whose engines are all `evicted`, except `keep`.
-    /// The view must date from after the eviction.
+    /// Drops the seats that `view` lacks and whose engines are all `barred`, except `keep`.
+    /// The view must date from after their eviction or end.
     pub fn drop_absent(
         &mut self,
         me: SeatId,
-        evicted: &BTreeSet<EngineId>,
+        barred: &BTreeSet<EngineId>,
         view: &View,
         keep: Option<SeatId>,
     ) {
@@ -141,7 +141,7 @@ impl Membership {
             return;
         }
         for entry in self.roster.values_mut() {
-            entry.engines.retain(|engine| !evicted.contains(engine));
+            entry.engines.retain(|engine| !barred.contains(engine));
         }
         self.note(me, view);
         self.roster.retain(|seat, entry| !entry.engines.is_empty() || Some(*seat) == keep);

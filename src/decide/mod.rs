@@ -3,6 +3,7 @@
 //! Reports may be stale, and any step may be the last before a crash. `docs/deciding.md` gives
 //! the rules, and why they keep the promises all the same.
 
+mod eviction;
 mod facts;
 mod first_start;
 mod history;
@@ -12,20 +13,22 @@ mod leave;
 mod led;
 pub mod listed;
 mod membership;
+mod notes;
 pub mod numbered;
 mod plan;
 pub mod primary;
 mod reason;
 mod recover;
+pub mod register;
 pub mod rules;
 mod running;
 #[cfg(test)]
 mod tests;
 
+pub use eviction::Gone;
 pub use facts::{
     Ask, Data, Engine, Facts, Gate, Orders, Policy, Progress, Scheme, Seat, Slot, Task, View,
 };
-pub use first_start::DEFAULT_EXPECT;
 pub use history::{Epoch, History};
 pub use ids::{ClusterId, EngineId, EpochId, RunId, SeatId};
 pub use leave::leave_guard;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::listed::Amendment;
-use super::numbered::Turnover;
+use super::register::Turnover;
 use super::{Ask, EngineId, Membership, Reason, SeatId};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,12 +40,17 @@ pub enum Plan {
     Join(Membership),
     /// Save the membership.
     Note(Membership),
-    /// Evict these engines, then shrink the roster. An open member first makes its view durable.
-    /// A joiner cannot, and so it keeps the open member `keep`, which answers for the absent.
+    /// Take the `absent` engines off the roster, after evicting those that may still run.
+    /// An open member first makes its view durable. A joiner cannot, and so it keeps the open
+    /// member `keep`, which answers for the absent.
     Drop {
+        absent: BTreeSet<EngineId>,
         evict: BTreeSet<EngineId>,
         keep: Option<SeatId>,
     },
+    Evict(BTreeSet<EngineId>),
+    /// Lift every eviction.
+    Pardon,
     /// Start the engine as the member that it was, to find a majority with the others.
     Resume,
     /// Set the data aside, and go on as a new seat.
@@ -74,6 +79,18 @@ pub enum Delay {
     Connect,
     /// Another task may have begun its start before it heard of this one.
     Notice,
+    /// An engine that has left the group is still shutting down.
+    Farewell,
+}
+
+impl Plan {
+    /// Whether it only keeps a running member's records of the others true.
+    pub fn is_upkeep(&self) -> bool {
+        matches!(
+            self,
+            Self::Note(_) | Self::Drop { .. } | Self::Evict(_) | Self::Pardon | Self::Amend(_)
+        )
+    }
 }
 
 impl Decision {

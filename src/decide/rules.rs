@@ -18,9 +18,13 @@ pub enum Rule {
     FreshestLeads,
     /// Epochs are the same only if their random ids are.
     EpochsById,
-    /// An engine is evicted before its seat leaves the roster.
+    /// An engine that may still run is evicted before its seat leaves the roster.
     EvictBeforeDrop,
-    /// And the writes that it acknowledged are durable here first.
+    /// A joiner evicts it too, before it takes clients.
+    CopyEvictions,
+    /// Evictions are lifted only when all of those engines are gone.
+    PardonOnlyGone,
+    /// Before a seat leaves the roster, the writes that it acknowledged are durable here.
     DurableBeforeDrop,
     /// A joiner takes clients only once the other members list it.
     ListedBeforeOpen,

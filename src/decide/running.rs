@@ -1,5 +1,6 @@
 //! The engine runs: keep the roster true, let clients in, and stop an engine that is adrift.
 
+use super::eviction;
 use super::rules::Rule;
 use super::{Decision, Delay, Facts, Gate, Membership, Plan, Progress, Reason, Seat, View, names};
 
@@ -10,11 +11,17 @@ pub(super) fn decide(facts: &Facts, gate: Gate, view: Option<&View>) -> Decision
         None => silent(me, gate, &fellows),
         Some(view) if !view.quorum => without_quorum(view, &fellows),
         Some(view) if view.progress == Progress::CatchingUp => Decision::wait(Reason::CatchingUp),
-        Some(view) => match gate {
-            Gate::Founding => Decision::now(Plan::Open, Reason::Starting),
-            Gate::Joining => enter(me, view, &fellows),
-            Gate::Open => serve(me, view),
-        },
+        Some(view) => {
+            let usual = match gate {
+                Gate::Founding => Decision::now(Plan::Open, Reason::Starting),
+                Gate::Joining => enter(facts, view, &fellows),
+                Gate::Open => serve(facts, view),
+            };
+            match eviction::level(facts, view, &fellows) {
+                Some(plan) => Decision::now(plan, usual.reason),
+                None => usual,
+            }
+        }
     };
     let grown = grow(me, gate, view, &fellows);
     if grown == me.membership {
@@ -42,17 +49,18 @@ fn grow(me: &Seat, gate: Gate, view: Option<&View>, fellows: &[&Seat]) -> Member
     grown
 }
 
-fn serve(me: &Seat, view: &View) -> Decision {
-    let reason = Reason::Serving { members: view.members.len() };
+fn serve(facts: &Facts, view: &View) -> Decision {
+    let (me, reason) = (facts.seat(), Reason::Serving { members: view.members.len() });
     match me.membership.absent(me.id, view) {
-        Some(evict) => Decision::now(Plan::Drop { evict, keep: None }, reason),
+        Some(absent) => eviction::drop_absent(facts, absent, None, reason),
         None => Decision::now(Plan::Serve, reason),
     }
 }
 
 /// A joiner opens once its roster is its view, and each other member lists its engine. No write
 /// is then ever acknowledged by a seat that some member could recover without.
-fn enter(me: &Seat, view: &View, fellows: &[&Seat]) -> Decision {
+fn enter(facts: &Facts, view: &View, fellows: &[&Seat]) -> Decision {
+    let me = facts.seat();
     let members: Vec<&Seat> = fellows.iter().copied().filter(|seat| view.has(seat.id)).collect();
     let Some(sponsor) = members.iter().find(|seat| seat.is_live()) else {
         return alone(fellows);
@@ -69,11 +77,10 @@ fn enter(me: &Seat, view: &View, fellows: &[&Seat]) -> Decision {
     if !pending.is_empty() && Rule::ListedBeforeOpen.holds() {
         return Decision::wait(Reason::AwaitListing { seats: pending });
     }
-    let plan = match me.membership.absent(me.id, view) {
-        Some(evict) => Plan::Drop { evict, keep: Some(sponsor.id) },
-        None => Plan::Open,
-    };
-    Decision::now(plan, Reason::CatchingUp)
+    match me.membership.absent(me.id, view) {
+        Some(absent) => eviction::drop_absent(facts, absent, Some(sponsor.id), Reason::CatchingUp),
+        None => Decision::now(Plan::Open, Reason::CatchingUp),
+    }
 }
 
 /// An engine learns that it is back in its group only after it has applied all that it missed.

@@ -43,6 +43,7 @@ fn the_runbook_has_an_entry_for_each_reason() {
 fn member(id: u64, quorum: bool, members: &[u64]) -> Task {
     let members = members.iter().map(|id| (EngineId(id.to_string()), SeatId(*id))).collect();
     let view = View {
+        evicted: None,
         list: None,
         me: EngineId(id.to_string()),
         quorum,
@@ -68,6 +69,7 @@ fn member(id: u64, quorum: bool, members: &[u64]) -> Task {
         halted: false,
         leaving: false,
         holds_back: false,
+        gone: Default::default(),
     }
 }
 

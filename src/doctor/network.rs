@@ -6,11 +6,11 @@ use std::net::{IpAddr, SocketAddr};
 use reqwest::StatusCode;
 
 use super::{Findings, Patient};
-use crate::decide::{DEFAULT_EXPECT, Slot};
 use crate::peers::dns::Dns;
 use crate::peers::wire::{self, Keys, Question};
 use crate::peers::{address, http};
-use crate::settings::secret::{self, Secrets};
+use crate::random;
+use crate::settings::secret::Secrets;
 
 /// Docker's own DNS server, which a container has only on a network of the user's.
 const DOCKER_DNS: &str = "127.0.0.11";
@@ -86,8 +86,7 @@ async fn resolve(patient: &Patient, findings: &mut Findings) -> Vec<IpAddr> {
 }
 
 fn count(patient: &Patient, here: usize, findings: &mut Findings) {
-    let numbered = matches!(patient.settings.identity.slot, Some(Slot::Number(_)));
-    match patient.settings.policy.expect.or(numbered.then_some(DEFAULT_EXPECT)) {
+    match patient.settings.policy.expected(patient.settings.identity.slot.as_ref()) {
         Some(expected) if here >= expected.into() => findings.fine(format!("{here} tasks answer")),
         Some(expected) => findings.fault(
             "too-few",
@@ -108,7 +107,7 @@ async fn compare(
 ) {
     for peer in peers {
         let from = address::towards(peer.ip()).unwrap_or(peer.ip());
-        let question = keys.sign(&Question { nonce: secret::random_text(), from, has: None });
+        let question = keys.sign(&Question { nonce: random::text(), from, has: None });
         let request = client
             .post(format!("http://{peer}{}", wire::PATH))
             .header(wire::SIGNATURE, question.signature);

@@ -14,7 +14,7 @@ use super::recipe::Cook;
 use super::valkey::Valkey;
 use super::{Context, Driver, Feat, Found, Kind, Launch, Peer};
 use crate::decide::listed::Amendment;
-use crate::decide::numbered::{Register, Turnover};
+use crate::decide::register::{Register, Turnover};
 use crate::decide::{EngineId, SeatId, View};
 use crate::failure::Failure;
 use crate::process::Exit;
@@ -81,6 +81,7 @@ impl Driver for AnyDriver {
     fn note_register(&mut self, register: &Register) { pass_on!(self.note_register(register)) }
     async fn announce(&mut self, turnover: Turnover) -> Result<(), String> { pass_on!(self.announce(turnover).await) }
     async fn evict(&mut self, engines: &BTreeSet<EngineId>) -> Result<(), String> { pass_on!(self.evict(engines).await) }
+    async fn pardon(&mut self) -> Result<(), String> { pass_on!(self.pardon().await) }
     async fn settle(&mut self) -> Result<View, String> { pass_on!(self.settle().await) }
     fn host(&self, seat: SeatId, name: &str) -> Option<String> { pass_on!(self.host(seat, name)) }
     async fn amend(&mut self, amendment: &Amendment) -> Result<(), String> { pass_on!(self.amend(amendment).await) }

@@ -4,6 +4,7 @@ mod any;
 mod argv;
 mod etcd;
 mod galera;
+mod init_scripts;
 mod mongodb;
 mod nats;
 mod numbered;
@@ -24,7 +25,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::decide::listed::Amendment;
-use crate::decide::numbered::{Register, Turnover};
+use crate::decide::register::{Register, Turnover};
 use crate::decide::{EngineId, EpochId, Scheme, SeatId, View};
 use crate::failure::Failure;
 use crate::process::{Exit, Spawn, Supervisor, User};
@@ -62,8 +63,12 @@ pub trait Driver {
 
     // Only for a group.
 
-    /// Bars these engines from the group for good, also after this member has left it.
+    /// Bars these engines from any group that this member is in.
     async fn evict(&mut self, _: &BTreeSet<EngineId>) -> Result<(), String> {
+        Err(NOT_ITS_KIND.into())
+    }
+    /// Lifts all of this member's evictions.
+    async fn pardon(&mut self) -> Result<(), String> {
         Err(NOT_ITS_KIND.into())
     }
     /// A view from after this call began. Every write from before that view is durable here.
@@ -257,6 +262,15 @@ impl Kind {
 }
 
 impl Context {
+    /// Runs a program to its end, with its output in the container's log.
+    async fn finish(&self, what: &str, command: Command, seat: &SeatDir) -> Result<(), String> {
+        let child = self.supervisor.spawn(command, &self.spawn(Some(seat)));
+        let exit = child.map_err(|failure| failure.to_string())?.wait().await;
+        exit.success()
+            .then_some(())
+            .ok_or_else(|| format!("{what} ended with {exit}; its output above says why"))
+    }
+
     /// How to run a program as the engine's user. One that opens a seat holds its lease too.
     fn spawn(&self, seat: Option<&SeatDir>) -> Spawn {
         Spawn { user: self.user.clone(), ..seat.map(SeatDir::spawn).unwrap_or_default() }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use super::processes::Processes;
 use super::{Context, Driver, Feat, Found, Launch, NOT_ITS_KIND, Peer};
 use crate::decide::listed::List;
-use crate::decide::numbered::{Register, Turnover};
+use crate::decide::register::{Register, Turnover};
 use crate::decide::{EngineId, Progress, SeatId, View};
 use crate::failure::Failure;
 use crate::process::{Exit, Signal};
@@ -207,6 +207,7 @@ impl<S: Steps> Driver for Numbered<S> {
             self.processes.signal(self.steps.stop_signal());
         }
         Some(View {
+            evicted: None,
             me: engine(&run.launch.seat).0,
             quorum: pulse.serves,
             progress: if synced { Progress::Synced } else { Progress::CatchingUp },

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use crate::failure::Failure;
-use crate::settings::secret;
+use crate::random;
 use crate::volume::files::{self, Owner};
 
 const SHOWN: &str = "/run/slotinit";
@@ -18,7 +18,7 @@ pub(super) struct Private {
 
 impl Private {
     pub fn new(owner: Owner) -> Result<Self, Failure> {
-        let name = format!("slotinit-{:016x}", secret::random());
+        let name = format!("slotinit-{:016x}", random::number());
         let make = |parent: PathBuf| {
             let path = parent.join(&name);
             files::make_dir(&path, owner).map(|()| Self { path, owner })

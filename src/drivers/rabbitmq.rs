@@ -11,9 +11,10 @@ use super::numbered::{Numbered, Pulse, Run, Start, Steps};
 use super::private::Private;
 use super::{Context, Feat, Profile, argv, has, host_name, variables};
 use crate::decide::Scheme;
-use crate::decide::numbered::{Manner, Turnover};
+use crate::decide::numbered::Manner;
+use crate::decide::register::Turnover;
 use crate::failure::Failure;
-use crate::settings::secret;
+use crate::random;
 use crate::timing;
 use crate::volume::SeatDir;
 
@@ -149,7 +150,7 @@ impl Steps for RabbitMq {
         let mut command = self.program(&run.context.argv[0], &[]);
         command.args(&run.context.argv[1..]).env("RABBITMQ_MNESIA_BASE", run.seat.data());
         // A new node first boots alone, and nobody may log in to that.
-        command.env(USER, LOCKED).env(PASSWORD, secret::random_text());
+        command.env(USER, LOCKED).env(PASSWORD, random::text());
         command.env("RABBITMQ_USE_LONGNAME", "false");
         Ok(command)
     }

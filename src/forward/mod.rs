@@ -39,6 +39,8 @@ pub struct Forwarder(Arc<Shared>);
 struct Shared {
     route: Route,
     patience: Duration,
+    /// For the connections to a primary that has a successor.
+    grace: Duration,
     most: u32,
     open: Arc<Semaphore>,
     /// The connections that wait, oldest first. Dropping one's sender turns it away.
@@ -47,12 +49,13 @@ struct Shared {
 }
 
 impl Forwarder {
-    pub fn start(settings: &Forwarding, route: Route) -> Result<Self, Failure> {
+    pub fn start(settings: &Forwarding, route: Route, grace: Duration) -> Result<Self, Failure> {
         let files = if settings.pairs.is_empty() { 0 } else { process::raise_file_limit() };
         let most = (files.saturating_sub(RESERVED_FILES) / 2).clamp(16, MOST_CONNECTIONS) as u32;
         let this = Self(Arc::new(Shared {
             route,
             patience: settings.patience,
+            grace,
             most,
             open: Semaphore::new(most as usize).into(),
             queue: Mutex::default(),
@@ -133,7 +136,7 @@ impl Forwarder {
             if route.wait_for(|route| route.is_some_and(|now| now != primary)).await.is_err() {
                 std::future::pending::<()>().await;
             }
-            sleep(timing::DRAIN).await;
+            sleep(self.0.grace).await;
         };
         tokio::select! {
             carried = copy_bidirectional_with_sizes(client, &mut server, BUFFER, BUFFER) => carried?,

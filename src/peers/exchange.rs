@@ -11,7 +11,8 @@ use super::dns::Dns;
 use super::wire::{self, Answer, Keys, Question, Signed, Unchanged};
 use super::{Heard, Report, address, http};
 use crate::failure::Failure;
-use crate::settings::{Cluster, secret};
+use crate::random;
+use crate::settings::Cluster;
 use crate::timing;
 
 pub struct Exchange {
@@ -25,6 +26,8 @@ pub struct Exchange {
     told: Mutex<Option<Answer>>,
     /// Notified when a peer's report has changed.
     pub news: Notify,
+    /// The same for a second listener, which the agent also tells of its own reports.
+    pub any_news: Notify,
 }
 
 impl Exchange {
@@ -45,6 +48,7 @@ impl Exchange {
             directory: Mutex::default(),
             told: Mutex::default(),
             news: Notify::new(),
+            any_news: Notify::new(),
         });
         for name in settings.peers.iter().cloned() {
             if let Ok(address) = name.parse() {
@@ -89,7 +93,7 @@ impl Exchange {
         let mut told = self.told.lock().expect("a panic ends the process");
         let is_same = |told: &Answer| Arc::ptr_eq(&told.report, &report) || told.report == report;
         let same = told.take().filter(|told| told.known == known && is_same(told));
-        let edition = same.map_or_else(|| Some(secret::random()), |told| told.edition);
+        let edition = same.map_or_else(|| Some(random::number()), |told| told.edition);
         let answer = told.insert(Answer { nonce, report, known, edition });
         Some(match has == edition {
             true => self.keys.sign(&Unchanged { nonce: answer.nonce.clone() }),
@@ -128,6 +132,7 @@ impl Exchange {
             let changing = matches!(&outcome, Outcome::Report(report) if !report.is_steady());
             if self.directory().record(address, asked, outcome) {
                 self.news.notify_one();
+                self.any_news.notify_one();
             }
             // Forwarded connections wait until this task has heard who has the role.
             let changing = changing || self.directory().reports().any(Report::is_departing);
@@ -146,7 +151,7 @@ impl Exchange {
             return Outcome::Silent;
         };
         let has = last.as_ref().and_then(|answer| answer.edition);
-        let question = Question { nonce: secret::random_text(), from, has };
+        let question = Question { nonce: random::text(), from, has };
         let Signed { body, signature } = self.keys.sign(&question);
         let url = format!("http://{}{}", SocketAddr::new(address, self.port), wire::PATH);
         let request = self.client.post(url).header(wire::SIGNATURE, signature).body(body);

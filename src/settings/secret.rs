@@ -63,12 +63,3 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     }
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
-
-/// A fresh random secret of 128 bits, as hexadecimal digits.
-pub fn random_text() -> String {
-    format!("{:016x}{:016x}", random(), random())
-}
-
-pub fn random() -> u64 {
-    getrandom::u64().expect("the kernel gives random numbers")
-}

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use crate::settings::secret;
+use crate::random;
 
 /// The user and group that new files get, if slotinit is root and the engine is not.
 pub type Owner = Option<(u32, u32)>;
@@ -91,7 +91,7 @@ pub fn list_afresh(dir: &Path, shared: bool) -> io::Result<Vec<PathBuf>> {
     if !shared {
         return list(dir);
     }
-    let probe = dir.join(format!(".slotinit-{}", secret::random_text()));
+    let probe = dir.join(format!(".slotinit-{}", random::text()));
     match File::create_new(&probe) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         made => drop(made.map_err(at(dir))?),

@@ -17,7 +17,7 @@ use walkdir::WalkDir;
 use xattr::FileExt;
 
 use super::{files, sealed};
-use crate::settings::secret;
+use crate::random;
 use crate::timing;
 
 const CHUNK: u64 = 32 << 20;
@@ -128,7 +128,7 @@ impl Renewal {
             .read(true)
             .custom_flags(libc::O_NOFOLLOW)
             .open(data.join(&inode.paths[0]))?;
-        let (meta, draft) = (old.metadata()?, self.workshop.join(secret::random_text()));
+        let (meta, draft) = (old.metadata()?, self.workshop.join(random::text()));
         let mut new = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
         let sparse = meta.blocks() * 512 < meta.len();
         loop {

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{Storage, secret};
+use crate::random;
+use crate::settings::Storage;
 
 /// Any other type may be shared: unknown is never "local".
 const LOCAL: &[&str] =
@@ -68,7 +69,7 @@ impl Reach {
 pub fn examine(volume: &Path, setting: Option<Storage>) -> Mount {
     let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
-    let boot = boot.unwrap_or_else(|_| secret::random_text());
+    let boot = boot.unwrap_or_else(|_| random::text());
     let mut mount =
         judge(&entry_of(&String::from_utf8_lossy(&table), volume), setting, boot.trim());
     if !mount.reach.is_local() && std::env::current_dir().is_ok_and(|dir| dir.starts_with(volume)) {

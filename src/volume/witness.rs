@@ -9,7 +9,7 @@ use super::files;
 use super::lease::locks::{self, LockFile, Mark};
 use super::site::Site;
 use crate::decide::RunId;
-use crate::settings::secret;
+use crate::random;
 
 /// A locked file with a new name, which no host can remember as missing. Dropping it removes it.
 pub struct Witness {
@@ -29,7 +29,7 @@ pub enum Testimony {
 
 impl Witness {
     pub fn place(site: &Site) -> io::Result<Self> {
-        let id = RunId(secret::random());
+        let id = RunId(random::number());
         files::make_dir(&site.home(), None)?;
         let mut witness = Self { id, path: path_of(site, id), lock: None };
         let lock = LockFile::open(&witness.path, None)?;

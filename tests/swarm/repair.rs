@@ -200,4 +200,33 @@ fn long_an_engine_that_was_dropped_cannot_merge_back_behind_its_agent() {
     until("it is told why", || lab.log_of(&dropped).contains("evicted"));
     dropped.signal_all(Signal::SIGCONT);
     load.audit(&lab, 3);
+    await_evictions(&lab, 0);
+}
+
+#[track_caller]
+fn await_evictions(lab: &Lab, count: usize) {
+    let has_them = |task: &Task| {
+        let list = task.variable("wsrep_evs_evict_list");
+        list.is_some_and(|list| list.split_terminator(',').count() == count)
+    };
+    until(&format!("each member bars {count} engines"), || lab.tasks().iter().all(has_them));
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_every_member_keeps_an_eviction_through_an_update_until_it_runs_out_on_one() {
+    let lab = Lab::galera(json!({}));
+    let load = lab.write();
+    let killed = lab.task_on(3);
+    killed.signal(Signal::SIGKILL);
+    until("it is gone", || !lab.tasks().contains(&killed));
+    lab.await_cluster(3);
+    lab.roll(|| lab.update("--force"));
+    await_evictions(&lab, 1);
+    assert_eq!(lab.count("exception from gcomm"), 0);
+
+    // Galera does the same after a day.
+    lab.task_on(2).sql("SET GLOBAL wsrep_provider_options='evs.evict='");
+    await_evictions(&lab, 0);
+    load.audit(&lab, 3);
 }

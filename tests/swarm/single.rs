@@ -142,18 +142,37 @@ fn replicas_on_different_volumes_do_not_both_run() {
                 .find(|task| task.reason().is_some_and(|it| it.starts_with("[other-volume]")))
         })
     };
+    let runs_only_beside = |refuser: &Task| {
+        let one_copy = || {
+            let tasks = lab.tasks();
+            let runs = |task: &Task| task.process("perl").is_some();
+            tasks.len() == 2 && tasks.iter().all(|task| runs(task) == (task != refuser))
+        };
+        until("only the other runs", one_copy);
+        throughout(5, "only the other runs", one_copy);
+    };
     both();
     let wrong = refuser();
     assert!(lab.log_of(&wrong).contains("are on different volumes"));
-    until("the other runs", || lab.count("[running]") == 1);
+    runs_only_beside(&wrong);
     until("doctor names it", || lab.slotinit(&wrong, "doctor").out.contains("[not-shared]"));
-    throughout(10, "one copy runs", || lab.count("server: start") == 1);
 
-    // When both start again, the volume that has the data wins, whatever the names and slots are.
+    // The volume that has the data wins, even if the other's task has begun without seeing it.
+    let right = 3 - wrong.node;
+    let schedule =
+        |state| lab.docker(1, &format!("node update --availability {state} node{right}")).code == 0;
     lab.scale(0);
     until("both are gone", || lab.tasks().is_empty());
+    until("the node is paused", || schedule("pause"));
     both();
-    assert_eq!(refuser().node, wrong.node);
-    until("the other runs", || lab.count("[running]") == 2);
-    assert_eq!(lab.count("server: start"), 2);
+    lab.await_reason(wrong.node, "running");
+    until("the node is active", || schedule("active"));
+    let again = refuser();
+    assert_eq!(again.node, wrong.node);
+    runs_only_beside(&again);
+    let is_used = |node| {
+        let look = format!("exec {} test -e /data/.slotinit/used", lab.task_on(node).container);
+        lab.docker(node, &look).code == 0
+    };
+    assert_eq!((is_used(right), is_used(wrong.node)), (true, false));
 }

@@ -27,7 +27,7 @@ fn a_stop_first_update_loses_nothing_and_a_bad_option_stops_at_one_member() {
     lab.roll_back();
 
     load.audit(&lab, 3);
-    assert_eq!(lab.full_copies(), 2);
+    assert_eq!((lab.full_copies(), lab.count("Evicting node")), (2, 0));
     lab.numbers().for_each(|node| assert_eq!(seats(&lab, node), format!("db-node{node}")));
 }
 

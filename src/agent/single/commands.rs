@@ -36,7 +36,7 @@ impl Single {
                 "This runs the program on this task's volume, which lacks what {other} has saved."
             ),
         )?;
-        holding.refused_for = None;
+        (holding.refused_for, self.trusts_volume) = (None, true);
         Ok("running the program on this volume".into())
     }
 

@@ -62,7 +62,9 @@ impl Single {
     pub(super) async fn begin_holding(&mut self, seat: SeatDir) -> Result<(), Setback> {
         tracing::info!("took the lease, number {}", seat.number());
         let used = seat.exists(seat.path().join(USED)).await?;
-        self.own.send_modify(|own| (own.card.used, own.holder) = (used, None));
+        self.own.send_modify(|own| {
+            (own.card.used, own.card.on_trial, own.holder) = (used, false, None)
+        });
         self.holding =
             Some(Holding { seat, since: Instant::now(), refused_for: None, program: None });
         self.ask = None;
@@ -94,6 +96,11 @@ impl Single {
             self.holding_mut().refused_for = Some(rival.name.clone());
         }
         if let Some(other) = self.holding_mut().refused_for.clone() {
+            if self.own.borrow().card.on_trial {
+                // What it wrote stays, but must not rival the other volume at the next start.
+                seat.remove(vec![seat.path().join(USED)]).await?;
+                self.own.send_modify(|own| (own.card.used, own.card.on_trial) = (false, false));
+            }
             let route = self.seen.borrow().server();
             self.show(State::Refused, route);
             self.tell(Reason::OtherVolume { other });
@@ -108,6 +115,9 @@ impl Single {
                 return Ok(());
             }
             self.start_program(&seat).await?;
+        }
+        if since.elapsed() > timing::TRIAL {
+            self.own.send_if_modified(|own| std::mem::take(&mut own.card.on_trial));
         }
         self.watch_program(&seat).await
     }
@@ -131,11 +141,13 @@ impl Single {
 
     async fn start_program(&mut self, seat: &SeatDir) -> Result<(), Setback> {
         seat.secure_number().await?;
+        let is_unused = !self.own.borrow().card.used;
+        self.own.send_modify(|own| own.card.on_trial |= is_unused && !self.trusts_volume);
         self.show(State::Starting, None);
         // A hook that fails here may work in another task, so this one gives way.
         self.kit.before_start(seat).await.map_err(|why| Setback::Fatal(Failure::Internal(why)))?;
         let is_first = !seat.exists(seat.path().join(SERVED)).await?;
-        if !self.own.borrow().card.used {
+        if is_unused {
             seat.replace(seat.path().join(USED), String::new()).await?;
             self.own.send_modify(|own| own.card.used = true);
         }

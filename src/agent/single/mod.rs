@@ -22,8 +22,9 @@ use super::{Kit, Setback};
 use crate::decide::{Reason, RunId};
 use crate::failure::Failure;
 use crate::process::Exit;
+use crate::random;
+use crate::settings::Cluster;
 use crate::settings::target::Target;
-use crate::settings::{Cluster, secret};
 use crate::timing;
 use crate::volume::{Claim, Freezer, Layout, Mounted};
 use desk::{Own, SingleDesk};
@@ -52,14 +53,14 @@ struct Single {
     newcomer: bool,
     /// The holder that this task asks to yield.
     ask: Option<RunId>,
-    /// It has seen the program run on this volume, so this is the service's volume.
+    /// It has seen the program run on this volume, or an operator has chosen it.
     trusts_volume: bool,
     healthy_since: Option<Instant>,
 }
 
 pub async fn run(setup: Setup, kit: &Kit) -> Result<Exit, Failure> {
     let (settings, root) = (setup.settings.clone(), setup.volume.clone());
-    let card = Card::new(RunId(secret::random()), &settings);
+    let card = Card::new(RunId(random::number()), &settings);
     kit.describe(Briefing {
         name: &card.name,
         slot: card.slot.as_ref(),

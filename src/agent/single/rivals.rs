@@ -35,6 +35,9 @@ pub(super) struct Card {
     pub lease: Option<u64>,
     /// The program has run on its volume before.
     pub used: bool,
+    /// It has only just begun on a volume that was unused, perhaps before DNS showed a rival.
+    #[serde(default)]
+    pub on_trial: bool,
     pub reason: Explanation,
 }
 
@@ -74,6 +77,7 @@ impl Card {
             state: State::Standby,
             lease: None,
             used: false,
+            on_trial: false,
             reason: Reason::Looking.explain(),
         }
     }
@@ -81,8 +85,9 @@ impl Card {
     /// `None` unless it runs the program or is about to.
     fn rank(&self) -> Option<impl Ord + use<>> {
         let runs = matches!(self.state, State::Starting | State::Serving);
+        let standing = (runs && !self.on_trial, self.used && !self.on_trial, runs);
         (runs || self.state == State::Checking)
-            .then(|| (runs, self.used, Reverse(self.name.clone()), self.run))
+            .then(|| (standing, Reverse(self.name.clone()), self.run))
     }
 }
 

@@ -27,7 +27,14 @@ fn two_leave_and_return_while_the_third_wrote_alone() {
 #[test]
 fn a_dropped_engine_merges_back_unannounced() {
     let events = [Move(A, 1), Stop(B), Move(A, 0), Stop(C), Write(A), Move(A, 1), Boot(C)];
-    cluster(&[], &events).needs(&[EvictBeforeDrop]);
+    cluster(&[], &events).needs(&[EvictBeforeDrop, PardonOnlyGone]);
+}
+
+#[test]
+fn a_dropped_engine_merges_with_a_member_that_joined_after_its_eviction() {
+    let rejoin = [Move(A, 1), Stop(B), Boot(B), Stop(C)];
+    let merge = [Move(A, 0), Stop(B), Write(A), Move(A, 1), Boot(B)];
+    cluster(&[], &[&rejoin[..], &merge].concat()).needs(&[CopyEvictions]);
 }
 
 #[test]

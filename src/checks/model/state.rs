@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::checks::engines::{Disk, Engines, Step};
 use crate::decide::rules::Rule;
 use crate::decide::{
-    Ask, Data, Delay, Engine, EngineId, Facts, Gate, Membership, Orders, Plan, Policy, RunId,
+    Ask, Data, Delay, Engine, EngineId, Facts, Gate, Gone, Membership, Orders, Plan, Policy, RunId,
     Scheme, Seat, SeatId, Slot, Task, decide,
 };
 use crate::drivers::Found;
@@ -66,6 +66,10 @@ pub struct State {
 
 fn seat(disk: usize) -> SeatId {
     SeatId(0xa + disk as u64)
+}
+
+fn engine(disk: usize, start: u64) -> EngineId {
+    EngineId(format!("{:x}", seat(disk).0 << 8 | start))
 }
 
 impl State {
@@ -182,7 +186,7 @@ impl State {
     }
 
     fn plan(&self, disk: usize) -> Option<Plan> {
-        let me = self.report(disk)?;
+        let me = Task { gone: self.gone(), ..self.report(disk)? };
         let stale = self.nodes[disk].task.as_ref()?.stale.clone();
         let peers = stale.unwrap_or_else(|| self.reports(disk, false));
         let strangers = vec![String::new(); self.reports(disk, true).len()];
@@ -197,6 +201,16 @@ impl State {
         });
         // Every other delay is ignored. This one would only restart a joiner without end.
         (decision.delay != Some(Delay::Connect)).then_some(decision.plan)
+    }
+
+    /// Each task knows of every end at once, and so evicts as little as any could.
+    fn gone(&self) -> Gone {
+        let mut gone = Gone::default();
+        let all = self
+            .disks()
+            .flat_map(|disk| (0..self.nodes[disk].starts).map(move |it| engine(disk, it)));
+        all.filter(|id| !self.engines.runs(id)).for_each(|id| gone.add(id));
+        gone
     }
 
     fn reports(&self, disk: usize, strangers: bool) -> Vec<Task> {
@@ -237,6 +251,7 @@ impl State {
             halted: false,
             leaving: false,
             holds_back: false,
+            gone: Gone::default(),
         })
     }
 
@@ -272,7 +287,9 @@ impl State {
             Plan::Join(membership) => {
                 (node.membership, task.gate) = (membership, Some(Gate::Joining))
             }
-            Plan::Drop { evict, keep } => {
+            Plan::Evict(evict) => engines.evict(disk, &evict)?,
+            Plan::Pardon => engines.pardon(disk)?,
+            Plan::Drop { absent, evict, keep } => {
                 let mut after = engines.clone();
                 if Rule::EvictBeforeDrop.holds() {
                     after.evict(disk, &evict)?;
@@ -280,7 +297,7 @@ impl State {
                 let durable = keep.is_none() && Rule::DurableBeforeDrop.holds();
                 let view = if durable { after.settle(disk) } else { after.look(disk) }?;
                 let before = node.membership.clone();
-                node.membership.drop_absent(seat(disk), &evict, &view, keep);
+                node.membership.drop_absent(seat(disk), &absent, &view, keep);
                 (after != *engines || before != node.membership).then_some(())?;
                 *engines = after;
             }
@@ -302,7 +319,7 @@ impl State {
             (node.starts, node.prepared, node.founding) =
                 (node.starts + 1, false, gate == Gate::Founding);
             let epoch = node.membership.history.current()?.id;
-            engines.start(disk, EngineId(format!("{unique:x}")), seat(disk), epoch, node.founding);
+            engines.start(disk, engine(disk, node.starts - 1), seat(disk), epoch, node.founding);
         }
         Some(())
     }

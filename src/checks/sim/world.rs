@@ -329,6 +329,10 @@ impl Driver for Fake {
         self.with_engine(|engines, disk| engines.evict(disk, evicted)).await
     }
 
+    async fn pardon(&mut self) -> Result<(), String> {
+        self.with_engine(Engines::pardon).await
+    }
+
     async fn settle(&mut self) -> Result<View, String> {
         self.with_engine(Engines::settle).await
     }

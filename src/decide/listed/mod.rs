@@ -5,7 +5,6 @@
 //! votes once it has caught up. The first start and a forced recovery are as for any engine.
 
 mod leader;
-pub(super) mod notes;
 #[cfg(test)]
 pub(super) mod tests;
 
@@ -13,13 +12,13 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::notes;
 use super::rules::Rule;
 use super::{
     Data, Decision, Delay, Engine, EngineId, Facts, Gate, Membership, Plan, Progress, Reason,
     Scheme, Seat, SeatId, View, join, recover,
 };
 pub use leader::Amendment;
-pub use notes::Notes;
 
 pub(super) const OTHER_COPY: &str = "the cluster has been started again from another copy";
 pub(super) const OLD_COPY: &str = "it is an old copy of this member's disk";
@@ -38,7 +37,7 @@ impl View {
         self.list.as_ref().is_some_and(|list| list.leads)
     }
 
-    fn voters(&self) -> impl Iterator<Item = SeatId> {
+    pub(super) fn voters(&self) -> impl Iterator<Item = SeatId> {
         let learns = |engine| self.list.as_ref().is_some_and(|list| list.learners.contains(engine));
         self.members.iter().filter(move |(engine, _)| !learns(*engine)).map(|(_, seat)| *seat)
     }

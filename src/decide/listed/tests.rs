@@ -1,7 +1,7 @@
 //! The rules for engines with a list, each on the facts that it is there for.
 
-use super::notes::Known;
 use super::*;
+use crate::decide::notes::Known;
 use crate::decide::rules::BROKEN;
 use crate::decide::{
     Epoch, EpochId, Membership, Orders, Policy, RunId, Scheme, Slot, Task, decide,
@@ -30,6 +30,7 @@ pub fn newcomer(id: u64, slot: u32) -> Task {
         halted: false,
         leaving: false,
         holds_back: false,
+        gone: Default::default(),
     }
 }
 
@@ -64,6 +65,7 @@ pub fn leader(members: &[u64], learners: &[u64]) -> Task {
     });
     let members = members.iter().map(|id| (engine(*id), SeatId(*id))).collect();
     let view = View {
+        evicted: None,
         me: engine(1),
         quorum: true,
         progress: Progress::Synced,

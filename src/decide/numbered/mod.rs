@@ -4,18 +4,17 @@
 //! the engine's own rules keep its writes. An empty or stale seat starts only as one of the
 //! founders, or once a member that served has admitted it, and then one at a time.
 
-mod register;
 mod steward;
 #[cfg(test)]
 mod tests;
 
-use super::listed::{self, notes};
+use super::register::{Register, Turnover};
 use super::rules::Rule;
 use super::{
     Data, Decision, Delay, Engine, Facts, Gate, Membership, Plan, Progress, Reason, Seat, SeatId,
     View, join, names,
 };
-pub use register::{Register, Turnover};
+use super::{listed, notes};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Manner {

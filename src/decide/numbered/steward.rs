@@ -1,7 +1,7 @@
 //! Changes to the register. One member makes them, one at a time.
 
-use super::register::{Place, Register, Turnover};
 use super::{Manner, is_empty};
+use crate::decide::register::{Place, Register, Turnover};
 use crate::decide::rules::Rule;
 use crate::decide::{Delay, Facts, Plan, Seat, Task};
 

@@ -116,7 +116,16 @@ impl Swarm {
         {
             let (me, origin) = (super::super::EngineId(id.to_string()), String::new());
             let (members, progress) = ([(me.clone(), id)].into(), Progress::Synced);
-            *view = Some(View { me, quorum, progress, position: 0, origin, members, list: None });
+            *view = Some(View {
+                me,
+                quorum,
+                progress,
+                position: 0,
+                origin,
+                members,
+                list: None,
+                evicted: None,
+            });
         }
     }
 

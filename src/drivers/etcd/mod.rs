@@ -17,7 +17,7 @@ use crate::decide::listed::{Amendment, List};
 use crate::decide::{EngineId, Progress, Scheme, SeatId, View};
 use crate::failure::Failure;
 use crate::process::Exit;
-use crate::settings::secret;
+use crate::random;
 use crate::timing;
 use crate::volume::{SeatDir, Version};
 use api::{Api, Members, Status};
@@ -116,6 +116,7 @@ impl Etcd {
         }
         let lags = number(&status.raft_applied_index) + MOST_LAG < number(&status.raft_index);
         Ok(View {
+            evicted: None,
             me,
             quorum: !status.leader.is_empty(),
             progress: if status.is_learner || lags {
@@ -182,7 +183,7 @@ impl Driver for Etcd {
         command.arg("--data-dir").arg(seat.data()).args([
             "--name=first",
             "--initial-cluster-token",
-            &secret::random_text(),
+            &random::text(),
         ]);
         command.args([
             "--listen-client-urls",

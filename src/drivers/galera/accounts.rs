@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::sql::{name, text};
 use crate::drivers::variables::lookup;
-use crate::settings::secret;
+use crate::random;
 
 const PREFIXES: [&str; 2] = ["MARIADB_", "MYSQL_"];
 const PASSWORDS: [&str; 4] = ["ROOT_PASSWORD", "ROOT_PASSWORD_HASH", "PASSWORD", "PASSWORD_HASH"];
@@ -52,7 +52,7 @@ impl Accounts {
             );
         }
         if this.has("RANDOM_ROOT_PASSWORD") {
-            this.0.insert("ROOT_PASSWORD", format!("Aa1-{}", secret::random_text()));
+            this.0.insert("ROOT_PASSWORD", format!("Aa1-{}", random::text()));
             this.0.remove("ROOT_PASSWORD_HASH");
         }
         if this.has("USER") != (this.has("PASSWORD") || this.has("PASSWORD_HASH")) {

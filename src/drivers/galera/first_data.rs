@@ -1,11 +1,10 @@
 //! The cluster's first data set, made as the official image makes it, by one member only.
 
-use std::process::{Command, Stdio};
-
 use super::accounts::Accounts;
 use super::server::{Server, errors};
 use super::sql::{self, Session};
 use crate::drivers::await_engine;
+use crate::drivers::init_scripts;
 use crate::drivers::variables::from_environment;
 use crate::failure::Failure;
 use crate::process::{Child, Signal};
@@ -72,8 +71,7 @@ async fn fill(
             .map_err(|error| error.to_string())?;
         tracing::warn!("the random root password is in {}, on this member only", path.display());
     }
-    let mut scripts = Command::new("bash");
-    scripts.args(["-c", SCRIPTS, "slotinit"]).stdin(Stdio::null());
+    let mut scripts = init_scripts::command(SCRIPTS);
     accounts.export(scripts.env("SOCKET", &server.socket).env("DATADIR", seat.data()));
     server.finish(scripts, seat).await.map_err(|why| format!("an init script failed ({why})"))?;
     run_steps(&mut root, accounts.after_scripts()).await

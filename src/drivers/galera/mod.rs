@@ -145,6 +145,10 @@ impl Driver for Galera {
         Ok(())
     }
 
+    async fn pardon(&mut self) -> Result<(), String> {
+        self.session.run("SET GLOBAL wsrep_provider_options='evs.evict='").await
+    }
+
     async fn settle(&mut self) -> Result<View, String> {
         self.session.await_cluster().await?;
         let view = self.session.view().await?;

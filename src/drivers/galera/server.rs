@@ -16,7 +16,7 @@ use crate::decide::SeatId;
 use crate::drivers::private::Private;
 use crate::drivers::{Context, Launch, series, tls};
 use crate::failure::Failure;
-use crate::settings::secret;
+use crate::random;
 use crate::volume::{SeatDir, Version, files};
 
 const PROVIDERS: &[&str] =
@@ -56,7 +56,7 @@ impl Server {
             socket: private.join("mysqld.sock"),
             user_init_file: None,
             // With a sign of each kind, it passes a password check plugin.
-            password: format!("Aa1-{}", secret::random_text()),
+            password: format!("Aa1-{}", random::text()),
             defaults: joined(flag, private.join("my.cnf")),
             user_args,
             provider: String::new(),
@@ -247,16 +247,9 @@ impl Server {
         command
     }
 
-    /// Runs a program to its end, with its output in the container's log.
     pub async fn finish(&self, command: Command, seat: &SeatDir) -> Result<(), String> {
         let program = command.get_program().to_string_lossy().into_owned();
-        let child = self.context.supervisor.spawn(command, &self.context.spawn(Some(seat)));
-        let exit = child.map_err(|failure| failure.to_string())?.wait().await;
-        if exit.success() {
-            Ok(())
-        } else {
-            Err(format!("{program} ended with {exit}; its output above says why"))
-        }
+        self.context.finish(&program, command, seat).await
     }
 
     fn place(&self, command: &mut Command, seat: &SeatDir) {

@@ -107,8 +107,12 @@ fn view(status: &HashMap<String, String>, members: Vec<(String, String)>) -> Res
         Err(_) if quorum => return Err("the engine gives no position".into()),
         Err(_) => 0,
     };
+    let evicted = status.get("wsrep_evs_evict_list").filter(|_| quorum).map(|list| {
+        list.split(',').filter(|id| !id.is_empty()).map(|id| EngineId(id.into())).collect()
+    });
     Ok(View {
         list: None,
+        evicted,
         me,
         quorum,
         progress,

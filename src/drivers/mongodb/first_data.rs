@@ -1,11 +1,9 @@
 //! The cluster's first data set, made as the official image makes it, by one member only.
 
-use std::process::{Command, Stdio};
-
 use bson::rawdoc;
 
 use super::wire::Client;
-use crate::drivers::{Context, variables};
+use crate::drivers::{Context, init_scripts, variables};
 use crate::timing;
 use crate::volume::SeatDir;
 
@@ -42,11 +40,8 @@ pub(super) async fn run_scripts(
     seat: &SeatDir,
     root: &Root,
 ) -> Result<(), String> {
-    let mut scripts = Command::new("bash");
-    scripts.args(["-c", SCRIPTS, "slotinit"]).stdin(Stdio::null());
+    let mut scripts = init_scripts::command(SCRIPTS);
     scripts.env(NAME, &root.name).env(PASSWORD, &root.password);
     scripts.env_remove(format!("{NAME}_FILE")).env_remove(format!("{PASSWORD}_FILE"));
-    let child = context.supervisor.spawn(scripts, &context.spawn(Some(seat)));
-    let exit = child.map_err(|failure| failure.to_string())?.wait().await;
-    exit.success().then_some(()).ok_or_else(|| format!("an init script ended with {exit}"))
+    context.finish("an init script", scripts, seat).await
 }

@@ -202,7 +202,7 @@ impl Driver for MongoDb {
         self.set.as_mut().ok_or("it does not run")?.amend(amendment).await
     }
 
-    async fn hand_over(&mut self, _: &Peer, others: &[Peer]) -> Result<(), String> {
-        self.set.as_mut().ok_or("it does not run")?.hand_over(others).await
+    async fn hand_over(&mut self, heir: &Peer, others: &[Peer]) -> Result<(), String> {
+        self.set.as_mut().ok_or("it does not run")?.hand_over(heir, others).await
     }
 }

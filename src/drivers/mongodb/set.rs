@@ -9,7 +9,7 @@ use super::wire::{Client, each, number};
 use super::{PORT, first_data, position};
 use crate::decide::listed::{Amendment, List};
 use crate::decide::{EngineId, Progress, SeatId, View};
-use crate::drivers::{Launch, Peer};
+use crate::drivers::{Launch, Peer, await_engine};
 use crate::timing;
 
 const PRIMARY: i64 = 1;
@@ -85,6 +85,7 @@ impl Set {
         let lags = primary.is_some_and(|primary| seconds(own) + MOST_LAG < seconds(primary));
         let learns = lags || list.learners.contains(&me);
         Ok(View {
+            evicted: None,
             quorum: list.leads || (state == Some(SECONDARY) && primary.is_some()),
             progress: if learns { Progress::CatchingUp } else { Progress::Synced },
             position: time(own).map_or(0, |time| position(list.term, time)),
@@ -158,15 +159,24 @@ impl Set {
         }
     }
 
-    /// A primary that steps down names a secondary that has all its writes, and is not frozen.
-    pub async fn hand_over(&mut self, others: &[Peer]) -> Result<(), String> {
-        let mut others: Vec<Client> =
-            others.iter().map(|it| self.client.at(SocketAddr::new(it.address, PORT))).collect();
+    /// A primary that steps down asks one secondary to stand, and does not know which are frozen.
+    /// Unless the heir is asked too, the election may so come only after its time-out of 10 s.
+    pub async fn hand_over(&mut self, heir: &Peer, others: &[Peer]) -> Result<(), String> {
+        let client = |peer: &Peer| self.client.at(SocketAddr::new(peer.address, PORT));
+        let (mut heir, mut others): (_, Vec<_>) =
+            (client(heir), others.iter().map(client).collect());
         let wait = timing::DOWN_AFTER.as_secs() as i64;
         freeze(&mut others, wait + 1).await;
         let done = self
             .change(doc! {"replSetStepDown": wait + 1, "secondaryCatchUpPeriodSecs": wait})
             .await;
+        if done.is_ok() {
+            let stand = rawdoc! {"replSetStepUp": 1};
+            let stands =
+                async || Ok(heir.call("admin", stand.clone(), timing::STEADY).await.is_ok());
+            // If it cannot win, another member does later.
+            let _ = await_engine("the heir is elected", timing::PROBE, stands).await;
+        }
         freeze(&mut others, 0).await;
         done
     }

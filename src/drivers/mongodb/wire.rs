@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::settings::secret;
+use crate::random;
 
 const OP_MSG: i32 = 2013;
 /// The length, two ids, the kind of message, its flags, and the kind of its only section.
@@ -65,7 +65,7 @@ impl Client {
         let mut stream = TcpStream::connect(self.address).await?;
         let Some(key) = &self.key else { return Ok(stream) };
         let payload = |text: String| Binary { subtype: BinarySubtype::Generic, bytes: text.into() };
-        let nonce = secret::random_text();
+        let nonce = random::text();
         let first = format!("n=__system,r={nonce}");
         let start = rawdoc! {
             "saslStart": 1, "mechanism": "SCRAM-SHA-256", "payload": payload(format!("n,,{first}")),

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::numbered::{Numbered, Pulse, Run, Steps};
 use super::recipe::{Call, Callee, Cook, Recipe};
 use super::{Context, Feat, Profile, argv, host_name, variables};
-use crate::decide::numbered::Turnover;
+use crate::decide::register::Turnover;
 use crate::failure::Failure;
 use crate::peers::http;
 use crate::process::Signal;

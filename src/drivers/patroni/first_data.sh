@@ -1,8 +1,6 @@
 # shellcheck shell=bash
 # Makes the cluster's first data in $PGDATA, and runs /docker-entrypoint-initdb.d as the official
 # image does. The server listens only on a socket in $PGHOST.
-set -eo pipefail
-shopt -s nullglob
 
 # shellcheck disable=SC2086 # It holds several options.
 initdb --username="$POSTGRES_USER" --pwfile=<(printf '%s\n' "$POSTGRES_PASSWORD") --encoding=UTF8 \
@@ -14,20 +12,13 @@ export PGUSER=$POSTGRES_USER PGDATABASE=$POSTGRES_DB
 docker_process_sql() { psql --no-psqlrc --set=ON_ERROR_STOP=1 "$@"; }
 [[ $POSTGRES_DB == postgres ]] || docker_process_sql --dbname=postgres --set="name=$POSTGRES_DB" <<<'CREATE DATABASE :"name"'
 
-slotinit_folder=/docker-entrypoint-initdb.d
-if [[ -e $slotinit_folder && ! (-r $slotinit_folder && -x $slotinit_folder) ]]; then
-  echo "user $(id -u) cannot read $slotinit_folder" >&2
-  exit 1
-fi
-for slotinit_file in "$slotinit_folder"/*; do
-  echo "init script: $slotinit_file"
+slotinit_run() {
   # shellcheck disable=SC1090
-  case $slotinit_file in
-    *.sh) source "$slotinit_file" ;;
-    *.sql) docker_process_sql --file="$slotinit_file" ;;
-    *.sql.gz) gunzip --stdout "$slotinit_file" | docker_process_sql ;;
-    *.sql.xz) xzcat "$slotinit_file" | docker_process_sql ;;
-    *.sql.zst) zstd --decompress --stdout "$slotinit_file" | docker_process_sql ;;
-    *) echo "it is neither a shell script nor SQL, and is left out" >&2 ;;
+  case $1 in
+    *.sh) source "$1" ;;
+    # Given the file, psql can say in which line it failed.
+    *.sql) docker_process_sql --file="$1" ;;
+    *) slotinit_feed_sql "$1" docker_process_sql ;;
   esac
-done
+}
+slotinit_run_all

@@ -3,7 +3,7 @@
 mod config;
 
 use std::net::{IpAddr, SocketAddr};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::numbered::{Numbered, Pulse, Run, Start, Steps};
 use super::private::Private;
-use super::{Context, Profile, argv, await_engine, has, host_name, variables};
+use super::{Context, Profile, argv, await_engine, has, host_name, init_scripts, variables};
 use crate::decide::Scheme;
 use crate::decide::numbered::Manner;
 use crate::failure::Failure;
@@ -186,16 +186,11 @@ impl Steps for Patroni {
         let password =
             password.ok_or("the superuser needs a password. Set POSTGRES_PASSWORD_FILE")?;
         let database = variables::get("POSTGRES_DB")?.unwrap_or(self.config.superuser.clone());
-        let mut script = Command::new("bash");
-        script.args(["-c", FIRST_DATA, "slotinit"]).stdin(Stdio::null());
+        let mut script = init_scripts::command(FIRST_DATA);
         script.env("PGDATA", seat.data()).env("PGHOST", &*self.config.folder);
         script.env("POSTGRES_USER", &self.config.superuser).env("POSTGRES_DB", database);
         script.env("POSTGRES_PASSWORD", password);
-        let child = context.supervisor.spawn(script, &context.spawn(Some(seat)));
-        let exit = child.map_err(|failure| failure.to_string())?.wait().await;
-        exit.success()
-            .then_some(())
-            .ok_or_else(|| format!("initdb or an init script ended with {exit}"))
+        context.finish("initdb or an init script", script, seat).await
     }
 
     async fn command(&mut self, run: &Run) -> Result<Command, String> {

@@ -12,7 +12,7 @@ use super::step::{Callee, Reach, Step};
 use super::template::Filling;
 use super::{Argument, Recipe, STARTS, Situation};
 use crate::decide::Scheme;
-use crate::decide::numbered::Turnover;
+use crate::decide::register::Turnover;
 use crate::drivers::numbered::{Pulse, Run, Steps};
 use crate::drivers::private::Private;
 use crate::drivers::{Context, Feat, has};

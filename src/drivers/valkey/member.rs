@@ -88,6 +88,7 @@ impl Member {
         let engine = |seat: &SeatId| (EngineId(seat.to_string()), *seat);
         let is_primary = self.mark.primary && (loaded || !leads);
         Ok(View {
+            evicted: None,
             me: engine(&self.id).0,
             quorum: if self.mark.primary { leads && loaded } else { linked || copies > 0 || leads },
             progress: if steady && backed { Progress::Synced } else { Progress::CatchingUp },

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rules::{Sight, Stamp};
 use crate::decide::RunId;
-use crate::settings::secret;
+use crate::random;
 use crate::volume::files::{self, Owner};
 use crate::volume::sealed;
 
@@ -75,8 +75,7 @@ impl Claims {
     pub fn make(&self, number: u64, stamp: &Stamp) -> io::Result<Option<File>> {
         files::make_dir(&self.dir, self.owner)?;
         // Each claim gets its own inode, which keeps an old holder's late writes out of it.
-        let (draft, path) =
-            (self.dir.join(format!(".{}", secret::random_text())), self.path(number));
+        let (draft, path) = (self.dir.join(format!(".{}", random::text())), self.path(number));
         let linked =
             files::create(&draft, &padded(stamp), self.owner).map(|()| self.link(&draft, &path));
         files::remove(&draft)?;
@@ -108,7 +107,7 @@ impl Claims {
 
     /// A request lapses unless this is called again and again.
     pub fn ask(&self, asker: Asker, tenure: RunId) -> io::Result<()> {
-        let request = Request { tenure, nonce: secret::random_text() };
+        let request = Request { tenure, nonce: random::text() };
         self.write(&self.open_request(asker)?, &request)
     }
 

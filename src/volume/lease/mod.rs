@@ -14,7 +14,7 @@ use super::Vanished;
 use super::files::Owner;
 use super::mount::Locks;
 use crate::decide::{RunId, Slot};
-use crate::settings::secret;
+use crate::random;
 use crate::timing;
 pub use claims::Asker;
 use claims::Claims;
@@ -149,7 +149,7 @@ impl Contender {
             return Ok(None);
         }
         let stamp =
-            self.terms.stamp(RunId(secret::random()), self.watch.exposure(&self.terms), holder);
+            self.terms.stamp(RunId(random::number()), self.watch.exposure(&self.terms), holder);
         // A full local disk must not keep out the task that could prune it.
         let may_defer = self.is_exact();
         (self.watch, self.listed) = (Watch::default(), None);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::decide::numbered::Register;
-use crate::decide::{Facts, Membership, Seat, SeatId, Slot, View};
+use super::register::Register;
+use super::{Facts, Membership, Seat, SeatId, Slot, View};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Notes {
