@@ -67,6 +67,8 @@ fn supervised(lab: &Lab, health: &mut Vec<(f64, f64)>) -> [f64; 3] {
     old.iter().for_each(|task| task.signal(Signal::SIGKILL));
     until("they are gone", || lab.tasks().iter().all(|task| !old.contains(task)));
     let outage = time_to_serve(lab, &lab.await_cluster(3));
+    let log = lab.log_of(&lab.slot(1));
+    log.lines().filter(|line| line.contains("Z slotinit ")).for_each(|line| println!("{line}"));
     lab.remove_stack();
     lab.numbers().for_each(|node| lab.wipe(node));
     [first, outage, restart]

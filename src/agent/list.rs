@@ -85,10 +85,15 @@ impl<W: World> Agent<W> {
         let (heir, others): (Vec<_>, Vec<_>) =
             live_peers(heard).into_iter().partition(|peer| peer.seat == heir);
         let Some(heir) = heir.first() else { return };
-        self.publish();
-        self.hands.resign().await;
         tracing::info!("handing the primary role over to {}", heir.name);
-        if let Err(error) = self.driver.hand_over(heir, &others).await {
+        let handed = async {
+            self.driver.prefer(heir).await?;
+            // From here on, new connections wait.
+            self.publish();
+            self.hands.resign().await;
+            self.driver.hand_over(heir, &others).await
+        };
+        if let Err(error) = handed.await {
             tracing::warn!("cannot hand the primary role over: {error}");
         }
     }

@@ -35,17 +35,16 @@ impl Voice {
 /// Repeats a lasting wait or step, with its progress: green does not mean serving.
 pub(super) async fn remind(desk: Arc<dyn Desk>) {
     let (mut code, mut since, mut logged) = (String::new(), Instant::now(), Instant::now());
+    let mut at_rest = false;
     loop {
-        sleep(timing::STEADY).await;
+        sleep(if at_rest { timing::REMIND / 3 } else { timing::STEADY }).await;
         let status = desk.status();
+        at_rest = status.reason.is_at_rest();
         if status.reason.code != code {
             (code, since, logged) = (status.reason.code.clone(), Instant::now(), Instant::now());
         }
         // The wait for targets keeps its own log, as it also runs without an agent.
-        if logged.elapsed() >= timing::REMIND
-            && !status.reason.is_at_rest()
-            && code != "await-targets"
-        {
+        if logged.elapsed() >= timing::REMIND && !at_rest && code != "await-targets" {
             let time = humantime::format_duration(Duration::from_secs(since.elapsed().as_secs()));
             say(
                 &status.reason,

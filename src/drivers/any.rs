@@ -86,5 +86,6 @@ impl Driver for AnyDriver {
     fn host(&self, seat: SeatId, name: &str) -> Option<String> { pass_on!(self.host(seat, name)) }
     async fn amend(&mut self, amendment: &Amendment) -> Result<(), String> { pass_on!(self.amend(amendment).await) }
     fn favourite(&self) -> Option<SeatId> { pass_on!(self.favourite()) }
+    async fn prefer(&mut self, heir: &Peer) -> Result<(), String> { pass_on!(self.prefer(heir).await) }
     async fn hand_over(&mut self, heir: &Peer, others: &[Peer]) -> Result<(), String> { pass_on!(self.hand_over(heir, others).await) }
 }

@@ -90,6 +90,10 @@ pub trait Driver {
     fn favourite(&self) -> Option<SeatId> {
         None
     }
+    /// The part of a handover that can be done while writes go on.
+    async fn prefer(&mut self, _heir: &Peer) -> Result<(), String> {
+        Ok(())
+    }
     /// Returns once this engine leads no more, and within `timing::HANDOVER`.
     async fn hand_over(&mut self, _heir: &Peer, _others: &[Peer]) -> Result<(), String> {
         Err(NOT_ITS_KIND.into())

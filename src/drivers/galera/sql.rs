@@ -15,6 +15,11 @@ pub(super) const SETUP: &str = "SET NAMES utf8mb4, sql_mode='NO_BACKSLASH_ESCAPE
 /// With replication off, a session passes the closed gate and works without quorum.
 pub(super) const MEMBER_SETUP: &str = "SET wsrep_on=OFF, wsrep_sync_wait=0";
 
+/// Only what [`view`] reads, as an idle agent asks each second.
+const STATUS: &str = "SHOW GLOBAL STATUS WHERE variable_name IN ('wsrep_gcomm_uuid', \
+    'wsrep_cluster_status', 'wsrep_connected', 'wsrep_local_state', 'wsrep_ready', \
+    'wsrep_last_committed', 'wsrep_cluster_state_uuid', 'wsrep_evs_evict_list')";
+
 /// A connection that is made when it is needed, and dropped after any error.
 pub(super) struct Session {
     options: OptsBuilder,
@@ -78,7 +83,7 @@ impl Session {
         let members = self
             .rows("SELECT node_uuid, node_name FROM mysql.wsrep_cluster_members", timing::PROBE)
             .await?;
-        let status = self.rows("SHOW GLOBAL STATUS LIKE 'wsrep%'", timing::PROBE).await?;
+        let status = self.rows(STATUS, timing::PROBE).await?;
         view(&status.into_iter().collect(), members)
     }
 }

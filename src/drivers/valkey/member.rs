@@ -116,6 +116,8 @@ impl Member {
         }
         self.set_gate(CLOSED).await?;
         let end = self.server.info().await?.number("master_repl_offset");
+        // Unless a client waits for more of them than there are, replicas report once a second.
+        let _ = self.server.call("WAIT 1000 1").await;
         await_engine("the replicas have caught up", timing::PROBE, async || {
             let replicas = self.server.info().await?.replicas();
             let has_heir = heir.is_none_or(|heir| replicas.iter().any(|it| it.text("ip") == heir));
@@ -128,20 +130,29 @@ impl Member {
     }
 
     /// Sentinel does the failover, and picks the replica whose priority is lowest.
+    pub async fn prefer(&mut self, heir: &Peer) -> Result<(), String> {
+        self.set_priority(heir, 1).await?;
+        let heir = heir.address.to_string();
+        await_engine("the Sentinel prefers the heir", timing::PROBE, async || {
+            let words = self.sentinel.call(&format!("SENTINEL REPLICAS {SET}")).await?;
+            let mut rest = words.chunks_exact(2).skip_while(|pair| *pair != ["ip", &heir]);
+            Ok(rest.find(|pair| pair[0] == "slave-priority").is_some_and(|pair| pair[1] == "1"))
+        })
+        .await
+    }
+
     pub async fn hand_over(&mut self, heir: &Peer) -> Result<(), String> {
-        let mut theirs = self.server.at(SocketAddr::new(heir.address, PORT));
-        theirs.call("CONFIG SET replica-priority 1").await?;
         let moved = self.fail_over(&heir.address.to_string()).await;
-        moved.and(theirs.call("CONFIG SET replica-priority 100").await.map(drop))
+        moved.and(self.set_priority(heir, 100).await)
+    }
+
+    /// On a new connection, as Sentinel closes all of a server's when it promotes it.
+    async fn set_priority(&self, peer: &Peer, priority: u32) -> Result<(), String> {
+        let mut theirs = self.server.at(SocketAddr::new(peer.address, PORT));
+        theirs.call(&format!("CONFIG SET replica-priority {priority}")).await.map(drop)
     }
 
     async fn fail_over(&mut self, heir: &str) -> Result<(), String> {
-        await_engine("the Sentinel prefers the heir", timing::PROBE, async || {
-            let words = self.sentinel.call(&format!("SENTINEL REPLICAS {SET}")).await?;
-            let mut rest = words.chunks_exact(2).skip_while(|pair| *pair != ["ip", heir]);
-            Ok(rest.find(|pair| pair[0] == "slave-priority").is_some_and(|pair| pair[1] == "1"))
-        })
-        .await?;
         self.flush(Some(heir)).await?;
         self.sentinel.call(&format!("SENTINEL FAILOVER {SET}")).await?;
         let mut primary = self.address.to_string();

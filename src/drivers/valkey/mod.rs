@@ -166,6 +166,10 @@ impl Driver for Valkey {
         self.processes.stop(&self.context, limit.saturating_sub(start.elapsed())).await
     }
 
+    async fn prefer(&mut self, heir: &Peer) -> Result<(), String> {
+        self.member.as_mut().ok_or("it does not run")?.prefer(heir).await
+    }
+
     async fn hand_over(&mut self, heir: &Peer, _: &[Peer]) -> Result<(), String> {
         self.member.as_mut().ok_or("it does not run")?.hand_over(heir).await
     }

@@ -58,7 +58,9 @@ pub fn update_and_lost_primary(engine: Engine) {
     let log = cluster.log_of(&old);
     let (before, _) = log.rsplit_once("stopping the engine").unwrap();
     assert!(before.rfind("is no longer the primary") > before.rfind("is now the primary"), "{log}");
-    assert_eq!(cluster.count("is set aside") + cluster.count("out of time to wait"), 0);
+    for trouble in ["is set aside", "out of time to wait", "cannot hand the primary role over"] {
+        assert_eq!(cluster.count(trouble), 0, "{trouble}");
+    }
 
     // First the engine alone, which is back at once, and then its whole task.
     let primary = cluster.primary();
