@@ -14,6 +14,7 @@ mod doctor;
 mod doors;
 mod elsewhere;
 mod first_start;
+mod manual;
 mod operator;
 mod outage;
 mod placement;
