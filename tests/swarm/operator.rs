@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 use crate::common::{run, sh, throughout, until};
 use crate::lab::{CURRENT, Lab, ROOT_PASSWORD};
 
-/// Every name, owner, mode and byte below a folder.
+/// Every name, owner, mode and byte below a folder, apart from the lease's claims.
 fn fingerprint(folder: &Path) -> String {
     sh(
-        r#"cd "$1"; { find . -printf '%p %U %m\n' | sort; find . -type f | sort | xargs cat; } | sha256sum"#,
+        r#"cd "$1"; each() { find . -name claims -prune -o "$@" | sort; }
+           { each -printf '%p %U %m\n'; each -type f -print | xargs cat; } | sha256sum"#,
         &[&folder],
     )
 }
