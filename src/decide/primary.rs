@@ -78,7 +78,9 @@ pub fn next_role(me: Runner, peers: &[Runner], may_take: bool) -> Role {
     let is_me = |runner: Runner| runner.task.run == me.task.run;
     let taken = Role { term: term.saturating_add(1), leads: true, ..Role::default() };
     let Some(leader) = leader(&all) else {
-        return if may_take && fittest(&all).is_some_and(is_me) {
+        // One whose report is from an earlier term may have taken the role since.
+        let is_current = |peer: &Runner| !peer.is_fit() || peer.role.term == term;
+        return if may_take && fellows.iter().all(is_current) && fittest(&all).is_some_and(is_me) {
             taken
         } else {
             Role { term, ..Role::default() }

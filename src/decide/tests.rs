@@ -104,3 +104,13 @@ fn leavers_go_one_at_a_time_unless_all_are_leaving() {
     assert!(!waits(leaver(3, true), stayer()));
     assert!(!waits(leaver(1, false), leaver(3, false)));
 }
+
+#[test]
+fn a_role_that_was_handed_over_does_not_pass_for_vacant() {
+    use super::primary::{Role, Runner, next_role};
+    let tasks = [1, 2, 3].map(|id| member(id, true, &[1, 2, 3]));
+    let at =
+        |index: usize, term| Runner { task: &tasks[index], role: Role { term, ..Role::default() } };
+    let takes = |heirs_term| next_role(at(0, 1), &[at(1, 2), at(2, heirs_term)], true).leads;
+    assert_eq!((takes(1), takes(2)), (false, true));
+}
