@@ -134,7 +134,9 @@ fn long_scaling_up_and_down_needs_one_command_and_the_founder_may_go() {
     assert_eq!(lab.count("bootstrapping new group"), 1);
 
     let name = last.member()["name"].as_str().unwrap().to_owned();
-    let gone = if name == "db-5" { "db-4" } else { "db-5" };
+    // A new task may have taken the founder's seat, so the names vary.
+    let seats = sh(r#"ls "$1/slotinit.seats""#, &[&lab.volume(1)]);
+    let gone = seats.lines().rfind(|seat| *seat != name).unwrap();
     lab.slotinit(&last, &format!("forget {name} --yes")).fails(1, "still holds");
     lab.slotinit(&last, &format!("forget {gone}")).fails(1, "Add --yes");
     lab.slotinit(&last, &format!("forget {gone} --yes")).ok();
