@@ -110,7 +110,7 @@ fn long_the_other_galera_examples_come_up() {
     }
 }
 
-/// The lab has no official image, so its own runs the plain server.
+/// The lab has no official image, so its own does what that image's entrypoint would.
 #[test]
 #[ignore = "needs root and Docker"]
 fn long_rows_come_out_of_data_that_was_set_aside() {
@@ -124,7 +124,9 @@ fn long_rows_come_out_of_data_that_was_set_aside() {
 
     let name = inside(&lab, &task, "ls /var/lib/mysql/slotinit.aside").ok();
     shell(&lab, &task, &quoted("runbook", "docker cp CONTAINER").replace("NAME", &name)).ok();
-    let plain = format!("--network none --entrypoint mariadbd {CURRENT} --user=root");
+    let entry =
+        "mkdir -p /run/mysqld; chown -R mysql /run/mysqld /var/lib/mysql; exec mariadbd -u mysql";
+    let plain = format!("--network none --entrypoint sh {CURRENT} -c '{entry}'");
     let start = quoted("runbook", "docker run --detach --rm --name aside");
     shell(&lab, &task, &start.replace("mariadb:11.8", &plain)).ok();
     let dump = quoted("runbook", "docker exec -it aside").replace("DATABASE", "only_here");
