@@ -27,7 +27,7 @@ fn a_stop_first_update_loses_nothing_and_a_bad_option_stops_at_one_member() {
     lab.roll_back();
 
     load.audit(&lab, 3);
-    assert_eq!((lab.full_copies(), lab.count("Evicting node")), (2, 0));
+    assert_eq!((lab.full_copies(), lab.count("exception from gcomm")), (2, 0));
     lab.numbers().for_each(|node| assert_eq!(seats(&lab, node), format!("db-node{node}")));
 }
 
@@ -50,7 +50,7 @@ fn long_a_start_first_update_on_one_volume_hands_each_seat_over() {
         );
     }
     assert_eq!((seats(&lab, 1).as_str(), lab.full_copies()), ("db-1 db-2 db-3", 2));
-    assert_eq!(lab.count("has asked for the seat"), 3);
+    assert_eq!((lab.count("has asked for the seat"), lab.count("Evicting node")), (3, 0));
     assert_eq!(lab.count("Can't lock aria control file") + lab.count("Unable to lock"), 0);
 }
 
