@@ -149,7 +149,7 @@ fn replicas_on_different_volumes_do_not_both_run() {
             tasks.len() == 2 && tasks.iter().all(|task| runs(task) == (task != refuser))
         };
         until("only the other runs", one_copy);
-        throughout(5, "only the other runs", one_copy);
+        throughout(10, "only the other runs", one_copy);
     };
     both();
     let wrong = refuser();
