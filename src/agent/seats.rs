@@ -183,7 +183,7 @@ impl<W: World> Agent<W> {
             _ => {}
         }
         let contents = self.volume.contents(&self.held[index].seat).await?;
-        let (now, unopened) = (self.link.now(), self.is_unopened(index));
+        let (now, no_data_yet) = (self.link.now(), self.founds_without_data(index));
         let held = &mut self.held[index];
         held.data = match held.record.stage {
             Stage::Blank if contents.data || contents.stray => Data::Stray,
@@ -191,7 +191,7 @@ impl<W: World> Agent<W> {
             Stage::Blank | Stage::Scratch => Data::Empty,
             _ if contents.data => Data::Unchecked,
             Stage::Joining => Data::Empty,
-            _ if unopened => Data::Prepared,
+            _ if no_data_yet => Data::Prepared,
             _ => Data::Lost,
         };
         held.recheck_at = (held.data == Data::Stray).then_some(now + timing::STEADY);
@@ -213,7 +213,7 @@ impl<W: World> Agent<W> {
                 self.volume.change(&self.held[index].seat, Change::Wipe).await?;
                 Ok(Data::Empty)
             }
-            Ok(Found::Incomplete) if self.is_unopened(index) => Ok(Data::Prepared),
+            Ok(Found::Incomplete) if self.founds_without_data(index) => Ok(Data::Prepared),
             Ok(Found::Incomplete) => Err("its data is incomplete".into()),
             Ok(Found::Unreplicated) if origin.is_none() => {
                 Ok(Data::At { position: 0, doubtful: false })
@@ -241,7 +241,7 @@ impl<W: World> Agent<W> {
     }
 
     /// It founds a cluster whose engine makes its first data only once it runs.
-    fn is_unopened(&self, index: usize) -> bool {
+    fn founds_without_data(&self, index: usize) -> bool {
         let Record { stage, membership, .. } = &self.held[index].record;
         self.config.policy.manner().is_some()
             && *stage == Stage::Founding
