@@ -191,6 +191,7 @@ fn block_on<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
 }
 
 impl Operator {
+    #[inline(never)] // As for `Launch::supervised`.
     fn run(self) -> Result<u8, Failure> {
         // An init keeps them until it takes them over.
         if !matches!(self, Self::Wait { .. }) {

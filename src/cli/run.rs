@@ -184,6 +184,8 @@ impl Launch<'_> {
         })
     }
 
+    // Inlined, its work would take stack pages from every start of the plain init.
+    #[inline(never)]
     fn supervised(
         self,
         work: impl AsyncFnOnce(&Kit) -> Result<Exit, Failure>,
