@@ -1,7 +1,8 @@
 //! Every time-out and pace. Only `LATE_WRITES`, `STALE` and `REPLAY` bear on safety. The others trade
 //! speed for patience.
 
-use std::time::Duration;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use crate::decide::Delay;
 
@@ -13,6 +14,10 @@ const fn secs(seconds: u64) -> Duration {
 pub const BUSY: Duration = Duration::from_millis(200);
 /// The same, once all is synced.
 pub const STEADY: Duration = secs(1);
+/// Between looks at each peer then, in a large cluster. A peer that begins to change says so.
+pub const STEADY_LARGE: Duration = secs(2);
+/// Between looks then at an address where this task has found itself.
+pub const STEADY_SELF: Duration = secs(15);
 /// Between DNS queries once all is synced.
 pub const STEADY_DNS: Duration = secs(3);
 /// For one DNS query. Docker does not answer at all for a service without a healthy task.
@@ -66,7 +71,7 @@ pub const LATE_WRITES: Duration = secs(50);
 /// A GlusterFS client can show a file as it was up to 1.1 s ago, even with O_DIRECT.
 pub const STALE: Duration = Duration::from_millis(1200);
 /// Between a holder's looks for a request, and how long a request stands without a renewal.
-pub const REQUESTS: Duration = Duration::from_millis(300);
+pub const REQUESTS: Duration = STEADY.checked_div(3).unwrap();
 pub const REQUEST_LAPSE: Duration = secs(5);
 /// A standby whose volume has given only errors for this long ends its task.
 pub const DEAD_MOUNT: Duration = secs(120);
@@ -95,6 +100,13 @@ pub const DRAIN: Duration = secs(2);
 /// A forwarded connection that is idle for this long is probed.
 pub const KEEP_ALIVE: Duration = secs(300);
 
+/// The time to the next multiple of `pace`. A wake-up costs an idle task more than its work does,
+/// so all that is regular shares one.
+pub fn until_tick(pace: Duration) -> Duration {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    pace - Duration::from_nanos((START.elapsed().as_nanos() % pace.as_nanos()) as u64)
+}
+
 /// The share of `STOP_TIMEOUT` for which a leaver waits for the others. By default that is 40 s,
 /// within the 60 s after which Swarm starts the successor regardless.
 pub fn stop_guard(stop_timeout: Duration) -> Duration {
@@ -118,5 +130,5 @@ pub fn of(delay: Delay) -> Duration {
     }
 }
 
-const _: () = assert!(REPORT_AGE.as_millis() > EXCHANGE.as_millis() + STEADY.as_millis());
-const _: () = assert!(REQUEST.as_millis() > STEADY.as_millis());
+const _: () = assert!(REPORT_AGE.as_millis() > EXCHANGE.as_millis() + STEADY_LARGE.as_millis());
+const _: () = assert!(REQUEST.as_millis() / 2 > STEADY_LARGE.as_millis());

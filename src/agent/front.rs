@@ -130,7 +130,7 @@ async fn keep_routing(desk: Arc<dyn Desk>, route: watch::Sender<Option<IpAddr>>)
         route.send_if_modified(|old| std::mem::replace(old, now) != now);
         match desk.rerouted() {
             // A report also lapses, and a lease freezes, by the clock alone.
-            Some(news) => drop(timeout(timing::STEADY, news.notified()).await),
+            Some(news) => drop(timeout(timing::until_tick(timing::STEADY), news.notified()).await),
             None => sleep(timing::ROUTE).await,
         }
     }

@@ -227,6 +227,7 @@ impl Link for HostLink {
     async fn idle(&mut self, limit: Duration) {
         // A stopping agent takes no commands, so one that waits must not wake it again and again.
         let listens = !self.own.borrow().task.leaving;
+        let limit = if limit == timing::STEADY { timing::until_tick(limit) } else { limit };
         tokio::select! {
             _ = timeout(limit, self.exchange.news.notified()) => {}
             () = self.mailbox.arrival(), if listens => {}

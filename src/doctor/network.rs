@@ -107,7 +107,8 @@ async fn compare(
 ) {
     for peer in peers {
         let from = address::towards(peer.ip()).unwrap_or(peer.ip());
-        let question = keys.sign(&Question { nonce: random::text(), from, has: None });
+        let question =
+            keys.sign(&Question { nonce: random::text(), from, has: None, changing: false });
         let request = client
             .post(format!("http://{peer}{}", wire::PATH))
             .header(wire::SIGNATURE, question.signature);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -11,6 +12,8 @@ use crate::decide::RunId;
 use crate::timing;
 
 const MOST_CONTACTS: usize = 512;
+/// The most tasks that answer in a cluster that is not called large.
+const FEW: usize = 9;
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Outcome {
@@ -18,6 +21,15 @@ pub(super) enum Outcome {
     /// Something answered, but not with a report that we can verify and understand.
     Stranger,
     Report(Arc<Report>),
+}
+
+impl Outcome {
+    fn report(&self) -> Option<&Report> {
+        match self {
+            Self::Report(report) => Some(report),
+            Self::Silent | Self::Stranger => None,
+        }
+    }
 }
 
 struct Contact {
@@ -54,7 +66,7 @@ impl Directory {
     pub fn record(&mut self, address: IpAddr, asked: Instant, outcome: Outcome) -> bool {
         let Some(contact) = self.contacts.get_mut(&address) else { return false };
         contact.asked = asked;
-        if matches!(outcome, Outcome::Report(_)) {
+        if outcome.report().is_some() {
             contact.vouched = asked;
         }
         let news = contact.outcome != outcome;
@@ -70,18 +82,24 @@ impl Directory {
     }
 
     pub fn answering(&self) -> impl Iterator<Item = IpAddr> {
-        let answers = |contact: &Contact| matches!(contact.outcome, Outcome::Report(_));
-        self.contacts
-            .iter()
-            .filter(move |(_, contact)| answers(contact))
-            .map(|(address, _)| *address)
+        self.contacts.keys().copied().filter(|address| self.report_at(*address).is_some())
     }
 
-    pub fn reports(&self) -> impl Iterator<Item = &Report> {
-        self.contacts.values().filter_map(|contact| match &contact.outcome {
-            Outcome::Report(report) => Some(&**report),
-            _ => None,
-        })
+    pub fn report_at(&self, address: IpAddr) -> Option<&Report> {
+        self.contacts.get(&address)?.outcome.report()
+    }
+
+    /// How often a task at rest asks this address. `None` while there is something to follow.
+    pub fn pace_at_rest(&self, address: IpAddr, me: RunId) -> Option<Duration> {
+        let reports = || self.contacts.values().filter_map(|contact| contact.outcome.report());
+        match self.report_at(address) {
+            // Forwarded connections wait until this task has heard who has the role.
+            _ if reports().any(Report::is_departing) => None,
+            Some(report) if !report.is_steady() => None,
+            Some(report) if report.task.run == me => Some(timing::STEADY_SELF),
+            _ if reports().count() > FEW => Some(timing::STEADY_LARGE),
+            _ => Some(timing::STEADY),
+        }
     }
 
     pub fn heard(&self, me: RunId) -> Heard {

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::directory::{Directory, Outcome};
 use super::dns::Dns;
@@ -24,6 +24,8 @@ pub struct Exchange {
     directory: Mutex<Directory>,
     /// The last answer given.
     told: Mutex<Option<Answer>>,
+    /// Notified when a peer that was at rest says that it no longer is.
+    stirred: Notify,
     /// Notified when a peer's report has changed.
     pub news: Notify,
     /// The same for a second listener, which the agent also tells of its own reports.
@@ -47,6 +49,7 @@ impl Exchange {
             address: chosen.map_or_else(OnceLock::new, OnceLock::from),
             directory: Mutex::default(),
             told: Mutex::default(),
+            stirred: Notify::new(),
             news: Notify::new(),
             any_news: Notify::new(),
         });
@@ -87,8 +90,11 @@ impl Exchange {
         signature: &[u8],
         report: Arc<Report>,
     ) -> Option<Signed> {
-        let Question { nonce, from, has } = self.keys.open(body, signature)?;
+        let Question { nonce, from, has, changing } = self.keys.open(body, signature)?;
         self.meet(from);
+        if changing && self.directory().report_at(from).is_some_and(Report::is_steady) {
+            self.stirred.notify_waiters();
+        }
         let known: Vec<IpAddr> = self.directory().answering().collect();
         let mut told = self.told.lock().expect("a panic ends the process");
         let is_same = |told: &Answer| Arc::ptr_eq(&told.report, &report) || told.report == report;
@@ -109,7 +115,7 @@ impl Exchange {
             };
             self.list(&name, addresses);
             let steady = self.own.borrow().is_steady();
-            sleep(if steady { timing::STEADY_DNS } else { timing::BUSY }).await;
+            sleep(if steady { timing::until_tick(timing::STEADY_DNS) } else { timing::BUSY }).await;
         }
     }
 
@@ -129,20 +135,25 @@ impl Exchange {
         while self.directory().keep(address) {
             let asked = Instant::now();
             let outcome = self.ask(address, &mut last).await;
-            let changing = matches!(&outcome, Outcome::Report(report) if !report.is_steady());
             if self.directory().record(address, asked, outcome) {
                 self.news.notify_one();
                 self.any_news.notify_one();
             }
-            // Forwarded connections wait until this task has heard who has the role.
-            let changing = changing || self.directory().reports().any(Report::is_departing);
-            let mut own = self.own.clone();
-            let _ = tokio::time::timeout(
-                timing::STEADY,
-                own.wait_for(|own| changing || !own.is_steady()),
-            )
-            .await;
-            tokio::time::sleep_until(asked + timing::BUSY).await;
+            self.rest(address).await;
+            sleep_until(asked + timing::BUSY).await;
+        }
+    }
+
+    /// Returns at once while either side is changing.
+    async fn rest(&self, address: IpAddr) {
+        let mut own = self.own.clone();
+        let run = own.borrow().task.run;
+        let pace = self.directory().pace_at_rest(address, run);
+        let Some(pace) = pace else { return };
+        tokio::select! {
+            () = sleep(timing::until_tick(pace)) => {}
+            () = self.stirred.notified() => {}
+            _ = own.wait_for(|own| !own.is_steady()) => {}
         }
     }
 
@@ -151,7 +162,8 @@ impl Exchange {
             return Outcome::Silent;
         };
         let has = last.as_ref().and_then(|answer| answer.edition);
-        let question = Question { nonce: random::text(), from, has };
+        let changing = !self.own.borrow().is_steady();
+        let question = Question { nonce: random::text(), from, has, changing };
         let Signed { body, signature } = self.keys.sign(&question);
         let url = format!("http://{}{}", SocketAddr::new(address, self.port), wire::PATH);
         let request = self.client.post(url).header(wire::SIGNATURE, signature).body(body);
@@ -193,4 +205,33 @@ impl Exchange {
 fn is_gibberish(error: &reqwest::Error) -> bool {
     http::causes(error)
         .any(|cause| cause.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_parse))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+    use std::task::{Context, Waker};
+
+    use super::super::tests::{OLD, at_rest, keys, with_exchange};
+    use super::*;
+
+    #[test]
+    fn a_peer_that_begins_to_change_ends_the_rest() {
+        let peer = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        with_exchange(&peer.local_addr().unwrap().port().to_string(), async |exchange| {
+            let from = [127, 0, 0, 1].into();
+            exchange.directory().record(from, Instant::now(), Outcome::Report(at_rest(2).into()));
+            // No timer fires here, as nothing yields to the runtime.
+            let mut rest = pin!(exchange.rest(from));
+            let mut is_over =
+                || rest.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready();
+            assert!(!is_over());
+            for changing in [false, true] {
+                let question = Question { nonce: "1".into(), from, has: None, changing };
+                let Signed { body, signature } = keys(OLD, "db").sign(&question);
+                exchange.answer(&body, signature.as_bytes(), at_rest(1).into()).unwrap();
+                assert_eq!(is_over(), changing);
+            }
+        });
+    }
 }

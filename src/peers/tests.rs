@@ -8,6 +8,7 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use tokio::sync::watch;
 
+use super::directory::{Directory, Outcome};
 use super::wire::{self, Answer, Keys, Question, Signed, Unchanged};
 use super::*;
 use crate::checks::samples;
@@ -15,17 +16,26 @@ use crate::decide::RunId;
 use crate::settings::Cluster;
 use crate::settings::secret::Secrets;
 use crate::settings::table::Values;
+use crate::timing;
 
-const OLD: &str = "the old secret of the cluster";
+pub(super) const OLD: &str = "the old secret of the cluster";
 const NEW: &str = "the new secret of the cluster";
 
-fn keys(secrets: &str, cluster: &str) -> Keys {
+pub(super) fn keys(secrets: &str, cluster: &str) -> Keys {
     Keys::new(&Secrets::parse(secrets).unwrap(), "driver", cluster)
 }
 
 fn report(run: u64) -> Report {
     let mut report =
         samples::report().new_tree(&mut TestRunner::deterministic()).unwrap().current();
+    report.task.run = RunId(run);
+    report
+}
+
+pub(super) fn at_rest(run: u64) -> Report {
+    let mut runner = TestRunner::deterministic();
+    let samples = std::iter::repeat_with(|| samples::report().new_tree(&mut runner).unwrap());
+    let mut report = samples.map(|tree| tree.current()).find(Report::is_steady).unwrap();
     report.task.run = RunId(run);
     report
 }
@@ -43,13 +53,13 @@ fn http(Signed { body, signature }: Signed) -> Vec<u8> {
     [head.into_bytes(), body].concat()
 }
 
-fn with_exchange<T>(port: &str, work: impl AsyncFnOnce(Arc<Exchange>) -> T) -> T {
+pub(super) fn with_exchange<T>(port: &str, work: impl AsyncFnOnce(Arc<Exchange>) -> T) -> T {
     let variables =
         [("SLOTINIT_PEERS", "127.0.0.1"), ("SLOTINIT_CLUSTER", "db"), ("SLOTINIT_PORT", port)];
     let values = Values::from_variables(variables.map(|(name, value)| (name.into(), value.into())));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
-        let (_own, watched) = watch::channel(Arc::new(report(1)));
+        let (_own, watched) = watch::channel(Arc::new(at_rest(1)));
         let settings = Cluster::read(&values, "host").unwrap();
         work(Exchange::start(&settings, keys(OLD, "db"), watched).unwrap()).await
     })
@@ -93,22 +103,6 @@ fn a_replayed_forged_or_foreign_answer_is_a_stranger_and_not_silence() {
 }
 
 #[test]
-fn a_report_is_left_out_only_for_an_asker_that_has_it() {
-    let (keys, peer) = (keys(OLD, "db"), TcpListener::bind("127.0.0.1:0").unwrap());
-    with_exchange(&peer.local_addr().unwrap().port().to_string(), async |exchange| {
-        let ask = |has, run| {
-            let from = [127, 0, 0, 1].into();
-            let Signed { body, signature } = keys.sign(&Question { nonce: "1".into(), from, has });
-            let told = exchange.answer(&body, signature.as_bytes(), report(run).into()).unwrap();
-            keys.open::<Answer>(&told.body, told.signature.as_bytes())
-        };
-        let first = ask(None, 1).unwrap();
-        assert_eq!((ask(first.edition, 1), ask(None, 1)), (None, Some(first.clone())));
-        assert_eq!(ask(first.edition, 2).unwrap().report.task.run, RunId(2));
-    });
-}
-
-#[test]
 fn so_is_an_unsigned_oversized_or_garbled_one() {
     assert_eq!(hear(|_| b"HTTP/1.0 404 Not Found\r\n\r\n".into()), (0, 1));
     assert_eq!(hear(|_| b"SSH-2.0-OpenSSH\r\n".into()), (0, 1));
@@ -121,6 +115,46 @@ fn so_is_an_unsigned_oversized_or_garbled_one() {
         }))
     };
     assert_eq!(hear(padded), (0, 1));
+}
+
+#[test]
+fn a_report_is_left_out_only_for_an_asker_that_has_it() {
+    let (keys, peer) = (keys(OLD, "db"), TcpListener::bind("127.0.0.1:0").unwrap());
+    with_exchange(&peer.local_addr().unwrap().port().to_string(), async |exchange| {
+        let ask = |has, run| {
+            let from = [127, 0, 0, 1].into();
+            let Signed { body, signature } =
+                keys.sign(&Question { nonce: "1".into(), from, has, changing: false });
+            let told = exchange.answer(&body, signature.as_bytes(), report(run).into()).unwrap();
+            keys.open::<Answer>(&told.body, told.signature.as_bytes())
+        };
+        let first = ask(None, 1).unwrap();
+        assert_eq!((ask(first.edition, 1), ask(None, 1)), (None, Some(first.clone())));
+        assert_eq!(ask(first.edition, 2).unwrap().report.task.run, RunId(2));
+    });
+}
+
+#[test]
+fn only_a_peer_at_rest_is_asked_slowly() {
+    let address = |run: u64| IpAddr::from([10, 0, 0, run as u8]);
+    let pace = |reports: Vec<Report>, asked| {
+        let mut directory = Directory::default();
+        for report in reports {
+            let (from, now) = (address(report.task.run.0), tokio::time::Instant::now());
+            directory.add(from);
+            directory.record(from, now, Outcome::Report(report.into()));
+        }
+        directory.pace_at_rest(address(asked), RunId(1))
+    };
+    let cluster = |size| (1..=size).map(at_rest).collect::<Vec<_>>();
+    assert_eq!(pace(cluster(9), 2), Some(timing::STEADY));
+    assert_eq!(pace(cluster(10), 2), Some(timing::STEADY_LARGE));
+    assert_eq!(pace(cluster(3), 1), Some(timing::STEADY_SELF));
+    let mut reports = cluster(10);
+    reports[1].task.seats.clear();
+    assert_eq!((pace(reports.clone(), 2), pace(reports.clone(), 3)), (None, pace(cluster(10), 3)));
+    reports[1].task.leaving = true;
+    assert_eq!(pace(reports, 3), None);
 }
 
 #[test]

@@ -26,6 +26,9 @@ pub struct Question {
     /// The edition of the answer that the asker has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub has: Option<u64>,
+    /// The asker is not at rest, so its own report is worth a look.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub changing: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -199,7 +199,7 @@ impl Held {
                 Ok(None) => return,
                 Err(error) => tracing::debug!("cannot look for requests: {error}"),
             }
-            tokio::time::sleep(timing::REQUESTS).await;
+            tokio::time::sleep(timing::until_tick(timing::REQUESTS)).await;
         }
     }
 }
