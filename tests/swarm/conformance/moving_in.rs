@@ -78,7 +78,7 @@ pub fn example(engine: Engine) {
     assert!(lab.example("up", engine.image).contains("3 of 3 members serve"));
 }
 
-pub fn init_scripts(engine: Engine) {
+pub fn mongodb_init_scripts(engine: Engine) {
     let cluster = Cluster::new(engine, 3);
     cluster.file(
         "init/1.sh",
@@ -96,4 +96,26 @@ pub fn init_scripts(engine: Engine) {
         cluster.count("init script: /docker-entrypoint-initdb.d/1.sh"),
         cluster.count("it needs mongosh") + 1
     );
+}
+
+/// The table would be there already if the failed first attempt had left anything.
+pub fn postgres_init_scripts(engine: Engine) {
+    let cluster = Cluster::new(engine, 3);
+    cluster.file("init/1.sql", "CREATE TABLE writes AS SELECT 'sql'::text AS key;");
+    cluster.file("init/2.sql", "INSERT INTO writes VALUES ('packed');");
+    sh(r#"gzip "$1/files/init/2.sql""#, &[&cluster.dir]);
+    let insert = r#"docker_process_sql <<<"INSERT INTO writes VALUES ('$POSTGRES_USER')""#;
+    cluster.file("init/3.sh", insert);
+    let broken = cluster.file("init/4.sql", "SELECT * FROM nowhere;");
+    cluster.deploy(json!({
+        "volumes": [format!("{}/files/init:/docker-entrypoint-initdb.d", cluster.dir.display())],
+    }));
+    until("the first start fails", || cluster.count("4.sql:1: ERROR") > 0);
+    std::fs::remove_file(broken).unwrap();
+    for task in cluster.audit(3) {
+        let keys = cluster.client(&task, "keys").ok();
+        for key in ["sql", "packed", "postgres"] {
+            assert_eq!(keys.lines().filter(|line| *line == key).count(), 1, "{key} in {task:?}");
+        }
+    }
 }
