@@ -30,7 +30,7 @@ pub const REPORT_AGE: Duration = secs(5);
 pub const CONTACT: Duration = secs(600);
 /// For a client to send a request, and for an idle connection.
 pub const REQUEST: Duration = secs(5);
-/// A connection to the HTTP port is closed at this age.
+/// A connection to the HTTP port is closed with its first answer after this age.
 pub const CONNECTION: Duration = secs(120);
 /// Without a sign of a live cluster for this long, a task turns healthy so that peers find it.
 pub const SETTLE: Duration = secs(3);

@@ -1,15 +1,18 @@
 //! The HTTP port. Nothing here changes anything, and all is bounded in size, time and number.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
@@ -72,26 +75,37 @@ async fn accept(listener: TcpListener, router: Router) {
         {
             let router = router.clone();
             tokio::spawn(async move {
-                converse(stream, router).await;
+                converse(stream, router, timing::CONNECTION).await;
                 drop((one, other));
             });
         }
     }
 }
 
-async fn converse(stream: TcpStream, router: Router) {
+/// Past its `term`, a connection ends with an answer that says so. To close it between two requests
+/// would fail the one that is on its way.
+async fn converse(stream: TcpStream, router: Router, term: Duration) {
     let _ = stream.set_nodelay(true);
+    let (router, opened) = (TowerToHyperService::new(router), Instant::now());
+    let service = service_fn(move |request| {
+        let response = router.call(request);
+        async move {
+            let mut response = response.await?;
+            if opened.elapsed() >= term {
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response)
+        }
+    });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(timing::REQUEST)
         .max_buf_size(LARGEST_HEAD)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
-    let mut connection = std::pin::pin!(connection);
-    // This also ends a client that never reads its answers.
-    if timeout(timing::CONNECTION, &mut connection).await.is_err() {
-        connection.as_mut().graceful_shutdown();
-        let _ = timeout(timing::REQUEST, connection).await;
-    }
+        .serve_connection(TokioIo::new(stream), service);
+    // This ends a client that never reads its answers.
+    let _ = timeout(term + 2 * timing::REQUEST, connection).await;
 }
 
 fn verdict(good: bool, status: &Status) -> Response {
@@ -102,4 +116,26 @@ fn verdict(good: bool, status: &Status) -> Response {
 pub(super) fn json(value: &impl serde::Serialize) -> Response {
     let json = serde_json::to_string(value).expect("an answer is plain data");
     ([(header::CONTENT_TYPE, "application/json")], json).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_old_connection_gets_a_last_answer_that_says_so() {
+        for (term, answers) in [(Duration::ZERO, 1), (Duration::from_secs(3600), 2)] {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            let requests = "GET / HTTP/1.1\r\n\r\nGET / HTTP/1.1\r\nconnection: close\r\n\r\n";
+            client.write_all(requests.as_bytes()).await.unwrap();
+            converse(listener.accept().await.unwrap().0, Router::new(), term).await;
+            let mut text = String::new();
+            client.read_to_string(&mut text).await.unwrap();
+            assert_eq!(text.matches("HTTP/1.1 404").count(), answers, "{text}");
+            assert_eq!(text.matches("connection: close").count(), 1, "{text}");
+        }
+    }
 }

@@ -166,8 +166,16 @@ impl Exchange {
         let question = Question { nonce: random::text(), from, has, changing };
         let Signed { body, signature } = self.keys.sign(&question);
         let url = format!("http://{}{}", SocketAddr::new(address, self.port), wire::PATH);
-        let request = self.client.post(url).header(wire::SIGNATURE, signature).body(body);
-        let answer = match request.send().await {
+        let send =
+            || self.client.post(&url).header(wire::SIGNATURE, &signature).body(body.clone()).send();
+        let response = match send().await {
+            // A peer that closed a kept connection just then is not silent.
+            Err(error) if !(error.is_connect() || error.is_timeout() || is_gibberish(&error)) => {
+                send().await
+            }
+            response => response,
+        };
+        let answer = match response {
             Ok(response) => self.read(response, last.as_ref()).await,
             Err(error) => Err(error),
         };

@@ -66,18 +66,23 @@ pub(super) fn with_exchange<T>(port: &str, work: impl AsyncFnOnce(Arc<Exchange>)
 }
 
 /// Asks a peer that gives `respond`'s bytes. Returns the numbers of reports and of strangers.
-fn hear(respond: impl FnOnce(Question) -> Vec<u8> + Send + 'static) -> (usize, usize) {
+fn hear(mut respond: impl FnMut(Question) -> Vec<u8> + Send + 'static) -> (usize, usize) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port().to_string();
     std::thread::spawn(move || {
-        let mut stream = BufReader::new(listener.accept().unwrap().0);
-        let head: Vec<String> =
-            (&mut stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-        let length =
-            head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-        let mut body = vec![0; length.unwrap()];
-        stream.read_exact(&mut body).unwrap();
-        let _ = stream.get_mut().write_all(&respond(serde_json::from_slice(&body).unwrap()));
+        for stream in listener.incoming().take(2) {
+            let mut stream = BufReader::new(stream.unwrap());
+            let head: Vec<String> = (&mut stream)
+                .lines()
+                .map(Result::unwrap)
+                .take_while(|line| !line.is_empty())
+                .collect();
+            let length =
+                head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            let mut body = vec![0; length.unwrap()];
+            stream.read_exact(&mut body).unwrap();
+            let _ = stream.get_mut().write_all(&respond(serde_json::from_slice(&body).unwrap()));
+        }
     });
     with_exchange(&port, async |exchange| {
         tokio::time::timeout(Duration::from_secs(60), exchange.news.notified())
@@ -91,6 +96,16 @@ fn hear(respond: impl FnOnce(Question) -> Vec<u8> + Send + 'static) -> (usize, u
 #[test]
 fn a_signed_answer_to_this_very_question_counts() {
     assert_eq!(hear(|question| http(answer(&keys(OLD, "db"), &question.nonce))), (1, 0));
+}
+
+#[test]
+fn a_question_whose_connection_is_closed_under_it_is_sent_again() {
+    let mut first = None;
+    let respond = move |question: Question| match first.replace(question.nonce) {
+        Some(nonce) => http(answer(&keys(OLD, "db"), &nonce)),
+        None => Vec::new(),
+    };
+    assert_eq!(hear(respond), (1, 0));
 }
 
 #[test]

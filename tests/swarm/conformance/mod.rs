@@ -69,6 +69,7 @@ suite!(
     nats,
     NATS,
     a_first_start_and_a_full_outage,
+    long_nothing_changes_at_rest = super::particular::rest,
     long_the_example = super::moving_in::example,
     long_a_stranger_and_foreign_data_are_refused = super::particular::refusals,
 );

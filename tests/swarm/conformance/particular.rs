@@ -24,6 +24,13 @@ pub fn refusals(engine: Engine) {
     });
 }
 
+/// For an engine whose primary the agents choose. The peers' connections are renewed twice meanwhile.
+pub fn rest(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let lines = cluster.count("Z slotinit ");
+    throughout(260, "the agents have nothing to say", || cluster.count("Z slotinit ") == lines);
+}
+
 pub fn dead_patroni_and_lost_etcd(engine: Engine) {
     let cluster = Cluster::new(engine, 3);
     let hook = "sh -c 'while [ -e /var/lib/postgresql/data/hold ]; do sleep 0.2; done'";
