@@ -131,6 +131,10 @@ pub fn empty_and_old_disks(engine: Engine) {
     }
     [1, 2].into_iter().for_each(|node| drop(cluster.await_reason(node, "await-slots")));
     waits(20);
+    // A node that returns just as the manager gives up on it stays down for good.
+    until("Swarm gives up on the third node", || {
+        cluster.docker(1, "node inspect --format {{.Status.State}} node3").out.trim() == "down"
+    });
     cluster.boot(3);
     let remedy = get("the third says what ends the wait", || {
         let reason = cluster.task_on(3).reason()?;
