@@ -254,10 +254,15 @@ impl Engines {
                 whole.then_some(Step::Connect)
             };
         }
+        let all_here = reachable.len() == group.members.len();
+        if all_here && !reachable.iter().any(|member| self.engine(*member).synced) {
+            // A group whose last donor has left has no quorum.
+            return engine.quorum.then_some(Step::LoseQuorum);
+        }
         if !whole {
             // Once quorum is lost, it takes every member of the last view to get it back.
             let agreeing = reachable.iter().filter(|member| self.engine(**member).quorum).count();
-            let can = reachable.len() == group.members.len() || 2 * agreeing > group.members.len();
+            let can = all_here || 2 * agreeing > group.members.len();
             return if can {
                 Some(Step::Regroup)
             } else {
@@ -265,10 +270,7 @@ impl Engines {
             };
         }
         if !engine.synced {
-            return reachable
-                .iter()
-                .any(|member| self.engine(*member).synced)
-                .then_some(Step::Transfer);
+            return Some(Step::Transfer);
         }
         let behind = self.disks[disk].data.as_ref()?.log.len() < group.log.len();
         (behind || engine.view != group.members).then_some(Step::Apply)

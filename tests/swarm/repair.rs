@@ -205,6 +205,34 @@ fn long_an_engine_that_was_dropped_cannot_merge_back_behind_its_agent() {
     await_evictions(&lab, 0);
 }
 
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_a_member_whose_donors_leave_before_it_catches_up_does_not_block_the_recovery() {
+    let lab = Lab::galera(json!({"healthcheck": {"retries": 1000}}));
+    let load = lab.write();
+    let (tasks, late, donors) = (lab.tasks(), lab.task_on(3), [lab.task_on(1), lab.task_on(2)]);
+    // The agents would evict the late engine, and hold the donors back for it.
+    tasks.iter().for_each(|task| task.signal(Signal::SIGSTOP));
+    late.signal_one("mariadbd", Signal::SIGSTOP);
+    until("the two go on", || donors[0].cluster_size() == Some(2));
+    load.await_writes_on(&donors[0]);
+    donors.iter().for_each(|donor| drop(donor.sql("SET GLOBAL wsrep_desync=ON")));
+    late.signal_one("mariadbd", Signal::SIGCONT);
+    until("it waits for a donor", || {
+        lab.log_of(&late).contains("Requesting state transfer failed")
+    });
+    for donor in &donors {
+        donor.signal_one("mariadbd", Signal::SIGTERM);
+        until("the donor has left", || donor.process("mariadbd").is_none());
+    }
+    // The fake engine of the simulation relies on this.
+    until("the late one gives up its quorum", || {
+        late.variable("wsrep_cluster_status").is_some_and(|status| status == "non-Primary")
+    });
+    tasks.iter().for_each(|task| task.signal(Signal::SIGCONT));
+    load.audit(&lab, 3);
+}
+
 #[track_caller]
 fn await_evictions(lab: &Lab, count: usize) {
     let has_them = |task: &Task| {
