@@ -14,7 +14,7 @@ services:
       SLOTINIT_BOOTSTRAP_EXPECT: "3"
       SLOTINIT_FORWARD: "3307:3306"
       MARIADB_ROOT_PASSWORD_FILE: /run/secrets/db_root
-    secrets: [slotinit, db_root]
+    secrets: [{source: slotinit, mode: 0400}, db_root]
     volumes: ["db:/var/lib/mysql"]
     networks: [db]
     # Only one task of a node can have the port, so updates must be stop-first.
@@ -40,7 +40,10 @@ volumes:
   db:
 
 secrets:
+  # Whoever has this secret can pass for a member, so give each stack its own.
   slotinit:
     external: true
+    name: ${CLUSTER_SECRET:-slotinit}
   db_root:
     external: true
+    name: ${ROOT_SECRET:-db_root}

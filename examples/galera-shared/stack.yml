@@ -13,7 +13,7 @@ services:
       SLOTINIT_TASK: "{{.Task.Name}}"
       SLOTINIT_FORWARD: "3307:3306"
       MARIADB_ROOT_PASSWORD_FILE: /run/secrets/db_root
-    secrets: [slotinit, db_root]
+    secrets: [{source: slotinit, mode: 0400}, db_root]
     volumes: ["${SHARED:?name the shared folder}:/var/lib/mysql"]
     networks: [db]
     # Longer than SLOTINIT_STOP_TIMEOUT, which is 100s.
@@ -32,7 +32,10 @@ networks:
     attachable: true
 
 secrets:
+  # Whoever has this secret can pass for a member, so give each stack its own.
   slotinit:
     external: true
+    name: ${CLUSTER_SECRET:-slotinit}
   db_root:
     external: true
+    name: ${ROOT_SECRET:-db_root}

@@ -14,7 +14,7 @@ services:
       SLOTINIT_TASK: "{{.Task.Name}}"
       SLOTINIT_DRIVER: /recipe.toml
     configs: [{source: recipe, target: /recipe.toml}]
-    secrets: [slotinit]
+    secrets: [{source: slotinit, mode: 0400}]
     volumes: ["app:/data"]
     networks: [app]
     stop_grace_period: 2m
@@ -35,5 +35,7 @@ configs:
     file: ./recipe.toml
 
 secrets:
+  # Whoever has this secret can pass for a member, so give each stack its own.
   slotinit:
     external: true
+    name: ${CLUSTER_SECRET:-slotinit}

@@ -17,7 +17,7 @@ services:
       SLOTINIT_FORWARD: "27018:27017"
       MONGO_INITDB_ROOT_USERNAME: root
       MONGO_INITDB_ROOT_PASSWORD_FILE: /run/secrets/db_root
-    secrets: [slotinit, db_root]
+    secrets: [{source: slotinit, mode: 0400}, db_root]
     volumes: ["db:/data/db"]
     networks: [db]
     # Longer than SLOTINIT_STOP_TIMEOUT, which is 100s.
@@ -42,7 +42,10 @@ volumes:
   db:
 
 secrets:
+  # Whoever has this secret can pass for a member, so give each stack its own.
   slotinit:
     external: true
+    name: ${CLUSTER_SECRET:-slotinit}
   db_root:
     external: true
+    name: ${ROOT_SECRET:-db_root}

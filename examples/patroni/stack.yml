@@ -23,7 +23,7 @@ services:
       PATRONI_ETCD3_PASSWORD_FILE: /run/secrets/etcd_root
       # A commit waits until a replica has it, also while there is none.
       PATRONI_CONFIGURATION: "bootstrap: {dcs: {synchronous_mode: true, synchronous_mode_strict: true}}"
-    secrets: [slotinit, db_root, etcd_root]
+    secrets: [{source: slotinit, mode: 0400}, db_root, etcd_root]
     volumes: ["db:/var/lib/postgresql/data"]
     networks: [db]
     # Longer than SLOTINIT_STOP_TIMEOUT, which is 100s.
@@ -47,7 +47,7 @@ services:
       SLOTINIT_TASK: "{{.Task.Name}}"
       ETCD_AUTO_COMPACTION_RETENTION: 1h
       ETCD_ROOT_PASSWORD_FILE: /run/secrets/etcd_root
-    secrets: [slotinit, etcd_root]
+    secrets: [{source: slotinit, mode: 0400}, etcd_root]
     volumes: ["etcd:/var/lib/etcd"]
     networks: [db]
     stop_grace_period: 2m
@@ -63,9 +63,13 @@ volumes:
   etcd:
 
 secrets:
+  # Whoever has this secret can pass for a member, so give each stack its own.
   slotinit:
     external: true
+    name: ${CLUSTER_SECRET:-slotinit}
   db_root:
     external: true
+    name: ${ROOT_SECRET:-db_root}
   etcd_root:
     external: true
+    name: ${ETCD_SECRET:-etcd_root}

@@ -13,7 +13,7 @@ services:
     healthcheck:
       test: ["CMD", "/slotinit/slotinit", "health"]
       interval: 2s
-      start_period: 24h
+      start_period: 8760h
     working_dir: /
     hostname: "web-{{.Task.Slot}}"
     environment:

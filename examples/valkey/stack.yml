@@ -16,7 +16,7 @@ services:
       SLOTINIT_TASK: "{{.Task.Name}}"
       SLOTINIT_FORWARD: "6380:6379"
       VALKEY_PASSWORD_FILE: /run/secrets/db_root
-    secrets: [slotinit, db_root]
+    secrets: [{source: slotinit, mode: 0400}, db_root]
     volumes: ["db:/data"]
     networks: [db]
     # Longer than SLOTINIT_STOP_TIMEOUT, which is 100s.
@@ -41,7 +41,10 @@ volumes:
   db:
 
 secrets:
+  # Whoever has this secret can pass for a member, so give each stack its own.
   slotinit:
     external: true
+    name: ${CLUSTER_SECRET:-slotinit}
   db_root:
     external: true
+    name: ${ROOT_SECRET:-db_root}

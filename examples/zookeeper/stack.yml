@@ -17,7 +17,7 @@ services:
       SLOTINIT_DRIVER: /recipe.toml
       SLOTINIT_FORWARD: "2182:2181"
     configs: [{source: recipe, target: /recipe.toml}]
-    secrets: [slotinit]
+    secrets: [{source: slotinit, mode: 0400}]
     volumes: ["db:/data"]
     networks: [db]
     # Longer than SLOTINIT_STOP_TIMEOUT, which is 100s.
@@ -46,8 +46,11 @@ configs:
     file: ./recipe.toml
 
 secrets:
+  # Whoever has this secret can pass for a member, so give each stack its own.
   slotinit:
     external: true
+    name: ${CLUSTER_SECRET:-slotinit}
   # ZooKeeper does not use this one.
   db_root:
     external: true
+    name: ${ROOT_SECRET:-db_root}

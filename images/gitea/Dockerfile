@@ -5,5 +5,5 @@ COPY --from=slotinit/slotinit /slotinit /usr/local/bin/slotinit
 ENV SLOTINIT_DRIVER=single SLOTINIT_VOLUME=/var/lib/gitea GITEA_APP_INI=/var/lib/gitea/custom/conf/app.ini
 # Docker starts the health check here, so this must not be on the volume.
 WORKDIR /
-HEALTHCHECK --interval=2s --start-period=24h CMD ["slotinit", "health"]
+HEALTHCHECK --interval=2s --start-period=8760h CMD ["slotinit", "health"]
 ENTRYPOINT ["slotinit", "--", "/usr/local/bin/docker-entrypoint.sh"]

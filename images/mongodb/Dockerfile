@@ -2,6 +2,6 @@ ARG BASE=mongo:8.0
 FROM ${BASE}
 COPY --from=slotinit/slotinit /slotinit /usr/local/bin/slotinit
 ENV SLOTINIT_DRIVER=mongodb
-HEALTHCHECK --interval=2s --start-period=24h CMD ["slotinit", "health"]
+HEALTHCHECK --interval=2s --start-period=8760h CMD ["slotinit", "health"]
 ENTRYPOINT ["slotinit", "--"]
 CMD ["mongod"]

@@ -2,6 +2,6 @@ ARG BASE=nats:2.12-alpine
 FROM ${BASE}
 COPY --from=slotinit/slotinit /slotinit /usr/local/bin/slotinit
 ENV SLOTINIT_DRIVER=nats
-HEALTHCHECK --interval=2s --start-period=24h CMD ["slotinit", "health"]
+HEALTHCHECK --interval=2s --start-period=8760h CMD ["slotinit", "health"]
 ENTRYPOINT ["slotinit", "--"]
 CMD ["nats-server"]

@@ -4,6 +4,6 @@ COPY --from=slotinit/slotinit /slotinit /usr/local/bin/slotinit
 ENV SLOTINIT_DRIVER=redis
 # Docker starts the health check here, which so must not be on the volume.
 WORKDIR /
-HEALTHCHECK --interval=2s --start-period=24h CMD ["slotinit", "health"]
+HEALTHCHECK --interval=2s --start-period=8760h CMD ["slotinit", "health"]
 ENTRYPOINT ["slotinit", "--"]
 CMD ["redis-server"]

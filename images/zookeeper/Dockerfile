@@ -2,5 +2,5 @@
 ARG BASE
 FROM ${BASE}
 COPY --from=slotinit/slotinit /slotinit /usr/local/bin/slotinit
-HEALTHCHECK --interval=2s --start-period=24h CMD ["slotinit", "health"]
+HEALTHCHECK --interval=2s --start-period=8760h CMD ["slotinit", "health"]
 ENTRYPOINT ["slotinit", "--"]
