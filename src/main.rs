@@ -1,4 +1,5 @@
 //! slotinit: a container init that makes stateful programs safe on Docker Swarm.
+#![allow(dead_code, unused_imports, reason = "the drivers are about to use the new steps")]
 
 mod agent;
 #[cfg(test)]

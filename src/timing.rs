@@ -89,6 +89,8 @@ pub const HANG: Duration = secs(30);
 pub const HANDOVER: Duration = secs(15);
 /// For a command of an engine's that changes its cluster.
 pub const ACTION: Duration = secs(120);
+/// Before a round of an engine's upkeep that has failed is repeated.
+pub const UPKEEP_AGAIN: Duration = secs(10);
 /// Between runs of a fence hook that fails.
 pub const FENCE_AGAIN: Duration = secs(5);
 /// Between probes of a program that is ready.

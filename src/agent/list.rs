@@ -1,19 +1,17 @@
 //! What an agent does only for an engine whose members stay listed while they are absent.
 
-use std::collections::BTreeMap;
-
-use super::act::{live_peers, peers};
+use super::act::live_peers;
 use super::commands::{Reply, confirm, resolve};
 use super::world::{Hands, Link, World};
 use super::{Agent, Setback};
 use crate::decide::numbered;
 use crate::decide::primary::{Runner, heir};
 use crate::decide::register::Turnover;
-use crate::decide::{Gate, Membership, Seat, View};
-use crate::drivers::{Driver, host_name};
+use crate::decide::{Seat, View};
+use crate::drivers::Driver;
 use crate::peers::Heard;
 use crate::timing;
-use crate::volume::{Change, Stage, Volume};
+use crate::volume::Stage;
 
 impl<W: World> Agent<W> {
     pub(super) async fn look(&mut self) -> Option<View> {
@@ -48,33 +46,6 @@ impl<W: World> Agent<W> {
         Ok(())
     }
 
-    /// Swarm's own names come late and go early, and a lookup that fails can stall an engine.
-    pub(super) fn name_members(
-        &self,
-        membership: &Membership,
-        heard: &Heard,
-    ) -> Result<(), Setback> {
-        let own = &self.held[0].record;
-        let present =
-            heard.reports.iter().map(|(report, _)| (report.task.seats.first(), report.address));
-        let mut present: Vec<_> =
-            present.filter_map(|(seat, address)| Some((seat?, address))).collect();
-        // Of two seats with one name, the member is the one that runs.
-        present.sort_by_key(|(seat, _)| seat.is_running());
-        let rosters = present.iter().flat_map(|(seat, _)| &seat.membership.roster);
-        let listed = rosters.chain(&membership.roster).map(|(id, entry)| (*id, &entry.name, None));
-        let seats = listed
-            .chain(present.iter().map(|(seat, address)| (seat.id, &seat.name, *address)))
-            .chain([(own.seat, &own.name, self.link.engine_address())]);
-        let register = &membership.notes.register;
-        let host = |id, name| register.number_of(id).map(host_name).or(self.driver.host(id, name));
-        // The engine may still look for a member that has been removed.
-        let numbered = (1..=register.last).map(|number| (host_name(number), None));
-        let named = seats.filter_map(|(id, name, address)| Some((host(id, name)?, address)));
-        let hosts: BTreeMap<_, _> = numbered.chain(named).collect();
-        if hosts.is_empty() { Ok(()) } else { Ok(self.link.name_hosts(&hosts)?) }
-    }
-
     /// Has the engine give its leadership to the member that is named as heir.
     pub(super) async fn follow_heir(&mut self, heard: &Heard) {
         let (task, peers) = (self.task(), heard.runners());
@@ -96,23 +67,6 @@ impl<W: World> Agent<W> {
         if let Err(error) = handed.await {
             tracing::warn!("cannot hand the primary role over: {error}");
         }
-    }
-
-    /// A founding that was cut short is done again, as the engine may not have taken note of it.
-    /// Once the other founders serve, it is over.
-    pub(super) async fn resume(&mut self, heard: &Heard) -> Result<(), Setback> {
-        let record = &self.held[0].record;
-        let hosts = |seat: &Seat| {
-            seat.is_live() || (seat.is_running() && numbered::is_second_to(record.seat, seat))
-        };
-        let peers = self.config.policy.manner().map(|_| peers(heard, hosts)).unwrap_or_default();
-        let founds = record.stage == Stage::Founding && peers.is_empty();
-        let gate = if founds { Gate::Founding } else { Gate::Joining };
-        let membership = record.membership.clone();
-        if record.stage == Stage::Scratch {
-            self.volume.change(&self.held[0].seat, Change::Wipe).await?;
-        }
-        self.start(gate, membership, peers, heard).await
     }
 
     pub(super) async fn announce(&mut self, turnover: Turnover) -> Result<(), Setback> {

@@ -10,7 +10,9 @@ pub mod host;
 mod list;
 pub mod local;
 mod metrics;
+mod names;
 pub mod plain;
+mod resume;
 mod role;
 mod routes;
 mod seats;
@@ -27,7 +29,7 @@ use crate::crew::Crew;
 use crate::decide::primary::Role;
 use crate::decide::{
     Ask, Data, Decision, Delay, Engine, Facts, Orders, Plan, Policy, Reason, RunId, Seat, Slot,
-    Task, decide,
+    Task, decide, duty,
 };
 use crate::drivers::Driver;
 use crate::failure::Failure;
@@ -198,6 +200,7 @@ impl<W: World> Agent<W> {
         self.expire_orders(&heard);
         self.tend_role(&heard);
         self.tend_list(&heard).await?;
+        self.assign_upkeep(&heard);
         let decision = seated.then(|| self.with_facts(&heard, decide));
         self.health.update(
             self.link.now(),
@@ -276,6 +279,14 @@ impl<W: World> Agent<W> {
             !taken.any(|held| report.task.seats.iter().any(|seat| seat.id == held.record.seat))
         });
         heard
+    }
+
+    fn assign_upkeep(&self, heard: &Heard) {
+        if let Some(upkeep) = self.driver.upkeep() {
+            let version = self.driver.version();
+            let same = heard.reports.iter().all(|(report, _)| report.engine_version == version);
+            upkeep.assign(self.with_facts(heard, |facts| duty(facts, same)));
+        }
     }
 
     async fn fence(&mut self) -> Option<Reason> {

@@ -166,6 +166,7 @@ impl Launch<'_> {
                 Some(user.map_err(|why| Failure::Settings(format!("{why}, in SLOTINIT_USER")))?);
         }
         let volume = settings.volume_or(Some(profile.volume));
+        let cluster = settings.name.clone();
         let setup = host::Setup {
             driver: profile.name,
             settings,
@@ -178,7 +179,7 @@ impl Launch<'_> {
             let driver = tokio::select! {
                 biased;
                 () = kit.supervisor.stop_requested() => return Ok(Exit(0)),
-                driver = kind.prepare(Context { argv, volume, supervisor, user, secrets }) => driver?,
+                driver = kind.prepare(Context { argv, cluster, volume, supervisor, user, secrets }) => driver?,
             };
             host::run(setup, driver, kit).await
         })

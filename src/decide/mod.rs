@@ -3,6 +3,7 @@
 //! Reports may be stale, and any step may be the last before a crash. `docs/deciding.md` gives
 //! the rules, and why they keep the promises all the same.
 
+mod duty;
 mod eviction;
 mod facts;
 mod first_start;
@@ -25,6 +26,7 @@ mod running;
 #[cfg(test)]
 mod tests;
 
+pub use duty::{Duty, duty};
 pub use eviction::Gone;
 pub use facts::{
     Ask, Data, Engine, Facts, Gate, Orders, Policy, Progress, Scheme, Seat, Slot, Task, View,

@@ -1,6 +1,7 @@
 //! Every driver behind one type, so that the agent is compiled once.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::Duration;
 
 use super::etcd::Etcd;
@@ -12,7 +13,7 @@ use super::patroni::Patroni;
 use super::rabbitmq::RabbitMq;
 use super::recipe::Cook;
 use super::valkey::Valkey;
-use super::{Context, Driver, Feat, Found, Kind, Launch, Peer};
+use super::{Context, Driver, Feat, Found, Kind, Launch, Peer, Upkeep};
 use crate::decide::listed::Amendment;
 use crate::decide::register::{Register, Turnover};
 use crate::decide::{EngineId, SeatId, View};
@@ -78,6 +79,11 @@ impl Driver for AnyDriver {
     async fn open(&mut self) -> Result<(), String> { pass_on!(self.open().await) }
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String> { pass_on!(self.stop(limit).await) }
     fn cannot(&self, feat: Feat) -> Option<&'static str> { pass_on!(self.cannot(feat)) }
+    async fn can_open(&mut self, seat: &SeatDir, folder: &Path, last: Option<Version>) -> Result<(), String> { pass_on!(self.can_open(seat, folder, last).await) }
+    async fn is_log_whole(&mut self, seat: &SeatDir) -> Result<bool, String> { pass_on!(self.is_log_whole(seat).await) }
+    fn needs_full_copy(&self) -> bool { pass_on!(self.needs_full_copy()) }
+    async fn can_spare(&mut self, member: SeatId) -> Result<(), String> { pass_on!(self.can_spare(member).await) }
+    fn upkeep(&self) -> Option<&Upkeep> { pass_on!(self.upkeep()) }
     fn note_register(&mut self, register: &Register) { pass_on!(self.note_register(register)) }
     async fn announce(&mut self, turnover: Turnover) -> Result<(), String> { pass_on!(self.announce(turnover).await) }
     async fn evict(&mut self, engines: &BTreeSet<EngineId>) -> Result<(), String> { pass_on!(self.evict(engines).await) }

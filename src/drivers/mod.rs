@@ -14,13 +14,14 @@ mod processes;
 mod rabbitmq;
 mod recipe;
 mod tls;
+mod upkeep;
 mod valkey;
 mod variables;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -35,6 +36,7 @@ use crate::timing;
 use crate::volume::{Layout, SeatDir, Version};
 pub use numbered::host_name;
 use recipe::Recipe;
+pub use upkeep::{Risk, Upkeep};
 
 /// Any call may be abandoned at the stop signal. `stop` is then the next one.
 pub trait Driver {
@@ -58,6 +60,35 @@ pub trait Driver {
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String>;
     /// Why this engine cannot do that, and what to do instead.
     fn cannot(&self, _: Feat) -> Option<&'static str> {
+        None
+    }
+    /// Whether this version of the engine can open the data in `folder`, which is the seat's own or
+    /// is about to be adopted. `last` is the newest series that has opened it, if that is known.
+    /// It changes nothing. The error names the version to use instead.
+    async fn can_open(
+        &mut self,
+        _: &Self::Seat,
+        _folder: &Path,
+        _last: Option<Version>,
+    ) -> Result<(), String> {
+        Ok(())
+    }
+    /// False if a stopped seat's log is cut short or torn, so that the engine may have forgotten
+    /// writes which it confirmed. It changes nothing.
+    async fn is_log_whole(&mut self, _: &Self::Seat) -> Result<bool, String> {
+        Ok(true)
+    }
+    /// Whether the running engine has said that it can never catch up from the data that it has.
+    fn needs_full_copy(&self) -> bool {
+        false
+    }
+    /// Asks the running engine whether the cluster would keep all its data without this member's
+    /// disk. The error names what would be lost, and the way on.
+    async fn can_spare(&mut self, _member: SeatId) -> Result<(), String> {
+        Ok(())
+    }
+    /// The regular work of an open member, if its engine needs any.
+    fn upkeep(&self) -> Option<&Upkeep> {
         None
     }
 
@@ -234,6 +265,8 @@ impl Profile {
 #[derive(Clone)]
 pub struct Context {
     pub argv: Vec<OsString>,
+    /// The cluster's name.
+    pub cluster: String,
     pub volume: PathBuf,
     pub supervisor: Supervisor,
     pub user: Option<User>,

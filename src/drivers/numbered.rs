@@ -1,13 +1,14 @@
 //! What the engines whose list slotinit keeps have in common. Each supplies only its [`Steps`].
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
 use super::processes::Processes;
-use super::{Context, Driver, Feat, Found, Launch, NOT_ITS_KIND, Peer};
+use super::{Context, Driver, Feat, Found, Launch, NOT_ITS_KIND, Peer, Upkeep};
 use crate::decide::listed::List;
 use crate::decide::register::{Register, Turnover};
 use crate::decide::{EngineId, Progress, SeatId, View};
@@ -63,6 +64,26 @@ pub(super) trait Steps {
     fn cannot(&self, _: Feat) -> Option<&'static str> {
         None
     }
+    /// As [`Driver::can_open`].
+    async fn can_open(&mut self, _: &SeatDir, _: &Path, _: Option<Version>) -> Result<(), String> {
+        Ok(())
+    }
+    /// As [`Driver::is_log_whole`].
+    async fn is_log_whole(&mut self, _: &SeatDir) -> Result<bool, String> {
+        Ok(true)
+    }
+    /// As [`Driver::needs_full_copy`].
+    fn needs_full_copy(&self) -> bool {
+        false
+    }
+    /// As [`Driver::can_spare`], for the member of this number.
+    async fn can_spare(&mut self, _: &Run, _member: u32) -> Result<(), String> {
+        Ok(())
+    }
+    /// Starts the regular work of a member that has just opened. It ends before the engine stops.
+    fn start_upkeep(&mut self, _: &Run) -> Option<Upkeep> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -87,6 +108,7 @@ pub(super) enum Start {
 }
 
 /// One run of the engine.
+#[derive(Clone)]
 pub(super) struct Run {
     pub context: Context,
     pub seat: SeatDir,
@@ -139,6 +161,7 @@ pub struct Numbered<S> {
     steps: S,
     processes: Processes,
     run: Option<Run>,
+    upkeep: Option<Upkeep>,
     hangs_since: Option<Instant>,
 }
 
@@ -150,6 +173,7 @@ impl<S> Numbered<S> {
             steps,
             processes: Processes::default(),
             run: None,
+            upkeep: None,
             hangs_since: None,
         }
     }
@@ -222,11 +246,13 @@ impl<S: Steps> Driver for Numbered<S> {
         let run = self.run.as_mut().ok_or(STOPPED)?;
         self.steps.open(run).await?;
         run.is_open = true;
+        self.upkeep = self.steps.start_upkeep(run);
         Ok(())
     }
 
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String> {
         let start = Instant::now();
+        self.upkeep = None;
         if let Some(run) = self.run.take().filter(|run| run.is_open && self.exit().is_none()) {
             match timeout(timing::HANDOVER.min(limit / 2), self.steps.before_stop(&run)).await {
                 Ok(Ok(())) => {}
@@ -240,6 +266,35 @@ impl<S: Steps> Driver for Numbered<S> {
 
     fn cannot(&self, feat: Feat) -> Option<&'static str> {
         self.steps.cannot(feat)
+    }
+
+    async fn can_open(
+        &mut self,
+        seat: &SeatDir,
+        folder: &Path,
+        last: Option<Version>,
+    ) -> Result<(), String> {
+        self.steps.can_open(seat, folder, last).await
+    }
+
+    async fn is_log_whole(&mut self, seat: &SeatDir) -> Result<bool, String> {
+        self.steps.is_log_whole(seat).await
+    }
+
+    fn needs_full_copy(&self) -> bool {
+        self.run.is_some() && self.steps.needs_full_copy()
+    }
+
+    async fn can_spare(&mut self, member: SeatId) -> Result<(), String> {
+        let run = self.run.as_ref().ok_or(STOPPED)?;
+        match run.launch.register.number_of(member) {
+            Some(number) => self.steps.can_spare(run, number).await,
+            None => Ok(()),
+        }
+    }
+
+    fn upkeep(&self) -> Option<&Upkeep> {
+        self.upkeep.as_ref()
     }
 
     fn favourite(&self) -> Option<SeatId> {

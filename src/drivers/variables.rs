@@ -1,6 +1,7 @@
 //! The variables of an engine's image. Each may be given as `NAME_FILE` instead.
 
 use crate::settings::secret;
+use crate::settings::table::tidy;
 
 /// One that is empty counts as not given.
 pub(super) fn get(name: &str) -> Result<Option<String>, String> {
@@ -13,9 +14,19 @@ pub(super) fn refuse(prefix: &str, names: &[&str]) -> Result<(), String> {
     set.map_or(Ok(()), |name| Err(format!("unset {prefix}{name}: {}", super::argv::OURS)))
 }
 
-pub(super) fn is_yes(name: &str) -> bool {
-    let value = std::env::var(name).unwrap_or_default().to_lowercase();
-    ["yes", "true", "1"].contains(&value.trim())
+/// A variable that says yes or no, in any of the usual words. `None` if it is not given.
+pub(super) fn flag(name: &str) -> Result<Option<bool>, String> {
+    from_environment(name)?.map_or(Ok(None), |value| parse_flag(name, &value))
+}
+
+/// Any other word is refused, since a guess could leave a server open to everyone.
+pub(super) fn parse_flag(name: &str, value: &str) -> Result<Option<bool>, String> {
+    match tidy(value).to_lowercase().as_str() {
+        "" => Ok(None),
+        "yes" | "y" | "true" | "on" | "1" => Ok(Some(true)),
+        "no" | "n" | "false" | "off" | "0" => Ok(Some(false)),
+        _ => Err(format!("{name} says neither yes nor no. Set it to one of those")),
+    }
 }
 
 pub(super) fn lookup(
@@ -23,7 +34,8 @@ pub(super) fn lookup(
     variable: impl Fn(&str) -> Result<Option<String>, String>,
 ) -> Result<Option<String>, String> {
     let given = |name: &str| Ok::<_, String>(variable(name)?.filter(|value| !value.is_empty()));
-    match (given(name)?, given(&format!("{name}_FILE"))?) {
+    let path = given(&format!("{name}_FILE"))?;
+    match (given(name)?, path.as_deref().map(tidy).filter(|path| !path.is_empty())) {
         (Some(_), Some(_)) => Err(format!("both {name} and {name}_FILE are set. Unset one")),
         (value, None) => Ok(value),
         (None, Some(path)) => match secret::read_text(path.as_ref()) {

@@ -1,7 +1,7 @@
 //! File operations that survive a power cut, and that never follow a link in the engine's folders.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown, lchown};
 use std::path::{Path, PathBuf};
 
@@ -84,6 +84,32 @@ pub fn list(dir: &Path) -> io::Result<Vec<PathBuf>> {
     .map_err(at(dir))?;
     paths.sort();
     Ok(paths)
+}
+
+/// The regular files at any depth below `dir`, in order, each with its size.
+pub fn below(dir: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
+    let mut found = Vec::new();
+    for entry in WalkDir::new(dir).sort_by_file_name() {
+        match entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path()))) {
+            Ok((meta, path)) if meta.is_file() => found.push((path, meta.len())),
+            Ok(_) => {}
+            // A running engine removes files meanwhile, and a missing folder has none.
+            Err(error)
+                if error.io_error().map(io::Error::kind) == Some(io::ErrorKind::NotFound) => {}
+            Err(error) => return Err(at(dir)(error.into())),
+        }
+    }
+    Ok(found)
+}
+
+/// Fewer bytes than `length` only at the file's end.
+pub fn read_at(path: &Path, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+    let read = || {
+        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+        file.seek(SeekFrom::Start(offset))?;
+        file.take(length).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    read().map_err(at(path))
 }
 
 /// On a `shared` volume, only a change of its own makes a host drop its old view of a folder.

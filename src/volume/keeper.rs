@@ -6,6 +6,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
@@ -54,6 +55,9 @@ pub(super) enum Chore {
     Room(PathBuf),
     Exists(PathBuf),
     Read(PathBuf),
+    /// A file, an offset and a length.
+    ReadAt(PathBuf, u64, u64),
+    Files(PathBuf),
     Progress(PathBuf),
     Testify(RunId),
     Save(PathBuf, Box<Record>),
@@ -162,6 +166,8 @@ impl Chore {
                 | Self::Room(_)
                 | Self::Exists(_)
                 | Self::Read(_)
+                | Self::ReadAt(..)
+                | Self::Files(_)
                 | Self::Progress(_)
                 | Self::Testify(_)
         )
@@ -176,6 +182,10 @@ impl Chore {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
                 read => return Ok(String::from_utf8_lossy(&read.map_err(files::at(&path))?).into()),
             },
+            Self::ReadAt(path, offset, length) => {
+                return Ok(BASE64_STANDARD.encode(files::read_at(&path, offset, length)?).into());
+            }
+            Self::Files(folder) => return Ok(to_value(files::below(&folder)?)?),
             Self::Progress(seat) => return Ok(to_value(inodes::progress(&seat))?),
             Self::Testify(id) => return Ok(to_value(witness::testify(site, id)?)?),
             Self::Save(seat, record) => record.save(&seat, site.owner),

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
@@ -110,6 +111,18 @@ impl SeatDir {
     /// A small text file. `None` only if there is no such file.
     pub async fn read(&self, path: PathBuf) -> io::Result<Option<String>> {
         self.chore(Chore::Read(path)).await
+    }
+
+    /// A part of a file, which is shorter than `length` only at the file's end. It passes through
+    /// memory several times, so a large file is read a megabyte or so at a time.
+    pub async fn read_at(&self, path: PathBuf, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+        let encoded: String = self.chore(Chore::ReadAt(path, offset, length)).await?;
+        BASE64_STANDARD.decode(encoded).map_err(io::Error::other)
+    }
+
+    /// The regular files at any depth below `folder`, in order, each with its size.
+    pub async fn files(&self, folder: PathBuf) -> io::Result<Vec<(PathBuf, u64)>> {
+        self.chore(Chore::Files(folder)).await
     }
 
     /// Replaces a file, whole or not at all. Only the engine's user can read it.

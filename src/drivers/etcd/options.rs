@@ -47,7 +47,7 @@ fn objection(name: &str) -> Option<&'static str> {
 /// `None` if the user has chosen to run without authentication.
 pub(super) fn root_password() -> Result<Option<String>, String> {
     match variables::get(HIDDEN[0])? {
-        None if !variables::is_yes("ALLOW_NONE_AUTHENTICATION") => {
+        None if variables::flag("ALLOW_NONE_AUTHENTICATION")? != Some(true) => {
             Err("set ETCD_ROOT_PASSWORD_FILE, or ALLOW_NONE_AUTHENTICATION=yes to let anyone in"
                 .into())
         }

@@ -39,7 +39,7 @@ impl Config {
         argv::refuse(argv::options(options), objection)?;
         let login = match variables::get(PASSWORDS[0])?.or(variables::get(PASSWORDS[1])?) {
             Some(password) => hashed(&password),
-            None if variables::is_yes("ALLOW_EMPTY_PASSWORD") => "nopass".into(),
+            None if variables::flag("ALLOW_EMPTY_PASSWORD")? == Some(true) => "nopass".into(),
             None => {
                 return Err(
                     "set VALKEY_PASSWORD_FILE, or ALLOW_EMPTY_PASSWORD=yes to let anyone in".into(),

@@ -21,11 +21,23 @@ pub struct Engine {
     pub image: &'static str,
     /// It begins with the name of the example and of the script.
     pub service: &'static str,
+    /// The newest version that can be had runs, in place of Debian 13's.
+    pub is_newest: bool,
+}
+
+impl Engine {
+    pub const fn new(image: &'static str, service: &'static str) -> Self {
+        Self { image, service, is_newest: false }
+    }
+
+    pub const fn newest(self) -> Self {
+        Self { is_newest: true, ..self }
+    }
 }
 
 pub struct Cluster {
     lab: Lab,
-    engine: Engine,
+    pub engine: Engine,
     identity: RefCell<Option<String>>,
 }
 
@@ -44,7 +56,8 @@ pub fn is_ready(task: &Task) -> bool {
 impl Cluster {
     /// Nothing is deployed yet.
     pub fn new(engine: Engine, nodes: usize) -> Self {
-        let lab = Lab::with_images(nodes, Images::Engine(engine.image)).joined();
+        let images = if engine.is_newest { Images::Newest } else { Images::Engine };
+        let lab = Lab::with_images(nodes, images(engine.image)).joined();
         lab.service.set(engine.service);
         lab.file("clients/none", "");
         let copy = r#"cp "$1"/tests/swarm/conformance/clients/* "$2/files/clients""#;

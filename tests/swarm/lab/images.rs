@@ -19,6 +19,8 @@ pub enum Images {
     TwoGaleras,
     /// By its name for `images/build`.
     Engine(&'static str),
+    /// The same with the newest version that can be had.
+    Newest(&'static str),
     /// Gitea, HAProxy and Traefik.
     Web,
 }
@@ -43,6 +45,7 @@ fn build(set: Images) -> PathBuf {
     let engine = if std::env::var_os("ENGINE_ROOT").is_some() { "other" } else { "own" };
     let (label, name) = match set {
         Images::Engine(name) => (name.to_owned(), name),
+        Images::Newest(name) => (format!("newest-{name}"), name),
         _ => (format!("{set:?}"), "galera"),
     };
     let dir = scratch().join(format!("images-{engine}-{label}/builder"));
@@ -55,16 +58,16 @@ fn build(set: Images) -> PathBuf {
     let build = |script: &str, name: &str, image: &str, base: &str| {
         let mut command = Command::new(project().join(script));
         outside_cargo(&mut command).arg(name).env("DOCKER_HOST", node::host(&dir));
-        // The clients of the conformance suite need these.
-        let also = match name {
-            "nats" => "python3,libnats3.10",
-            "rabbitmq" => "python3-pika",
-            _ => "",
-        };
-        run(command.env("ALSO", also).env("BASE", base).env("IMAGE", image)).ok();
+        run(command.env("ALSO", client_packages(name)).env("BASE", base).env("IMAGE", image)).ok();
     };
     match set {
         Images::Web => build("tests/swarm/lab/web-images", name, "", ""),
+        Images::Newest(_) => {
+            // A build that only the tests may use has a script of its own.
+            let own = format!("tests/swarm/lab/newest-{name}");
+            let script = if project().join(&own).exists() { &own } else { "images/build" };
+            build(script, name, &format!("slotinit/{name}"), "conda-forge");
+        }
         _ => build("images/build", name, &format!("slotinit/{name}"), &base),
     }
     if set == Images::TwoGaleras {
@@ -77,6 +80,13 @@ fn build(set: Images) -> PathBuf {
     let copy = super::new_folder();
     link(&dir, &copy);
     copy
+}
+
+/// What an engine's client in the conformance suite lists after `# packages:`.
+fn client_packages(name: &str) -> String {
+    let script = fs::read_to_string(project().join("tests/swarm/conformance/clients").join(name));
+    let script = script.unwrap_or_default();
+    script.lines().find_map(|line| line.strip_prefix("# packages: ")).unwrap_or_default().into()
 }
 
 /// Some build scripts run again if they see the variables that Cargo gives to tests.
