@@ -63,6 +63,8 @@ pub const RECHECK: Duration = secs(30);
 pub const REMIND: Duration = secs(15);
 /// Between measurements of the seats and the set-aside data.
 pub const INVENTORY: Duration = secs(30);
+/// Data that is to be adopted must not change for this long.
+pub const QUIET: Duration = secs(3);
 /// An operator's `recover` or `adopt` lapses after this long, so it cannot hit a later outage.
 pub const ORDER: Duration = secs(300);
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::seats::{RESERVE_BYTES, need_room};
+use super::room::{need_room, room_for_a_copy};
 use super::world::{Hands, Link, World};
 use super::{Agent, Setback};
 use crate::decide::{Ask, Data, Engine, Gate, Membership, Plan, Seat, SeatId, View};
@@ -10,6 +10,7 @@ use crate::drivers::{Driver, Launch, Peer};
 use crate::peers::Heard;
 use crate::process::Exit;
 use crate::tally;
+use crate::timing;
 use crate::volume::{Change, Record, Stage, Volume};
 
 impl<W: World> Agent<W> {
@@ -50,10 +51,7 @@ impl<W: World> Agent<W> {
             Plan::StartAnew => self.start_anew().await,
             Plan::Amend(amendment) => Ok(self.driver.amend(&amendment).await?),
             Plan::Announce(turnover) => self.announce(turnover).await,
-            Plan::SetAside => {
-                self.need_room_for_a_copy().await?;
-                self.set_aside(self.held[0].record.membership.without_data()).await
-            }
+            Plan::SetAside => self.make_room_for_a_copy(self.held[0].record.clone()).await,
             Plan::Join(membership) => self.join(membership, heard).await,
             Plan::Note(membership) => self.save(0, |record| record.membership = membership).await,
             Plan::Drop { absent, evict, keep } => self.drop_absent(&absent, &evict, keep).await,
@@ -68,13 +66,16 @@ impl<W: World> Agent<W> {
         self.held.iter().position(|held| held.record.seat == seat).expect("plans name held seats")
     }
 
-    /// The full copy that follows must fit beside the data that is set aside.
-    pub(super) async fn need_room_for_a_copy(&self) -> Result<(), Setback> {
-        let room = self.volume.room(&self.held[0].seat).await?;
-        need_room(room.data + RESERVE_BYTES, room.free)
-    }
-
+    /// Nothing moves until it is known that the data is at rest, and that this engine can open it.
     async fn adopt(&mut self) -> Result<(), Setback> {
+        let seat = &self.held[0].seat;
+        let contents = self.volume.contents(seat).await?;
+        let folder = contents.stray.unwrap_or(contents.folder);
+        if let Err(why) = self.driver.can_open(seat, &folder, None).await {
+            self.mark_unusable(0, why, timing::RECHECK);
+            return Ok(());
+        }
+        self.volume.change(seat, Change::CheckStray).await?;
         if self.held[0].record.stage == Stage::Scratch {
             self.volume.change(&self.held[0].seat, Change::Wipe).await?;
         }
@@ -93,11 +94,20 @@ impl<W: World> Agent<W> {
         Ok(())
     }
 
-    pub(super) async fn set_aside(&mut self, membership: Membership) -> Result<(), Setback> {
-        self.save(0, |record| {
-            (record.stage, record.membership) = (Stage::SettingAside, membership)
-        })
-        .await?;
+    /// Sets the data aside, if the full copy that follows fits beside it. The seat goes on as `record`.
+    pub(super) async fn make_room_for_a_copy(&mut self, record: Record) -> Result<(), Setback> {
+        let room = self.volume.room(&self.held[0].seat).await?;
+        need_room(room_for_a_copy(&room), &room)?;
+        let membership = self.held[0].record.membership.without_data();
+        self.set_aside(Record { membership, ..record }).await
+    }
+
+    /// The seat goes on as `record`.
+    pub(super) async fn set_aside(&mut self, record: Record) -> Result<(), Setback> {
+        if self.held[0].record.stage != Stage::SettingAside {
+            self.volume.change(&self.held[0].seat, Change::KeepRecord).await?;
+        }
+        self.save(0, |old| *old = Record { stage: Stage::SettingAside, ..record }).await?;
         self.survey(0).await
     }
 
@@ -131,7 +141,7 @@ impl<W: World> Agent<W> {
             && self.held[0].facts().position().is_some()
         {
             // The engine would replace data of another origin without a word.
-            return self.set_aside(record.membership.without_data()).await;
+            return self.make_room_for_a_copy(record.clone()).await;
         }
         self.start(Gate::Joining, membership, peers, heard).await
     }
@@ -177,6 +187,7 @@ impl<W: World> Agent<W> {
             seat: held.record.seat,
             name: held.record.name.clone(),
             epoch: membership.history.current().expect("founding and joining give an epoch").id,
+            history: membership.history.clone(),
             position: membership.origin.clone().zip(held.facts().position()),
             address,
             join: (gate == Gate::Joining).then_some(peers),

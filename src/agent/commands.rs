@@ -9,7 +9,7 @@ use super::world::{Link, World};
 use super::{Agent, Setback, takeover};
 use crate::decide::{Data, Facts, Reason, Seat, SeatId};
 use crate::drivers::{Driver, Feat};
-use crate::volume::{Change, Kind, Stage, Volume};
+use crate::volume::{Change, Kind, Volume};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
@@ -147,15 +147,14 @@ impl<W: World> Agent<W> {
             || (own.record.cluster_name != self.config.cluster
                 || own.record.driver != self.config.driver);
         let mut record = if anew { self.new_record(name.clone()) } else { own.record.clone() };
-        (record.stage, record.membership) = (Stage::SettingAside, record.membership.without_data());
+        record.membership = record.membership.without_data();
         // An engine with a list takes a voter back only as a new seat.
         if self.config.policy.has_voters() {
             record.seat = SeatId(self.link.random());
         }
         self.ask = None;
         self.stop_engine(self.config.stop_timeout).await?;
-        self.save(0, |old| *old = record).await?;
-        self.survey(0).await?;
+        self.set_aside(record).await?;
         Ok(format!("set aside the data of {name}"))
     }
 

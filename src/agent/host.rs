@@ -22,7 +22,7 @@ use super::status::Status;
 use super::world::{Briefing, Hands, Link, World};
 use super::{Agent, Config, Kit};
 use crate::decide::primary::{Role, destination};
-use crate::decide::{Gone, Orders, Reason, RunId, Task};
+use crate::decide::{Gone, Orders, Policy, Reason, RunId, Task};
 use crate::drivers::Driver;
 use crate::failure::Failure;
 use crate::forward;
@@ -94,7 +94,7 @@ pub async fn run<D: Driver<Seat = SeatDir>>(
     let config = Config {
         run: RunId(random::number()),
         slot: settings.identity.slot.clone(),
-        policy: settings.policy,
+        policy: Policy { discounts_empty_votes: driver.discounts_empty_votes(), ..settings.policy },
         driver: setup.driver.to_owned(),
         cluster: settings.name.clone(),
         name: settings.identity.name.clone(),

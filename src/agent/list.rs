@@ -11,7 +11,6 @@ use crate::decide::{Seat, View};
 use crate::drivers::Driver;
 use crate::peers::Heard;
 use crate::timing;
-use crate::volume::Stage;
 
 impl<W: World> Agent<W> {
     pub(super) async fn look(&mut self) -> Option<View> {
@@ -81,12 +80,7 @@ impl<W: World> Agent<W> {
     /// Sets the data aside, and becomes a new seat that the list does not have. It still says
     /// whom it knew, and so never passes for a disk that has not been in a cluster.
     pub(super) async fn start_anew(&mut self) -> Result<(), Setback> {
-        self.need_room_for_a_copy().await?;
-        let old = &self.held[0].record;
-        let mut record = self.new_record(old.name.clone());
-        (record.stage, record.membership) = (Stage::SettingAside, old.membership.without_data());
-        self.save(0, |old| *old = record).await?;
-        self.survey(0).await
+        self.make_room_for_a_copy(self.new_record(self.held[0].record.name.clone())).await
     }
 
     pub(super) fn order_removal(&mut self, name: &str, yes: bool) -> Reply {

@@ -14,6 +14,7 @@ mod names;
 pub mod plain;
 mod resume;
 mod role;
+mod room;
 mod routes;
 mod seats;
 pub mod single;

@@ -3,15 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::room::{RESERVE_BYTES, need_room};
 use super::world::{Link, World};
 use super::{Agent, Setback};
 use crate::decide::{Data, Engine, Membership, Reason, Seat, SeatId};
 use crate::drivers::{Driver, Found};
 use crate::timing;
 use crate::volume::{Change, Claim, Opened, Record, Stage, Volume};
-
-/// Room that the engine needs for its logs, beyond its data.
-pub(super) const RESERVE_BYTES: u64 = 32 << 20;
 
 pub(super) struct Held<S> {
     pub seat: S,
@@ -183,11 +181,22 @@ impl<W: World> Agent<W> {
             _ => {}
         }
         let contents = self.volume.contents(&self.held[index].seat).await?;
+        let Held { seat, record, .. } = &self.held[index];
+        // The version is saved before the engine runs, and from then on bars the older one.
+        if contents.data
+            && !matches!(record.stage, Stage::Blank | Stage::Scratch)
+            && record.engine_version != Some(self.driver.version())
+            && let Err(why) =
+                self.driver.can_open(seat, &contents.folder, record.engine_version).await
+        {
+            self.mark_unusable(index, why, timing::RECHECK);
+            return Ok(());
+        }
         let (now, no_data_yet) = (self.link.now(), self.founds_without_data(index));
         let held = &mut self.held[index];
         held.data = match held.record.stage {
-            Stage::Blank if contents.data || contents.stray => Data::Stray,
-            Stage::Scratch if contents.stray => Data::Stray,
+            Stage::Blank if contents.data || contents.stray.is_some() => Data::Stray,
+            Stage::Scratch if contents.stray.is_some() => Data::Stray,
             Stage::Blank | Stage::Scratch => Data::Empty,
             _ if contents.data => Data::Unchecked,
             Stage::Joining => Data::Empty,
@@ -248,7 +257,7 @@ impl<W: World> Agent<W> {
             && membership.origin.is_none()
     }
 
-    fn mark_unusable(&mut self, index: usize, why: String, recheck: Duration) {
+    pub(super) fn mark_unusable(&mut self, index: usize, why: String, recheck: Duration) {
         self.held[index].data = Data::Unusable { why };
         self.held[index].recheck_at = Some(self.link.now() + recheck);
     }
@@ -256,7 +265,7 @@ impl<W: World> Agent<W> {
     /// Comes before each run of the engine on a seat.
     pub(super) async fn prepare(&self, index: usize) -> Result<(), Setback> {
         let seat = &self.held[index].seat;
-        need_room(RESERVE_BYTES, self.volume.room(seat).await?.free)?;
+        need_room(RESERVE_BYTES, &self.volume.room(seat).await?)?;
         Ok(self.volume.change(seat, Change::Prepare).await?)
     }
 
@@ -277,14 +286,4 @@ impl<W: World> Agent<W> {
         self.held[index].record = record;
         Ok(())
     }
-}
-
-pub(super) fn need_room(needed: u64, free: u64) -> Result<(), Setback> {
-    if free >= needed {
-        return Ok(());
-    }
-    Err(Setback::Retry(Reason::NoRoom {
-        needed_mib: needed.div_ceil(1 << 20),
-        free_mib: free >> 20,
-    }))
 }

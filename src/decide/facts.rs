@@ -27,6 +27,8 @@ pub struct Policy {
     /// Whether empty disks may found a cluster at all.
     pub bootstrap: bool,
     pub scheme: Scheme,
+    /// The engine counts an empty member's vote only if all members vote.
+    pub discounts_empty_votes: bool,
 }
 
 /// How an engine's members hold together.
@@ -43,6 +45,11 @@ pub enum Scheme {
 }
 
 impl Policy {
+    /// With the settings' defaults.
+    pub fn new(scheme: Scheme) -> Self {
+        Self { expect: None, bootstrap: true, scheme, discounts_empty_votes: false }
+    }
+
     /// Whether a member stays one while it is absent.
     pub fn keeps_absent(&self) -> bool {
         self.scheme != Scheme::Group

@@ -16,7 +16,7 @@ proptest! {
         }
         let peers: Vec<&Task> = peers.iter().map(|report| &report.task).collect();
         let strangers = vec![String::new(); stranger.into()];
-        let policy = Policy { expect: Some(1), bootstrap: true, scheme: Scheme::Group };
+        let policy = Policy { expect: Some(1), ..Policy::new(Scheme::Group) };
         let facts = Facts { me: &me.task, peers: &peers, strangers: &strangers, unresolved: &[], policy };
         let begins = matches!(decide(&facts).plan, Plan::Initialise | Plan::Ask(..) | Plan::Promise(..) | Plan::Found(_));
         prop_assert!(!(begins && (stranger || facts.seats().any(Seat::is_running))));
@@ -74,13 +74,7 @@ fn member(id: u64, quorum: bool, members: &[u64]) -> Task {
 }
 
 fn facts<'a>(me: &'a Task, peers: &'a [&'a Task]) -> Facts<'a> {
-    Facts {
-        me,
-        peers,
-        strangers: &[],
-        unresolved: &[],
-        policy: Policy { expect: None, bootstrap: true, scheme: Scheme::Group },
-    }
+    Facts { me, peers, strangers: &[], unresolved: &[], policy: Policy::new(Scheme::Group) }
 }
 
 /// It can be busy for minutes with the writes that it missed, and say "no quorum" meanwhile.

@@ -10,7 +10,6 @@ use crate::agent::WITNESS_PATH;
 use crate::decide::RunId;
 use crate::peers::http;
 use crate::timing;
-use crate::volume::mount::{self, Mount};
 use crate::volume::witness::{self, Testimony, Witness};
 use crate::volume::{Layout, Site};
 
@@ -19,16 +18,20 @@ pub(super) async fn examine(patient: &Patient, peers: &[SocketAddr], findings: &
         (patient.settings.volume_or(patient.profile.map(|it| it.volume)), patient.settings.storage);
     let layout = patient.profile.map_or(Layout::Whole, |profile| profile.layout());
     let shown = root.display().to_string();
-    let look = tokio::task::spawn_blocking(move || -> io::Result<(Mount, Witness, Testimony)> {
-        let root = root.canonicalize()?;
-        let mount = mount::examine(&root, storage);
-        let site = Site { root, layout, owner: None, shared: !mount.reach.is_local() };
+    let look = tokio::task::spawn_blocking(move || -> io::Result<_> {
+        let (site, mount, refusal) =
+            Site { root, layout, owner: None, shared: false }.examine(storage)?;
+        // A witness would make the volume pass for a used one.
+        if let Some(refusal) = refusal {
+            return Ok(Err(refusal));
+        }
         let witness = Witness::place(&site)?;
         let own = witness::testify(&site, witness.id)?;
-        Ok((mount, witness, own))
+        Ok(Ok((mount, witness, own)))
     });
     let (mount, witness, own) = match timeout(timing::STATEMENT, look).await {
-        Ok(Ok(Ok(found))) => found,
+        Ok(Ok(Ok(Ok(found)))) => found,
+        Ok(Ok(Ok(Err(refusal)))) => return findings.fault("not-mounted", refusal),
         Ok(Ok(Err(error))) => {
             return findings.fault(
                 "not-mounted",

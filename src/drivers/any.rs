@@ -84,6 +84,7 @@ impl Driver for AnyDriver {
     fn needs_full_copy(&self) -> bool { pass_on!(self.needs_full_copy()) }
     async fn can_spare(&mut self, member: SeatId) -> Result<(), String> { pass_on!(self.can_spare(member).await) }
     fn upkeep(&self) -> Option<&Upkeep> { pass_on!(self.upkeep()) }
+    fn discounts_empty_votes(&self) -> bool { pass_on!(self.discounts_empty_votes()) }
     fn note_register(&mut self, register: &Register) { pass_on!(self.note_register(register)) }
     async fn announce(&mut self, turnover: Turnover) -> Result<(), String> { pass_on!(self.announce(turnover).await) }
     async fn evict(&mut self, engines: &BTreeSet<EngineId>) -> Result<(), String> { pass_on!(self.evict(engines).await) }

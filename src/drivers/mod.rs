@@ -27,7 +27,7 @@ use std::time::Duration;
 
 use crate::decide::listed::Amendment;
 use crate::decide::register::{Register, Turnover};
-use crate::decide::{EngineId, EpochId, Scheme, SeatId, View};
+use crate::decide::{EngineId, EpochId, History, Scheme, SeatId, View};
 use crate::failure::Failure;
 use crate::process::{Exit, Spawn, Supervisor, User};
 use crate::settings::secret::Secrets;
@@ -132,6 +132,10 @@ pub trait Driver {
 
     // Only for an engine whose list slotinit keeps.
 
+    /// Whether this version of the engine counts an empty member's vote only if all members vote.
+    fn discounts_empty_votes(&self) -> bool {
+        false
+    }
     fn note_register(&mut self, _: &Register) {}
     /// It may be called again for the same change, also in another member.
     async fn announce(&mut self, _: Turnover) -> Result<(), String> {
@@ -163,6 +167,8 @@ pub struct Launch {
     pub seat: SeatId,
     pub name: String,
     pub epoch: EpochId,
+    /// The cluster's epochs, up to that one.
+    pub history: History,
     pub address: IpAddr,
     /// The data's origin and position, if it has them.
     pub position: Option<(String, u64)>,

@@ -80,6 +80,10 @@ pub(super) trait Steps {
     async fn can_spare(&mut self, _: &Run, _member: u32) -> Result<(), String> {
         Ok(())
     }
+    /// As [`Driver::discounts_empty_votes`].
+    fn discounts_empty_votes(&self) -> bool {
+        false
+    }
     /// Starts the regular work of a member that has just opened. It ends before the engine stops.
     fn start_upkeep(&mut self, _: &Run) -> Option<Upkeep> {
         None
@@ -313,6 +317,10 @@ impl<S: Steps> Driver for Numbered<S> {
         };
         let moved = timeout(timing::HANDOVER, moved).await;
         moved.unwrap_or_else(|_| Err("the engine took too long".into()))
+    }
+
+    fn discounts_empty_votes(&self) -> bool {
+        self.steps.discounts_empty_votes()
     }
 
     fn note_register(&mut self, register: &Register) {

@@ -97,6 +97,8 @@ pub enum AddressChoice {
 pub enum Storage {
     Local,
     Shared,
+    /// The data may go with the task.
+    Ephemeral,
 }
 
 /// What follows when a holder has vanished on shared storage.
@@ -158,8 +160,12 @@ impl Cluster {
             }
             _ => Ok(()),
         })?;
-        let storage =
-            [("auto", None), ("local", Some(Storage::Local)), ("shared", Some(Storage::Shared))];
+        let storage = [
+            ("auto", None),
+            ("local", Some(Storage::Local)),
+            ("shared", Some(Storage::Shared)),
+            ("ephemeral", Some(Storage::Ephemeral)),
+        ];
         let modes = [("auto", true), ("never", false)];
         Ok(Self {
             peers: peers.unwrap_or_default(),
@@ -167,9 +173,9 @@ impl Cluster {
             address: values.get("ADDRESS", address)?,
             port,
             policy: Policy {
-                scheme: Scheme::Group,
                 expect: values.get("BOOTSTRAP_EXPECT", |text| number(text, 99))?,
                 bootstrap: values.choice("BOOTSTRAP", &modes)?.unwrap_or(true),
+                ..Policy::new(Scheme::Group)
             },
             volume: values.get("VOLUME", path)?,
             storage: values.choice("STORAGE", &storage)?.flatten(),

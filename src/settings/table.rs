@@ -30,7 +30,7 @@ pub const SETTINGS: &[Setting] = &[
     setting("BOOTSTRAP_EXPECT", "bootstrap-expect", "Tasks needed for the first start [default: 3, with numbered slots]"),
     setting("BOOTSTRAP", "bootstrap", "auto, or never to refuse a first start on empty disks [default: auto]"),
     setting("VOLUME", "volume", "The mounted volume [default: the driver's]"),
-    setting("STORAGE", "storage", "auto, local or shared [default: auto]"),
+    setting("STORAGE", "storage", "auto, local, shared, or ephemeral to allow a volume that goes with the task [default: auto]"),
     setting("LEASE_TTL", "lease-ttl", "The least time that a silent holder keeps its seat on shared storage [default: 15s]"),
     setting("TAKEOVER", "takeover", "After a holder vanished on shared storage: safe, fast or manual [default: safe]"),
     setting("FORWARD", "forward", "LISTEN:TARGET ports, with commas, carried to the primary"),

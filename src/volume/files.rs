@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown, lchown};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, fchown, lchown};
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
@@ -19,7 +19,8 @@ pub fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error + '_ {
 
 /// Replaces a file, whole or not at all. Only its owner can read it.
 pub fn replace(path: &Path, bytes: &[u8], owner: Owner) -> io::Result<()> {
-    let draft = path.with_extension("new");
+    // A recipe chooses its own files' names, so the draft's must be one that nobody would choose.
+    let draft = path.with_file_name(format!(".{}.slotinit-draft", name_of(path)));
     remove(&draft)?;
     create(&draft, bytes, owner)?;
     rename(&draft, path)
@@ -36,6 +37,24 @@ pub fn create(path: &Path, bytes: &[u8], owner: Owner) -> io::Result<()> {
         file.sync_all()
     };
     write().map_err(at(path))
+}
+
+/// Writes into a file in place, and flushes it.
+pub fn write_at(path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
+    let write = || {
+        let file = OpenOptions::new().write(true).custom_flags(libc::O_NOFOLLOW).open(path)?;
+        file.write_all_at(bytes, offset)?;
+        file.sync_all()
+    };
+    write().map_err(at(path))
+}
+
+/// Makes a symbolic link, unless something has that name already.
+pub fn symlink(link: &Path, target: &Path) -> io::Result<()> {
+    match std::os::unix::fs::symlink(target, link) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        made => made.map_err(at(link)),
+    }
 }
 
 pub fn open_or_make(path: &Path, owner: Owner) -> io::Result<File> {
@@ -100,6 +119,16 @@ pub fn below(dir: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
         }
     }
     Ok(found)
+}
+
+/// Whether `path` is only a tree of empty folders, or a link.
+pub fn has_no_file(path: &Path) -> io::Result<bool> {
+    for entry in WalkDir::new(path).follow_root_links(false) {
+        if entry?.file_type().is_file() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Fewer bytes than `length` only at the file's end.

@@ -58,11 +58,17 @@ pub(super) enum Chore {
     /// A file, an offset and a length.
     ReadAt(PathBuf, u64, u64),
     Files(PathBuf),
+    Modified(PathBuf),
     Progress(PathBuf),
     Testify(RunId),
     Save(PathBuf, Box<Record>),
     Change(PathBuf, Change),
     Replace(PathBuf, String),
+    WriteAt(PathBuf, u64, Vec<u8>),
+    /// A link, and what it points to.
+    Symlink(PathBuf, PathBuf),
+    /// A seat, and files of its data.
+    Keep(PathBuf, Vec<PathBuf>),
     Rename(PathBuf, PathBuf),
     Remove(Vec<PathBuf>),
     RenewInodes(PathBuf, u64),
@@ -168,6 +174,7 @@ impl Chore {
                 | Self::Read(_)
                 | Self::ReadAt(..)
                 | Self::Files(_)
+                | Self::Modified(_)
                 | Self::Progress(_)
                 | Self::Testify(_)
         )
@@ -186,16 +193,28 @@ impl Chore {
                 return Ok(BASE64_STANDARD.encode(files::read_at(&path, offset, length)?).into());
             }
             Self::Files(folder) => return Ok(to_value(files::below(&folder)?)?),
+            Self::Modified(path) => {
+                let modified = path.metadata().and_then(|meta| meta.modified());
+                return Ok(to_value(modified.map_err(files::at(&path))?)?);
+            }
             Self::Progress(seat) => return Ok(to_value(inodes::progress(&seat))?),
             Self::Testify(id) => return Ok(to_value(witness::testify(site, id)?)?),
             Self::Save(seat, record) => record.save(&seat, site.owner),
             Self::Change(seat, Change::Prepare) => site.prepare(&seat),
             Self::Change(seat, Change::Wipe) => site.wipe(&seat),
             Self::Change(seat, Change::SetAside) => return Ok(to_value(site.set_aside(&seat)?)?),
+            Self::Change(seat, Change::KeepRecord) => site.keep_record(&seat),
+            Self::Change(seat, Change::ReleaseKept) => {
+                return Ok(to_value(site.release_kept(&seat)?)?);
+            }
+            Self::Change(_, Change::CheckStray) => site.check_stray(),
             Self::Change(seat, Change::Adopt) => site.adopt(&seat),
             Self::Change(seat, Change::Retire) => site.retire(&seat),
             Self::Change(seat, Change::Flush) => files::flush(&seat),
             Self::Replace(path, text) => files::replace(&path, text.as_bytes(), site.owner),
+            Self::WriteAt(path, offset, bytes) => files::write_at(&path, offset, &bytes),
+            Self::Symlink(link, target) => files::symlink(&link, &target),
+            Self::Keep(seat, paths) => site.keep(&seat, &paths),
             Self::Rename(from, to) => files::rename(&from, &to),
             Self::Remove(paths) => paths.iter().try_for_each(|path| files::remove(path)),
             Self::RenewInodes(seat, exposed_to) => {

@@ -1,9 +1,11 @@
 //! Seats, their records and their leases.
 
+mod aside;
 pub mod choice;
 pub mod files;
 mod freezer;
 pub mod helper;
+mod in_use;
 mod inodes;
 mod keeper;
 mod lease;
@@ -69,7 +71,13 @@ pub enum Change {
     /// Make the data folder, and give it to the engine's user.
     Prepare,
     Wipe,
+    /// Copy the record, to go with the data that is about to be set aside.
+    KeepRecord,
     SetAside,
+    /// Set aside the files of [`SeatDir::keep`] that the engine has deleted since.
+    ReleaseKept,
+    /// Change nothing, and fail if a server still works on the stray data.
+    CheckStray,
     Adopt,
     /// Set the whole seat aside.
     Retire,
@@ -135,19 +143,26 @@ pub struct Opened<S> {
     pub record: Result<Option<Record>, String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Contents {
     /// The seat's data folder is not empty.
     pub data: bool,
-    /// The volume has data of the engine's outside any seat.
-    pub stray: bool,
+    /// That folder.
+    pub folder: PathBuf,
+    /// Where the volume has data of the engine's outside any seat.
+    pub stray: Option<PathBuf>,
+    /// While the seat is empty: anything else in the volume's root that could be somebody's data.
+    pub foreign: Option<String>,
 }
 
 /// In bytes.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Room {
     pub free: u64,
+    pub total: u64,
     pub data: u64,
+    /// `slotinit prune` would free some.
+    pub has_aside: bool,
 }
 
 /// One folder that takes up room on a volume.

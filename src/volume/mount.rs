@@ -44,6 +44,10 @@ pub enum Locks {
 
 pub struct Mount {
     pub reach: Reach,
+    /// Why the data would go with the task, unless the user has allowed that.
+    pub vanishes: Option<&'static str>,
+    /// It should be shared, and is the host's own disk, as when the share was not mounted at boot.
+    pub lacks_share: bool,
     /// Each has a code for `doctor`, and a text.
     pub warnings: Vec<(&'static str, &'static str)>,
 }
@@ -57,6 +61,25 @@ struct Entry {
     point: PathBuf,
     kind: String,
     options: Vec<String>,
+}
+
+impl Mount {
+    /// Why no data may be put there. One that `is_used` already has proved to be the right volume.
+    pub fn refusal(&self, volume: &Path, is_used: bool) -> Option<String> {
+        let volume = volume.display();
+        if let Some(why) = self.vanishes {
+            return Some(format!(
+                "{volume} {why}, so the data would go with the task. Mount a named volume at {volume}, \
+                 or set SLOTINIT_STORAGE=ephemeral if the data may be lost"
+            ));
+        }
+        (self.lacks_share && !is_used).then(|| {
+            format!(
+                "SLOTINIT_STORAGE is shared, and {volume} is an unused folder on this host's own disk. \
+                 Mount the share on this host. If this host is the share's server, let another start first"
+            )
+        })
+    }
 }
 
 impl Reach {
@@ -80,6 +103,8 @@ pub fn examine(volume: &Path, setting: Option<Storage>) -> Mount {
 }
 
 fn judge(entry: &Entry, setting: Option<Storage>, boot: &str) -> Mount {
+    let is_ephemeral = setting == Some(Storage::Ephemeral);
+    let setting = setting.filter(|_| !is_ephemeral);
     let has = |names: &[&str]| entry.options.iter().any(|option| names.contains(&option.as_str()));
     let kind = entry.kind.as_str();
     let named = match kind {
@@ -100,24 +125,7 @@ fn judge(entry: &Entry, setting: Option<Storage>, boot: &str) -> Mount {
         }
         _ => Locks::Taken,
     };
-    // Docker names a volume like this if only the image asked for it.
-    let name = entry
-        .source
-        .strip_suffix("/_data")
-        .and_then(|rest| rest.rsplit('/').next())
-        .unwrap_or_default();
-    let anonymous = name.len() == 64 && name.chars().all(|c| c.is_ascii_hexdigit());
     let warnings = [
-        (
-            anonymous,
-            "not-mounted",
-            "it is an anonymous volume, so the data goes with the task. Mount a named one",
-        ),
-        (
-            entry.point == Path::new("/") && kind == "overlay",
-            "not-mounted",
-            "no volume is mounted there, so the data goes with the container. Mount one",
-        ),
         (
             forced && named != Family::Other,
             "mount-option",
@@ -151,12 +159,39 @@ fn judge(entry: &Entry, setting: Option<Storage>, boot: &str) -> Mount {
     ];
     Mount {
         reach: Reach { family, locks, client: format!("{boot}/{}", entry.device) },
+        vanishes: vanishes(entry).filter(|_| !is_ephemeral),
+        lacks_share: setting == Some(Storage::Shared) && LOCAL.contains(&kind),
         warnings: warnings
             .into_iter()
             .filter(|(holds, ..)| *holds)
             .map(|(_, code, text)| (code, text))
             .collect(),
     }
+}
+
+fn vanishes(entry: &Entry) -> Option<&'static str> {
+    // Docker names a volume like this if only the image asked for it.
+    let name = entry.source.strip_suffix("/_data").and_then(|rest| rest.rsplit('/').next());
+    let is_random = |name: &str| name.len() == 64 && name.chars().all(|c| c.is_ascii_hexdigit());
+    if name.is_some_and(is_random) {
+        Some("is an anonymous volume")
+    } else if entry.source.contains("/kubernetes.io~empty-dir/") {
+        Some("is an emptyDir")
+    } else if ["tmpfs", "ramfs"].contains(&entry.kind.as_str()) {
+        Some("is in memory")
+    } else if entry.point == Path::new("/") && is_containers_root(entry) {
+        Some("has no volume mounted")
+    } else {
+        None
+    }
+}
+
+/// Most storage drivers of Docker use overlay. The others show only by its mark.
+fn is_containers_root(entry: &Entry) -> bool {
+    let is_layer =
+        entry.source.contains("/btrfs/subvolumes/") || entry.source.contains("/vfs/dir/");
+    let is_dataset = entry.kind == "zfs" && Path::new("/.dockerenv").exists();
+    entry.kind.contains("overlay") || is_layer || is_dataset
 }
 
 /// Of two mounts on one point, the later hides the earlier.
@@ -193,10 +228,12 @@ mod tests {
 5 4 0:7 / /g rw - fuse.glusterfs host:/v rw
 6 1 0:8 / /three rw - nfs host:/x rw,vers=3,hard,lookupcache=pos,local_lock=none
 7 1 0:6 / /lax rw - nfs host:/x rw,vers=3,soft,nolock,local_lock=all
-8 1 0:5 / /odd rw - 9p share rw";
+8 1 0:5 / /odd rw - 9p share rw
+9 1 0:4 / /memory rw - tmpfs tmpfs rw
+10 1 8:1 /docker/volumes/0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef/_data /unnamed rw - ext4 /dev/sda1 rw";
 
     fn mount(path: &str, setting: Option<Storage>) -> (Family, Locks, String) {
-        let Mount { reach, warnings } = judge(&entry_of(TABLE, path.as_ref()), setting, "boot");
+        let Mount { reach, warnings, .. } = judge(&entry_of(TABLE, path.as_ref()), setting, "boot");
         (reach.family, reach.locks, warnings.into_iter().map(|(_, text)| text).collect())
     }
 
@@ -212,10 +249,29 @@ mod tests {
     }
 
     #[test]
+    fn a_volume_that_goes_with_the_task_or_lacks_its_share_is_refused() {
+        let refusal = |path: &str, setting, is_used| {
+            judge(&entry_of(TABLE, path.as_ref()), setting, "").refusal(path.as_ref(), is_used)
+        };
+        for path in ["/var/lib/db", "/memory", "/unnamed"] {
+            for setting in [None, Some(Storage::Local)] {
+                let text = refusal(path, setting, true).unwrap();
+                assert!(text.contains(&format!("Mount a named volume at {path}")), "{text}");
+            }
+            assert_eq!(refusal(path, Some(Storage::Ephemeral), false), None);
+        }
+        assert_eq!(refusal("/data", None, false), None);
+        assert!(
+            refusal("/data", Some(Storage::Shared), false).unwrap().contains("Mount the share")
+        );
+        assert_eq!(refusal("/data", Some(Storage::Shared), true), None);
+        assert_eq!(refusal("/g", Some(Storage::Shared), false), None);
+    }
+
+    #[test]
     fn unknown_is_never_local_and_each_danger_is_named() {
         assert_eq!(judge(&Entry::default(), None, "").reach.family, Family::Other);
         assert!(mount("/odd", None).2.contains("may be shared"));
-        assert!(mount("/tmp", None).2.contains("no volume is mounted"));
         assert!(mount("/g", Some(Storage::Local)).2.contains("Remove the setting"));
         let (_, locks, warnings) = mount("/lax", None);
         assert_eq!(locks, Locks::Unusable);

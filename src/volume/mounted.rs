@@ -56,27 +56,32 @@ impl Mounted {
         settings: &Cluster,
         freezer: Freezer,
     ) -> Result<Self, Failure> {
-        Self::try_open(root, layout, owner, settings, freezer).await.map_err(|error| {
+        let unusable = |error: io::Error| {
             Failure::Volume(format!(
                 "SLOTINIT_VOLUME: cannot use {}: {error}. Mount a volume there that user {} can write to",
                 root.display(),
                 nix::unistd::Uid::effective()
             ))
-        })
+        };
+        let (site, storage) =
+            (Site { root: root.into(), layout, owner, shared: false }, settings.storage);
+        let examined = tokio::task::spawn_blocking(move || site.examine(storage)).await;
+        let (site, mount, refusal) =
+            examined.map_err(io::Error::from).flatten().map_err(unusable)?;
+        if let Some(refusal) = refusal {
+            return Err(Failure::Settings(refusal));
+        }
+        Self::try_open(site, mount, settings, freezer).await.map_err(unusable)
     }
 
     async fn try_open(
-        root: &Path,
-        layout: Layout,
-        owner: Owner,
+        site: Site,
+        mount::Mount { reach, warnings, .. }: mount::Mount,
         settings: &Cluster,
         freezer: Freezer,
     ) -> io::Result<Self> {
-        let named = root.to_owned();
-        let root = tokio::task::spawn_blocking(move || named.canonicalize()).await??;
-        let mount::Mount { reach, warnings } = mount::examine(&root, settings.storage);
         let mut warnings: Vec<&str> = warnings.into_iter().map(|(_, text)| text).collect();
-        let shared = !reach.is_local();
+        let shared = site.shared;
         let keeper = if shared {
             let helper = Helper::start(&freezer.supervisor, Tie::None)?;
             let (process, freezer) = (helper.process.clone(), freezer.clone());
@@ -90,7 +95,7 @@ impl Mounted {
         } else {
             Whereabouts::Thread(Arc::default())
         };
-        let has_records = matches!(layout, Layout::Seats { .. });
+        let has_records = matches!(site.layout, Layout::Seats { .. });
         let settle = if shared && has_records { timing::STALE } else { Duration::ZERO };
         let terms = Terms {
             reach,
@@ -99,7 +104,6 @@ impl Mounted {
             asks_first: settings.asks_first,
             settle,
         };
-        let site = Site { root, layout, owner, shared };
         let identity = settings.identity.clone();
         let me = Holder { name: identity.name, slot: identity.slot, ..Holder::default() };
         let setup = Setup { site: site.clone(), terms: terms.clone(), me };
@@ -340,7 +344,7 @@ impl Volume for Mounted {
     }
 
     async fn room(&self, seat: &SeatDir) -> io::Result<Room> {
-        seat.chore(Chore::Room(seat.path())).await
+        seat.room().await
     }
 
     async fn change(&self, seat: &SeatDir, change: Change) -> io::Result<()> {

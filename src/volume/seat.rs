@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use super::keeper::{Chore, Grant, Job, LeaseJob};
 use super::lease::rules::{Holder, Tenure};
-use super::{Mounted, site};
+use super::{Change, Mounted, Room, Volume, site};
 use crate::decide::RunId;
 use crate::process::Spawn;
 use crate::timing;
@@ -32,6 +32,8 @@ struct Held {
     holder: Mutex<Holder>,
     number: AtomicU64,
     wanted: AtomicBool,
+    /// Changes take turns, in the order in which they were asked for.
+    turn: tokio::sync::Mutex<()>,
 }
 
 impl SeatDir {
@@ -44,6 +46,7 @@ impl SeatDir {
             holder: grant.stamp.holder.clone().into(),
             number: grant.number.into(),
             wanted: false.into(),
+            turn: Default::default(),
         });
         let tenure = volume.is_shared().then(|| Tenure::new(volume.ttl(), asked));
         volume.freezer().note(held.id, tenure);
@@ -130,6 +133,35 @@ impl SeatDir {
         self.chore(Chore::Replace(path, text)).await
     }
 
+    /// Writes into a file in place, and flushes it.
+    pub async fn write_at(&self, path: PathBuf, offset: u64, bytes: Vec<u8>) -> io::Result<()> {
+        self.chore(Chore::WriteAt(path, offset, bytes)).await
+    }
+
+    /// Makes a symbolic link, unless something has that name already.
+    pub async fn symlink(&self, link: PathBuf, target: PathBuf) -> io::Result<()> {
+        self.chore(Chore::Symlink(link, target)).await
+    }
+
+    pub async fn modified(&self, path: PathBuf) -> io::Result<SystemTime> {
+        self.chore(Chore::Modified(path)).await
+    }
+
+    pub async fn room(&self) -> io::Result<Room> {
+        self.chore(Chore::Room(self.path())).await
+    }
+
+    /// Guards these files of the data against being deleted or replaced, until [`Self::release_kept`].
+    pub async fn keep(&self, paths: Vec<PathBuf>) -> io::Result<()> {
+        self.release_kept().await?;
+        self.chore(Chore::Keep(self.path(), paths)).await
+    }
+
+    /// Sets aside those of the kept files that the data no longer has.
+    pub async fn release_kept(&self) -> io::Result<()> {
+        self.held.volume.change(self, Change::ReleaseKept).await
+    }
+
     pub async fn rename(&self, from: PathBuf, to: PathBuf) -> io::Result<()> {
         self.chore(Chore::Rename(from, to)).await
     }
@@ -139,15 +171,15 @@ impl SeatDir {
     }
 
     /// The seat stays leased until the chore has ended, even if nobody waits for it any more.
+    /// A change that was abandoned so also ends before the next begins, and cannot undo that one.
     pub(super) async fn chore<T: DeserializeOwned + Send + 'static>(
         &self,
         chore: Chore,
     ) -> io::Result<T> {
         let seat = self.clone();
         tokio::spawn(async move {
-            let done = seat.held.volume.chore(chore).await;
-            drop(seat);
-            done
+            let _turn = if chore.writes() { Some(seat.held.turn.lock().await) } else { None };
+            seat.held.volume.chore(chore).await
         })
         .await?
     }

@@ -4,19 +4,20 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use super::files::{self, Owner};
 use super::lease::Contender;
-use super::lease::locks;
 use super::lease::rules::{Standing, Terms};
-use super::{Contents, Kind, Room, Stored, record};
+use super::mount::{self, Mount};
+use super::{Contents, Kind, Room, Stored, in_use};
+use crate::settings::Storage;
+use crate::timing;
 
 // With a dot in them, these cannot collide with a database's folder in adopted data.
 const SEATS: &str = "slotinit.seats";
-const ASIDE: &str = "slotinit.aside";
+pub(super) const ASIDE: &str = "slotinit.aside";
 /// Data on its way from the volume's root into a seat.
 const INCOMING: &str = "slotinit.incoming";
 const ONLY_SEAT: &str = ".slotinit";
@@ -42,6 +43,15 @@ pub enum Layout {
 pub(super) struct Turn(#[expect(dead_code, reason = "only its lock matters")] Option<File>);
 
 impl Site {
+    /// The site as the mount table shows it, its mount, and why it must not be used, if so.
+    pub fn examine(self, storage: Option<Storage>) -> io::Result<(Self, Mount, Option<String>)> {
+        let root = self.root.canonicalize()?;
+        let mount = mount::examine(&root, storage);
+        let site = Self { root, shared: !mount.reach.is_local(), ..self };
+        let refusal = mount.refusal(&site.root, !mount.lacks_share || site.home().try_exists()?);
+        Ok((site, mount, refusal))
+    }
+
     /// The folder of slotinit's own.
     pub(super) fn home(&self) -> PathBuf {
         self.root.join(if matches!(self.layout, Layout::Whole) { ONLY_SEAT } else { SEATS })
@@ -78,16 +88,19 @@ impl Site {
     }
 
     pub(super) fn contents(&self, seat: &Path) -> io::Result<Contents> {
-        Ok(Contents {
-            data: !files::list(&self.data(seat))?.is_empty(),
-            stray: self.stray()?.is_some(),
-        })
+        let data = !files::list(&self.data(seat))?.is_empty();
+        let foreign = if data { None } else { self.foreign()? };
+        Ok(Contents { data, folder: self.data(seat), stray: self.stray()?, foreign })
     }
 
     pub(super) fn room(&self, seat: &Path) -> io::Result<Room> {
         let stats = nix::sys::statvfs::statvfs(seat)?;
-        let free = stats.blocks_available() * stats.fragment_size();
-        Ok(Room { free, data: files::measure(&self.data(seat)).0 })
+        Ok(Room {
+            free: stats.blocks_available() * stats.fragment_size(),
+            total: stats.blocks() * stats.fragment_size(),
+            data: files::measure(&self.data(seat)).0,
+            has_aside: !files::list(&self.root.join(ASIDE))?.is_empty(),
+        })
     }
 
     /// Readies the seat for the engine's user.
@@ -107,24 +120,18 @@ impl Site {
         files::flush(seat)
     }
 
-    /// Moves the data out of the seat, beside a copy of its record, and says where.
-    pub(super) fn set_aside(&self, seat: &Path) -> io::Result<Option<PathBuf>> {
-        if files::list(&self.data(seat))?.is_empty() {
-            return Ok(None);
-        }
-        let place = self.new_place_aside(seat)?;
-        files::make_dir(&place, self.owner)?;
-        if let Ok(bytes) = fs::read(seat.join(record::FILE)) {
-            files::replace(&place.join(record::FILE), &bytes, self.owner)?;
-        }
-        files::rename(&self.data(seat), &place.join("data"))?;
-        Ok(Some(place))
-    }
-
     /// Moves a whole seat among the set-aside data.
     pub(super) fn retire(&self, seat: &Path) -> io::Result<()> {
         let _turn = self.take_turn()?.ok_or_else(busy)?;
         files::rename(seat, &self.new_place_aside(seat)?)
+    }
+
+    /// Fails if a server still works on the stray data.
+    pub(super) fn check_stray(&self) -> io::Result<()> {
+        let Some(source) = self.stray()? else { return Ok(()) };
+        let entries = self.others_in(&source)?;
+        in_use::refuse_open(&entries, self.shared)?;
+        in_use::refuse_changing(&entries, timing::QUIET)
     }
 
     /// Moves stray data into the seat, unless that has data. Any task can finish another's move,
@@ -135,17 +142,8 @@ impl Site {
         else {
             return Ok(());
         };
-        let ours = |path: &PathBuf| {
-            [SEATS, ASIDE, INCOMING, "lost+found"].iter().any(|name| path.ends_with(name))
-        };
-        let mut entries = files::list_afresh(&source, self.shared)?;
-        entries.retain(|path| !ours(path));
-        for path in entries.iter().filter(|path| path.is_file()) {
-            if locks::is_locked(path).map_err(files::at(path))? {
-                let path = path.display();
-                return Err(io::Error::other(format!("a server still uses {path}. Stop it first")));
-            }
-        }
+        let entries = self.others_in(&source)?;
+        in_use::refuse_open(&entries, self.shared)?;
         if source == self.root {
             source = self.root.join(INCOMING);
             files::make_dir(&source, self.owner)?;
@@ -183,11 +181,6 @@ impl Site {
         Ok(measured.collect())
     }
 
-    /// Deletes one folder of set-aside data, by the name that the inventory gave.
-    pub(super) fn prune(&self, name: &str) -> io::Result<()> {
-        files::remove(&self.root.join(ASIDE).join(name))
-    }
-
     fn stray(&self) -> io::Result<Option<PathBuf>> {
         let Layout::Seats { strays } = &self.layout else { return Ok(None) };
         if self.root.join(INCOMING).try_exists()? {
@@ -204,10 +197,29 @@ impl Site {
         Ok(None)
     }
 
-    fn new_place_aside(&self, seat: &Path) -> io::Result<PathBuf> {
-        files::make_dir(&self.root.join(ASIDE), self.owner)?;
-        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(':', "");
-        Ok(self.root.join(ASIDE).join(format!("{}-{time}", files::name_of(seat))))
+    /// The entries of a folder that are not slotinit's own, nor the file system's.
+    fn others_in(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        let mut entries = files::list_afresh(folder, self.shared)?;
+        entries.retain(|path| {
+            ![SEATS, ASIDE, INCOMING, "lost+found"].iter().any(|name| path.ends_with(name))
+        });
+        Ok(entries)
+    }
+
+    /// An entry of the root that could hold somebody's data. Hidden ones are left by shells and
+    /// storage servers.
+    fn foreign(&self) -> io::Result<Option<String>> {
+        if matches!(self.layout, Layout::Whole) {
+            return Ok(None);
+        }
+        for path in self.others_in(&self.root)? {
+            let name = files::name_of(&path);
+            // A folder that cannot be read may hold anything.
+            if !name.starts_with('.') && !files::has_no_file(&path).unwrap_or(false) {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
     }
 }
 

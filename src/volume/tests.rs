@@ -256,7 +256,7 @@ fn an_adoption_that_was_killed_after_any_move_is_finished() {
             fs::write(folder.join(name), name).unwrap();
         }
         let (site, seat) = (site(root.path()), take(&mut store(root.path(), 1)).path);
-        assert!(site.contents(&seat).unwrap().stray, "half-moved data is not empty");
+        assert!(site.contents(&seat).unwrap().stray.is_some(), "half-moved data is not empty");
         site.adopt(&seat).unwrap();
         site.adopt(&seat).unwrap();
         assert_eq!(names(&site.data(&seat)), entries);
@@ -333,4 +333,52 @@ proptest! {
         if cut { bytes.truncate(place) } else { bytes[place] = byte }
         prop_assert!(sealed::decode::<Record>(&bytes).ok().is_none_or(|read| read == record));
     }
+}
+
+#[test]
+fn data_that_is_set_aside_has_the_record_from_before_the_seat_forgot_it() {
+    let root = tempfile::tempdir().unwrap();
+    let (site, seat) = (site(root.path()), take(&mut store(root.path(), 1)).path);
+    site.prepare(&seat).unwrap();
+    fs::write(site.data(&seat).join("table"), "rows").unwrap();
+    fs::write(seat.join("seat.json"), "epoch 7").unwrap();
+    site.keep_record(&seat).unwrap();
+    fs::write(seat.join("seat.json"), "blank").unwrap();
+    let place = site.set_aside(&seat).unwrap().unwrap();
+    assert_eq!(fs::read_to_string(place.join("seat.json")).unwrap(), "epoch 7");
+}
+
+#[test]
+fn a_kept_file_is_set_aside_only_if_the_data_has_lost_it() {
+    let root = tempfile::tempdir().unwrap();
+    let (site, seat) = (site(root.path()), take(&mut store(root.path(), 1)).path);
+    site.prepare(&seat).unwrap();
+    fs::create_dir(site.data(&seat).join("shop")).unwrap();
+    let paths = ["shop/stays", "shop/goes"].map(|name| site.data(&seat).join(name));
+    paths.iter().for_each(|path| fs::write(path, "rows").unwrap());
+    site.keep(&seat, &paths).unwrap();
+    assert_eq!(site.release_kept(&seat).unwrap(), None);
+    site.keep(&seat, &paths).unwrap();
+    fs::remove_file(&paths[1]).unwrap();
+    let place = site.release_kept(&seat).unwrap().unwrap();
+    assert_eq!(files::below(&place).unwrap(), [(place.join("data/shop/goes"), 4)]);
+}
+
+#[test]
+fn any_file_in_the_root_may_be_data_unless_it_is_hidden() {
+    let root = tempfile::tempdir().unwrap();
+    let (site, seat) = (site(root.path()), take(&mut store(root.path(), 1)).path);
+    fs::create_dir_all(root.path().join("18/docker")).unwrap();
+    fs::write(root.path().join(".bash_history"), "ls").unwrap();
+    assert_eq!(site.contents(&seat).unwrap().foreign, None);
+    fs::write(root.path().join("18/docker/rows"), "").unwrap();
+    assert_eq!(site.contents(&seat).unwrap().foreign.as_deref(), Some("18"));
+}
+
+#[test]
+fn replacing_a_file_leaves_its_siblings_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("conf.new")).unwrap();
+    files::replace(&folder.path().join("conf.xml"), b"text", None).unwrap();
+    assert_eq!(names(folder.path()), ["conf.new", "conf.xml"]);
 }

@@ -104,14 +104,14 @@ fn long_a_full_disk_is_named_and_the_member_returns_once_there_is_room() {
     let lab = Lab::swarm(3);
     let volume = lab.volume(3).display().to_string();
     lab.on_node(3, &format!("mount -t tmpfs -o size=1g disk {volume}"));
-    lab.deploy(json!({}));
+    lab.deploy(json!({"environment": {"SLOTINIT_STORAGE": "ephemeral"}}));
     lab.await_cluster(3);
     let load = lab.write();
 
     lab.on_node(3, &format!("! cat /dev/zero >{volume}/filler"));
     lab.task_on(1).sql("CREATE TABLE audit.big (id INT PRIMARY KEY, pad TEXT)");
     lab.task_on(1).sql("INSERT audit.big SELECT seq, REPEAT('x', 4000) FROM audit.seq_1_to_2000");
-    assert!(lab.await_reason(3, "no-room").contains("Free some space"));
+    assert!(lab.await_reason(3, "no-room").contains("Enlarge the volume, or free space"));
     load.await_writes_on(&lab.task_on(1));
 
     lab.on_node(3, &format!("rm {volume}/filler"));

@@ -28,7 +28,7 @@ pub struct Task<'a> {
 impl Node {
     pub fn new() -> Self {
         unshare(CloneFlags::CLONE_NEWNET).expect("these tests need root");
-        let dir = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir_in("/var/tmp").unwrap();
         sh("ip link set lo up; mkdir $1/volume", &[&dir.path()]);
         Self { dir, next_port: 7000.into() }
     }
@@ -67,6 +67,10 @@ impl Node {
     pub fn start_after(&self, before: &[&str], options: &str, argv: &[&str]) -> Task<'_> {
         let port = self.next_port.replace(self.next_port.get() + 1);
         let log = File::create(self.path(&format!("{port}.log"))).unwrap();
+        // The tests' shared storage is a local folder, which passes for that only once it is in use.
+        if options.contains("--storage shared") {
+            let _ = fs::create_dir(self.path("volume/.slotinit"));
+        }
         let words = shlex::split(options).unwrap();
         let (variables, options): (Vec<_>, Vec<_>) = words
             .iter()

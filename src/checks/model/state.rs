@@ -190,7 +190,7 @@ impl State {
         let stale = self.nodes[disk].task.as_ref()?.stale.clone();
         let peers = stale.unwrap_or_else(|| self.reports(disk, false));
         let strangers = vec![String::new(); self.reports(disk, true).len()];
-        let policy = Policy { expect: None, bootstrap: true, scheme: Scheme::Group };
+        let policy = Policy::new(Scheme::Group);
         let peers: Vec<&Task> = peers.iter().collect();
         let decision = decide(&Facts {
             me: &me,

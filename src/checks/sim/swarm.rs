@@ -159,7 +159,7 @@ impl Swarm {
             run: RunId(task as u64),
             name: String::new(),
             slot: Some(Slot::Number(slot)),
-            policy: Policy { expect: None, bootstrap: true, scheme: Scheme::Group },
+            policy: Policy::new(Scheme::Group),
             driver: String::new(),
             cluster: String::new(),
             stop_timeout: Duration::from_secs(100),

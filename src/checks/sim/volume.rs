@@ -221,13 +221,13 @@ impl Volume for Fake {
     async fn contents(&self, seat: &Lease) -> io::Result<Contents> {
         let shared = &mut *self.get();
         let stray = shared.nodes[shared.folders[seat.disk].node].stray.is_some();
-        shared
-            .mishap()
-            .map(|()| Contents { data: shared.engines.disks[seat.disk].data.is_some(), stray })
+        let data = shared.engines.disks[seat.disk].data.is_some();
+        shared.mishap()?;
+        Ok(Contents { data, stray: stray.then(Default::default), ..Contents::default() })
     }
 
     async fn room(&self, _: &Lease) -> io::Result<Room> {
-        Ok(Room { free: if self.get().mishap().is_ok() { u64::MAX } else { 0 }, data: 0 })
+        Ok(Room { free: if self.get().mishap().is_ok() { u64::MAX } else { 0 }, ..Room::default() })
     }
 
     async fn change(&self, seat: &Lease, change: Change) -> io::Result<()> {
@@ -239,7 +239,8 @@ impl Volume for Fake {
                 Change::Adopt if data.is_none() => *data = shared.nodes[node].stray.take(),
                 Change::Wipe => shared.engines.wipe(seat.disk),
                 Change::SetAside | Change::Retire => shared.engines.set_aside(seat.disk),
-                Change::Adopt | Change::Prepare | Change::Flush => {}
+                Change::Adopt | Change::CheckStray | Change::Prepare | Change::Flush => {}
+                Change::KeepRecord | Change::ReleaseKept => {}
             }
             shared.mishap()
         };

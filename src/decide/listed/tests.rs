@@ -80,7 +80,7 @@ pub fn leader(members: &[u64], learners: &[u64]) -> Task {
 
 /// The first plan that is more than a note, and the task with its notes.
 pub fn plan_under(scheme: Scheme, mut me: Task, peers: &[&Task]) -> (Plan, Task) {
-    let policy = Policy { expect: None, bootstrap: true, scheme };
+    let policy = Policy::new(scheme);
     for _ in 0..3 {
         match decide(&Facts { me: &me, peers, strangers: &[], unresolved: &[], policy }).plan {
             Plan::Note(membership) => me.seats[0].membership = membership,

@@ -87,7 +87,7 @@ impl Swarm {
         let peers: Vec<&Task> =
             self.tasks.iter().filter(|it| it.run != self.tasks[index].run).collect();
         let expect = Some(self.tasks.len() as u16);
-        let policy = Policy { expect, bootstrap: true, scheme: Scheme::Numbered(self.manner) };
+        let policy = Policy { expect, ..Policy::new(Scheme::Numbered(self.manner)) };
         judge(&Facts {
             me: &self.tasks[index],
             peers: &peers,

@@ -1,0 +1,85 @@
+//! Setting data aside, where only `slotinit prune` deletes it.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::site::{ASIDE, Site};
+use super::{files, record};
+
+/// In a seat: its record from before it was changed for setting the data aside.
+const LAST_RECORD: &str = "aside.json";
+/// In a seat: second names for files of its data, which the engine may be about to delete.
+const KEPT: &str = "kept";
+
+impl Site {
+    /// The record says where the data forked, and the seat's own is about to forget that.
+    pub(super) fn keep_record(&self, seat: &Path) -> io::Result<()> {
+        match fs::read(seat.join(record::FILE)) {
+            Ok(bytes) => files::replace(&seat.join(LAST_RECORD), &bytes, self.owner),
+            Err(_) => files::remove(&seat.join(LAST_RECORD)),
+        }
+    }
+
+    /// Moves the data out of the seat, beside a copy of its record, and says where.
+    pub(super) fn set_aside(&self, seat: &Path) -> io::Result<Option<PathBuf>> {
+        let mut place = None;
+        if !files::list(&self.data(seat))?.is_empty() {
+            let place = place.insert(self.new_place_aside(seat)?);
+            files::make_dir(place, self.owner)?;
+            if let Ok(bytes) = fs::read(seat.join(LAST_RECORD)) {
+                files::replace(&place.join(record::FILE), &bytes, self.owner)?;
+            }
+            files::rename(&self.data(seat), &place.join("data"))?;
+        }
+        files::remove(&seat.join(LAST_RECORD))?;
+        Ok(place)
+    }
+
+    /// Gives these files of the seat's data a second name, which takes no room.
+    pub(super) fn keep(&self, seat: &Path, paths: &[PathBuf]) -> io::Result<()> {
+        for path in paths {
+            let inside = path.strip_prefix(self.data(seat)).map_err(io::Error::other)?;
+            let link = seat.join(KEPT).join(inside);
+            let folders = link.ancestors().skip(1).take_while(|folder| *folder != seat);
+            for folder in folders.collect::<Vec<_>>().into_iter().rev() {
+                files::make_dir(folder, self.owner)?;
+            }
+            fs::hard_link(path, &link).map_err(files::at(&link))?;
+            files::sync_parent(&link)?;
+        }
+        Ok(())
+    }
+
+    /// Sets aside the kept files that the data no longer has, and says where. It forgets the rest.
+    pub(super) fn release_kept(&self, seat: &Path) -> io::Result<Option<PathBuf>> {
+        let (kept, mut is_last_copy) = (seat.join(KEPT), false);
+        for (path, _) in files::below(&kept)? {
+            if path.metadata().map_err(files::at(&path))?.nlink() > 1 {
+                files::remove(&path)?;
+            } else {
+                is_last_copy = true;
+            }
+        }
+        if !is_last_copy {
+            return files::remove(&kept).map(|()| None);
+        }
+        let place = self.new_place_aside(seat)?;
+        files::make_dir(&place, self.owner)?;
+        files::rename(&kept, &place.join("data"))?;
+        Ok(Some(place))
+    }
+
+    /// Deletes one folder of set-aside data, by the name that the inventory gave.
+    pub(super) fn prune(&self, name: &str) -> io::Result<()> {
+        files::remove(&self.root.join(ASIDE).join(name))
+    }
+
+    pub(super) fn new_place_aside(&self, seat: &Path) -> io::Result<PathBuf> {
+        files::make_dir(&self.root.join(ASIDE), self.owner)?;
+        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(':', "");
+        Ok(self.root.join(ASIDE).join(format!("{}-{time}", files::name_of(seat))))
+    }
+}
