@@ -85,8 +85,16 @@ pub const DOWN_AFTER: Duration = secs(5);
 pub const OFFSET: Duration = secs(10);
 /// A replica whose position has stood still for this long has replayed all of its log.
 pub const REPLAY: Duration = secs(5);
-/// An engine that shows the sign of a known hang for this long is started again.
+/// An engine that is silent, or shows the sign of a known hang, for this long is started again.
 pub const HANG: Duration = secs(30);
+/// A task whose last look at its engine, or whose engine's last answer, is older than this neither
+/// counts as ready nor keeps the primary role.
+pub const OBSERVATION: Duration = secs(10);
+/// A copy that has not grown for this long is called stalled.
+pub const STALL: Duration = secs(120);
+/// No remedy gives up on a member before it has been missed for this long. Swarm's DNS can miss a
+/// task for 30 s.
+pub const SLOW_TO_APPEAR: Duration = secs(45);
 /// For an engine to hand its leadership over, and for an operator's wish for that to stand.
 pub const HANDOVER: Duration = secs(15);
 /// For a command of an engine's that changes its cluster.
@@ -131,6 +139,7 @@ pub fn of(delay: Delay) -> Duration {
         Delay::Failover => 4 * DOWN_AFTER + secs(10),
         Delay::Connect => secs(600),
         Delay::Notice => STEADY,
+        Delay::Hang => HANG,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::engine::Condition;
 use super::room::{need_room, room_for_a_copy};
 use super::world::{Hands, Link, World};
 use super::{Agent, Setback};
@@ -53,13 +54,30 @@ impl<W: World> Agent<W> {
             Plan::Announce(turnover) => self.announce(turnover).await,
             Plan::SetAside => self.make_room_for_a_copy(self.held[0].record.clone()).await,
             Plan::Join(membership) => self.join(membership, heard).await,
-            Plan::Note(membership) => self.save(0, |record| record.membership = membership).await,
+            Plan::Note(membership) => self.note(membership).await,
             Plan::Drop { absent, evict, keep } => self.drop_absent(&absent, &evict, keep).await,
             Plan::Evict(engines) => Ok(self.driver.evict(&engines).await?),
             Plan::Pardon => Ok(self.driver.pardon().await?),
             Plan::Open => self.open().await,
-            Plan::StopEngine => Ok(self.stop_engine(self.config.stop_timeout).await.map(drop)?),
+            Plan::StopEngine => {
+                // An engine that answers nothing is unlikely to act on a signal.
+                let is_hung = self.is_engine_silent() && self.held[0].facts().may_be_live();
+                let limit = if is_hung { timing::STATEMENT } else { self.config.stop_timeout };
+                Ok(self.stop_engine(limit).await.map(drop)?)
+            }
         }
+    }
+
+    /// What this seat has seen of the others is true whether or not it is saved. On a full disk, a
+    /// note of only that must not stand in the way of every other plan.
+    async fn note(&mut self, membership: Membership) -> Result<(), Setback> {
+        let saved = self.save(0, |record| record.membership = membership.clone()).await;
+        let own = &mut self.held[0].record.membership;
+        if saved.is_err() && own.differs_only_in_sightings(&membership) {
+            *own = membership;
+            return Ok(());
+        }
+        saved
     }
 
     fn index_of(&self, seat: SeatId) -> usize {
@@ -90,7 +108,7 @@ impl<W: World> Agent<W> {
         self.prepare(0).await?;
         self.driver.initialise(&self.held[0].seat).await.map_err(Setback::Fatal)?;
         self.volume.change(&self.held[0].seat, Change::Flush).await?;
-        self.held[0].data = Data::Prepared;
+        (self.held[0].data, self.held[0].recheck_at) = (Data::Prepared, None);
         Ok(())
     }
 
@@ -108,6 +126,7 @@ impl<W: World> Agent<W> {
             self.volume.change(&self.held[0].seat, Change::KeepRecord).await?;
         }
         self.save(0, |old| *old = Record { stage: Stage::SettingAside, ..record }).await?;
+        self.condition = Condition::default();
         self.survey(0).await
     }
 
@@ -217,6 +236,7 @@ impl<W: World> Agent<W> {
         let as_member = |record: &mut Record| {
             (record.stage, record.membership.origin) = (Stage::Member, origin.clone());
             record.membership.notes.has_served = numbered;
+            record.membership.notes.torn = false;
         };
         // With a list, this step ends the founding, which must be done again if it is cut short.
         let opens_first = self.config.policy.has_voters();
@@ -232,7 +252,7 @@ impl<W: World> Agent<W> {
             self.save(0, as_member).await?;
         }
         self.held[0].engine = Engine::Running { gate: Gate::Open, view: Some(view) };
-        self.serving_since = Some(self.link.now());
+        self.condition.serving_since = Some(self.link.now());
         // Until now, a transfer could still replace the data folder's content.
         self.hands.engine_started(&self.held[0].seat);
         if founded && self.held[0].record.membership.history.0.len() == 1 {

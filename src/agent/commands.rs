@@ -62,7 +62,7 @@ impl<W: World> Agent<W> {
             Action::Adopt => self.order_adoption(),
             Action::Discard => self.discard(yes).await,
             Action::Forget { name } if self.config.policy.keeps_absent() => {
-                self.order_removal(name, yes)
+                self.order_removal(name, yes).await
             }
             Action::Forget { name } => self.forget(name, yes).await,
             Action::Prune => self.prune(yes).await,
@@ -78,6 +78,11 @@ impl<W: World> Agent<W> {
                 return Err(format!("there is nothing to recover: {} is live", live.name));
             }
             let without = names.iter().map(|name| resolve(facts, name)).collect::<Result<BTreeSet<_>, _>>()?;
+            if facts.can_elect() {
+                return Err("a majority is here with its data, so the engine elects a leader unaided, and \
+                     force could only lose writes. If a member's data is damaged, run `slotinit discard` \
+                     there first".into());
+            }
             let rest: Vec<String> = facts.seats().filter(|seat| !without.contains(&seat.id)).map(describe).collect();
             let choice = match facts.policy.manner() {
                 Some(_) => "one of these, which it cannot compare. So the others' last writes may be missing too",
@@ -126,8 +131,25 @@ impl<W: World> Agent<W> {
             return Err("this data is in no seat yet. Run `slotinit adopt` first".into());
         }
         let room = self.volume.room(&own.seat).await.map_err(|error| error.to_string())?;
-        let others =
-            self.with_facts(&self.link.heard(), |facts| facts.live().any(|seat| seat.id != me.id));
+        // A copy of a seat, or another cluster's, starts over. Any other still owes its promises.
+        let anew = matches!(self.voice.reason, Reason::Twin { .. } | Reason::Foreign { .. })
+            || (own.record.cluster_name != self.config.cluster
+                || own.record.driver != self.config.driver);
+        let mut record = if anew { self.new_record(name.clone()) } else { own.record.clone() };
+        let (others, has_stand_ins) = self.with_facts(&self.link.heard(), |facts| {
+            (facts.live().any(|seat| seat.id != me.id), facts.can_do_without_me())
+        });
+        // A member that has halted is on one side of a split, which the operator is ending.
+        let is_needed = me.is_live() && !self.halted && !me.membership.roster.is_empty();
+        if is_needed && self.config.policy.keeps_absent() {
+            if !has_stand_ins {
+                return Err(format!(
+                    "without {name}, too few members are synced to be a majority, and the cluster \
+                     would stop. Bring the others back first, or `slotinit forget` those that are gone"
+                ));
+            }
+            self.driver.can_spare(me.id).await?;
+        }
         let outlook = if others {
             "It then takes a full copy from a live member."
         } else {
@@ -142,17 +164,12 @@ impl<W: World> Agent<W> {
             ),
         )?;
 
-        // A copy of a seat, or another cluster's, starts over. Any other still owes its promises.
-        let anew = matches!(self.voice.reason, Reason::Twin { .. } | Reason::Foreign { .. })
-            || (own.record.cluster_name != self.config.cluster
-                || own.record.driver != self.config.driver);
-        let mut record = if anew { self.new_record(name.clone()) } else { own.record.clone() };
         record.membership = record.membership.without_data();
         // An engine with a list takes a voter back only as a new seat.
         if self.config.policy.has_voters() {
             record.seat = SeatId(self.link.random());
         }
-        self.ask = None;
+        (self.ask, self.remembers_cluster) = (None, false);
         self.stop_engine(self.config.stop_timeout).await?;
         self.set_aside(record).await?;
         Ok(format!("set aside the data of {name}"))
@@ -216,9 +233,9 @@ pub(super) fn confirm(yes: bool, stake: &str) -> Result<(), String> {
 /// Takes `NAME`, `ID` or `NAME@ID`. A wiped disk has its old name again, so a plain name means
 /// the absent seat before the present one.
 pub(super) fn resolve(facts: &Facts, text: &str) -> Result<SeatId, String> {
-    let listed = facts.seats().flat_map(|seat| seat.membership.members());
+    let listed: Vec<_> = facts.seats().flat_map(Seat::known_members).collect();
     let mut known: BTreeMap<SeatId, (&str, bool)> =
-        listed.map(|(id, name)| (id, (name, true))).collect();
+        listed.iter().map(|(id, name)| (*id, (name.as_str(), true))).collect();
     known.extend(facts.seats().map(|seat| (seat.id, (seat.name.as_str(), false))));
     let named = |absent_only: bool| -> Vec<SeatId> {
         let fits = |id: &SeatId, name: &str| {

@@ -13,22 +13,24 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
+use nix::unistd::AccessFlags;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
+use super::answer::{self, Clocks, Present};
 use super::commands::{Command, Reply};
 use super::front::{Desk, Front, Mailbox};
 use super::status::Status;
 use super::world::{Briefing, Hands, Link, World};
 use super::{Agent, Config, Kit};
 use crate::decide::primary::{Role, destination};
-use crate::decide::{Gone, Orders, Policy, Reason, RunId, Task};
+use crate::decide::{Gone, Orders, Policy, Reason, RunId, SeatId, Task};
 use crate::drivers::Driver;
 use crate::failure::Failure;
 use crate::forward;
 use crate::peers::wire::{self, Keys};
 use crate::peers::{Exchange, Heard, Report, hosts};
-use crate::process::{Exit, User};
+use crate::process::{Exit, Supervisor, User};
 use crate::random;
 use crate::settings::Cluster;
 use crate::settings::forward::Forwarding;
@@ -47,29 +49,28 @@ pub struct Setup {
 
 struct MemberDesk {
     cluster: String,
+    expected: Option<u16>,
     own: watch::Receiver<Arc<Report>>,
+    clocks: watch::Receiver<Clocks>,
+    supervisor: Supervisor,
     exchange: Arc<Exchange>,
     freezer: Freezer,
 }
 
 impl MemberDesk {
-    /// A frozen task speaks for no seat, since another task may have them by now.
+    fn present(&self) -> Present {
+        self.clocks.borrow().present(self.supervisor.has_main(), self.freezer.reason())
+    }
+
     fn report(&self) -> Arc<Report> {
-        let own = self.own.borrow().clone();
-        let Some(reason) = self.freezer.reason() else { return own };
-        let mut report = Report { reason: reason.explain(), ..Report::clone(&own) };
-        if reason == Reason::Frozen {
-            (report.task.seats, report.task.ask, report.ready, report.lease) =
-                (Vec::new(), None, false, None);
-            report.role = report.role.map(|role| Role { term: role.term, ..Role::default() });
-        }
-        report.into()
+        answer::correct(self.own.borrow().clone(), &self.present())
     }
 }
 
 impl Desk for MemberDesk {
     fn status(&self) -> Status {
-        Status::new(&self.cluster, &self.report(), &self.exchange.heard())
+        let own = (self.report(), self.present().since_report);
+        Status::new(&self.cluster, self.expected, own, self.exchange.heard())
     }
 
     fn route(&self) -> Option<IpAddr> {
@@ -100,6 +101,14 @@ pub async fn run<D: Driver<Seat = SeatDir>>(
         name: settings.identity.name.clone(),
         stop_timeout: kit.stop_timeout,
     };
+    if config.policy.manner().is_some() || driver.host(SeatId(0), &config.name).is_some() {
+        nix::unistd::eaccess("/etc/hosts", AccessFlags::W_OK).map_err(|error| {
+            Failure::Settings(format!(
+                "cannot write the members' names to /etc/hosts: {error}. Remove `user:` and \
+                 `read_only:` from the service. The engine runs as its own user all the same"
+            ))
+        })?;
+    }
     kit.describe(Briefing {
         name: &config.name,
         slot: config.slot.as_ref(),
@@ -110,9 +119,13 @@ pub async fn run<D: Driver<Seat = SeatDir>>(
     let keys = Keys::new(&secrets, setup.driver, &settings.name);
     let exchange = Exchange::start(&settings, keys, watched.clone())?;
     let freezer = Freezer::new(supervisor.clone());
+    let (clocks, watched_clocks) = watch::channel(Clocks::new());
     let desk = Arc::new(MemberDesk {
         cluster: settings.name.clone(),
+        expected: config.policy.expected(config.slot.as_ref()),
         own: watched,
+        clocks: watched_clocks,
+        supervisor: supervisor.clone(),
         exchange: exchange.clone(),
         freezer: freezer.clone(),
     });
@@ -126,8 +139,15 @@ pub async fn run<D: Driver<Seat = SeatDir>>(
                 reports.borrow().task.seats.iter().any(|it| it.is_running() && !it.serves())
             });
             let forwarding = settings.forwarding.clone();
-            let link =
-                HostLink { start: Instant::now(), exchange, own, stored, mailbox, forwarding };
+            let link = HostLink {
+                start: Instant::now(),
+                exchange,
+                own,
+                clocks,
+                stored,
+                mailbox,
+                forwarding,
+            };
             let agent = Agent::<Host<D>>::new(config, volume, driver, link, kit.clone());
             agent.run(supervisor.stop_requested()).await
         })
@@ -175,6 +195,7 @@ fn first_report(config: &Config, driver: &impl Driver) -> Report {
         stored: Vec::new(),
         role: Some(Role::default()),
         lease: None,
+        risks: Vec::new(),
     }
 }
 
@@ -192,6 +213,7 @@ struct HostLink {
     start: Instant,
     exchange: Arc<Exchange>,
     own: watch::Sender<Arc<Report>>,
+    clocks: watch::Sender<Clocks>,
     stored: watch::Receiver<Vec<Stored>>,
     mailbox: Mailbox,
     forwarding: Forwarding,
@@ -212,12 +234,22 @@ impl Link for HostLink {
 
     fn publish(&self, report: Report) {
         let (address, stored) = (self.exchange.address(false), self.stored.borrow().clone());
-        self.own.send_replace(Arc::new(Report { address, stored, ..report }));
+        let report = Report { address, stored, ..report };
+        self.clocks.send_modify(|clocks| clocks.note(&report));
+        self.own.send_replace(Arc::new(report));
         self.exchange.any_news.notify_one();
     }
 
     fn engine_address(&self) -> Option<IpAddr> {
         self.exchange.address(true)
+    }
+
+    fn ask_at(&self, addresses: &[IpAddr]) {
+        addresses.iter().for_each(|address| self.exchange.meet(*address));
+    }
+
+    fn closed_target(&self) -> Option<String> {
+        forward::closed_target(&self.forwarding, self.exchange.address(false)?)
     }
 
     fn name_hosts(&self, names: &BTreeMap<String, Option<IpAddr>>) -> std::io::Result<()> {

@@ -24,12 +24,13 @@ impl<W: World> Agent<W> {
         Some(view)
     }
 
-    /// Keeps the members' names and this seat's beat up to date.
-    pub(super) async fn tend_list(&mut self, heard: &Heard) -> Result<(), Setback> {
+    /// Keeps the members' names and this seat's beat up to date. A failure here, as on a full disk,
+    /// must not keep the task from deciding.
+    pub(super) async fn tend_list(&mut self, heard: &Heard) {
         if !self.config.policy.keeps_absent() || !self.engine_runs() {
-            return Ok(());
+            return;
         }
-        self.name_members(&self.held[0].record.membership, heard)?;
+        let named = self.name_members(&self.held[0].record.membership, heard);
         // Each beat changes every member's report, so the members fall into step.
         let known = &self.held[0].record.membership.notes.others;
         let has_beaten = |seat: &Seat| {
@@ -38,11 +39,13 @@ impl<W: World> Agent<W> {
         let follows =
             heard.reports.iter().flat_map(|(report, _)| &report.task.seats).any(has_beaten);
         if self.link.now() - self.beat_at >= timing::BEAT / (1 + u32::from(follows)) {
-            self.save(0, |record| record.membership.notes.beat += 1).await?;
+            let saved = self.save(0, |record| record.membership.notes.beat += 1).await;
             self.beat_at = self.link.now();
+            if let Err(setback) = saved.and(named) {
+                tracing::warn!("{}", String::from(setback));
+            }
         }
         self.follow_heir(heard).await;
-        Ok(())
     }
 
     /// Has the engine give its leadership to the member that is named as heir.
@@ -83,7 +86,7 @@ impl<W: World> Agent<W> {
         self.make_room_for_a_copy(self.new_record(self.held[0].record.name.clone())).await
     }
 
-    pub(super) fn order_removal(&mut self, name: &str, yes: bool) -> Reply {
+    pub(super) async fn order_removal(&mut self, name: &str, yes: bool) -> Reply {
         let (seat, rest) = self.with_facts(&self.hear(), |facts| {
             let keeper = match facts.policy.manner() {
                 Some(_) => facts.working(),
@@ -103,6 +106,10 @@ impl<W: World> Agent<W> {
                 _ => Err(format!("{name} is no member")),
             }
         })?;
+        if !self.held[0].facts().is_live() {
+            return Err("run this in a member that serves, which can ask its engine first".into());
+        }
+        self.driver.can_spare(seat).await?;
         confirm(
             yes,
             &format!(

@@ -50,7 +50,7 @@ pub fn ask<T: DeserializeOwned>(request: &Request) -> Result<T, Failure> {
     };
     exchange().map_err(|error| {
         Failure::NoAgent(format!(
-            "no agent answers ({error}). Run this inside a task whose slotinit has a driver: \
+            "no agent answers ({error}). Run this inside a task whose slotinit has a driver, a wait, a sidecar or a hook: \
              docker exec CONTAINER slotinit …"
         ))
     })

@@ -1,7 +1,9 @@
 //! The loop: observe, decide, act. Every change to a seat happens here, one step at a time.
 
 mod act;
+mod answer;
 pub mod commands;
+mod engine;
 mod front;
 mod group;
 mod hands;
@@ -12,6 +14,7 @@ pub mod local;
 mod metrics;
 mod names;
 pub mod plain;
+mod report;
 mod resume;
 mod role;
 mod room;
@@ -24,21 +27,22 @@ mod takeover;
 mod voice;
 pub mod world;
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::crew::Crew;
 use crate::decide::primary::Role;
 use crate::decide::{
-    Ask, Data, Decision, Delay, Engine, Facts, Orders, Plan, Policy, Reason, RunId, Seat, Slot,
-    Task, decide, duty,
+    Ask, Data, Decision, Delay, Engine, Facts, Insight, Orders, Plan, Policy, Reason, RunId, Seat,
+    Slot, decide_with, duty,
 };
 use crate::drivers::Driver;
 use crate::failure::Failure;
-use crate::peers::{Heard, Report};
+use crate::peers::Heard;
 use crate::process::{Exit, Supervisor, User};
-use crate::tally;
 use crate::timing;
 use crate::volume::Volume;
+use engine::Condition;
 pub use front::WITNESS_PATH;
 use group::Group;
 use health::Health;
@@ -46,9 +50,6 @@ use seats::Held;
 use takeover::Fencing;
 use voice::Voice;
 use world::{Link, World};
-
-/// This many engine deaths without a stable run between them end the task.
-const MOST_CRASHES: u32 = 5;
 
 /// What a task has under any driver.
 #[derive(Clone)]
@@ -98,8 +99,13 @@ pub struct Agent<W: World> {
     delayed: Option<(Delay, Duration)>,
     /// Failed steps in a row, and the time of the next try.
     setbacks: (u32, Duration),
-    crashes: u32,
-    serving_since: Option<Duration>,
+    condition: Condition,
+    /// This task has seen a cluster serve.
+    remembers_cluster: bool,
+    /// Where the peers were when any last answered.
+    peer_addresses: Vec<IpAddr>,
+    /// Why the last save of the record failed, until one works.
+    unsaved: Option<String>,
     health: Health,
 }
 
@@ -153,8 +159,10 @@ impl<W: World> Agent<W> {
             beat_at: Duration::ZERO,
             delayed: None,
             setbacks: (0, Duration::ZERO),
-            crashes: 0,
-            serving_since: None,
+            condition: Condition::default(),
+            remembers_cluster: false,
+            peer_addresses: Vec::new(),
+            unsaved: None,
             health: Health::default(),
         }
     }
@@ -177,7 +185,7 @@ impl<W: World> Agent<W> {
                 Err(Setback::Fatal(failure)) => return Err(failure),
                 Err(Setback::GiveUp(exit)) => return Ok(exit),
                 Err(Setback::Retry(reason)) => {
-                    let count = self.setbacks.0.max(self.crashes).min(16);
+                    let count = self.setbacks.0.max(self.condition.crashes).min(16);
                     let pause = (timing::BACK_OFF * (1 << count)).min(timing::BACK_OFF_MAX);
                     self.setbacks = (count + 1, self.link.now() + pause);
                     self.tell(reason);
@@ -199,23 +207,22 @@ impl<W: World> Agent<W> {
         let heard = self.hear();
         self.note_gone(&heard);
         self.expire_orders(&heard);
+        self.remember(&heard);
         self.tend_role(&heard);
-        self.tend_list(&heard).await?;
+        self.tend_list(&heard).await;
         self.assign_upkeep(&heard);
-        let decision = seated.then(|| self.with_facts(&heard, decide));
-        self.health.update(
-            self.link.now(),
-            self.held.first().map(|held| held.facts()).as_ref(),
-            &heard,
-        );
+        let decision = seated.then(|| self.decide(&heard));
+        let own = self.held.first().filter(|_| self.client_fault().is_none());
+        self.health.update(self.link.now(), own.map(Held::facts).as_ref(), &heard);
         let Some(Decision { plan, reason, delay }) = decision else {
             self.publish();
             return Ok(timing::BUSY);
         };
         self.halted = plan == Plan::Halt;
-        let due = self.is_due(delay);
-        let acts = due && !matches!(plan, Plan::Serve | Plan::Wait | Plan::Halt);
-        if acts && self.link.now() < self.setbacks.1 {
+        let acts =
+            self.is_due(&plan, delay) && !matches!(plan, Plan::Serve | Plan::Wait | Plan::Halt);
+        // A stop is for safety's sake, so no earlier failure puts it off.
+        if acts && plan != Plan::StopEngine && self.link.now() < self.setbacks.1 {
             self.publish();
             return Ok(timing::BUSY);
         }
@@ -228,7 +235,12 @@ impl<W: World> Agent<W> {
         };
         let waits = plan == Plan::Wait && !self.engine_runs();
         let blocked = if waits { self.fence().await } else { None };
-        self.tell(blocked.unwrap_or(reason));
+        // A member that tries a step of its upkeep again goes on saying why the last try failed.
+        let is_retry =
+            acts && self.setbacks.0 > 0 && matches!(plan, Plan::Amend(_) | Plan::Announce(_));
+        if !is_retry {
+            self.tell(self.refine(blocked.unwrap_or(reason)));
+        }
         if !acts {
             let steady =
                 plan == Plan::Serve && heard.reports.iter().all(|(report, _)| report.is_steady());
@@ -242,33 +254,27 @@ impl<W: World> Agent<W> {
         Ok(pause)
     }
 
-    async fn observe_engine(&mut self) -> Result<(), Setback> {
-        if !self.engine_runs() {
-            self.serving_since = None;
-            return Ok(());
+    fn decide(&self, heard: &Heard) -> Decision {
+        let insight = Insight {
+            is_broken: self.is_broken(),
+            same_versions: self.has_same_versions(heard),
+            clutter: self.held[0].clutter.as_deref(),
+            remembers_cluster: self.remembers_cluster,
+        };
+        self.with_facts(heard, |facts| decide_with(facts, insight))
+    }
+
+    fn has_same_versions(&self, heard: &Heard) -> bool {
+        heard.reports.iter().all(|(report, _)| report.engine_version == self.driver.version())
+    }
+
+    fn remember(&mut self, heard: &Heard) {
+        let mut seats = heard.reports.iter().flat_map(|(report, _)| &report.task.seats);
+        self.remembers_cluster |= seats.any(Seat::is_live);
+        if !heard.reports.is_empty() {
+            self.peer_addresses =
+                heard.reports.iter().filter_map(|(report, _)| report.address).collect();
         }
-        if let Some(exit) = self.driver.exit() {
-            self.stop_engine(Duration::ZERO).await?;
-            self.crashes += 1;
-            tally::ENGINE_RESTARTS.add(1);
-            if self.crashes < MOST_CRASHES {
-                return Err(format!("the engine ended with {exit}; its own log says why").into());
-            }
-            let failure =
-                format!("the engine has ended {MOST_CRASHES} times in a row, last with {exit}");
-            if exit.success() {
-                return Err(Setback::Fatal(Failure::Internal(failure)));
-            }
-            tracing::error!("{failure}");
-            return Err(Setback::GiveUp(exit));
-        }
-        let seen = self.look().await;
-        self.note_view(seen);
-        let now = self.link.now();
-        if self.serving_since.is_some_and(|since| now - since >= timing::STABLE) {
-            self.crashes = 0;
-        }
-        Ok(())
     }
 
     /// An old report of a seat's last holder would make that seat look like a twin.
@@ -284,8 +290,7 @@ impl<W: World> Agent<W> {
 
     fn assign_upkeep(&self, heard: &Heard) {
         if let Some(upkeep) = self.driver.upkeep() {
-            let version = self.driver.version();
-            let same = heard.reports.iter().all(|(report, _)| report.engine_version == version);
+            let same = self.has_same_versions(heard);
             upkeep.assign(self.with_facts(heard, |facts| duty(facts, same)));
         }
     }
@@ -298,7 +303,11 @@ impl<W: World> Agent<W> {
         self.held.first().is_some_and(|held| held.engine != Engine::Stopped)
     }
 
-    fn is_due(&mut self, delay: Option<Delay>) -> bool {
+    fn is_due(&mut self, plan: &Plan, delay: Option<Delay>) -> bool {
+        // Each beat of a peer causes a note, which must not start a delay anew.
+        if matches!(plan, Plan::Note(_)) && delay.is_none() {
+            return true;
+        }
         let now = self.link.now();
         let since =
             self.delayed.filter(|(old, _)| Some(*old) == delay).map_or(now, |(_, since)| since);
@@ -332,40 +341,5 @@ impl<W: World> Agent<W> {
             unresolved: &heard.unresolved,
             policy: self.config.policy,
         })
-    }
-
-    fn task(&self) -> Task {
-        Task {
-            run: self.config.run,
-            slot: self.config.slot.clone(),
-            seats: self.held.iter().map(Held::facts).collect(),
-            ask: self.ask.clone(),
-            orders: self.orders.clone(),
-            halted: self.halted,
-            leaving: self.leaving,
-            holds_back: matches!(self.voice.reason, Reason::AwaitOthers { .. }),
-            gone: self.group.gone.clone(),
-        }
-    }
-
-    fn tell(&mut self, reason: Reason) {
-        self.voice.tell(reason);
-        self.publish();
-    }
-
-    fn publish(&self) {
-        let task = self.task();
-        let serves = !self.halted && !self.leaving && task.seats.first().is_some_and(Seat::serves);
-        self.link.publish(Report {
-            task,
-            address: None,
-            engine_version: self.driver.version(),
-            reason: self.voice.explanation.clone(),
-            healthy: self.health.is_healthy() || self.yielded,
-            ready: serves,
-            stored: Vec::new(),
-            role: Some(self.role),
-            lease: self.held.first().map(|own| self.volume.number(&own.seat)),
-        });
     }
 }

@@ -35,11 +35,18 @@ impl<W: World> Agent<W> {
             self.all_heard_at = now;
         }
         let mut role = match self.config.policy.elects() {
+            // The members of a group take the role from one that has left their view.
+            _ if self.config.policy.keeps_absent() && self.is_engine_silent() => {
+                Role { term: self.role.term, ..Role::default() }
+            }
             true => engines_role(me, &peers),
             false => {
                 // Members that resume together open together, and must first hear of that.
                 let is_new = self.config.policy.keeps_absent()
-                    && self.serving_since.is_none_or(|since| now - since < timing::STEADY);
+                    && self
+                        .condition
+                        .serving_since
+                        .is_none_or(|since| now - since < timing::STEADY);
                 let has_waited = all_heard || now - self.all_heard_at > timing::REPORT_AGE;
                 next_role(me, &peers, has_waited && !is_new)
             }

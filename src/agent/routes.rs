@@ -39,7 +39,7 @@ pub(super) fn serve(
 ) -> io::Result<()> {
     let from_status = |answer: fn(Status) -> Response| {
         let desk = desk.clone();
-        get(move || async move { answer(desk.status()) })
+        get(move || async move { answer(desk.status().without_raw_text()) })
     };
     let metered = desk.clone();
     let router = peer_routes
@@ -87,7 +87,10 @@ async fn accept(listener: TcpListener, router: Router) {
 async fn converse(stream: TcpStream, router: Router, term: Duration) {
     let _ = stream.set_nodelay(true);
     let (router, opened) = (TowerToHyperService::new(router), Instant::now());
-    let service = service_fn(move |request| {
+    let caller = stream.peer_addr().map(|caller| caller.ip().to_canonical());
+    let Ok(caller) = caller else { return };
+    let service = service_fn(move |mut request: hyper::Request<_>| {
+        request.extensions_mut().insert(caller);
         let response = router.call(request);
         async move {
             let mut response = response.await?;

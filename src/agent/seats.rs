@@ -20,6 +20,8 @@ pub(super) struct Held<S> {
     pub since: Duration,
     /// When to look again at data that could not be used.
     pub recheck_at: Option<Duration>,
+    /// While the seat is empty: an entry in the volume's root that could be somebody's data.
+    pub clutter: Option<String>,
 }
 
 impl<S> Held<S> {
@@ -62,7 +64,8 @@ impl<W: World> Agent<W> {
         }
         let now = self.link.now();
         for index in 0..self.held.len() {
-            if self.held[index].recheck_at.is_some_and(|time| time <= now) {
+            let Held { recheck_at, engine, .. } = &self.held[index];
+            if *engine == Engine::Stopped && recheck_at.is_some_and(|time| time <= now) {
                 self.survey(index).await?;
             }
         }
@@ -112,6 +115,7 @@ impl<W: World> Agent<W> {
         if new && !self.volume.contents(&seat).await?.data {
             self.volume.save(&seat, &record).await?;
         }
+        self.link.ask_at(&record.peers);
         let unfit = unreadable.or_else(|| self.misfit(&record));
         let data = unfit.map_or(Data::Unchecked, |why| Data::Unusable { why });
         let usable = data == Data::Unchecked;
@@ -122,6 +126,7 @@ impl<W: World> Agent<W> {
             engine: Engine::Stopped,
             since: self.link.now(),
             recheck_at: None,
+            clutter: None,
         });
         if usable { self.survey(self.held.len() - 1).await } else { Ok(()) }
     }
@@ -136,6 +141,7 @@ impl<W: World> Agent<W> {
             stage: Stage::Blank,
             engine_version: None,
             membership: Membership::default(),
+            peers: Vec::new(),
         }
     }
 
@@ -192,6 +198,9 @@ impl<W: World> Agent<W> {
             self.mark_unusable(index, why, timing::RECHECK);
             return Ok(());
         }
+        if contents.data {
+            self.check_log(index).await?;
+        }
         let (now, no_data_yet) = (self.link.now(), self.founds_without_data(index));
         let held = &mut self.held[index];
         held.data = match held.record.stage {
@@ -203,8 +212,25 @@ impl<W: World> Agent<W> {
             _ if no_data_yet => Data::Prepared,
             _ => Data::Lost,
         };
-        held.recheck_at = (held.data == Data::Stray).then_some(now + timing::STEADY);
+        held.clutter = contents.foreign.filter(|_| held.data == Data::Empty);
+        let may_change = held.data == Data::Stray || held.clutter.is_some();
+        held.recheck_at = may_change.then_some(now + timing::STEADY);
         Ok(())
+    }
+
+    /// Notes a voter's torn log before the engine can mend it. One that cannot be read counts too.
+    async fn check_log(&mut self, index: usize) -> Result<(), Setback> {
+        let Held { seat, record, .. } = &self.held[index];
+        let votes = self.config.policy.has_voters() && record.stage == Stage::Member;
+        if !votes || record.membership.notes.torn {
+            return Ok(());
+        }
+        match self.driver.is_log_whole(seat).await {
+            Ok(true) => return Ok(()),
+            Ok(false) => tracing::warn!("the engine's log is cut short"),
+            Err(why) => tracing::warn!("the engine's log may be cut short: {why}"),
+        }
+        self.save(index, |record| record.membership.notes.torn = true).await
     }
 
     /// Has the engine find the data's position. That runs its crash recovery, which writes.
@@ -240,7 +266,10 @@ impl<W: World> Agent<W> {
                 // Asking for a transfer makes the engine doubt data that is still whole.
                 Ok(Data::At { position, doubtful: doubtful && !joining })
             }
-            Err(why) => Err(why),
+            Err(why) => {
+                self.condition.failures += u32::from(index == 0);
+                Err(why)
+            }
         };
         match data {
             Ok(data) => self.held[index].data = data,
@@ -282,7 +311,12 @@ impl<W: World> Agent<W> {
         if index == 0 {
             record.slot.clone_from(&self.config.slot);
         }
-        self.volume.save(&self.held[index].seat, &record).await?;
+        if !self.peer_addresses.is_empty() {
+            record.peers.clone_from(&self.peer_addresses);
+        }
+        let saved = self.volume.save(&self.held[index].seat, &record).await;
+        self.unsaved = saved.as_ref().err().map(ToString::to_string);
+        saved?;
         self.held[index].record = record;
         Ok(())
     }

@@ -29,6 +29,12 @@ pub trait Link {
     fn publish(&self, report: Report);
     /// The address for the engine. It does not change afterwards.
     fn engine_address(&self) -> Option<IpAddr>;
+    /// Looks for peers at these addresses too.
+    fn ask_at(&self, _: &[IpAddr]) {}
+    /// Why a connection that is forwarded to this task would be refused, if it would.
+    fn closed_target(&self) -> Option<String> {
+        None
+    }
     /// Makes these names resolve in this task. One without an address must lead nowhere.
     fn name_hosts(&self, hosts: &BTreeMap<String, Option<IpAddr>>) -> std::io::Result<()>;
     /// Waits for news from a peer or for a command, and at most for `limit`.

@@ -67,7 +67,7 @@ prop_compose! {
         seat in seat_id(), name in ".{0,9}", slot in slot(), engine_version: Option<[u32; 2]>, membership in membership(),
         stage in prop::sample::select(&[Stage::Blank, Stage::Adopting, Stage::Joining, Stage::Member, Stage::SettingAside][..]),
     ) -> Record {
-        Record { seat, driver: name.clone(), cluster_name: name.clone(), name, slot, stage, engine_version, membership }
+        Record { seat, driver: name.clone(), cluster_name: name.clone(), name, slot, stage, engine_version, membership, peers: Vec::new() }
     }
 }
 
@@ -93,6 +93,6 @@ prop_compose! {
         let [adopt, halted, leaving, healthy, ready] = flags;
         let task = Task { run: RunId(run), slot, seats, ask, orders: Orders { without, adopt, forget: Default::default() }, halted, leaving, holds_back: leaving && ready, gone: Default::default() };
         let reason = Reason::Failed { error }.explain();
-        Report { task, address: address.map(Into::into), engine_version, reason, healthy, ready, stored: Vec::new(), role: None, lease: None }
+        Report { task, address: address.map(Into::into), engine_version, reason, healthy, ready, stored: Vec::new(), role: None, lease: None, risks: Vec::new() }
     }
 }

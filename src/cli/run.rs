@@ -10,7 +10,7 @@ use crate::crew::Crew;
 use crate::drivers::{Context, Kind, Mode};
 use crate::failure::Failure;
 use crate::log;
-use crate::process::{Exit, Relay, Signal, Supervisor, User, init};
+use crate::process::{Exit, Relay, Signal, Supervisor, User, capabilities, init};
 use crate::settings::companions::Companions;
 use crate::settings::secret::Secrets;
 use crate::settings::table::Values;
@@ -70,6 +70,7 @@ pub fn run(options: Options, values: &Values) -> Result<u8, Failure> {
     start_log(values, options.verbose > 0)?;
     let values = &values.own();
     let mode = Mode::read(values)?;
+    mode.refuse_idle_settings(values)?;
     if options.command.is_empty() && !matches!(mode, Mode::Member(Kind::Recipe(_))) {
         return Err(Failure::Usage(
             "there is no command to run. Use `slotinit -- COMMAND`, or see --help".into(),
@@ -107,6 +108,9 @@ fn launch(
     companions: Companions,
 ) -> Result<u8, Failure> {
     let basics = Basics::read(values)?;
+    if matches!(basics.user, Some(Some(_))) && !matches!(mode, Mode::Member(_)) {
+        capabilities::need(capabilities::TO_RUN_AS_ANOTHER).map_err(Failure::Settings)?;
+    }
     let group = options.group || std::env::var_os("TINI_KILL_PROCESS_GROUP").is_some();
     let relay = Relay {
         group: group && !options.single_child,
@@ -141,7 +145,8 @@ impl Launch<'_> {
 
     fn accompanied(mut self, argv: &[OsString]) -> Result<Exit, Failure> {
         self.relay.rewrites_stop = true;
-        self.supervised(async |kit| plain::run(argv, kit).await)
+        let port = settings::port(self.values)?;
+        self.supervised(async |kit| plain::run(argv, port, kit).await)
     }
 
     fn only_copy(mut self, argv: Vec<OsString>) -> Result<Exit, Failure> {
@@ -164,6 +169,9 @@ impl Launch<'_> {
             let user = User::switch_to(user);
             self.basics.user =
                 Some(user.map_err(|why| Failure::Settings(format!("{why}, in SLOTINIT_USER")))?);
+        }
+        if matches!(self.basics.user, Some(Some(_))) {
+            capabilities::need(capabilities::TO_KEEP_A_VOLUME).map_err(Failure::Settings)?;
         }
         let volume = settings.volume_or(Some(profile.volume));
         let cluster = settings.name.clone();

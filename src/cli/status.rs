@@ -47,13 +47,17 @@ pub fn run(options: &Options) -> Result<u8, Failure> {
 fn render(status: &Status, now: u64) -> String {
     let serving = status.members.iter().filter(|member| member.serves()).count();
     let verdict = match serving {
+        _ if status.members.is_empty() => return status.reason.to_string(),
         0 => "NOT SERVING".to_owned(),
         _ if status.members.iter().any(|member| member.state == "serving") => "serving".into(),
-        _ => format!("{serving} of {} members serve", status.members.len()),
+        _ => format!(
+            "{serving} of {} members serve",
+            status.members.len() + status.missing_slots.len()
+        ),
     };
     let members = status.members.iter().map(|member| {
         vec![
-            format!("{}{}", name(member), if member.this { " *" } else { "" }),
+            format!("{}{}", member.label(), if member.this { " *" } else { "" }),
             format!("{}{}", member.state, if member.primary { ", primary" } else { "" }),
             cell(&member.slot),
             cell(&member.address),
@@ -65,6 +69,11 @@ fn render(status: &Status, now: u64) -> String {
             cell(&member.engine_version),
         ]
     });
+    let missing = status
+        .missing_slots
+        .iter()
+        .map(|slot| vec!["-".into(), "missing".into(), slot.to_string()]);
+    let members = members.chain(missing);
     let heads = ["NAME", "STATE", "SLOT", "ADDRESS", "EPOCH", "POSITION", "LEASE", "ENGINE"];
     let title = format!("Cluster {}", status.cluster);
     let mut parts =
@@ -73,12 +82,16 @@ fn render(status: &Status, now: u64) -> String {
     if !stored.is_empty() {
         parts.push(table(&["ON THE VOLUME OF", "KIND", "SIZE", "CHANGED", "PATH"], stored));
     }
+    let risks: Vec<String> = status.risks().iter().map(|risk| format!("AT RISK: {risk}")).collect();
+    if !risks.is_empty() {
+        parts.push(risks.join("\n"));
+    }
     let waiting = status.members.iter().filter(|member| !member.this).filter_map(|member| {
         let reason = member
             .reason
             .as_ref()
             .filter(|reason| !reason.is_at_rest() && **reason != status.reason)?;
-        Some(format!("{}: {reason}\n", name(member)))
+        Some(format!("{}: {reason}\n", member.label()))
     });
     parts.push(format!("{}This task (*): {}", waiting.collect::<String>(), status.reason));
     parts.join("\n\n")
@@ -106,7 +119,7 @@ fn stored(status: &Status, now: u64) -> Vec<Vec<String>> {
                     };
                     let age = age(now.saturating_sub(stored.changed));
                     vec![
-                        name(member),
+                        member.label(),
                         kind.into(),
                         ByteSize(stored.bytes).to_string(),
                         age,
@@ -123,10 +136,6 @@ fn age(seconds: u64) -> String {
     unit.map_or("just now".into(), |unit| {
         format!("{} ago", humantime::format_duration(Duration::from_secs(seconds / unit * unit)))
     })
-}
-
-fn name(member: &Member) -> String {
-    member.name.clone().unwrap_or_else(|| format!("(slot {})", cell(&member.slot)))
 }
 
 fn cell(value: &Option<impl ToString>) -> String {

@@ -253,6 +253,16 @@ impl Seat {
         }
     }
 
+    /// The other members by this seat's record, and all that its engine lists, with their names.
+    pub fn known_members(&self) -> BTreeMap<SeatId, String> {
+        let mut known = BTreeMap::new();
+        if let Some(View { members, list: Some(_), .. }) = self.live_view() {
+            known.extend(members.values().map(|id| (*id, id.to_string())));
+        }
+        known.extend(self.membership.members().into_iter().map(|(id, name)| (id, name.into())));
+        known
+    }
+
     /// Whether `other`'s cluster was founded because an operator gave up on this seat's founder.
     pub(super) fn gave_way_to(&self, other: &Self) -> bool {
         let (mine, theirs) = (&self.membership, &other.membership);

@@ -1,6 +1,6 @@
 //! Whether a member that was told to stop should first wait for the others.
 
-use super::{Facts, Reason, names};
+use super::{Facts, Reason, listed, names};
 
 /// The reason to wait, or `None` if it may go.
 pub fn leave_guard(facts: &Facts) -> Option<Reason> {
@@ -14,6 +14,9 @@ pub fn leave_guard(facts: &Facts) -> Option<Reason> {
         let goes_first = seat.is_running() && (seat.id < me.id || !task.holds_back);
         (if task.leaving { goes_first } else { !seat.is_synced() }).then_some(seat)
     });
-    let awaited = names(in_the_way.chain(Some(me).filter(|me| !me.is_synced())));
+    let mut awaited = names(in_the_way.chain(Some(me).filter(|me| !me.is_synced())));
+    if facts.policy.keeps_absent() && !facts.can_do_without_me() {
+        awaited.extend(listed::absent_names(facts));
+    }
     (!awaited.is_empty()).then_some(Reason::AwaitOthers { seats: awaited })
 }

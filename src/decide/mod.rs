@@ -23,6 +23,7 @@ mod recover;
 pub mod register;
 pub mod rules;
 mod running;
+mod safeguards;
 #[cfg(test)]
 mod tests;
 
@@ -37,6 +38,7 @@ pub use leave::leave_guard;
 pub use membership::Membership;
 pub use plan::{Decision, Delay, Plan};
 pub use reason::{Explanation, Reason};
+pub use safeguards::{Insight, decide_with};
 
 /// What the task that `facts` belong to does next. It must hold a seat.
 pub fn decide(facts: &Facts) -> Decision {

@@ -20,6 +20,10 @@ pub struct Notes {
     /// Kept only beside a register.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_served: bool,
+    /// The engine's log was found cut short, and the seat has not caught up since. The engine mends
+    /// such a log when it starts, after which only this note tells of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub torn: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -31,6 +35,14 @@ pub struct Known {
 impl Notes {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+}
+
+impl Membership {
+    /// Whether the two differ at most in what they have seen of the other voters.
+    pub fn differs_only_in_sightings(&self, other: &Self) -> bool {
+        let notes = Notes { others: other.notes.others.clone(), ..self.notes.clone() };
+        Self { notes, ..self.clone() } == *other
     }
 }
 

@@ -81,6 +81,8 @@ pub enum Delay {
     Notice,
     /// An engine that has left the group is still shutting down.
     Farewell,
+    /// An engine that does not answer may only be busy.
+    Hang,
 }
 
 impl Plan {

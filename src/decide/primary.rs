@@ -96,10 +96,12 @@ pub fn next_role(me: Runner, peers: &[Runner], may_take: bool) -> Role {
     Role { term, leads: is_me(leader), heir: heir.or(parting), on_duty: false }
 }
 
-/// The same where the engine elects its own leader, which is then the primary.
+/// The same where the engine elects its own leader, which is then the primary. An engine that is only
+/// slow to answer has not said that it leads no more, so it keeps the role until another claims it.
 pub fn engines_role(me: Runner, peers: &[Runner]) -> Role {
     let Some(list) = me.seat().and_then(Seat::live_view).and_then(|view| view.list.as_ref()) else {
-        return Role { term: me.role.term, ..Role::default() };
+        let stays = me.seat().is_some() && leader(peers).is_none();
+        return Role { term: me.role.term, leads: me.role.leads && stays, ..Role::default() };
     };
     let is_fit = |id: &SeatId| {
         peers.iter().chain([&me]).any(|runner| runner.id() == Some(*id) && runner.is_fit())

@@ -22,6 +22,8 @@ pub enum Reason {
     SettingAside { why: &'static str },
     Stopping,
     Running,
+    Supervising,
+    Restarting { crashes: u32 },
     StandingBy { holder: String },
     Shielding { done_of_all_mib: Option<(u64, u64)> },
 
@@ -55,12 +57,20 @@ pub enum Reason {
     Deposed,
     NoMajority { absent: Vec<String> },
     MembersAbsent { absent: Vec<String>, members: usize },
+    TornLog { absent: Vec<String> },
     NoQuorum,
     EngineSilent,
+    EngineEnded,
+    Busy,
+    Stalled,
+    Unreachable { why: String },
     NoRoom { needed_mib: u64, free_mib: u64, can_prune: bool },
     Failed { error: String },
 
     OtherVolume { other: String },
+    UnusedVolume { why: &'static str },
+    Cluttered { entry: String },
+    ClusterVanished,
     Unadopted { seats: Vec<String> },
     Unusable { why: String },
     Blocked { seats: Vec<String> },
@@ -83,7 +93,30 @@ pub struct Explanation {
 impl Explanation {
     /// All is as it should be.
     pub fn is_at_rest(&self) -> bool {
-        ["serving", "running", "standing-by"].contains(&self.code.as_str())
+        ["serving", "running", "standing-by", "supervising"].contains(&self.code.as_str())
+    }
+
+    /// It may take a person to end this.
+    pub fn needs_help(&self) -> bool {
+        self.remedy.is_some() || self.code == "failed"
+    }
+
+    /// For readers who have shown no secret. The words of an engine, a hook or a probe can quote
+    /// data or passwords.
+    pub fn without_raw_text(mut self) -> Self {
+        const QUOTING: [&str; 7] = [
+            "failed",
+            "unusable",
+            "unreachable",
+            "cluttered",
+            "fence-failed",
+            "await-ready",
+            "await-targets",
+        ];
+        if QUOTING.contains(&self.code.as_str()) {
+            self.text = "The task's log and `slotinit status` have the details".into();
+        }
+        self
     }
 }
 
@@ -110,6 +143,8 @@ impl Reason {
             Self::SettingAside { why } => ("setting-aside", format!("Setting this seat's data aside: {why}")),
             Self::Stopping => ("stopping", "Stopping".into()),
             Self::Running => ("running", "This task holds the lease, and its program serves".into()),
+            Self::Supervising => ("supervising", "The command runs".into()),
+            Self::Restarting { crashes } => ("restarting", format!("The engine is starting again, and has ended {crashes} time(s) in a row")),
             Self::StandingBy { holder } => ("standing-by", format!("Standing by, while {holder} holds the lease")),
             Self::Shielding { done_of_all_mib: mib } => ("shielding", format!("The last holder vanished, so each file is replaced by a copy that its late writes cannot reach{}", mib.map_or(String::new(), |(done, all)| format!(": {done} of {all} MiB")))),
             Self::Frozen => ("frozen", "The storage has not confirmed the lease in time, so the program is frozen. It resumes if the storage returns before another task takes over".into()),
@@ -147,6 +182,14 @@ impl Reason {
             Self::MembersAbsent { absent, members } => ("members-absent", format!("Serving, without {} of the {members} voters", list(absent))),
             Self::NoQuorum => ("no-quorum", "The engine is cut off from its cluster, and is stopped unless that mends".into()),
             Self::EngineSilent => ("engine-silent", "The engine runs but does not answer".into()),
+            Self::EngineEnded => ("engine-ended", "The engine has ended, and is started again after the step in hand".into()),
+            Self::Busy => ("busy", "A long step keeps this task from looking at its engine".into()),
+            Self::Stalled => ("stalled", "This member is meant to catch up, and has received nothing for two minutes".into()),
+            Self::Unreachable { why } => ("unreachable", format!("The engine runs, and a client on the network is not served: {why}")),
+            Self::TornLog { .. } => ("torn-log", "This seat's log is cut short, so it may lack writes that it confirmed. It starts after the other members".into()),
+            Self::UnusedVolume { why } => ("unused-volume", format!("The program has never run on this node's volume, and {why}")),
+            Self::Cluttered { entry } => ("cluttered", format!("The volume has {entry:?}, which may be old data, so no empty cluster is founded beside it")),
+            Self::ClusterVanished => ("cluster-vanished", "This task has seen the cluster serve, and now every disk in sight is empty".into()),
             Self::NoRoom { needed_mib, free_mib, .. } => ("no-room", format!("The volume has {free_mib} MiB free, and the next step needs {needed_mib} MiB")),
             Self::Failed { error } => ("failed", format!("Trying again after a failure: {error}")),
             Self::Unadopted { seats } => ("unadopted", format!("The volume of {} has data that slotinit did not create", list(seats))),
@@ -162,6 +205,18 @@ impl Reason {
         Explanation { code: code.into(), text, remedy: self.remedy() }
     }
 
+    /// Whether its remedy gives up on members that are missed.
+    pub fn gives_up(&self) -> bool {
+        matches!(
+            self,
+            Self::Missing { .. }
+                | Self::NoMajority { .. }
+                | Self::AwaitReplicas { .. }
+                | Self::TornLog { .. }
+                | Self::MembersAbsent { .. }
+        )
+    }
+
     #[rustfmt::skip]
     fn remedy(&self) -> Option<String> {
         let recover = |names: Vec<&str>| format!("`slotinit recover --without {}`", list(names).replace(',', ""));
@@ -172,10 +227,15 @@ impl Reason {
             Self::HolderVanished { .. } | Self::HolderUnseen { .. } => "If that task is gone for good, run `slotinit recover`".into(),
             Self::FenceFailed { .. } => "Mend the hook, or fence that host by hand and run `slotinit recover`".into(),
             Self::OtherVolume { .. } => "Mount one shared volume in every task, or keep the service on one node".into(),
+            Self::UnusedVolume { .. } => "If its data is on another node, move the task there. If the service is pinned to this node, set SLOTINIT_STORAGE=local. To start here once, run `slotinit recover`".into(),
+            Self::Cluttered { .. } => "If it is the engine's data, move its files to the volume's root and run `slotinit adopt`. If not, move it out of the volume".into(),
+            Self::ClusterVanished => "Bring back a node that has the data. To start empty, remove the stack and deploy it again".into(),
+            Self::Stalled => "Read the engine's log for the cause. `slotinit discard` starts the copy anew".into(),
+            Self::Unreachable { .. } => "Make the engine listen on every address, and check the ports in SLOTINIT_FORWARD".into(),
             Self::ExpectUnset => "Set SLOTINIT_BOOTSTRAP_EXPECT to the number of tasks".into(),
             Self::BootstrapForbidden => "Bring back a node that has the data, or set SLOTINIT_BOOTSTRAP=auto to start empty".into(),
             Self::Missing { seats, .. } => format!("Bring it back. If it is gone and not just cut off, give up on its writes with {}", recover(seats.values().map(String::as_str).collect())),
-            Self::NoMajority { absent } | Self::AwaitReplicas { absent } if !absent.is_empty() => format!("Bring them back. If they are gone and not just cut off, give up on their writes with {}", recover(absent.iter().map(String::as_str).collect())),
+            Self::NoMajority { absent } | Self::AwaitReplicas { absent } | Self::TornLog { absent } if !absent.is_empty() => format!("Bring them back. If they are gone and not just cut off, give up on their writes with {}", recover(absent.iter().map(String::as_str).collect())),
             Self::MembersAbsent { absent, .. } => format!("If one is gone for good, as after a scale-down, run `slotinit forget {}`", absent.first()?),
             Self::Strangers { .. } => "Give every task the same secret and SLOTINIT_CLUSTER. Roll back if an update changed one".into(),
             Self::NoRoom { can_prune: true, .. } => "Enlarge the volume, or delete its set-aside data with `slotinit prune`".into(),

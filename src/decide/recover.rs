@@ -28,10 +28,12 @@ pub(super) fn decide(facts: &Facts) -> Decision {
     if let Some(decision) = grant(facts) {
         return decision;
     }
-    // An order is a last resort: a seat that came back meanwhile is better used than given up.
     let without: BTreeSet<SeatId> =
         facts.tasks().flat_map(|task| &task.orders.without).copied().collect();
-    let election = elect(facts, BTreeSet::new()).or_else(|blocked| {
+    // Voters get here only by an order, or for their first start, and the order is then the reason.
+    // Elsewhere it is a last resort: a seat that came back meanwhile is better used than given up.
+    let excluded = if facts.policy.has_voters() { without.clone() } else { BTreeSet::new() };
+    let election = elect(facts, excluded).or_else(|blocked| {
         let for_good =
             matches!(blocked.reason, Reason::Missing { .. }) || blocked.plan == Plan::Halt;
         if for_good && !without.is_empty() { elect(facts, without) } else { Err(blocked) }

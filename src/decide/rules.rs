@@ -47,6 +47,10 @@ pub enum Rule {
     MajorityAdmits,
     /// Empty members start only so few at a time that a majority needs those with data.
     OneNewcomer,
+    /// A voter whose log was cut short does not make up a bare majority.
+    TornNeverTips,
+    /// Data that the engine cannot work from is replaced only while the others are a majority.
+    MajorityBeforeRepair,
 
     /// A holder that has not renewed in time freezes its engine.
     FreezeWhenOverdue,

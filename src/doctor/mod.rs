@@ -89,21 +89,38 @@ pub async fn examine(values: &Values) -> Findings {
     }
     let peers = network::examine(&patient, &mut findings).await;
     volume::examine(&patient, &peers, &mut findings).await;
-    match patient.status.as_ref().map(|status| &status.reason) {
-        Some(reason) if reason.remedy.is_some() => {
-            findings.fault("agent", reason.to_string().trim_end_matches('.'))
-        }
-        Some(reason) => findings.fine(format!("The agent says: {}", reason.text)),
+    match &patient.status {
+        Some(status) => examine_agents(status, &mut findings),
         None => findings.unknown("No agent runs here, so its state is not checked"),
     }
     findings
+}
+
+/// All is fine only if this task serves, or stands by for one that does.
+fn examine_agents(status: &Status, findings: &mut Findings) {
+    let sentence = |text: String| text.trim_end_matches('.').to_owned();
+    if status.reason.is_at_rest() {
+        findings.fine(format!("The agent says: {}", status.reason.text));
+    } else {
+        findings.fault("agent", sentence(status.reason.to_string()));
+    }
+    for member in status.members.iter().filter(|member| !member.this) {
+        if let Some(reason) = member.reason.as_ref().filter(|reason| reason.needs_help()) {
+            findings.fault("peer", sentence(format!("{}: {reason}", member.label())));
+        }
+    }
+    for risk in status.risks() {
+        findings.fault(&risk.code, sentence(format!("{}. {}", risk.text, risk.remedy)));
+    }
 }
 
 fn admit(values: &Values) -> Result<Option<Patient>, Failure> {
     Basics::read(values)?;
     Companions::read(values)?;
     values.get_line("READY", Target::parse)?;
-    let (settings, kind) = match Mode::read(values)? {
+    let mode = Mode::read(values)?;
+    mode.refuse_idle_settings(values)?;
+    let (settings, kind) = match mode {
         Mode::Plain => return Ok(None),
         Mode::Single => (Cluster::read_single(values, &settings::host_name()?)?, None),
         Mode::Member(kind) => (Cluster::read(values, &settings::host_name()?)?, Some(kind)),

@@ -83,6 +83,7 @@ impl Driver for AnyDriver {
     async fn is_log_whole(&mut self, seat: &SeatDir) -> Result<bool, String> { pass_on!(self.is_log_whole(seat).await) }
     fn needs_full_copy(&self) -> bool { pass_on!(self.needs_full_copy()) }
     async fn can_spare(&mut self, member: SeatId) -> Result<(), String> { pass_on!(self.can_spare(member).await) }
+    fn client_fault(&self) -> Option<String> { pass_on!(self.client_fault()) }
     fn upkeep(&self) -> Option<&Upkeep> { pass_on!(self.upkeep()) }
     fn discounts_empty_votes(&self) -> bool { pass_on!(self.discounts_empty_votes()) }
     fn note_register(&mut self, register: &Register) { pass_on!(self.note_register(register)) }

@@ -87,6 +87,10 @@ pub trait Driver {
     async fn can_spare(&mut self, _member: SeatId) -> Result<(), String> {
         Ok(())
     }
+    /// Why a client on the network would not be served, although the engine answers slotinit.
+    fn client_fault(&self) -> Option<String> {
+        None
+    }
     /// The regular work of an open member, if its engine needs any.
     fn upkeep(&self) -> Option<&Upkeep> {
         None
@@ -256,6 +260,24 @@ impl Mode {
         });
         Ok(mode?.unwrap_or(Self::Plain))
     }
+
+    /// A setting that does nothing in this mode would promise a protection that is not there. The
+    /// driver `none` lets a user switch an image's driver off, and leave the rest as it is.
+    pub fn refuse_idle_settings(self, values: &Values) -> Result<(), Failure> {
+        let (idle, why): (&[&str], _) = match self {
+            Self::Plain if values.get("DRIVER", |_| Ok(()))?.is_some() => return Ok(()),
+            Self::Plain => (
+                &["VOLUME", "STORAGE", "FORWARD", "READY", "BOOTSTRAP", "TAKEOVER", "LEASE_TTL"],
+                "it has no effect without a driver. Set SLOTINIT_DRIVER, or remove it",
+            ),
+            Self::Single => {
+                (&["BOOTSTRAP_EXPECT"], "the driver `single` forms no cluster. Remove it")
+            }
+            Self::Member(_) => (&["READY"], "only the driver `single` uses it. Remove it"),
+        };
+        idle.iter()
+            .try_for_each(|name| values.get_line(name, |_| Err::<(), _>(why.into())).map(drop))
+    }
 }
 
 impl Profile {
@@ -319,10 +341,11 @@ impl Context {
         Spawn { user: self.user.clone(), ..seat.map(SeatDir::spawn).unwrap_or_default() }
     }
 
-    /// The engine, with no argument yet.
+    /// The engine, with no argument yet. Docker gives a site's proxy to every container, and an engine
+    /// would send its cluster's traffic there.
     fn program(&self) -> Command {
         let mut command = Command::new(&self.argv[0]);
-        command.stdin(Stdio::null());
+        command.stdin(Stdio::null()).env("NO_PROXY", "*").env("no_proxy", "*");
         command
     }
 

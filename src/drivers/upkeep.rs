@@ -3,6 +3,7 @@
 //! Work such as giving a queue its missing replicas can take minutes, and the agent must go on
 //! watching the engine meanwhile.
 
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,12 @@ pub struct Risk {
     pub text: String,
     /// The command that makes it safe.
     pub remedy: String,
+}
+
+impl fmt::Display for Risk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}] {}. {}", self.code, self.text, self.remedy)
+    }
 }
 
 /// What one round has found.

@@ -2,6 +2,7 @@
 
 mod drain;
 mod proxy;
+mod target;
 
 use std::collections::VecDeque;
 use std::io;
@@ -9,7 +10,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::socket::{setsockopt, sockopt};
 use tokio::io::{AsyncWriteExt, copy_bidirectional_with_sizes};
@@ -23,6 +24,7 @@ use crate::settings::forward::{Forwarding, Pair};
 use crate::tally;
 use crate::timing;
 pub use drain::drain;
+pub use target::closed_target;
 
 const MOST_WAITING: usize = 1024;
 const MOST_CONNECTIONS: u64 = 16_384;
@@ -46,6 +48,7 @@ struct Shared {
     /// The connections that wait, oldest first. Dropping one's sender turns it away.
     queue: Mutex<VecDeque<oneshot::Sender<()>>>,
     closing: watch::Sender<bool>,
+    complained_at: Mutex<Option<Instant>>,
 }
 
 impl Forwarder {
@@ -60,6 +63,7 @@ impl Forwarder {
             open: Semaphore::new(most as usize).into(),
             queue: Mutex::default(),
             closing: watch::Sender::new(false),
+            complained_at: Mutex::default(),
         }));
         for &pair in &settings.pairs {
             // Its connections inherit the options.
@@ -155,8 +159,9 @@ impl Forwarder {
                 tokio::select! {
                     Ok(_) = route.changed() => continue,
                     connected = timeout(timing::EXCHANGE, TcpStream::connect((primary, port))) => {
-                        if let Ok(Ok(server)) = connected {
-                            return Ok((server, primary));
+                        match connected.map_err(io::Error::from).flatten() {
+                            Ok(server) => return Ok((server, primary)),
+                            Err(error) => self.complain(SocketAddr::new(primary, port), &error),
                         }
                     }
                 }
@@ -167,6 +172,15 @@ impl Forwarder {
                 Ok(_) = route.changed() => {}
                 () = sleep(timing::BUSY) => {}
             }
+        }
+    }
+
+    /// Each waiting connection tries five times a second, so the log has only one failure in a while.
+    fn complain(&self, target: SocketAddr, error: &io::Error) {
+        let mut last = self.0.complained_at.lock().expect("a panic ends the process");
+        if last.is_none_or(|last| last.elapsed() >= timing::REMIND) {
+            *last = Some(Instant::now());
+            tracing::warn!("forwarded connections wait, since {target} takes none: {error}");
         }
     }
 

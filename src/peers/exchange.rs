@@ -124,7 +124,8 @@ impl Exchange {
         addresses.into_iter().for_each(|address| self.meet(address));
     }
 
-    fn meet(self: &Arc<Self>, address: IpAddr) {
+    /// Begins to ask at this address, unless it does so already.
+    pub fn meet(self: &Arc<Self>, address: IpAddr) {
         if self.directory().add(address) {
             tokio::spawn(self.clone().keep_asking(address));
         }

@@ -7,7 +7,7 @@ mod exchange;
 pub mod hosts;
 pub mod http;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 pub mod wire;
 
 use std::net::IpAddr;
@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::decide::primary::{Role, Runner};
 use crate::decide::{Explanation, Task};
+use crate::drivers::Risk;
 use crate::volume::{Stored, Version};
 pub use exchange::Exchange;
 
@@ -36,6 +37,8 @@ pub struct Report {
     pub role: Option<Role>,
     /// The number of its own seat's lease.
     pub lease: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub risks: Vec<Risk>,
 }
 
 /// What the peers say now.

@@ -32,7 +32,7 @@ fn report(run: u64) -> Report {
     report
 }
 
-pub(super) fn at_rest(run: u64) -> Report {
+pub fn at_rest(run: u64) -> Report {
     let mut runner = TestRunner::deterministic();
     let samples = std::iter::repeat_with(|| samples::report().new_tree(&mut runner).unwrap());
     let mut report = samples.map(|tree| tree.current()).find(Report::is_steady).unwrap();

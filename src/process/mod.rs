@@ -1,6 +1,7 @@
 //! Spawning, signalling, reaping and switching user. The only `waitpid` and the only `unsafe`.
 #![allow(unsafe_code)]
 
+pub mod capabilities;
 pub mod indirect;
 pub mod init;
 mod reap;

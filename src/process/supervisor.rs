@@ -153,6 +153,11 @@ impl Supervisor {
         Ok(child)
     }
 
+    /// Whether that child runs.
+    pub fn has_main(&self) -> bool {
+        self.children().main.is_some()
+    }
+
     /// Runs a command to its end, and returns its stdout and stderr together.
     pub async fn capture(&self, command: Command, how: &Spawn) -> Result<(Exit, String), Failure> {
         let (child, output) = self.spawn_captured(command, how)?;

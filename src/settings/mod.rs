@@ -61,6 +61,10 @@ pub fn log_format(values: &Values) -> Result<log::Format, Failure> {
     Ok(values.choice("LOG_FORMAT", &formats)?.unwrap_or(log::Format::Text))
 }
 
+pub fn port(values: &Values) -> Result<u16, Failure> {
+    Ok(values.get("PORT", |text| number(text, u16::MAX))?.unwrap_or(PORT))
+}
+
 /// Whether this task is part of a service, where no engine may run unguarded.
 pub fn in_service(values: &Values) -> bool {
     ["TASK", "SLOT", "PEERS"].iter().any(|name| !matches!(values.get(name, |_| Ok(())), Ok(None)))
@@ -150,7 +154,7 @@ impl Cluster {
         let peers = peers.or_else(|| Some(vec![format!("tasks.{}", service.as_ref()?)]));
         let name =
             values.get("CLUSTER", |name| Ok(name.to_owned()))?.or(service).or(identity.set.clone());
-        let port = values.get("PORT", |text| number(text, u16::MAX))?.unwrap_or(PORT);
+        let port = port(values)?;
         let takeovers =
             [("safe", Takeover::Safe), ("fast", Takeover::Fast), ("manual", Takeover::Manual)];
         let takeover = values.choice("TAKEOVER", &takeovers)?.unwrap_or(Takeover::Safe);

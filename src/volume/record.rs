@@ -1,6 +1,7 @@
 //! `seat.json`: versioned, checksummed, and replaced in one step.
 
 use std::io;
+use std::net::IpAddr;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,9 @@ pub struct Record {
     /// The newest release series of the engine that has opened the data.
     pub engine_version: Option<Version>,
     pub membership: Membership,
+    /// Where the peers were at the last save. The seat's next task asks there before DNS answers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<IpAddr>,
 }
 
 /// Major and minor.

@@ -6,6 +6,7 @@ mod task;
 
 mod crew;
 mod formats;
+mod green;
 mod hang;
 mod recipes;
 mod single;

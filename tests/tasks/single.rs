@@ -192,14 +192,14 @@ fn a_holder_whose_lease_is_deleted_kills_its_program() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_program_that_cannot_be_frozen_ends_with_its_task() {
+fn a_task_that_could_not_signal_its_program_is_refused_before_it_starts() {
     let node = Node::new();
-    let options = "--driver single --volume volume --storage shared --lease-ttl 5s --user 12345";
     let without_kill = ["setpriv", "--bounding-set", "-kill", "--inh-caps", "-kill"];
-    let holder = node.start_after(&without_kill, options, &["bash", "-c", "echo up; sleep 300"]);
-    holder.await_log("up\n");
-    sh("kill -STOP $(pgrep -P $1 slotinit-volume)", &[&holder.pid()]);
-    assert!(holder.wait() == 74 && holder.log().contains("must keep CAP_KILL"));
+    for options in ["--user 12345", "--user 12345 --driver single --volume volume"] {
+        let task = node.start_after(&without_kill, options, &["echo", "it has run"]);
+        assert_eq!(task.wait(), 78);
+        assert!(task.log().contains("`cap_add: [KILL]`") && !task.log().contains("it has run"));
+    }
 }
 
 /// Has the kernel answer each record lock with ENOLCK, as NFSv3 can without its lock service.

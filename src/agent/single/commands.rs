@@ -20,12 +20,14 @@ impl Single {
     }
 
     async fn recover(&mut self, yes: bool) -> Reply {
+        let has_objection = self.objection_to_volume().is_some();
         let Some(holding) = &mut self.holding else {
             return takeover::by_command(&self.volume, yes).await;
         };
         let other = holding
             .refused_for
-            .as_ref()
+            .as_deref()
+            .or(has_objection.then_some("any earlier task"))
             .ok_or("there is nothing to recover: this task has the seat")?;
         if self.seen.borrow().server().is_some() {
             return Err("the program runs on another volume. Stop that task first".into());

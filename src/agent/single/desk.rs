@@ -3,11 +3,12 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use axum::Router;
 use axum::routing::get;
+use axum::{Extension, Router};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::callers::Callers;
 use super::rivals::{self, Card, Seen, State};
 use crate::agent::front::Desk;
 use crate::agent::routes;
@@ -36,13 +37,19 @@ impl Own {
 pub(super) struct SingleDesk {
     pub own: watch::Receiver<Own>,
     pub seen: watch::Receiver<Seen>,
+    pub callers: Callers,
     pub freezer: Freezer,
     pub forwards: bool,
 }
 
 impl SingleDesk {
     pub fn peer_routes(self: Arc<Self>) -> Router {
-        Router::new().route(rivals::PATH, get(move || async move { routes::json(&self.card()) }))
+        let answer = move |Extension(caller): Extension<IpAddr>| async move {
+            self.callers.note(caller);
+            let card = self.card();
+            routes::json(&Card { reason: card.reason.without_raw_text(), ..card })
+        };
+        Router::new().route(rivals::PATH, get(answer))
     }
 
     fn card(&self) -> Card {
@@ -58,8 +65,12 @@ impl SingleDesk {
 impl Desk for SingleDesk {
     fn status(&self) -> Status {
         let (card, own, seen) = (self.card(), self.own.borrow(), self.seen.borrow());
-        let mut members: Vec<Member> =
-            seen.others.iter().map(|(address, card)| row(*address, card)).collect();
+        let mut members: Vec<Member> = seen
+            .others
+            .iter()
+            .chain(&seen.unlisted)
+            .map(|(address, card)| row(*address, card))
+            .collect();
         // Without peers, the lease is all that is known of the holder.
         if let Some((number, stamp)) = &own.holder
             && members.iter().all(|member| member.lease_number.is_none())
@@ -87,6 +98,7 @@ impl Desk for SingleDesk {
             primary,
             reason: card.reason,
             members,
+            missing_slots: Vec::new(),
         }
     }
 

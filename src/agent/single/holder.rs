@@ -102,6 +102,8 @@ impl Single {
                 self.own.send_modify(|own| (own.card.used, own.card.on_trial) = (false, false));
             }
             let route = self.seen.borrow().server();
+            let is_used = self.seen.borrow().others.iter().any(|(_, card)| card.used);
+            self.own.send_modify(|own| own.card.knows_used_volume |= is_used);
             self.show(State::Refused, route);
             self.tell(Reason::OtherVolume { other });
             return Ok(seat
@@ -114,12 +116,37 @@ impl Single {
                 self.tell(Reason::Looking);
                 return Ok(());
             }
+            if let Some(why) = self.objection_to_volume() {
+                self.show(State::Halted, None);
+                self.tell(Reason::UnusedVolume { why });
+                return Ok(());
+            }
             self.start_program(&seat).await?;
         }
         if since.elapsed() > timing::TRIAL {
             self.own.send_if_modified(|own| std::mem::take(&mut own.card.on_trial));
         }
         self.watch_program(&seat).await
+    }
+
+    /// Why the program must not have its first start on this volume. Swarm gives a task that moves to
+    /// another node an empty volume of the same name, and nothing there tells of the old one.
+    pub(super) fn objection_to_volume(&self) -> Option<&'static str> {
+        let settings = &self.setup.settings;
+        let may_move = settings.identity.service.is_some()
+            && settings.storage.is_none()
+            && !self.volume.is_shared();
+        if self.trusts_volume || self.own.borrow().card.used {
+            None
+        } else if !settings.policy.bootstrap {
+            Some("SLOTINIT_BOOTSTRAP is never")
+        } else if self.seen.borrow().has_witness() {
+            Some("another task has seen it run on another volume")
+        } else if may_move {
+            Some("it may have run on another node's")
+        } else {
+            None
+        }
     }
 
     /// Whether tasks on other volumes have had their chance to show.
@@ -171,8 +198,13 @@ impl Single {
     }
 
     async fn watch_program(&mut self, seat: &SeatDir) -> Result<(), Setback> {
-        let program = self.holding_mut().program.as_mut().expect("it was started");
-        let ready = program.ready.borrow_and_update().clone();
+        let own_address = self.seen.borrow().own_address;
+        let program = self.holding.as_mut().and_then(|holding| holding.program.as_mut());
+        let program = program.expect("it was started");
+        // The probe goes by loopback, where a program can answer that no other task can reach.
+        let ready = program.ready.borrow_and_update().clone().and_then(|()| {
+            forward::closed_target(&self.setup.settings.forwarding, own_address).map_or(Ok(()), Err)
+        });
         let is_news = ready.is_ok() && !program.was_ready;
         let is_first = is_news && program.is_first;
         if is_first {
@@ -185,7 +217,7 @@ impl Single {
         if is_news {
             self.kit.set_primary(true);
         }
-        let route = ready.is_ok().then(|| self.seen.borrow().own_address);
+        let route = ready.is_ok().then_some(own_address);
         match ready {
             Ok(()) => {
                 self.turn_healthy();

@@ -1,6 +1,7 @@
 //! The `single` driver, for programs that cannot cluster. The lease's holder runs the program,
 //! and the other tasks stand by and forward to it.
 
+mod callers;
 mod commands;
 mod desk;
 mod holder;
@@ -27,6 +28,7 @@ use crate::settings::Cluster;
 use crate::settings::target::Target;
 use crate::timing;
 use crate::volume::{Claim, Freezer, Layout, Mounted};
+use callers::Callers;
 use desk::{Own, SingleDesk};
 use holder::Holding;
 use rivals::{Card, Seen, State};
@@ -68,12 +70,14 @@ pub async fn run(setup: Setup, kit: &Kit) -> Result<Exit, Failure> {
         peers: Vec::new(),
     });
     let (own, watched) = watch::channel(Own::new(card));
-    let seen = rivals::watch(&settings, watched.clone())?;
+    let callers = Callers::default();
+    let seen = rivals::watch(&settings, watched.clone(), callers.clone())?;
     let freezer = Freezer::new(kit.supervisor.clone());
     let forwards = !settings.forwarding.pairs.is_empty();
     let desk = Arc::new(SingleDesk {
         own: watched,
         seen: seen.clone(),
+        callers,
         freezer: freezer.clone(),
         forwards,
     });
@@ -229,7 +233,7 @@ impl Single {
     }
 
     fn tell(&mut self, reason: Reason) {
-        self.voice.tell(reason);
+        self.voice.tell(reason, self.born.elapsed());
         self.own.send_modify(|own| {
             own.card.reason.clone_from(&self.voice.explanation);
             own.healthy = self.healthy_since.is_some();

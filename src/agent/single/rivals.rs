@@ -1,7 +1,7 @@
 //! The check for tasks on other volumes, which a lease cannot see.
 //!
 //! One volume has one holder at a time, so two holders at once are on different volumes. The cards
-//! are unsigned, and so count only from addresses that the service's own DNS name gives.
+//! are unsigned, and so stop a program only from addresses that the service's own DNS name gives.
 
 use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
+use super::callers::Callers;
 use super::desk::Own;
 use crate::decide::{Explanation, Reason, RunId, Slot};
 use crate::failure::Failure;
@@ -38,6 +39,9 @@ pub(super) struct Card {
     /// It has only just begun on a volume that was unused, perhaps before DNS showed a rival.
     #[serde(default)]
     pub on_trial: bool,
+    /// It is refused, and has seen the program run on another volume.
+    #[serde(default)]
+    pub knows_used_volume: bool,
     pub reason: Explanation,
 }
 
@@ -48,6 +52,8 @@ pub(super) enum State {
     /// It holds the lease, and looks for tasks on other volumes.
     Checking,
     Refused,
+    /// It holds the lease of an unused volume, and may not start the program there.
+    Halted,
     Starting,
     Serving,
     Stopping,
@@ -62,6 +68,8 @@ pub(super) struct Seen {
     /// When that round began.
     pub asked: Option<Instant>,
     pub others: Vec<(IpAddr, Card)>,
+    /// The tasks that have called, and that DNS does not list.
+    pub unlisted: Vec<(IpAddr, Card)>,
     /// Since when DNS has listed this task.
     pub listed_since: Option<Instant>,
     pub own_address: IpAddr,
@@ -78,6 +86,7 @@ impl Card {
             lease: None,
             used: false,
             on_trial: false,
+            knows_used_volume: false,
             reason: Reason::Looking.explain(),
         }
     }
@@ -99,6 +108,12 @@ impl Seen {
         cards.find(|card| card.rank().is_some_and(|theirs| theirs > mine)).cloned()
     }
 
+    /// Whether some task remembers the program on a volume other than its own.
+    pub fn has_witness(&self) -> bool {
+        let is_witness = |card: &Card| card.state == State::Refused && card.knows_used_volume;
+        self.others.iter().chain(&self.unlisted).any(|(_, card)| is_witness(card))
+    }
+
     pub fn server(&self) -> Option<IpAddr> {
         self.others
             .iter()
@@ -111,11 +126,17 @@ impl Seen {
 pub(super) fn watch(
     settings: &Cluster,
     own: watch::Receiver<Own>,
+    callers: Callers,
 ) -> Result<watch::Receiver<Seen>, Failure> {
     let chosen = address::chosen(settings)?;
     let own_address = chosen.or_else(address::any).unwrap_or(Ipv4Addr::LOCALHOST.into());
-    let (seen, receiver) =
-        watch::channel(Seen { asked: None, others: Vec::new(), listed_since: None, own_address });
+    let (seen, receiver) = watch::channel(Seen {
+        asked: None,
+        others: Vec::new(),
+        unlisted: Vec::new(),
+        listed_since: None,
+        own_address,
+    });
     let client = http::client()?;
     let (names, port) = (settings.peers.clone(), settings.port);
     let me = own.borrow().card.clone();
@@ -126,20 +147,27 @@ pub(super) fn watch(
             for name in &names {
                 listed.extend(Dns::addresses(name).await.unwrap_or_default());
             }
-            for &address in &listed {
+            let mut unlisted = callers.addresses();
+            unlisted.retain(|address| !listed.contains(address));
+            for &address in listed.iter().chain(&unlisted) {
                 asking.spawn(ask(client.clone(), SocketAddr::new(address, port)));
             }
             let cards = asking.join_all().await.into_iter().flatten();
-            let (mine, mut others): (Vec<_>, Vec<_>) = cards
+            let (cards, mut unlisted): (Vec<_>, Vec<_>) = cards
                 .filter(|(_, card)| card.cluster == me.cluster)
-                .partition(|(_, card)| card.run == me.run);
+                .partition(|(address, _)| listed.contains(address));
+            unlisted.retain(|(_, card)| {
+                card.run != me.run && cards.iter().all(|(_, known)| known.run != card.run)
+            });
+            let (mine, mut others): (Vec<_>, Vec<_>) =
+                cards.into_iter().partition(|(_, card)| card.run == me.run);
             // On two networks, one task answers at two addresses.
             others.sort_by_key(|(address, card)| (card.run, *address));
             others.dedup_by_key(|(_, card)| card.run);
             let found = chosen.or(mine.iter().map(|(address, _)| *address).min());
             let found = found.or_else(|| listed.into_iter().min().and_then(address::towards));
             seen.send_modify(|seen| {
-                (seen.asked, seen.others) = (Some(asked), others);
+                (seen.asked, seen.others, seen.unlisted) = (Some(asked), others, unlisted);
                 seen.listed_since = seen.listed_since.or((!mine.is_empty()).then_some(asked));
                 seen.own_address = found.unwrap_or(seen.own_address);
             });

@@ -115,8 +115,14 @@ pub(super) fn running(facts: &Facts, gate: Gate, view: Option<&View>) -> Decisio
 }
 
 pub(super) fn serving(facts: &Facts, view: &View) -> Reason {
+    let voters = &facts.seat().membership.roster;
+    let here = 1 + voters.keys().filter(|id| facts.is_here(**id)).count();
     match (absent_names(facts), view.voters().count()) {
         (absent, members) if absent.is_empty() => Reason::Serving { members },
+        // The engine takes some seconds to notice, and confirms no write meanwhile.
+        (absent, _) if facts.policy.scheme == Scheme::Listed && 2 * here <= voters.len() + 1 => {
+            Reason::NoMajority { absent }
+        }
         (absent, members) => Reason::MembersAbsent { absent, members },
     }
 }
@@ -180,7 +186,10 @@ pub(super) fn cold(facts: &Facts) -> Decision {
         _ if matches!(member.engine, Engine::Running { gate: Gate::Founding, .. }) => {
             Decision::wait(Reason::AwaitLeader { leader: member.name.clone() })
         }
-        _ => Decision::wait(no_majority(facts, member)),
+        _ => Decision::wait(match no_majority(facts, member) {
+            Reason::NoMajority { absent } if is_held_back(facts, me) => Reason::TornLog { absent },
+            reason => reason,
+        }),
     }
 }
 
@@ -210,6 +219,27 @@ fn member<'a>(facts: &Facts<'a>) -> Option<&'a Seat> {
 }
 
 pub(super) fn can_vote(facts: &Facts, seat: &Seat) -> bool {
+    is_eligible(facts, seat) && !is_held_back(facts, seat)
+}
+
+/// Say that voter 1 lags, 2 and 3 confirm a write, all crash, and 3 loses the end of its log. Then 1
+/// and 3 could elect a leader without that write, which would make 2 drop it.
+///
+/// So a seat with a torn log starts beside a live cluster. Otherwise it starts only once all voters
+/// are here, and only if the whole logs are too few, so that each of those is part of the majority.
+fn is_held_back(facts: &Facts, seat: &Seat) -> bool {
+    let is_torn = |seat: &Seat| seat.membership.notes.torn;
+    if !is_torn(seat) || facts.live().next().is_some() || !Rule::TornNeverTips.holds() {
+        return false;
+    }
+    let others = &seat.membership.roster;
+    let is_fellow = |other: &&Seat| others.contains_key(&other.id) && is_eligible(facts, other);
+    let here: Vec<&Seat> = facts.seats().filter(is_fellow).collect();
+    let go_first = here.iter().filter(|other| !is_torn(other) || other.id < seat.id).count();
+    here.len() < others.len() || 2 * go_first > others.len() + 1
+}
+
+fn is_eligible(facts: &Facts, seat: &Seat) -> bool {
     let Membership { history, roster, .. } = &seat.membership;
     // The seat that it has promised to may have begun a new epoch out of sight.
     let is_bound = seat.membership.highest_epoch() > history.number()
@@ -228,7 +258,9 @@ fn lacking(facts: &Facts, member: &Seat) -> Option<BTreeSet<SeatId>> {
     let mut voters: BTreeSet<SeatId> =
         member.membership.roster.keys().copied().chain([member.id]).collect();
     let all = voters.len();
-    for seat in facts.seats().filter(|seat| can_vote(facts, seat) && !facts.is_given_up(seat.id)) {
+    // Where the engine can compare its copies, an order is no ground to pass over one that is here.
+    let is_excluded = |seat: &Seat| facts.policy.manner().is_some() && facts.is_given_up(seat.id);
+    for seat in facts.seats().filter(|seat| can_vote(facts, seat) && !is_excluded(seat)) {
         voters.remove(&seat.id);
     }
     (2 * voters.len() >= all).then_some(voters)
@@ -245,8 +277,21 @@ pub(super) fn is_ordered(facts: &Facts) -> bool {
 }
 
 pub(super) fn no_majority(facts: &Facts, member: &Seat) -> Reason {
-    let absent = lacking(facts, member).into_iter().flatten().map(|id| name_of(facts, member, id));
-    Reason::NoMajority { absent: absent.collect() }
+    let only_waits = |id: &SeatId| {
+        facts
+            .seats()
+            .any(|seat| seat.id == *id && is_eligible(facts, seat) && !can_vote(facts, seat))
+    };
+    let absent = lacking(facts, member).into_iter().flatten().filter(|id| !only_waits(id));
+    Reason::NoMajority { absent: absent.map(|id| name_of(facts, member, id)).collect() }
+}
+
+impl Facts<'_> {
+    /// Whether enough voters are here, with their data, for the engine to elect a leader unaided.
+    pub fn can_elect(&self) -> bool {
+        self.policy.scheme == Scheme::Listed
+            && member(self).is_some_and(|member| lacking(self, member).is_none())
+    }
 }
 
 pub(super) fn absent_names(facts: &Facts) -> Vec<String> {

@@ -173,3 +173,88 @@ fn a_voter_that_has_promised_waits_for_whom_it_may_have_promised_to() {
     assert_eq!((next(), without(Rule::PromiseBelongs, next)), (Plan::Wait, Plan::Resume));
     assert_eq!(plan(promised, &[&voter(1), &voter(3)]).0, Plan::Resume);
 }
+
+fn torn(id: u64) -> Task {
+    let mut task = voter(id);
+    task.seats[0].membership.notes.torn = true;
+    task
+}
+
+fn facts<'a>(me: &'a Task, peers: &'a [&'a Task]) -> Facts<'a> {
+    Facts { me, peers, strangers: &[], unresolved: &[], policy: Policy::new(Scheme::Listed) }
+}
+
+#[test]
+fn a_torn_log_makes_up_no_bare_majority() {
+    let beside_one = || plan(torn(3), &[&voter(1)]).0;
+    assert_eq!(
+        (beside_one(), without(Rule::TornNeverTips, beside_one)),
+        (Plan::Wait, Plan::Resume)
+    );
+    let absent = vec!["db-2".to_owned()];
+    assert_eq!(decide(&facts(&torn(3), &[&voter(1)])).reason, Reason::TornLog { absent });
+    assert_eq!(plan(torn(3), &[&voter(1), &voter(2)]).0, Plan::Wait);
+    assert!(matches!(plan(torn(3), &[&leader(&[1, 2, 3], &[]), &voter(2)]).0, Plan::Join(_)));
+}
+
+#[test]
+fn with_all_voters_here_only_as_many_torn_logs_start_as_a_majority_needs() {
+    assert_eq!(plan(torn(2), &[&voter(1), &torn(3)]).0, Plan::Resume);
+    assert_eq!(plan(torn(3), &[&voter(1), &torn(2)]).0, Plan::Wait);
+    assert_eq!(plan(torn(2), &[&torn(1), &torn(3)]).0, Plan::Resume);
+}
+
+#[test]
+fn an_order_against_voters_that_are_here_forces_nothing() {
+    let mut ordered = voter(3);
+    ordered.orders.without.extend([SeatId(1), SeatId(2)]);
+    assert_eq!(plan(ordered, &[&voter(1), &voter(2)]).0, Plan::Resume);
+}
+
+#[test]
+fn a_recovery_never_starts_from_a_copy_that_the_operator_excluded() {
+    let manner = crate::decide::numbered::Manner {
+        in_turn: false,
+        majority: false,
+        together: false,
+        only_copies: true,
+        elects: false,
+    };
+    let [first, second, mut third] = [1, 2, 3].map(|id| {
+        let mut task = voter(id);
+        task.seats[0].data = Data::At { position: 0, doubtful: false };
+        task
+    });
+    third.orders.without.extend([SeatId(1), SeatId(2)]);
+    let asks = |me: &Task, peers: &[&Task]| {
+        let policy = Policy::new(Scheme::Numbered(manner));
+        matches!(cold(&Facts { policy, ..facts(me, peers) }).plan, Plan::Ask(..))
+    };
+    assert_eq!((asks(&first, &[&second, &third]), asks(&third, &[&first, &second])), (false, true));
+}
+
+#[test]
+fn a_leader_that_hears_no_majority_does_not_say_that_it_serves() {
+    let code = |peers: &[&Task]| {
+        decide(&facts(&plan(leader(&[1, 2, 3], &[]), peers).1, peers)).reason.explain().code
+    };
+    assert_eq!((code(&[&voter(2)]), code(&[])), ("members-absent".into(), "no-majority".into()));
+}
+
+#[test]
+fn a_leaver_waits_for_an_absent_voter_that_the_majority_needs() {
+    let (mut leaver, mut second) = (leader(&[1, 2, 3], &[]), voter(2));
+    (leaver.leaving, second.seats[0].engine) = (true, leaver.seats[0].engine.clone());
+    let awaited = crate::decide::leave_guard(&facts(&leaver, &[&second]));
+    assert_eq!(awaited, Some(Reason::AwaitOthers { seats: vec!["db-3".into()] }));
+}
+
+#[test]
+fn one_slow_answer_does_not_take_the_role_from_a_primary() {
+    use crate::decide::primary::{Role, Runner, engines_role};
+    let (mut slow, other) = (voter(2), leader(&[1, 2, 3], &[]));
+    slow.seats[0].engine = Engine::Running { gate: Gate::Open, view: None };
+    let role = Role { leads: true, ..Role::default() };
+    let leads = |peers: &[Runner]| engines_role(Runner { task: &slow, role }, peers).leads;
+    assert_eq!((leads(&[]), leads(&[Runner { task: &other, role }])), (true, false));
+}

@@ -1,0 +1,148 @@
+//! Rules that rest on what only the task itself knows. They come before those of its engine's scheme.
+
+use super::rules::Rule;
+use super::{Decision, Delay, Engine, Facts, Gate, Plan, Reason, Seat, decide, join};
+
+/// What a task knows of its own seat beyond its report.
+#[derive(Clone, Copy, Default)]
+pub struct Insight<'a> {
+    /// The data has served before, and now the engine cannot work from it.
+    pub is_broken: bool,
+    /// Every task that answers has this task's release series of the engine.
+    pub same_versions: bool,
+    /// An entry in the volume's root that could be somebody's data.
+    pub clutter: Option<&'a str>,
+    /// This task has seen a cluster serve.
+    pub remembers_cluster: bool,
+}
+
+/// The same as [`decide`], with the safeguards.
+pub fn decide_with(facts: &Facts, insight: Insight) -> Decision {
+    if let Some(reason) = objection_to_first_start(facts, insight) {
+        return Decision::halt(reason);
+    }
+    if let Some(decision) = replace_broken_data(facts, insight) {
+        return decision;
+    }
+    let decision = decide(facts);
+    let is_silent = facts.seat().engine == Engine::Running { gate: Gate::Open, view: None };
+    // A group throws a hung member out, which is the sign that its own rule goes by.
+    if decision.plan == Plan::Wait
+        && is_silent
+        && facts.policy.keeps_absent()
+        && facts.can_do_without_me()
+    {
+        return Decision::after(Delay::Hang, Plan::StopEngine, Reason::EngineSilent);
+    }
+    decision
+}
+
+/// A first start needs the promise of every seat, so one task that objects is enough.
+fn objection_to_first_start(facts: &Facts, insight: Insight) -> Option<Reason> {
+    let is_blank = |seat: &Seat| {
+        seat.data.is_empty() && !seat.is_running() && seat.membership.cluster.is_none()
+    };
+    if !facts.seats().all(is_blank) {
+        return None;
+    }
+    if let Some(entry) = insight.clutter {
+        return Some(Reason::Cluttered { entry: entry.to_owned() });
+    }
+    let has_consent = facts.tasks().any(|task| !task.orders.without.is_empty());
+    (insight.remembers_cluster && !has_consent).then_some(Reason::ClusterVanished)
+}
+
+/// Beside another version, the fault may be this task's image, which a rollback mends.
+fn replace_broken_data(facts: &Facts, insight: Insight) -> Option<Decision> {
+    let me = facts.seat();
+    let live = facts.peer_seats().find(|seat| seat.is_synced())?;
+    if !insight.is_broken || !insight.same_versions || join::mismatch(facts, live).is_some() {
+        return None;
+    }
+    if !facts.can_do_without_me() && Rule::MajorityBeforeRepair.holds() {
+        return None;
+    }
+    let plan = if me.is_running() {
+        Plan::StopEngine
+    } else if facts.policy.has_voters() {
+        Plan::StartAnew
+    } else {
+        Plan::SetAside
+    };
+    let why = "the engine cannot work from it, and the other members have the data";
+    Some(Decision::now(plan, Reason::SettingAside { why }))
+}
+
+impl Facts<'_> {
+    /// Whether the cluster serves, and has every confirmed write, without this task's seat.
+    pub fn can_do_without_me(&self) -> bool {
+        let me = self.seat();
+        let staying = self.peers.iter().filter(|task| !task.leaving && !task.halted);
+        let mut synced =
+            staying.filter_map(|task| task.seats.first()).filter(|seat| seat.is_synced());
+        if self.policy.keeps_absent() {
+            let voters = &me.membership.roster;
+            return 2 * synced.filter(|seat| voters.contains_key(&seat.id)).count()
+                > voters.len() + 1;
+        }
+        // A member forgets this seat's last engine only once it has made that engine's writes durable.
+        synced.any(|seat| {
+            seat.membership.roster.get(&me.id).is_none_or(|entry| entry.engines.is_empty())
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::listed::tests::{leader, newcomer, voter, without};
+    use super::super::{Policy, Scheme, SeatId, Task};
+    use super::*;
+
+    fn decision(me: &Task, peers: &[&Task], insight: Insight) -> Decision {
+        let policy = Policy::new(Scheme::Listed);
+        decide_with(&Facts { me, peers, strangers: &[], unresolved: &[], policy }, insight)
+    }
+
+    /// Voters 1 and 3, which serve.
+    fn others() -> (Task, Task) {
+        let (first, mut third) = (leader(&[1, 2, 3], &[]), voter(3));
+        third.seats[0].engine = first.seats[0].engine.clone();
+        (first, third)
+    }
+
+    #[test]
+    fn broken_data_is_replaced_only_beside_a_synced_majority_of_its_own_version() {
+        let (first, third) = others();
+        let broken = Insight { is_broken: true, same_versions: true, ..Insight::default() };
+        let replaces =
+            |peers: &[&Task], insight| decision(&voter(2), peers, insight).plan == Plan::StartAnew;
+        assert!(replaces(&[&first, &third], broken));
+        assert!(!replaces(&[&first, &third], Insight { same_versions: false, ..broken }));
+        assert!(!replaces(&[&first, &third], Insight { is_broken: false, ..broken }));
+        assert!(!replaces(&[&first], broken));
+        assert!(without(Rule::MajorityBeforeRepair, || replaces(&[&first], broken)));
+    }
+
+    #[test]
+    fn a_hung_engine_is_restarted_if_the_others_are_a_majority() {
+        let ((first, third), mut hung) = (others(), voter(2));
+        hung.seats[0].engine = Engine::Running { gate: Gate::Open, view: None };
+        let Decision { plan, delay, .. } = decision(&hung, &[&first, &third], Insight::default());
+        assert_eq!((plan, delay), (Plan::StopEngine, Some(Delay::Hang)));
+        assert_eq!(decision(&hung, &[&first], Insight::default()).plan, Plan::Wait);
+    }
+
+    #[test]
+    fn unknown_files_or_the_memory_of_a_cluster_forbid_a_first_start_and_nothing_else() {
+        let (mut me, second, third) = (newcomer(7, 1), newcomer(8, 2), newcomer(9, 3));
+        let cluttered = Insight { clutter: Some("db"), ..Insight::default() };
+        let remembers = Insight { remembers_cluster: true, ..Insight::default() };
+        assert_eq!(decision(&me, &[&second, &third], Insight::default()).plan, Plan::Initialise);
+        for insight in [cluttered, remembers] {
+            assert_eq!(decision(&me, &[&second, &third], insight).plan, Plan::Halt);
+            assert_ne!(decision(&me, &[&others().0], insight).plan, Plan::Halt);
+        }
+        me.orders.without.insert(SeatId(1));
+        assert_eq!(decision(&me, &[&second, &third], remembers).plan, Plan::Initialise);
+    }
+}
