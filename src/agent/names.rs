@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use super::world::{Link, World};
 use super::{Agent, Setback};
-use crate::decide::Membership;
+use crate::decide::{Membership, Seat};
 use crate::drivers::{Driver, host_name};
 use crate::peers::Heard;
+use crate::volume::{Record, Stage};
 
 impl<W: World> Agent<W> {
     /// Swarm's own names come late and go early, and a lookup that fails can stall an engine.
@@ -23,7 +24,9 @@ impl<W: World> Agent<W> {
         // Of two seats with one name, the member is the one that runs.
         present.sort_by_key(|(seat, _)| seat.is_running());
         let rosters = present.iter().flat_map(|(seat, _)| &seat.membership.roster);
-        let listed = rosters.chain(&membership.roster).map(|(id, entry)| (*id, &entry.name, None));
+        // In a recovery, the engine still looks for those that only the saved roster has.
+        let rosters = rosters.chain(&own.membership.roster).chain(&membership.roster);
+        let listed = rosters.map(|(id, entry)| (*id, &entry.name, None));
         let seats = listed
             .chain(present.iter().map(|(seat, address)| (seat.id, &seat.name, *address)))
             .chain([(own.seat, &own.name, self.link.engine_address())]);
@@ -32,7 +35,30 @@ impl<W: World> Agent<W> {
         // The engine may still look for a member that has been removed.
         let numbered = (1..=register.last).map(|number| (host_name(number), None));
         let named = seats.filter_map(|(id, name, address)| Some((host(id, name)?, address)));
-        let hosts: BTreeMap<_, _> = numbered.chain(named).collect();
+        // A member without a vote is on no roster, and only its id is known while it is absent.
+        let running = self.held[0].facts();
+        let views = present.iter().map(|(seat, _)| *seat).chain([&running]);
+        let views = views.filter_map(Seat::live_view);
+        let unnamed = views.flat_map(|view| view.members.values()).filter_map(|id| {
+            Some((self.driver.host(*id, "").filter(|host| !host.is_empty())?, None))
+        });
+        let hosts: BTreeMap<_, _> = numbered.chain(unnamed).chain(named).collect();
         if hosts.is_empty() { Ok(()) } else { Ok(self.link.name_hosts(&hosts)?) }
+    }
+
+    /// Why a new seat must not become a member under its name. A second seat of one host name gets a
+    /// number after it. Where the engine sends its clients to the seats' names, they would find no
+    /// task under the second name, and both under the first.
+    pub(super) fn name_clash(&self, record: &Record) -> Option<String> {
+        let (seat, task) = (&record.name, &self.config.name);
+        let number = seat.strip_prefix(task).and_then(|rest| rest.strip_prefix('-'));
+        let is_second = number.is_some_and(|number| number.parse::<u32>().is_ok());
+        let is_for_clients = self.driver.host(record.seat, seat) == Some(seat.to_lowercase());
+        (record.stage == Stage::Blank && is_second && is_for_clients).then(|| {
+            format!(
+                "another member has this task's host name, {task}, and clients find each member by \
+                 its name. Set `max_replicas_per_node: 1`, or put {{{{.Task.Slot}}}} in `hostname`"
+            )
+        })
     }
 }

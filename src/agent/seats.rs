@@ -188,6 +188,10 @@ impl<W: World> Agent<W> {
         }
         let contents = self.volume.contents(&self.held[index].seat).await?;
         let Held { seat, record, .. } = &self.held[index];
+        if let Some(why) = self.name_clash(record) {
+            self.mark_unusable(index, why, timing::RECHECK);
+            return Ok(());
+        }
         // The version is saved before the engine runs, and from then on bars the older one.
         if contents.data
             && !matches!(record.stage, Stage::Blank | Stage::Scratch)

@@ -53,7 +53,7 @@ prop_compose! {
         cluster in option::of(number()), origin in option::of(".{0,5}"), epochs in vec((ask(), number(), number()), 0..3),
         promise in option::of((ask(), number())), view in view(),
     ) -> Membership {
-        let epoch = |(ask, id, start): (Ask, _, _)| Epoch { number: ask.epoch, id: EpochId(id), start, without: ask.without };
+        let epoch = |(ask, id, start): (Ask, _, _)| Epoch { number: ask.epoch, id: EpochId(id), start, without: ask.without, named_keys: start == 0 };
         let history = History(epochs.into_iter().map(epoch).collect());
         let mut membership = Membership { cluster: cluster.map(ClusterId), origin, history, ..Membership::default() };
         membership.drop_absent(SeatId(9), &Default::default(), &view, None);

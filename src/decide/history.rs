@@ -16,6 +16,9 @@ pub struct Epoch {
     pub start: u64,
     /// The seats that an operator gave up on.
     pub without: BTreeSet<SeatId>,
+    /// Set in a cluster's first epoch if its engines' keys depend on the cluster's name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub named_keys: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -28,6 +31,12 @@ impl History {
 
     pub fn number(&self) -> u64 {
         self.current().map_or(0, |epoch| epoch.number)
+    }
+
+    /// A cluster keeps the kind of keys that it was founded with. Members that knew only the other
+    /// kind could not talk to the rest during an update or a rollback.
+    pub fn has_named_keys(&self) -> bool {
+        self.0.first().is_some_and(|first| first.named_keys)
     }
 
     /// The epochs here that follow the part shared with `other`.

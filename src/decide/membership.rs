@@ -62,11 +62,13 @@ impl Membership {
             id: EpochId(random),
             start: position,
             without: ask.without.clone(),
+            named_keys: false,
         };
         if let Some(unused) = self.history.0.pop_if(|_| retry) {
             epoch.start = epoch.start.min(unused.start);
             epoch.without.extend(unused.without);
         }
+        epoch.named_keys = self.history.0.is_empty();
         self.history.0.push(epoch);
         self.cluster.get_or_insert(ClusterId(random));
         self.roster.clear();

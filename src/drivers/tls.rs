@@ -8,7 +8,10 @@ use ed25519_dalek::pkcs8::{EncodePrivateKey, KeypairBytes, spki::der::pem::LineE
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, PublicKeyData, SignatureAlgorithm};
 
 use super::private::Private;
+use crate::decide::History;
 use crate::settings::secret::Secrets;
+
+const PURPOSE: &str = "slotinit engine tls";
 
 /// In PEM.
 pub(super) struct Identity {
@@ -27,7 +30,25 @@ impl Identity {
 
 /// `hosts` is a pattern for the members' names, for an engine that checks them.
 pub(super) fn derive(secrets: &Secrets, hosts: Option<&str>) -> Identity {
-    let seeds = secrets.keys("slotinit engine tls");
+    from_seeds(&secrets.keys(PURPOSE), hosts)
+}
+
+/// The same with the cluster's name, so that a key which is taken from one engine opens no other
+/// cluster that has the same secret.
+pub(super) fn derive_for(
+    secrets: &Secrets,
+    cluster: &str,
+    history: &History,
+    hosts: Option<&str>,
+) -> Identity {
+    if history.has_named_keys() {
+        from_seeds(&secrets.keys(&format!("{PURPOSE} of {cluster}")), hosts)
+    } else {
+        derive(secrets, hosts)
+    }
+}
+
+fn from_seeds(seeds: &[[u8; 32]], hosts: Option<&str>) -> Identity {
     let certificates: Vec<String> = seeds.iter().map(|seed| certificate(seed, hosts)).collect();
     // OpenSSL 3.0 cannot read the newer form of the key, which includes the public half.
     let key = KeypairBytes { secret_key: seeds[0], public_key: None }.to_pkcs8_pem(LineEnding::LF);
@@ -71,5 +92,28 @@ impl PublicKeyData for Key {
 impl rcgen::SigningKey for Key {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
         Ok(self.private.sign(message).to_vec())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decide::{Ask, Membership};
+
+    #[test]
+    fn a_new_clusters_keys_are_its_own_and_an_earlier_one_keeps_those_that_it_has() {
+        let secrets = Secrets::parse("one secret for two stacks").unwrap();
+        let ask = Ask { epoch: 1, seats: Default::default(), without: Default::default() };
+        let mut new = Membership::default();
+        new.found(&ask, 0, false, 1);
+        let shop = derive_for(&secrets, "shop", &new.history, None);
+        let blog = derive_for(&secrets, "blog", &new.history, None);
+        assert!(shop.key != blog.key && !blog.trusted.contains(&shop.certificate));
+
+        let mut earlier = new.clone();
+        earlier.history.0[0].named_keys = false;
+        earlier.found(&ask, 0, false, 2);
+        let kept = derive_for(&secrets, "shop", &earlier.history, None);
+        assert_eq!(kept.certificate, derive(&secrets, None).certificate);
     }
 }

@@ -8,7 +8,7 @@ mod leader;
 #[cfg(test)]
 pub(super) mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +30,9 @@ pub struct List {
     pub term: u64,
     /// The members that do not vote yet.
     pub learners: BTreeSet<EngineId>,
+    /// What the engine calls its members. No roster has one without a vote, or one that a person added.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub names: BTreeMap<SeatId, String>,
 }
 
 impl View {

@@ -43,6 +43,7 @@ pub fn voter(id: u64) -> Task {
         id: EpochId(1),
         start: 0,
         without: BTreeSet::new(),
+        named_keys: true,
     });
     (membership.notes.beat, *data) = (5, Data::Unchecked);
     for other in (1..=3).filter(|other| *other != id) {
@@ -62,6 +63,7 @@ pub fn leader(members: &[u64], learners: &[u64]) -> Task {
         leads: true,
         term: 1,
         learners: learners.iter().copied().map(engine).collect(),
+        ..List::default()
     });
     let members = members.iter().map(|id| (engine(*id), SeatId(*id))).collect();
     let view = View {
