@@ -35,6 +35,7 @@ mod patroni;
 mod rabbitmq;
 mod redis;
 mod valkey;
+mod voters;
 mod zookeeper;
 
 pub use cluster::{Cluster, Engine};

@@ -15,8 +15,9 @@ fn each_has(cluster: &Cluster, key: &str) {
     }
 }
 
-pub fn adoption_and_new_secret(engine: Engine) {
-    let cluster = Cluster::new(engine, 3);
+/// Leaves a plain server's data on a node's volume.
+pub fn standalone(cluster: &Cluster, node: usize) {
+    let engine = cluster.engine;
     let stack =
         project().join("examples").join(engine.service.trim_end_matches("_db")).join("stack.yml");
     let folder = sh(r#"sed -n 's/.*"db:\(.*\)".*/\1/p' "$1""#, &[&stack]);
@@ -28,13 +29,18 @@ pub fn adoption_and_new_secret(engine: Engine) {
     );
     cluster
         .docker(
-            2,
+            node,
             &format!(
                 "run --rm --network none {mounts} --entrypoint {script} {} standalone",
                 cluster.image()
             ),
         )
         .ok();
+}
+
+pub fn adoption_and_new_secret(engine: Engine) {
+    let cluster = Cluster::new(engine, 3);
+    standalone(&cluster, 2);
     cluster.deploy(json!({}));
     cluster.await_reason(2, "unadopted");
     cluster.slotinit(&cluster.task_on(2), "adopt").ok();
