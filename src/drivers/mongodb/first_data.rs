@@ -9,7 +9,7 @@ use crate::volume::SeatDir;
 
 const SCRIPTS: &str = include_str!("first_data.sh");
 const NAME: &str = "MONGO_INITDB_ROOT_USERNAME";
-pub(super) const PASSWORD: &str = "MONGO_INITDB_ROOT_PASSWORD";
+const PASSWORD: &str = "MONGO_INITDB_ROOT_PASSWORD";
 
 /// It has no `Debug` on purpose.
 pub(super) struct Root {

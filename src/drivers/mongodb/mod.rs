@@ -1,33 +1,42 @@
 //! A MongoDB replica set. `docs/mongodb.md` says what it sets, and why.
 
+mod config;
 mod first_data;
+mod journal;
 mod options;
 mod set;
+mod upkeep;
+mod versions;
 mod wire;
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::process::Command;
+use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use bson::{RawDocumentBuf, Timestamp, rawdoc};
 
 use super::private::Private;
 use super::processes::Processes;
-use super::{Context, Driver, Found, Launch, Peer, Profile, any_address, argv, await_engine};
+use super::{
+    Context, Driver, Found, Launch, Peer, Profile, Upkeep, any_address, argv, await_engine,
+    variables,
+};
 use crate::decide::listed::Amendment;
 use crate::decide::{Scheme, SeatId, View};
 use crate::failure::Failure;
 use crate::process::Exit;
 use crate::timing;
 use crate::volume::{SeatDir, Version};
+use config::{Config, Server};
 use first_data::Root;
-use options::Options;
 use set::Set;
 use wire::{Client, each, number};
 
 const PORT: u16 = 27017;
 const CATALOGUE: &str = "WiredTiger";
+const INTERLEAVE: [&str; 2] = ["numactl", "--interleave=all"];
 
 pub const PROFILE: Profile = Profile {
     name: "mongodb",
@@ -44,11 +53,15 @@ pub const PROFILE: Profile = Profile {
 pub struct MongoDb {
     context: Context,
     version: Version,
-    options: Options,
+    config: Config,
+    /// `numactl` may spread the server's memory over the machine's nodes, as MongoDB advises.
+    interleaves: bool,
+    allows_unsafe: bool,
     private: Private,
     processes: Processes,
     set: Option<Set>,
     founds: bool,
+    upkeep: Option<Upkeep>,
 }
 
 /// A later term's entry wins, whatever its time. The bits last until 2054.
@@ -61,23 +74,49 @@ fn position(term: u64, time: Timestamp) -> u64 {
 
 impl MongoDb {
     pub async fn prepare(context: Context) -> Result<Self, Failure> {
-        let options = Options::read(&context.argv[1..]).map_err(Failure::Settings)?;
-        // mongod reads its options before it answers this, so a mistyped one fails here.
         let mut ask = context.program();
-        ask.args(&options.rest).arg("--version");
-        let (version, private) =
-            (context.version(ask, "version v").await?, Private::new(context.owner())?);
-        let processes = Processes::default();
-        Ok(Self { context, version, options, private, processes, set: None, founds: false })
+        ask.arg("--version");
+        let (exit, said) = context.supervisor.capture(ask, &context.spawn(None)).await?;
+        let version = versions::of_server(exit, &said).map_err(Failure::Settings)?;
+        let allows_unsafe = variables::flag(upkeep::ALLOW_UNSAFE).map_err(Failure::Settings)?;
+        let mut trial = Command::new(INTERLEAVE[0]);
+        trial.args([INTERLEAVE[1], "true"]);
+        let trial = context.supervisor.capture(trial, &context.spawn(None)).await;
+        Ok(Self {
+            version,
+            config: Config::read(&context).await?,
+            interleaves: trial.is_ok_and(|(exit, _)| exit.success()),
+            allows_unsafe: allows_unsafe == Some(true),
+            private: Private::new(context.owner())?,
+            processes: Processes::default(),
+            set: None,
+            founds: false,
+            upkeep: None,
+            context,
+        })
     }
 
-    fn command(&self, seat: &SeatDir) -> Command {
+    fn command(&self, seat: &SeatDir, server: Server) -> Result<Command, String> {
+        let file = self.config.file(server, &seat.data());
+        self.private.write("mongod.conf", &file).map_err(|error| error.to_string())?;
         let mut command = self.context.program();
-        command.args(&self.options.rest).arg("--dbpath").arg(seat.data());
-        command
-            .args([&format!("--port={PORT}"), "--nounixsocket"])
-            .env_remove(first_data::PASSWORD);
-        command
+        if self.interleaves {
+            command = Command::new(INTERLEAVE[0]);
+            command.arg(INTERLEAVE[1]).arg(&self.context.argv[0]).stdin(Stdio::null());
+        }
+        command.arg("--config").arg(self.private.join("mongod.conf")).args(self.config.flags());
+        command.arg("--dbpath").arg(seat.data()).arg(format!("--port={PORT}"));
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"MONGO_INITDB_") {
+                command.env_remove(name);
+            }
+        }
+        // The set's config may name a member that no seat remembers, and mongod looks each name up
+        // before it does anything else. With no attempts, the C library reads only the hosts file.
+        if std::env::var_os("RES_OPTIONS").is_none() && !self.config.needs_dns() {
+            command.env("RES_OPTIONS", "attempts:0");
+        }
+        Ok(command)
     }
 
     /// Runs `work` on a server that is in no set and asks for no login, and so is on loopback only.
@@ -86,7 +125,7 @@ impl MongoDb {
         seat: &SeatDir,
         work: impl AsyncFnOnce(&Context, &mut Client) -> Result<T, String>,
     ) -> Result<T, String> {
-        let mut command = self.command(seat);
+        let mut command = self.command(seat, Server::Alone)?;
         command.args(["--bind_ip=127.0.0.1", "--noauth"]);
         // Both would write what no other member gets.
         command.args([
@@ -129,6 +168,35 @@ impl Driver for MongoDb {
         self.version
     }
 
+    async fn can_open(
+        &mut self,
+        seat: &SeatDir,
+        folder: &Path,
+        last: Option<Version>,
+    ) -> Result<(), String> {
+        if last == Some(self.version) {
+            return Ok(());
+        }
+        let stored = versions::stored(seat, folder).await;
+        let mut stored = stored.map_err(|error| format!("its version cannot be read: {error}"))?;
+        if stored.is_empty() {
+            stored.extend(last);
+        }
+        versions::can_open(self.version, &stored)
+    }
+
+    async fn is_log_whole(&mut self, seat: &SeatDir) -> Result<bool, String> {
+        journal::is_whole(seat).await.map_err(|error| error.to_string())
+    }
+
+    fn needs_full_copy(&self) -> bool {
+        self.set.as_ref().is_some_and(|set| set.is_off_the_oplog)
+    }
+
+    fn upkeep(&self) -> Option<&Upkeep> {
+        self.upkeep.as_ref()
+    }
+
     async fn inspect(&mut self, seat: &SeatDir) -> Result<Found, String> {
         if !super::has(seat, CATALOGUE).await? {
             return Ok(Found::Incomplete);
@@ -162,13 +230,13 @@ impl Driver for MongoDb {
         // A key file takes two, and no rotation needs more.
         let list: String = keys.iter().take(2).map(|key| format!("- \"{key}\"\n")).collect();
         self.private.write("key", &list).map_err(|error| error.to_string())?;
-        let mut command = self.command(seat);
+        let mut command = self.command(seat, Server::Member)?;
         command
-            .args(["--replSet", &self.options.set_name, "--keyFile"])
+            .args(["--replSet", &self.config.set_name, "--keyFile"])
             .arg(self.private.join("key"));
         command.arg(format!("--bind_ip={}", any_address(launch.address)));
         command.args(launch.address.is_ipv6().then_some("--ipv6"));
-        self.set = Some(Set::new(&self.options.set_name, launch, &keys[0]));
+        self.set = Some(Set::new(&self.config.set_name, launch, &keys[0]));
         self.founds = launch.join.is_none();
         self.processes.start(&self.context, seat, command)
     }
@@ -183,14 +251,19 @@ impl Driver for MongoDb {
     }
 
     async fn open(&mut self) -> Result<(), String> {
-        match &mut self.set {
-            Some(set) if self.founds => set.ensure_root().await,
-            _ => Ok(()),
+        let set = self.set.as_mut().ok_or("it does not run")?;
+        if self.founds {
+            set.ensure_root().await?;
         }
+        let (client, version, allows_unsafe) =
+            (set.another_client(), self.version, self.allows_unsafe);
+        let round = move |duty| upkeep::round(client.another(), version, allows_unsafe, duty);
+        self.upkeep = Some(Upkeep::start(round));
+        Ok(())
     }
 
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String> {
-        self.set = None;
+        (self.set, self.upkeep) = (None, None);
         self.processes.stop(&self.context, limit).await
     }
 

@@ -24,6 +24,8 @@ pub(super) struct Set {
     seat: SeatId,
     /// It is to be the only member, and is not that yet.
     founds: bool,
+    /// No other member's oplog goes back as far as this member's last entry.
+    pub is_off_the_oplog: bool,
 }
 
 /// A member's tag says which seat it is, since a wiped disk gets the old one's name.
@@ -48,7 +50,12 @@ impl Set {
             own: member(0, launch.seat, &launch.name, 1),
             seat: launch.seat,
             founds: launch.join.is_none(),
+            is_off_the_oplog: false,
         }
+    }
+
+    pub fn another_client(&self) -> Client {
+        self.client.another()
     }
 
     pub async fn view(&mut self) -> Result<View, String> {
@@ -64,9 +71,11 @@ impl Set {
             (self.look(rawdoc! {"replSetGetStatus": 1}).await?, self.config().await?);
         let (mut list, mut members) = (List::default(), BTreeMap::new());
         for member in each(&config, "members") {
-            // One that a person has added is left alone.
-            let Some(seat) = seat_of(member) else { continue };
+            // One that a person has added has no seat. It counts all the same, and can be forgotten.
+            let seat = seat_of(member).unwrap_or(SeatId(number(member, "_id").unwrap_or(0) as u64));
             list.learners.extend((number(member, "votes") == Some(0)).then(|| engine_of(member)));
+            let host = member.get_str("host").unwrap_or_default();
+            list.names.insert(seat, host.trim_end_matches(&format!(":{PORT}")).into());
             members.insert(engine_of(member), seat);
         }
         let own = each(&status, "members").find(|member| member.get_bool("self").is_ok());
@@ -82,6 +91,7 @@ impl Set {
             let hello = self.look(rawdoc! {"hello": 1}).await?;
             list.leads = hello.get_bool("isWritablePrimary").unwrap_or(false);
         }
+        self.is_off_the_oplog = primary.is_some() && status.get_bool("tooStale").unwrap_or(false);
         let lags = primary.is_some_and(|primary| seconds(own) + MOST_LAG < seconds(primary));
         let learns = lags || list.learners.contains(&me);
         Ok(View {
@@ -209,10 +219,16 @@ fn next_id(config: &RawDocument) -> i64 {
     highest.max(number(config, "version")).unwrap_or(0) + 1
 }
 
+/// The same config under the next version.
+pub(super) fn successor(config: &RawDocument) -> Result<Document, String> {
+    let mut next = Document::try_from(config).map_err(|error| error.to_string())?;
+    next.insert("version", number(config, "version").unwrap_or(0) + 1);
+    next.remove("term");
+    Ok(next)
+}
+
 fn amended(config: &RawDocument, members: Vec<Document>) -> Result<Document, String> {
-    let mut amended = Document::try_from(config).map_err(|error| error.to_string())?;
-    amended.insert("version", number(config, "version").unwrap_or(0) + 1);
+    let mut amended = successor(config)?;
     amended.insert("members", members.into_iter().map(Bson::from).collect::<Vec<_>>());
-    amended.remove("term");
     Ok(amended)
 }

@@ -37,6 +37,11 @@ impl Client {
         Self::new(address, self.key.clone())
     }
 
+    /// For the same server, with a connection of its own.
+    pub fn another(&self) -> Self {
+        self.at(self.address)
+    }
+
     /// A refusal's text begins with the name of its code.
     pub async fn call(
         &mut self,
