@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::common::{Ran, get, run, sh, until};
-use crate::conformance::{Cluster, ETCD, PATRONI, RABBITMQ};
+use crate::conformance::{Cluster, ETCD, PATRONI};
 use crate::lab::{CURRENT, Images, Lab, ROOT_PASSWORD, Task, project};
 
 /// The command that begins with these words, up to the end of its quote or line.
@@ -68,21 +68,6 @@ fn long_etcdctl_writes_and_the_status_follows_a_scale_up() {
         cluster.docker(1, "service scale --detach etcd_db=4").code == 0
     });
     until("it shows four", || has_shown("4 of 4 members serve"));
-}
-
-#[test]
-#[ignore = "needs root and Docker"]
-fn long_a_stream_gets_another_replica() {
-    let cluster = Cluster::running(RABBITMQ, 3);
-    let task = cluster.primary();
-    cluster.client(&task, "lone_stream").ok();
-    let replicas = || inside(&cluster, &task, "rabbitmq-streams stream_status lone").ok();
-    let before = replicas();
-    let other =
-        (1..=3).map(|number| format!("member-{number}")).find(|it| !before.contains(it)).unwrap();
-    let add = quoted("rabbitmq", "rabbitmq-streams add_replica");
-    inside(&cluster, &task, &add.replace("STREAM", "lone").replace("member-N", &other)).ok();
-    until("it has the replica", || replicas().contains(&other));
 }
 
 #[test]

@@ -1,22 +1,30 @@
 //! RabbitMQ 4 on Khepri. `docs/rabbitmq.md` says what it sets, and why.
+//!
+//! The work on queues and members is done inside the node, by the Erlang modules in `node/`.
 
-use std::ffi::OsStr;
-use std::process::{Command, Stdio};
+mod config;
+mod listener;
+mod log;
+mod node;
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
 
 use serde_json::json;
-use tokio::net::TcpStream;
-use tokio::time::{Instant, timeout};
 
+use self::config::Config;
+use self::node::{Request, Socket, State};
 use super::numbered::{Numbered, Pulse, Run, Start, Steps};
 use super::private::Private;
-use super::{Context, Feat, Profile, argv, has, host_name, variables};
+use super::upkeep::Round;
+use super::{Context, Feat, Profile, Upkeep, argv, has, host_name, variables};
 use crate::decide::Scheme;
 use crate::decide::numbered::Manner;
 use crate::decide::register::Turnover;
 use crate::failure::Failure;
-use crate::random;
 use crate::timing;
-use crate::volume::SeatDir;
+use crate::volume::{SeatDir, Version};
 
 pub const PROFILE: Profile = Profile {
     name: "rabbitmq",
@@ -35,96 +43,71 @@ pub const PROFILE: Profile = Profile {
     is_query: argv::is_query,
 };
 
-const PORT: u16 = 5672;
 const USER: &str = "RABBITMQ_DEFAULT_USER";
 const PASSWORD: &str = "RABBITMQ_DEFAULT_PASS";
-/// The account that a node makes by itself. Its password is kept nowhere.
-const LOCKED: &str = "slotinit-locked";
-const ACCOUNT: &str = "account.json";
-/// Until this file is there, the node may be a cluster of its own.
+const VHOST: &str = "RABBITMQ_DEFAULT_VHOST";
+/// Until this file is there, the node has neither founded its cluster nor joined one.
 const JOINED: &str = "slotinit-joined";
-const OURS: &[&str] = &["NODENAME", "NODE_PORT", "ERLANG_COOKIE", "MNESIA_BASE", "MNESIA_DIR"];
+/// Between rounds of upkeep. Each lists the queues, and starts no process.
+const ROUND: Duration = Duration::from_secs(10);
 
 pub struct RabbitMq {
     private: Private,
-    /// In a recovery, when to try next to make this node a majority.
-    force_at: Option<Instant>,
+    socket: Socket,
+    config: Config,
+    /// This run has yet to make [`JOINED`].
+    is_unmarked: bool,
 }
 
-fn node(number: u32) -> String {
+fn node_name(number: u32) -> String {
     format!("rabbit@{}", host_name(number))
-}
-
-fn account() -> Result<(String, String), String> {
-    let password = variables::get(PASSWORD)?;
-    let password =
-        password.ok_or(format!("the first start needs an account. Set {PASSWORD}_FILE"))?;
-    Ok((variables::get(USER)?.unwrap_or("admin".into()), password))
 }
 
 impl RabbitMq {
     pub async fn prepare(context: Context) -> Result<Numbered<Self>, Failure> {
-        variables::refuse("RABBITMQ_", OURS).map_err(Failure::Settings)?;
-        let this = Self { private: Private::shown(context.owner())?, force_at: None };
-        let version = context.version(this.program("rabbitmqctl", &["--version"]), "").await?;
-        if version < [4, 0] {
-            return Err(Failure::Settings("this driver needs RabbitMQ 4 or later".into()));
-        }
-        Ok(Numbered::new(context, version, this))
+        let private = Private::shown(context.owner())?;
+        node::compile(&context, &private).await?;
+        let config = Config::read(&context, &private).await?;
+        let (version, socket) = (config.version, Socket::new(&private));
+        Ok(Numbered::new(context, version, Self { private, socket, config, is_unmarked: false }))
     }
 
-    /// Erlang takes the cookie from `HOME`, which so must not be the user's own, on the volume.
-    fn program(&self, name: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
-        let mut command = Command::new(name);
-        command.args(arguments).stdin(Stdio::null()).env("HOME", &*self.private);
-        command.env("RABBITMQ_CONF_ENV_FILE", self.private.join("rabbitmq-env.conf"));
-        command.current_dir(&*self.private);
-        command
-    }
-
-    async fn tool(&self, run: &Run, name: &str, arguments: &[&str]) -> Result<String, String> {
-        let ran = run.tool(self.program(name, arguments), timing::ACTION).await;
-        ran.map_err(|why| format!("{name} {} failed: {why}", arguments[0]))
-    }
-
-    async fn control(&self, run: &Run, arguments: &[&str]) -> Result<(), String> {
-        self.tool(run, "rabbitmqctl", arguments).await.map(drop)
-    }
-
-    async fn evaluate(&self, run: &Run, call: &str) -> Result<(), String> {
-        self.control(run, &["eval", &format!("ok = {call}.")]).await
-    }
-
-    /// The server's own variable for a first password garbles any letter beyond ASCII.
-    async fn found(&self, run: &Run) -> Result<(), String> {
-        let (user, password) = account()?;
-        let host = variables::get("RABBITMQ_DEFAULT_VHOST")?.unwrap_or("/".into());
-        let definitions = json!({
-            "users": [{"name": user, "password": password, "tags": ["administrator"]}],
-            "vhosts": [{"name": host}],
-            "permissions": [{"user": user, "vhost": host, "configure": ".*", "write": ".*", "read": ".*"}],
+    /// What `node/slotinit.erl` needs to know of this start.
+    fn settings(&self, run: &Run) -> Result<String, String> {
+        let live: Vec<String> = run.live().map(node_name).collect();
+        let start = match run.start {
+            Start::Bootstrap => "bootstrap",
+            Start::Join if live.is_empty() => return Err("no member is live to join".into()),
+            Start::Join => "join",
+            Start::Resume => "resume",
+            Start::Recover => "recover",
+        };
+        let founders = |name| match run.start {
+            Start::Bootstrap => variables::get(name),
+            _ => Ok(None),
+        };
+        let settings = json!({
+            "start": start,
+            "live": live,
+            "allows_classic": self.config.allows_classic,
+            "default_user": founders(USER)?,
+            "default_pass": founders(PASSWORD)?,
+            "default_vhost": founders(VHOST)?,
         });
-        self.private.write(ACCOUNT, &definitions.to_string()).map_err(|it| it.to_string())?;
-        let calls = [
-            "rabbit_feature_flags:enable(khepri_db)".into(),
-            format!(
-                "rabbit_definitions:import_raw(element(2, file:read_file({:?})))",
-                self.private.join(ACCOUNT)
-            ),
-            format!("rabbit_auth_backend_internal:delete_user(<<{LOCKED:?}>>, <<\"slotinit\">>)"),
-        ];
-        self.evaluate(run, &calls.join(", ok = ")).await
+        Ok(settings.to_string())
     }
 
-    async fn join(&self, run: &Run) -> Result<(), String> {
-        let live = run.live().next().ok_or("no member was live at the start")?;
-        self.control(run, &["stop_app"]).await?;
-        self.control(run, &["join_cluster", &node(live)]).await?;
-        self.control(run, &["start_app"]).await?;
-        // It ends with 0 even where a queue has failed.
-        let grown = self.tool(run, "rabbitmq-queues", &["grow", &node(run.number), "all"]).await?;
-        for line in grown.lines().filter(|line| line.contains("\terror")) {
-            tracing::warn!("a quorum queue has no replica here: {line}");
+    /// The server and its tools all read this file. It takes in the user's own.
+    fn env_file(&self, run: &Run) -> Result<String, String> {
+        let theirs = self.config.env_file.to_string_lossy();
+        let theirs = shlex::try_quote(&theirs).map_err(|error| error.to_string())?;
+        Ok(format!("if [ -f {theirs} ]; then . {theirs}; fi\nNODENAME={}\n", node_name(run.number)))
+    }
+
+    async fn mark(&mut self, run: &Run) -> Result<(), String> {
+        if self.is_unmarked {
+            run.mark(JOINED).await?;
+            self.is_unmarked = false;
         }
         Ok(())
     }
@@ -136,68 +119,95 @@ impl Steps for RabbitMq {
     }
 
     async fn initialise(&mut self, _: &Context, _: &SeatDir) -> Result<(), String> {
-        account().map(drop)
+        if variables::get(PASSWORD)?.is_none() && !self.config.has_account {
+            return Err(format!("the first start needs an account. Set {PASSWORD}_FILE"));
+        }
+        Ok(())
+    }
+
+    async fn can_open(
+        &mut self,
+        _: &SeatDir,
+        _: &Path,
+        last: Option<Version>,
+    ) -> Result<(), String> {
+        last.map_or(Ok(()), |last| config::check_upgrade(last, self.config.version))
+    }
+
+    async fn is_log_whole(&mut self, seat: &SeatDir) -> Result<bool, String> {
+        let damage = log::find_damage(seat).await;
+        let damage = damage.map_err(|error| format!("cannot read the engine's logs: {error}"))?;
+        if let Some(path) = &damage {
+            tracing::warn!("the log at {} is cut short or garbled", path.display());
+        }
+        Ok(damage.is_none())
     }
 
     async fn command(&mut self, run: &Run) -> Result<Command, String> {
         let cookie = &run.context.passwords("slotinit rabbitmq cookie", run.launch.epoch)[0];
-        let names = format!("NODENAME={}\n", node(run.number));
-        let written = self.private.write(".erlang.cookie", cookie);
-        written
-            .and(self.private.write("rabbitmq-env.conf", &names))
-            .map_err(|it| it.to_string())?;
-        self.force_at = (run.start == Start::Recover).then(Instant::now);
-        let mut command = self.program(&run.context.argv[0], &[]);
-        command.args(&run.context.argv[1..]).env("RABBITMQ_MNESIA_BASE", run.seat.data());
-        // A new node first boots alone, and nobody may log in to that.
-        command.env(USER, LOCKED).env(PASSWORD, random::text());
-        command.env("RABBITMQ_USE_LONGNAME", "false");
+        for (name, text) in [
+            (".erlang.cookie", cookie),
+            ("rabbitmq-env.conf", &self.env_file(run)?),
+            (node::SETTINGS, &self.settings(run)?),
+        ] {
+            self.private
+                .write(name, text)
+                .map_err(|error| format!("cannot write {name}: {error}"))?;
+        }
+        self.is_unmarked = matches!(run.start, Start::Bootstrap | Start::Join);
+        let mut command = node::server(&run.context, &self.private, "slotinit");
+        command.env(config::ENV_FILE, self.private.join("rabbitmq-env.conf"));
+        command.env("RABBITMQ_MNESIA_BASE", run.seat.data());
+        command.env_remove(USER).env_remove(PASSWORD).env_remove(VHOST);
         Ok(command)
     }
 
     async fn probe(&mut self, run: &Run) -> Result<Pulse, String> {
-        // The node waits for its old majority in the middle of its boot.
-        if self.force_at.is_some_and(|time| time <= Instant::now()) {
-            let forced =
-                self.evaluate(run, "rabbit_khepri:force_shrink_member_to_current_member()").await;
-            self.force_at = forced.is_err().then(|| Instant::now() + timing::STEADY);
-            forced?;
+        let state = self.socket.try_ask(Request::State, timing::PROBE).await?;
+        let State { serves, is_clustered, synced } = state.unwrap_or_default();
+        // A node that has lost its metadata boots as a cluster of its own.
+        let places = run.launch.register.places.iter();
+        let has_fellows = places.filter(|(_, place)| place.counts).any(|(it, _)| *it != run.number);
+        let serves = serves
+            && (is_clustered || !has_fellows)
+            && self.config.listener.answers(run.launch.address).await?;
+        // From here on it votes, so its data must outlast a restart, however long the queues take.
+        if serves && run.start == Start::Join {
+            self.mark(run).await?;
         }
-        let connected = timeout(timing::PROBE, TcpStream::connect(("127.0.0.1", PORT))).await;
-        let serves = connected.map_err(|_| "there is no answer")?.is_ok();
-        Ok(Pulse { serves, synced: self.force_at.is_none(), leads: None })
+        Ok(Pulse { serves, synced, leads: None })
     }
 
     async fn open(&mut self, run: &Run) -> Result<(), String> {
-        match run.start {
-            Start::Bootstrap => self.found(run).await?,
-            Start::Join => self.join(run).await?,
-            Start::Resume => return Ok(()),
-            Start::Recover => {
-                let force =
-                    "rabbit_quorum_queue:force_all_queues_shrink_member_to_current_member()";
-                self.evaluate(run, force).await?;
-            }
-        }
-        run.mark(JOINED).await
+        self.mark(run).await?;
+        self.socket.tell(Request::Open, timing::STATEMENT).await
     }
 
-    async fn announce(&mut self, run: &Run, turnover: Turnover) -> Result<(), String> {
-        let (Turnover::Remove(number) | Turnover::Replace(number)) = turnover else {
-            return Ok(());
-        };
-        match self.control(run, &["forget_cluster_node", &node(number)]).await {
-            Err(why)
-                if why.contains("not_a_cluster_node") || why.contains("not in the cluster") =>
-            {
-                Ok(())
+    fn start_upkeep(&mut self, _: &Run) -> Option<Upkeep> {
+        let socket = self.socket.clone();
+        Some(Upkeep::start(move |duty| {
+            let socket = socket.clone();
+            let is_settled = duty.all_synced && duty.one_version;
+            let request = Request::Tend { is_steward: duty.is_steward, is_settled };
+            async move { Ok(Round { risks: socket.ask(request, timing::ACTION).await?, pause: ROUND }) }
+        }))
+    }
+
+    async fn can_spare(&mut self, _: &Run, member: u32) -> Result<(), String> {
+        self.socket.tell(Request::Spare { node: node_name(member) }, timing::STATEMENT).await
+    }
+
+    async fn announce(&mut self, _: &Run, turnover: Turnover) -> Result<(), String> {
+        match turnover {
+            Turnover::Add(_) => Ok(()),
+            Turnover::Remove(number) | Turnover::Replace(number) => {
+                self.socket.tell(Request::Forget { node: node_name(number) }, timing::ACTION).await
             }
-            done => done,
         }
     }
 
-    async fn before_stop(&mut self, run: &Run) -> Result<(), String> {
-        self.tool(run, "rabbitmq-upgrade", &["drain"]).await.map(drop)
+    async fn before_stop(&mut self, _: &Run) -> Result<(), String> {
+        self.socket.tell(Request::Drain, timing::HANDOVER).await
     }
 
     fn cannot(&self, feat: Feat) -> Option<&'static str> {

@@ -1,9 +1,233 @@
 //! The scenarios of RabbitMQ.
 
+use nix::sys::signal::Signal;
+use serde_json::json;
+
 use super::RABBITMQ;
+use super::cluster::{Cluster, Engine, is_ready};
+use crate::common::{Ran, get, run, sh, throughout, until};
+use crate::lab::{Lab, SECRET, Task};
 
 suite!(RABBITMQ, long_a_first_start_and_a_full_outage);
 scenarios!(RABBITMQ =>
     long_the_example = super::moving_in::example,
     long_a_stranger_and_foreign_data_are_refused = super::particular::refusals,
+    long_unfit_settings_are_refused = unfit_settings,
+    long_one_member_converts_classic_queues_and_grows = classic_queues,
+    long_queues_outlive_a_lost_disk_and_a_recovery = lost_disks,
+    long_queues_of_five_members_outlive_a_scale_down = scale_down,
+    long_a_hung_member_and_a_cut_log_lose_nothing = hang_and_cut_log,
 );
+scenarios!(RABBITMQ.newest() =>
+    long_newest_first_start_and_full_outage = super::faults::first_start_and_outage,
+    long_newest_unfit_settings_are_refused = unfit_settings,
+    long_newest_converts_classic_queues_and_grows = classic_queues,
+    long_newest_queues_outlive_a_lost_disk_and_a_recovery = lost_disks,
+    long_newest_hung_member_and_cut_log_lose_nothing = hang_and_cut_log,
+);
+
+fn shell(cluster: &Cluster, task: &Task, line: &str) -> Ran {
+    run(Lab::client(cluster, task.node).args(["exec", &task.container, "sh", "-c", line]))
+}
+
+/// The command in backquotes that follows `words` in the task's status.
+fn await_remedy(cluster: &Cluster, task: &Task, words: &str) -> String {
+    get(&format!("the status says `{words}`"), || {
+        let status = cluster.slotinit(task, "status").out;
+        Some(status.split_once(words)?.1.split('`').nth(1)?.to_owned())
+    })
+}
+
+/// Each of `queues` is a name and a type.
+#[track_caller]
+fn await_replicas(cluster: &Cluster, task: &Task, queues: &[&str], count: usize) {
+    until(&format!("{queues:?} have {count} replicas"), || {
+        let listed = cluster.client(task, "queues").out;
+        queues.iter().all(|queue| listed.lines().any(|line| line == format!("{queue} {count}")))
+    });
+}
+
+#[track_caller]
+fn assert_holds(cluster: &Cluster, task: &Task, queue: &str, count: usize) {
+    assert_eq!(cluster.client(task, &format!("take {queue}")).ok().trim(), count.to_string());
+}
+
+fn unfit_settings(engine: Engine) {
+    let cluster = Cluster::new(engine, 1);
+    let secret = cluster.file("secret", SECRET);
+    let start = |options: &str| {
+        let ours = "--network none --env SLOTINIT_PEERS=127.0.0.1 --env SLOTINIT_CLUSTER=db \
+            --env SLOTINIT_BOOTSTRAP_EXPECT=1 --volume db:/var/lib/rabbitmq";
+        let mount = format!("--volume {secret}:/run/secrets/slotinit");
+        cluster.docker(1, &format!("run --rm {ours} {mount} {options} {}", cluster.image()))
+    };
+    for (name, text, words) in [
+        ("rabbitmq.conf", "# Ours\nheartbeet = 5\n", "rabbitmq.conf, line 2: "),
+        ("rabbitmq.conf", "listeners.tcp.1 = 127.0.0.1:5672", "line 1: remove listeners.tcp"),
+        ("conf.d/20.conf", "\ndefault_queue_type=classic\n", "line 2: remove default_queue_type"),
+        (
+            "rabbitmq.conf",
+            "cluster_formation.classic_config.nodes.1 = rabbit@old\n",
+            "slotinit forms the cluster",
+        ),
+        (
+            "advanced.config",
+            "[{ra,\n[{wal_sync_method, none}]}].",
+            "line 2: remove wal_sync_method",
+        ),
+        ("rabbitmq-env.conf", "NODENAME=rabbit@old\n", "line 1: remove NODENAME"),
+    ] {
+        let file = cluster.file("settings", text);
+        start(&format!("--volume {file}:/etc/rabbitmq/{name}")).fails(78, words);
+    }
+    start("--env RABBITMQ_SSL_KEYFILE=/key").fails(78, "no longer reads RABBITMQ_SSL_KEYFILE");
+    start("--env RABBITMQ_ERLANG_COOKIE=old").fails(78, "unset RABBITMQ_ERLANG_COOKIE");
+    start("--env RABBITMQ_DEFAULT_USER=me").fails(78, "the first start needs an account");
+}
+
+fn classic_queues(engine: Engine) {
+    let cluster = Cluster::new(engine, 3);
+    let definitions = json!({
+        "vhosts": [{"name": "/", "metadata": {"default_queue_type": "classic"}}],
+        "queues": [{"vhost": "/", "name": "defined", "durable": true, "arguments": {}}],
+    });
+    let volumes = [
+        ("definitions.json", definitions.to_string()),
+        ("rabbitmq.conf", "load_definitions = /etc/rabbitmq/definitions.json\n".into()),
+    ];
+    let volumes =
+        volumes.map(|(name, text)| format!("{}:/etc/rabbitmq/{name}", cluster.file(name, &text)));
+    let environment = json!({"SLOTINIT_BOOTSTRAP_EXPECT": "1"});
+    let db = json!({"volumes": volumes, "environment": environment, "deploy": {"replicas": 1}});
+    cluster.deploy_with(db, json!({"deploy": {"mode": "replicated", "replicas": 0}}));
+    let task = cluster.primary();
+    cluster.client(&task, "put plain 1").ok();
+    // A quorum queue would drop the message at its 21st delivery.
+    cluster.client(&task, "reject plain 30").ok();
+    cluster.client(&task, "put old 2 x-queue-type=classic").ok();
+
+    let convert = await_remedy(&cluster, &task, "one disk only: queue 'old'");
+    let said = shell(&cluster, &task, &convert).ok();
+    assert!(said.contains("take its 2 messages first"), "{said}");
+    assert_holds(&cluster, &task, "old", 2);
+    shell(&cluster, &task, &convert).ok();
+    cluster.client(&task, "send old 1").ok();
+    cluster.client(&task, "put old 2 x-queue-type=classic").ok();
+    until("the risk is gone", || !cluster.slotinit(&task, "status").out.contains("one disk only"));
+
+    cluster.scale(3);
+    cluster.await_synced(3);
+    await_replicas(&cluster, &task, &["defined quorum", "old quorum", "plain quorum"], 3);
+    assert_holds(&cluster, &task, "old", 3);
+    assert_holds(&cluster, &task, "plain", 1);
+}
+
+fn lost_disks(engine: Engine) {
+    const REPLICATED: &[&str] = &["writes quorum", "lone quorum", "log stream"];
+    let cluster = Cluster::running(engine, 3);
+    let doomed = cluster.task_on(2);
+    for queue in [
+        "lone 5 x-quorum-initial-group-size=1",
+        "log 7 x-queue-type=stream x-initial-cluster-size=1",
+        "old 1 x-queue-type=classic",
+    ] {
+        cluster.client(&doomed, &format!("put {queue}")).ok();
+    }
+    let task = cluster.task_on(1);
+    await_replicas(&cluster, &task, REPLICATED, 3);
+
+    // After a clean stop, the engine's own list of queues no longer has that member's classic ones.
+    cluster.label(2, false);
+    until("it has stopped", || !cluster.tasks().contains(&doomed));
+    cluster.wipe(2);
+    cluster.label(2, true);
+    let give_up = get("its replacement is held up", || {
+        let log = cluster.log();
+        let refusal = log.split_once("has the only copy of the classic queue 'old'")?.1;
+        Some(refusal.split('`').nth(3)?.to_owned())
+    });
+    assert!(!is_ready(&cluster.task_on(2)));
+    assert!(shell(&cluster, &task, &give_up).ok().contains("It is empty now"));
+    cluster.audit(3);
+    await_replicas(&cluster, &task, &[REPLICATED, &["old quorum"]].concat(), 3);
+    cluster.client(&task, "send old 2").ok();
+
+    // Only the disk that was copied last is left.
+    cluster.client(&cluster.task_on(3), "put gone 1 x-queue-type=classic").ok();
+    cluster.docker(1, "service rm rabbitmq_writer").ok();
+    until("the writers are gone", || {
+        let writers = |node| cluster.docker(node, "ps --quiet --filter name=_writer").ok();
+        cluster.numbers().all(|node| writers(node).is_empty())
+    });
+    cluster.await_copies();
+    cluster.crash(1..=3);
+    [1, 3].into_iter().for_each(|node| cluster.wipe(node));
+    cluster.numbers().for_each(|node| cluster.boot(node));
+    let recover = get("the survivor says what ends the wait", || {
+        let reason = cluster.task_on(2).reason()?;
+        let remedy = reason.split_once("`slotinit ")?.1.split_once('`')?.0.to_owned();
+        (remedy.matches('@').count() == 2).then_some(remedy)
+    });
+    cluster.slotinit(&cluster.task_on(2), &format!("{recover} --yes")).ok();
+    cluster.await_synced(3);
+    cluster.await_copies();
+    let task = cluster.task_on(1);
+    await_replicas(&cluster, &task, &[REPLICATED, &["gone quorum"]].concat(), 3);
+    for (queue, count) in [("lone", 5), ("log", 7), ("old", 2), ("gone", 0)] {
+        cluster.client(&task, &format!("send {queue} 1")).ok();
+        assert_holds(&cluster, &task, queue, count + 1);
+    }
+}
+
+fn scale_down(engine: Engine) {
+    let cluster = Cluster::running(engine, 5);
+    cluster.scale(5);
+    let tasks = cluster.audit(5);
+    // With three replicas each, some would have two of them on the members that leave.
+    let queues: Vec<String> = tasks.iter().map(|task| format!("on{}", task.node)).collect();
+    for (task, queue) in tasks.iter().zip(&queues) {
+        cluster.client(task, &format!("put {queue} 3")).ok();
+    }
+    cluster.client(&tasks[4], "put log 3 x-queue-type=stream").ok();
+    let kinds: Vec<String> = queues.iter().map(|queue| format!("{queue} quorum")).collect();
+    let kinds: Vec<&str> = kinds.iter().map(String::as_str).chain(["log stream"]).collect();
+    await_replicas(&cluster, &tasks[0], &kinds, 5);
+
+    cluster.scale(3);
+    until("two have left", || cluster.tasks().len() == 3);
+    let task = cluster.primary();
+    until("the absent are forgotten", || {
+        let status = get("it answers", || task.status());
+        let members = status["members"].as_array().unwrap();
+        for member in members.iter().filter(|member| member["state"] == "absent") {
+            cluster.slotinit(&task, &format!("forget {} --yes", member["name"].as_str().unwrap()));
+        }
+        members.len() == 3
+    });
+    cluster.audit(3);
+    await_replicas(&cluster, &task, &kinds, 3);
+    for queue in queues.iter().map(String::as_str).chain(["log"]) {
+        assert_holds(&cluster, &task, queue, 3);
+    }
+}
+
+fn hang_and_cut_log(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let hung = cluster.task_on(1);
+    hung.signal_engine(Signal::SIGSTOP);
+    until("the hung member is not ready", || !is_ready(&hung));
+    // Its agent would start the engine again, which would then catch up.
+    hung.signal(Signal::SIGSTOP);
+    (0..4).for_each(|_| cluster.await_writes());
+
+    // The last writes were on members 2 and 3 alone. The byte keeps the cut off a record's end.
+    cluster.crash(1..=3);
+    let cut = r#"log=$(find "$1" -path '*/quorum/*.wal' | sort | tail -n 1)
+        truncate --size $(($(stat --format %s "$log") * 6 / 10)) "$log" && printf @ >>"$log""#;
+    sh(cut, &[&cluster.volume(3)]);
+    [1, 3].into_iter().for_each(|node| cluster.boot(node));
+    until("the damage is found", || cluster.count("is cut short or garbled") > 0);
+    throughout(60, "those two do not serve", || !cluster.tasks().iter().any(is_ready));
+    cluster.boot(2);
+    cluster.audit(3);
+}
