@@ -1,4 +1,4 @@
-ARG BASE=redis:8.0
+ARG BASE=redis:8.8
 FROM ${BASE}
 COPY --from=slotinit/slotinit /slotinit /usr/local/bin/slotinit
 ENV SLOTINIT_DRIVER=redis

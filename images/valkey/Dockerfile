@@ -1,4 +1,4 @@
-ARG BASE=valkey/valkey:8.1
+ARG BASE=valkey/valkey:9.1
 FROM ${BASE}
 COPY --from=slotinit/slotinit /slotinit /usr/local/bin/slotinit
 ENV SLOTINIT_DRIVER=valkey

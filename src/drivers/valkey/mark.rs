@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::volume::SeatDir;
 
-const FILE: &str = "slotinit-term.json";
 const OFFSET_BITS: u32 = 39;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,15 +19,18 @@ pub(super) struct Mark {
 }
 
 impl Mark {
+    pub const FILE: &str = "slotinit-term.json";
+
     pub async fn load(seat: &SeatDir) -> Result<Option<Self>, String> {
-        let text = seat.read(seat.data().join(FILE)).await.map_err(|error| error.to_string())?;
+        let text =
+            seat.read(seat.data().join(Self::FILE)).await.map_err(|error| error.to_string())?;
         let mark = text.map(|text| serde_json::from_str(&text)).transpose();
-        mark.map_err(|error| format!("{FILE} is unreadable: {error}"))
+        mark.map_err(|error| format!("{} is unreadable: {error}", Self::FILE))
     }
 
     pub async fn save(&self, seat: &SeatDir) -> Result<(), String> {
         let text = serde_json::to_string(self).expect("a mark is plain data");
-        seat.replace(seat.data().join(FILE), text).await.map_err(|error| error.to_string())
+        seat.replace(seat.data().join(Self::FILE), text).await.map_err(|error| error.to_string())
     }
 
     /// The offset wraps after 512 GiB, which can misorder only two replicas on either side of that.

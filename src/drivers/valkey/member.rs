@@ -104,6 +104,10 @@ impl Member {
         self.server.call("CONFIG SET replica-priority 100").await.map(drop)
     }
 
+    pub async fn send(&mut self, command: &str) -> Result<(), String> {
+        self.server.call(command).await.map(drop)
+    }
+
     /// Shuts writes out, and notes when the replicas have them all, the `heir` among them.
     pub async fn flush(&mut self, heir: Option<&str>) -> Result<(), String> {
         if !self.mark.primary {

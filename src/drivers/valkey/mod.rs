@@ -1,11 +1,20 @@
 //! Valkey or Redis, with a Sentinel beside each server. `docs/valkey.md` says what it sets, and why.
 
+mod accounts;
 mod config;
+mod data;
+mod grammar;
+mod image;
 mod mark;
 mod member;
+mod options;
 mod resp;
+#[cfg(test)]
+mod tests;
+mod trial;
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -13,18 +22,15 @@ use tokio::time::{Instant, timeout};
 
 use super::private::Private;
 use super::processes::Processes;
-use super::{Context, Driver, Found, Launch, Peer, Profile, argv, has};
+use super::{Context, Driver, Found, Launch, Peer, Profile, has, variables};
 use crate::decide::{Scheme, SeatId, View};
 use crate::failure::Failure;
 use crate::process::Exit;
 use crate::volume::{SeatDir, Version};
-use config::Config;
+use data::{LOG, LOG_FOLDER, SNAPSHOT};
 use mark::Mark;
 use member::Member;
-
-const SNAPSHOT: &str = "dump.rdb";
-/// The log of writes, as a folder or in its older form.
-const LOGS: [&str; 2] = ["appendonlydir", "appendonly.aof"];
+use options::Options;
 
 pub const PROFILE: Profile = Profile {
     name: "valkey",
@@ -32,42 +38,49 @@ pub const PROFILE: Profile = Profile {
     user: Some("valkey"),
     scheme: Scheme::Led,
     stray_folders: &["", "data"],
-    stray_names: &[SNAPSHOT, LOGS[0], LOGS[1]],
-    command: |line| argv::command(line, &["valkey-server", "redis-server"]),
-    is_query: argv::is_query,
+    stray_names: &[SNAPSHOT, LOG_FOLDER, LOG],
+    command: |line| image::command(line, &["valkey-server", "redis-server"]),
+    is_query: image::is_query,
 };
 
 pub const REDIS: Profile = Profile {
     name: "redis",
     user: Some("redis"),
-    command: |line| argv::command(line, &["redis-server"]),
+    command: |line| image::command(line, &["redis-server"]),
     ..PROFILE
 };
 
 pub struct Valkey {
     context: Context,
     version: Version,
-    config: Config,
+    options: Options,
     private: Private,
     processes: Processes,
     member: Option<Member>,
 }
 
 impl Valkey {
-    pub async fn prepare(context: Context) -> Result<Self, Failure> {
-        let config = Config::read(&context.argv[1..]).map_err(Failure::Settings)?;
+    pub async fn prepare(mut context: Context) -> Result<Self, Failure> {
+        // With this, the image of Redis runs the server as the container's own user.
+        if variables::flag("SKIP_DROP_PRIVS").map_err(Failure::Settings)? == Some(true) {
+            context.user = None;
+        }
+        let options = image::options(&context).map_err(Failure::Settings)?;
         let mut ask = context.program();
         ask.arg("--version");
-        let (version, private) =
-            (context.version(ask, " v=").await?, Private::new(context.owner())?);
-        if version < [7, 0] {
-            return Err(Failure::Settings("this driver needs Valkey, or Redis 7 or later".into()));
+        let version = context.version(ask, " v=").await?;
+        if let [major @ ..7, minor] = version {
+            return Err(Failure::Settings(format!(
+                "this image has version {major}.{minor} of the engine. Use Valkey, or Redis 7 or later"
+            )));
         }
+        trial::run(&context, &options).await?;
+        options.notices.iter().for_each(|notice| tracing::info!("{notice}"));
         Ok(Self {
+            private: Private::new(context.owner())?,
             context,
             version,
-            config,
-            private,
+            options,
             processes: Processes::default(),
             member: None,
         })
@@ -77,17 +90,11 @@ impl Valkey {
     fn command(&self, name: &str, config: &str) -> Result<Command, String> {
         self.private.write(name, config).map_err(|error| error.to_string())?;
         let mut command = self.context.program();
-        config::PASSWORDS.iter().fold(command.arg(self.private.join(name)), Command::env_remove);
-        Ok(command)
-    }
-
-    /// A server that keeps a log passes over a snapshot, and would start empty. A log may begin with one.
-    async fn make_snapshot_a_log(&self, seat: &SeatDir) -> Result<(), String> {
-        if has(seat, LOGS[0]).await? || has(seat, LOGS[1]).await? || !has(seat, SNAPSHOT).await? {
-            return Ok(());
+        command.arg(self.private.join(name));
+        for variable in image::PASSWORDS {
+            command.env_remove(variable);
         }
-        let moved = seat.rename(seat.data().join(SNAPSHOT), seat.data().join(LOGS[1])).await;
-        moved.map_err(|error| error.to_string())
+        Ok(command)
     }
 }
 
@@ -98,10 +105,23 @@ impl Driver for Valkey {
         self.version
     }
 
+    async fn can_open(
+        &mut self,
+        seat: &SeatDir,
+        folder: &Path,
+        _: Option<Version>,
+    ) -> Result<(), String> {
+        let is_valkey = Path::new(&self.context.argv[0]).ends_with("valkey-server");
+        if folder != seat.data() {
+            self.options.refuse_inputs_in(folder)?;
+        }
+        self.options.names.check(seat, folder, is_valkey).await
+    }
+
     async fn inspect(&mut self, seat: &SeatDir) -> Result<Found, String> {
         let Some(mark) = Mark::load(seat).await? else { return Ok(Found::Unreplicated) };
         // The server would start empty, and its replicas would copy that.
-        if !has(seat, LOGS[0]).await? && !has(seat, LOGS[1]).await? {
+        if !has(seat, LOG_FOLDER).await? && !has(seat, LOG).await? {
             return Ok(Found::Incomplete);
         }
         let doubtful = mark.primary && !mark.flushed;
@@ -109,15 +129,18 @@ impl Driver for Valkey {
     }
 
     async fn initialise(&mut self, seat: &SeatDir) -> Result<(), Failure> {
-        let log = seat.replace(seat.data().join(LOGS[1]), String::new()).await;
+        let log = seat.replace(seat.data().join(LOG), String::new()).await;
         log.map_err(|error| Failure::Volume(error.to_string()))
     }
 
     async fn start(&mut self, seat: &SeatDir, launch: &Launch) -> Result<(), String> {
-        let old = Mark::load(seat).await?.unwrap_or_default();
+        let old = Mark::load(seat).await?;
+        if old.is_none() && launch.join.is_none() {
+            self.options.names.take_over(seat).await?;
+        }
+        let old = old.unwrap_or_default();
         let (primary, mark, term) = match &launch.join {
             None => {
-                self.make_snapshot_a_log(seat).await?;
                 let mark = Mark { term: old.term + 1, primary: true, ..Mark::default() };
                 (launch.address, mark, mark.term)
             }
@@ -131,11 +154,11 @@ impl Driver for Valkey {
             mark.save(seat).await?;
         }
         let passwords = self.context.passwords("slotinit valkey account", launch.epoch);
-        let mut server =
-            self.command("server.conf", &self.config.server(launch, &passwords, primary))?;
-        server.args(&self.config.options).args(["--appendonly", "yes", "--dir"]).arg(seat.data());
-        let mut sentinel = self
-            .command("sentinel.conf", &self.config.sentinel(launch, &passwords, primary, term))?;
+        let server = config::server(&self.options, seat, launch, &passwords, primary);
+        let mut server = self.command("server.conf", &server)?;
+        server.arg("--dir").arg(seat.data());
+        let sentinel = config::sentinel(&self.options, launch, &passwords, primary, term);
+        let mut sentinel = self.command("sentinel.conf", &sentinel)?;
         sentinel.args(["--sentinel", "--dir"]).arg(&*self.private);
         self.member = Some(Member::new(seat, launch, &passwords[0], mark));
         [server, sentinel]
@@ -153,7 +176,11 @@ impl Driver for Valkey {
     }
 
     async fn open(&mut self) -> Result<(), String> {
-        self.member.as_mut().ok_or("it does not run")?.open().await
+        let member = self.member.as_mut().ok_or("it does not run")?;
+        if let Some(command) = self.options.accounts.once_loaded() {
+            member.send(&command).await?;
+        }
+        member.open().await
     }
 
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String> {

@@ -1,0 +1,185 @@
+//! The clients' accounts, from the password's variable and from the user's settings.
+
+use std::collections::BTreeSet;
+
+use sha2::{Digest, Sha256};
+
+use super::config::ACCOUNT;
+use super::grammar::{Directive, quoted};
+
+const EVERYTHING: &str = "~* &* +@all";
+/// What a client needs to find the primary.
+const SENTINEL_QUERIES: &str = "&* +@connection +subscribe +psubscribe +role +info +sentinel|master \
+    +sentinel|masters +sentinel|replicas +sentinel|slaves +sentinel|sentinels +sentinel|get-master-addr-by-name";
+
+/// What the user has said of accounts. It has no `Debug` on purpose.
+#[derive(Default)]
+pub(super) struct Wishes {
+    /// From the variable.
+    pub password: Option<String>,
+    pub allows_empty: bool,
+    pub requirepass: Option<Directive>,
+    pub users: Vec<Directive>,
+    /// Each `rename-command` that disables a command which the members need.
+    pub disabled: Vec<Directive>,
+}
+
+pub(super) struct Accounts {
+    /// A `user` line for each account of the server.
+    pub users: Vec<Directive>,
+    /// The account `default` may lack a right that another has.
+    limits_default: bool,
+    /// The rules of the Sentinel's account `default`.
+    pub of_sentinel: String,
+}
+
+impl Accounts {
+    /// The `user` lines with which the server starts.
+    ///
+    /// Valkey replays a transaction from its log with the rights of `default`, and drops one that
+    /// exceeds them. So until the log is loaded, that account has every right, and nobody can use it.
+    pub fn at_start(&self) -> Vec<Directive> {
+        let shut = |user: &Directive| match self.limits_default && is_named(user, "default") {
+            true => default_account("off"),
+            false => user.clone(),
+        };
+        self.users.iter().map(shut).collect()
+    }
+
+    /// The command that then gives `default` the user's rules.
+    pub fn once_loaded(&self) -> Option<String> {
+        let default = self.users.iter().find(|user| is_named(user, "default"));
+        let rules = default.filter(|_| self.limits_default)?.values[1..].iter();
+        let rules: String = rules.map(|rule| format!(" {}", quoted(rule))).collect();
+        Some(format!("ACL SETUSER default reset{rules}"))
+    }
+}
+
+/// How an account logs in, once the server has applied its rules in order.
+#[derive(Default)]
+struct Login {
+    is_on: bool,
+    takes_any_password: bool,
+    hashes: BTreeSet<String>,
+}
+
+impl Wishes {
+    pub fn accounts(mut self) -> Result<Accounts, String> {
+        if let Some(ours) = self.users.iter().find(|user| is_named(user, ACCOUNT)) {
+            return Err(
+                ours.say("the members log in to each other under this name. Take the line out")
+            );
+        }
+        let own_rules = self.users.iter().position(|user| is_named(user, "default"));
+        let index = own_rules.unwrap_or_else(|| {
+            self.users.push(default_account("on nopass"));
+            self.users.len() - 1
+        });
+        let password = self.password()?;
+        let default = &mut self.users[index];
+        let login = Login::of(default);
+        match password {
+            Some(hash) if login.hashes.is_empty() => default.values.push(hash.into()),
+            Some(hash) if !login.hashes.contains(&hash) => {
+                return Err(default.say(
+                    "this line lacks the password that VALKEY_PASSWORD or `requirepass` gives. Keep only one of them",
+                ));
+            }
+            None if login.is_on && login.takes_any_password && !self.allows_empty => {
+                return Err(
+                    "no password is set. Set VALKEY_PASSWORD_FILE, or `requirepass` in the config file, or ALLOW_EMPTY_PASSWORD=yes to let anyone in".into(),
+                );
+            }
+            _ => {}
+        }
+        if !self.users.iter().map(Login::of).any(|login| login.is_possible()) {
+            return Err(self.users[index]
+                .say("no client could log in. Give an account `on` and a password"));
+        }
+        // An account that the user has limited must not command a failover.
+        let rights = if own_rules.is_some() { SENTINEL_QUERIES } else { EVERYTHING };
+        let of_sentinel = format!("{} {rights}", Login::of(&self.users[index]).rules());
+        for disabled in &self.disabled {
+            self.users.iter_mut().try_for_each(|user| forbid(user, disabled))?;
+        }
+        let limits_default = own_rules.is_some() || !self.disabled.is_empty();
+        Ok(Accounts { users: self.users, limits_default, of_sentinel })
+    }
+
+    /// The hash of the one password that the variable and `requirepass` give.
+    fn password(&self) -> Result<Option<String>, String> {
+        let variable = self.password.as_ref().map(|password| hashed(password.as_bytes()));
+        let Some(requirepass) = &self.requirepass else { return Ok(variable) };
+        match (variable, requirepass.only_value()?) {
+            (variable, []) => Ok(variable),
+            (Some(variable), password) if variable != hashed(password) => Err(requirepass
+                .say("`requirepass` differs from VALKEY_PASSWORD or REDIS_PASSWORD. Keep only the one that clients use")),
+            (_, password) => Ok(Some(hashed(password))),
+        }
+    }
+}
+
+/// Takes a command from an account, and also the one command that could give it back.
+fn forbid(user: &mut Directive, disabled: &Directive) -> Result<(), String> {
+    if user.values.iter().any(|rule| rule.starts_with(b"(")) {
+        return Err(disabled.say(&format!(
+            "the members need this command, and a selector ({}) keeps slotinit from forbidding it to clients. Forbid it in each account's rules instead",
+            user.place
+        )));
+    }
+    user.values.extend([[b"-", &disabled.values[0][..]].concat(), "-acl|setuser".into()]);
+    Ok(())
+}
+
+fn default_account(login: &str) -> Directive {
+    let words = format!("default {login} {EVERYTHING}");
+    let words: Vec<&[u8]> = words.split(' ').map(str::as_bytes).collect();
+    Directive::new("the account default", "user", &words)
+}
+
+fn is_named(user: &Directive, name: &str) -> bool {
+    user.values.first().is_some_and(|first| first == name.as_bytes())
+}
+
+impl Login {
+    fn of(user: &Directive) -> Self {
+        let mut login = Self::default();
+        for rule in user.values.iter().skip(1) {
+            let hash = || format!("#{}", String::from_utf8_lossy(&rule[1..]));
+            match &rule.to_ascii_lowercase()[..] {
+                b"on" => login.is_on = true,
+                b"off" => login.is_on = false,
+                b"reset" => login = Self::default(),
+                b"nopass" => (login.takes_any_password, login.hashes) = (true, BTreeSet::new()),
+                b"resetpass" => (login.takes_any_password, login.hashes) = (false, BTreeSet::new()),
+                [b'>', ..] => login.add(hashed(&rule[1..])),
+                [b'#', ..] => login.add(hash()),
+                [b'<', ..] => drop(login.hashes.remove(&hashed(&rule[1..]))),
+                [b'!', ..] => drop(login.hashes.remove(&hash())),
+                _ => {}
+            }
+        }
+        login
+    }
+
+    fn add(&mut self, hash: String) {
+        self.takes_any_password = false;
+        self.hashes.insert(hash);
+    }
+
+    fn is_possible(&self) -> bool {
+        self.is_on && (self.takes_any_password || !self.hashes.is_empty())
+    }
+
+    fn rules(&self) -> String {
+        let state = if self.is_on { "on" } else { "off" };
+        let any = self.takes_any_password.then_some("nopass");
+        let words = [state].into_iter().chain(any).chain(self.hashes.iter().map(String::as_str));
+        words.collect::<Vec<_>>().join(" ")
+    }
+}
+
+/// A password as a rule of an account.
+pub(super) fn hashed(password: &[u8]) -> String {
+    format!("#{}", hex::encode(Sha256::digest(password)))
+}

@@ -1,0 +1,248 @@
+//! What becomes of each of the user's settings: it is passed on, moved, overruled aloud, or refused.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::accounts::{Accounts, Wishes};
+use super::data::Names;
+use super::grammar::{Directive, Reader};
+
+pub(super) const COMMAND: &str = "the command";
+pub(super) const EXTRA_FLAGS: &str = "VALKEY_EXTRA_FLAGS";
+
+/// The commands that replicas, Sentinels and slotinit send to a server.
+const NEEDED: &[&str] = &[
+    "acl",
+    "auth",
+    "client",
+    "config",
+    "exec",
+    "info",
+    "multi",
+    "ping",
+    "psync",
+    "publish",
+    "replconf",
+    "replicaof",
+    "select",
+    "slaveof",
+    "subscribe",
+    "wait",
+];
+
+/// All that the user and the image have given. It has no `Debug` on purpose.
+pub(super) struct Given<'a> {
+    /// Each with the name of its source.
+    pub arguments: Vec<(&'a str, &'a [u8])>,
+    pub password: Option<String>,
+    pub allows_empty: bool,
+    /// The modules that the image's own entrypoint would load.
+    pub modules: Vec<PathBuf>,
+    pub volume: &'a Path,
+    pub working_folder: PathBuf,
+}
+
+pub(super) struct Options {
+    /// What the server gets as it is.
+    passed: Vec<Directive>,
+    /// Each names a file that the server writes, and that belongs in the seat.
+    moved: Vec<Directive>,
+    pub accounts: Accounts,
+    pub names: Names,
+    /// The files in the volume that each start reads.
+    in_volume: Vec<PathBuf>,
+    /// For the log: each setting that does not have the effect that it has on a plain server.
+    pub notices: Vec<String>,
+}
+
+impl Options {
+    pub fn read(given: Given) -> Result<Self, String> {
+        let mut reader = Reader::new(given.volume, given.working_folder);
+        reader.arguments(&given.arguments)?;
+        let mut wishes = Wishes {
+            password: given.password,
+            allows_empty: given.allows_empty,
+            ..Wishes::default()
+        };
+        let (mut passed, mut moved, mut notices) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut names, mut aclfile) = (Names::default(), None);
+        for mut directive in std::mem::take(&mut reader.directives) {
+            let (name, text) = (directive.name.clone(), directive.text());
+            if let Some(why) = objection(&directive) {
+                return Err(directive.say(why));
+            }
+            names.note(&directive, given.volume)?;
+            if let Some((usual, why)) = overruled(&name) {
+                if !usual.contains(&text.as_str()) {
+                    notices.push(directive.say(&format!("`{name}` is not used: {why}")));
+                }
+                continue;
+            }
+            match name.as_str() {
+                "requirepass" => wishes.requirepass = Some(directive),
+                "user" => wishes.users.push(directive),
+                "aclfile" => aclfile = Some(directive).filter(|_| !text.is_empty()),
+                "rename-command" if is_needed(&directive) => {
+                    notices.push(directive.say("the members need this command, so it stays, and is forbidden to every client"));
+                    wishes.disabled.push(directive);
+                }
+                "logfile" | "pidfile" | "unixsocket" => {
+                    // Only the last counts, wherever the earlier ones pointed.
+                    passed.retain(|earlier: &Directive| earlier.name != name);
+                    moved.retain(|earlier: &Directive| earlier.name != name);
+                    let path = directive.path()?;
+                    if !text.is_empty() && (path.is_relative() || path.starts_with(given.volume)) {
+                        notices.push(
+                            directive.say(&format!("`{name}` is moved into this member's seat")),
+                        );
+                        moved.push(directive);
+                    } else {
+                        passed.push(directive);
+                    }
+                }
+                _ if names_an_input(&name) && !text.is_empty() => {
+                    let path = reader.locate(&directive.values[0]);
+                    directive.values[0] = path.as_os_str().as_bytes().into();
+                    passed.push(directive);
+                }
+                _ => passed.push(directive),
+            }
+        }
+        if let Some(aclfile) = aclfile {
+            wishes.users.extend(reader.access_list(&aclfile)?);
+        }
+        for module in given.modules {
+            // `CONFIG REWRITE` has put the image's modules in many a file, and a second load fails.
+            if !passed.iter().any(|directive| loads(directive, &module)) {
+                passed.push(Directive::new(
+                    "the image's modules",
+                    "loadmodule",
+                    &[module.as_os_str().as_bytes()],
+                ));
+            }
+        }
+        let (accounts, in_volume) = (wishes.accounts()?, reader.in_volume);
+        Ok(Self { passed, moved, accounts, names, in_volume, notices })
+    }
+
+    /// An adoption moves all that is in `folder`, and the next start would miss such a file.
+    pub fn refuse_inputs_in(&self, folder: &Path) -> Result<(), String> {
+        match self.in_volume.iter().find(|path| path.starts_with(folder)) {
+            Some(path) => Err(format!(
+                "the server needs {}, which would be moved with the data. Mount it outside the volume",
+                path.display()
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The user's settings but for the accounts. A log goes in `lasting`, and what else is moved in `passing`.
+    pub fn directives(&self, lasting: &Path, passing: &Path) -> Vec<Directive> {
+        let place = |directive: &Directive| {
+            let folder = if directive.name == "logfile" { lasting } else { passing };
+            let name = directive.path().ok().and_then(Path::file_name).unwrap_or_default();
+            Directive::new(
+                &directive.place,
+                &directive.name,
+                &[folder.join(name).as_os_str().as_bytes()],
+            )
+        };
+        let moved = self.moved.iter().map(place);
+        self.passed.iter().cloned().chain(moved).collect()
+    }
+}
+
+/// Why a setting can neither be obeyed nor be passed over.
+fn objection(directive: &Directive) -> Option<&'static str> {
+    let text = directive.text();
+    Some(match directive.name.as_str() {
+        "requirepass" if directive.place.ends_with(COMMAND) && !text.is_empty() => {
+            "others can read a command line. Set VALKEY_PASSWORD_FILE instead"
+        }
+        "port" if text != "6379" => {
+            "the members need port 6379. Take `port` out. SLOTINIT_FORWARD gives clients any other port"
+        }
+        "tls-port" if text == "6379" => {
+            "the members need port 6379 without TLS. Give `tls-port` another"
+        }
+        "tls-replication" if text == "yes" => {
+            "the members replicate without TLS. Take `tls-replication` out, and encrypt the overlay network"
+        }
+        "replicaof" | "slaveof" if !["no one", ""].contains(&text.as_str()) => {
+            "slotinit chooses the primary. Take this out. To bring a server's data in, use `slotinit adopt`"
+        }
+        "cluster-enabled" if text == "yes" => {
+            "this driver runs one primary with replicas, and no shards. Take `cluster-enabled` out"
+        }
+        "sentinel" => {
+            "slotinit runs a Sentinel beside each server. Give only the server's settings"
+        }
+        "min-replicas-to-write" | "min-slaves-to-write" if !["0", "1"].contains(&text.as_str()) => {
+            "slotinit sets this to what a majority needs, which may be less. Take it out, and use WAIT"
+        }
+        "preload-file" if !text.is_empty() => {
+            "it would replace the cluster's data at each start. Take it out, and use `slotinit adopt`"
+        }
+        "rename-command" if is_needed(directive) => match &directive.values[..] {
+            [command, _] if command.eq_ignore_ascii_case(b"auth") => {
+                "the members log in with AUTH. Take this out"
+            }
+            [_, new_name] if new_name.is_empty() => return None,
+            _ => {
+                "the members need this command under its own name. Rename it to \"\", or forbid it in a `user` line"
+            }
+        },
+        _ => return None,
+    })
+}
+
+/// For a setting that is slotinit's: the values that make no difference, and why others are not used.
+fn overruled(name: &str) -> Option<(&'static [&'static str], &'static str)> {
+    const LISTENS: &str = "the members and the clients reach this server over the network";
+    const REPLICATES: &str = "slotinit sets up the replication";
+    const IN_THE_SEAT: &str = "the data is in this member's seat, under the usual names";
+    Some(match name {
+        "port" => (&["6379"], LISTENS),
+        "bind" => (&["*", "* -::*", "0.0.0.0"], LISTENS),
+        "bind-source-addr" => (&[""], LISTENS),
+        "protected-mode" => (&["yes", "no"], LISTENS),
+        "daemonize" | "supervised" => (&["no"], "slotinit watches the server"),
+        "dir" => (&[".", "./", "/data", "/data/"], IN_THE_SEAT),
+        "appenddirname" => (&["appendonlydir"], IN_THE_SEAT),
+        "appendfilename" => (&["appendonly.aof"], IN_THE_SEAT),
+        "appendonly" => (&["yes"], "a member without a log would lose writes in a restart"),
+        "replicaof" | "slaveof" => (&["no one", ""], REPLICATES),
+        "replica-priority" | "slave-priority" => (&["100"], REPLICATES),
+        "replica-read-only" | "slave-read-only" | "replica-announced" => (&["yes"], REPLICATES),
+        "min-replicas-to-write" | "min-slaves-to-write" => (&["0"], REPLICATES),
+        "min-replicas-max-lag"
+        | "min-slaves-max-lag"
+        | "masterauth"
+        | "masteruser"
+        | "primaryauth"
+        | "primaryuser"
+        | "replica-announce-ip"
+        | "slave-announce-ip"
+        | "replica-announce-port"
+        | "slave-announce-port" => (&[], REPLICATES),
+        _ => return None,
+    })
+}
+
+fn is_needed(rename: &Directive) -> bool {
+    let is_it =
+        |command: &Vec<u8>| NEEDED.iter().any(|name| command.eq_ignore_ascii_case(name.as_bytes()));
+    rename.values.first().is_some_and(is_it)
+}
+
+fn names_an_input(name: &str) -> bool {
+    name == "loadmodule"
+        || (name.starts_with("tls-") && (name.ends_with("-file") || name.ends_with("-dir")))
+}
+
+fn loads(directive: &Directive, module: &Path) -> bool {
+    let has_its_name = |path: &Vec<u8>| {
+        Path::new(std::ffi::OsStr::from_bytes(path)).file_name() == module.file_name()
+    };
+    directive.name == "loadmodule" && directive.values.first().is_some_and(has_its_name)
+}
