@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::common::run;
+use crate::common::{run, until};
 use crate::task::{BINARY, Node};
 
 pub const RECIPE: &str = r#"format = 1
@@ -47,11 +47,38 @@ fn the_first_start_is_a_bootstrap_and_data_that_has_gone_is_never_founded_again(
 
 #[test]
 #[ignore = "needs root"]
+fn a_primary_keeps_its_role_through_a_slow_answer_and_loses_it_by_a_no() {
+    let node = node(
+        "format = 1\n[probes]\nready = { tcp = 81 }\nprimary = { tcp = 82, expect = 'leader' }",
+    );
+    // It leaves each connection open, and says nothing on the first after `slow` appears.
+    let engine = r#"use IO::Socket::INET;
+        my ($ready, $role) = map { IO::Socket::INET->new(LocalPort => $_, Listen => 999) } 81, 82;
+        while ($client = $role->accept) {
+            print $client (-e "deposed" ? "follower" : "leader") unless unlink "slow";
+            sysread $client, $_, 1;
+            rename "again", "answered" unless -e "slow";
+        }"#;
+    let task = node.start_recipe("", &["perl", "-e", engine]);
+    task.await_log("is now the primary");
+    fs::write(node.path("slow"), "").unwrap();
+    for _ in 0..2 {
+        fs::write(node.path("again"), "").unwrap();
+        until("the agent has asked again", || !node.path("again").exists());
+    }
+    assert!(!task.log().contains("is no longer the primary"));
+    fs::write(node.path("deposed"), "").unwrap();
+    task.await_log("is no longer the primary");
+    task.await_reason("serving");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_wrong_path_for_the_data_is_named_and_nothing_is_deleted() {
     let node = node(&RECIPE.replace(r#""rows""#, r#""rwos""#));
     let task = node.start_recipe("", &ENGINE);
     task.await_log("has no rwos");
-    crate::common::until("it has run twice on the same data", || node.journal().len() >= 2);
+    until("it has run twice on the same data", || node.journal().len() >= 2);
 }
 
 #[test]

@@ -143,7 +143,7 @@ impl Steps for Nats {
         let host = host_name(number);
         let peer = json!({"peer": host, "peer_id": peer_id(&host)});
         let call = request(run, "$JS.API.SERVER.REMOVE", &peer, "meta_server_remove_response");
-        match call.make(run, timing::STATEMENT).await {
+        match call.make(run, timing::STATEMENT).await.map_err(|miss| miss.to_string()) {
             Ok(answer) if answer.contains("\"success\":true") || answer.contains(NO_MEMBER) => {
                 Ok(())
             }

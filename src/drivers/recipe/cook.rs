@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::censor::censor;
-use super::step::{Callee, Reach, Step};
+use super::step::{Callee, Miss, Reach, Step};
 use super::template::Filling;
 use super::{Argument, Recipe, STARTS, Situation};
 use crate::decide::Scheme;
@@ -29,8 +29,10 @@ pub struct Cook {
     recipe: &'static Recipe,
     given: BTreeMap<String, String>,
     private: Private,
-    /// The last probe, if it ran a command, which is too dear to run at every look.
-    probed: Option<(Instant, Pulse)>,
+    /// What the engine has said last.
+    pulse: Pulse,
+    /// When that was, if it took a command, which is too dear to run at every look.
+    probed: Option<Instant>,
     /// Why the engine was last found not ready.
     complaint: String,
 }
@@ -52,7 +54,14 @@ impl Cook {
         }
         let given = recipe.given().map_err(Failure::Settings)?;
         let private = Private::new(context.owner())?;
-        Ok(Self { recipe, given, private, probed: None, complaint: String::new() })
+        Ok(Self {
+            recipe,
+            given,
+            private,
+            pulse: Pulse::default(),
+            probed: None,
+            complaint: String::new(),
+        })
     }
 
     /// The secrets that the members of this epoch share, by name.
@@ -93,13 +102,16 @@ impl Cook {
         run: &Run,
         member: Option<u32>,
         limit: Duration,
-    ) -> Result<(), String> {
+    ) -> Result<(), Miss> {
         let filling = self.filling(run);
-        let mut call = step.fill(&filling, member)?;
+        let mut call = step.fill(&filling, member).map_err(Miss::No)?;
         if let Callee::Program { env, .. } = &mut call.to {
-            *env = self.recipe.variables(&filling)?;
+            *env = self.recipe.variables(&filling).map_err(Miss::No)?;
         }
-        call.make(run, limit).await.map(drop).map_err(|why| self.censor(&why))
+        call.make(run, limit).await.map(drop).map_err(|miss| match miss {
+            Miss::No(why) => Miss::No(self.censor(&why)),
+            silence @ Miss::Silence(_) => silence,
+        })
     }
 
     fn censor(&self, text: &str) -> String {
@@ -107,7 +119,7 @@ impl Cook {
         censor(text, &secret.map(|(name, _)| self.given[name].as_str()).collect::<Vec<_>>())
     }
 
-    async fn ask(&self, step: &Step, run: &Run) -> Result<(), String> {
+    async fn ask(&self, step: &Step, run: &Run) -> Result<(), Miss> {
         let limit =
             if matches!(step.reach, Reach::Run(_)) { timing::STATEMENT } else { timing::PROBE };
         self.take(step, run, None, limit).await
@@ -126,6 +138,15 @@ impl Cook {
     }
 }
 
+/// Silence after a yes leaves the state unknown, which is the error. After a no, that no stands: an
+/// engine may be silent for as long as it loads its data.
+fn verdict(answer: Result<(), Miss>, was_yes: bool) -> Result<bool, String> {
+    match answer {
+        Err(silence @ Miss::Silence(_)) if was_yes => Err(silence.to_string()),
+        answer => Ok(answer.is_ok()),
+    }
+}
+
 impl Steps for Cook {
     async fn is_whole(&self, seat: &SeatDir) -> Result<bool, String> {
         match (self.recipe.data(), self.recipe.profile.scheme) {
@@ -136,7 +157,7 @@ impl Steps for Cook {
     }
 
     async fn command(&mut self, run: &Run) -> Result<Command, String> {
-        self.probed = None;
+        (self.pulse, self.probed) = (Pulse::default(), None);
         let filling = self.filling(run);
         for (path, text) in &self.recipe.files {
             let path = path.fill(&filling, None)?;
@@ -149,25 +170,29 @@ impl Steps for Cook {
     }
 
     async fn probe(&mut self, run: &Run) -> Result<Pulse, String> {
-        if let Some((_, pulse)) = self.probed.filter(|(time, _)| time.elapsed() < timing::STEADY) {
-            return Ok(pulse);
+        if self.probed.is_some_and(|time| time.elapsed() < timing::STEADY) {
+            return Ok(self.pulse);
         }
         let Recipe { ready, synced, primary, .. } = self.recipe;
         let served = self.ask(ready, run).await;
-        let mut pulse = Pulse { serves: served.is_ok(), synced: true, leads: None };
-        if let Some(why) = served.err().filter(|why| *why != self.complaint) {
+        if let Some(why) = served.as_ref().err().map(Miss::to_string)
+            && why != self.complaint
+        {
             tracing::info!("the probe `ready` fails: {why}");
             self.complaint = why;
         }
-        if let Some(step) = synced.as_ref().filter(|_| pulse.serves && !run.is_open) {
+        let serves = verdict(served, self.pulse.serves && run.is_open)?;
+        let mut pulse = Pulse { serves, synced: true, leads: None };
+        if let Some(step) = synced.as_ref().filter(|_| serves && !run.is_open) {
             pulse.synced = self.ask(step, run).await.is_ok();
         }
         if let Some(step) = primary {
-            pulse.leads = Some(pulse.serves && self.ask(step, run).await.is_ok());
+            let led = self.pulse.leads == Some(true);
+            pulse.leads = Some(serves && verdict(self.ask(step, run).await, led)?);
         }
         let mut steps = [ready].into_iter().chain(synced).chain(primary);
-        self.probed =
-            steps.any(|step| matches!(step.reach, Reach::Run(_))).then(|| (Instant::now(), pulse));
+        self.probed = steps.any(|step| matches!(step.reach, Reach::Run(_))).then(Instant::now);
+        self.pulse = pulse;
         Ok(pulse)
     }
 

@@ -12,6 +12,7 @@ use super::template::{Filling, Template};
 use crate::drivers::numbered::Run;
 use crate::peers::http;
 use crate::process::indirect::indirect;
+use crate::timing;
 
 const LARGEST_ANSWER: usize = 1 << 20;
 
@@ -57,50 +58,67 @@ impl Step {
     }
 }
 
+/// Why a step has not succeeded.
+#[derive(Debug, thiserror::Error)]
+pub(in crate::drivers) enum Miss {
+    /// The engine has said no, or nothing listens.
+    #[error("{0}")]
+    No(String),
+    /// Its time ran out, which says neither yes nor no.
+    #[error("there is no answer within {}", humantime::format_duration(*.0))]
+    Silence(Duration),
+}
+
 impl Call {
     /// The answer, if it comes within `limit` and is the right one.
-    pub async fn make(&self, run: &Run, limit: Duration) -> Result<String, String> {
-        let answer = match &self.to {
-            Callee::Program { argv, env } => {
-                let mut command = indirect(argv);
-                command.envs(env.iter().cloned());
-                run.tool(command, limit).await?
-            }
-            Callee::Tcp(port) => {
-                let answer = timeout(limit, self.talk(*port, run)).await;
-                answer.map_err(|_| "there is no answer")?.map_err(|error| error.to_string())?
-            }
-            Callee::Http(port, path) => self.request(*port, path, run, limit).await?,
+    pub async fn make(&self, run: &Run, limit: Duration) -> Result<String, Miss> {
+        let mut heard = Vec::with_capacity(4096);
+        let answer = match timeout(limit, self.answer(run, &mut heard)).await {
+            Ok(answer) => answer.map_err(Miss::No)?,
+            Err(_) if heard.is_empty() => return Err(Miss::Silence(limit)),
+            // Many an engine keeps the connection open after it has said something else.
+            Err(_) => String::from_utf8_lossy(&heard).into_owned(),
         };
         match &self.expect {
-            Some(words) if !answer.contains(words) => Err(format!("its answer lacks {words:?}")),
+            Some(words) if !answer.contains(words) => {
+                Err(Miss::No(format!("its answer lacks {words:?}")))
+            }
             _ => Ok(answer),
         }
     }
 
-    async fn talk(&self, port: u16, run: &Run) -> io::Result<String> {
-        let mut stream = TcpStream::connect(&addresses(port, run)[..]).await?;
-        stream.write_all(self.send.as_deref().unwrap_or_default().as_bytes()).await?;
-        let mut answer = Vec::with_capacity(4096);
-        let lacks =
-            |answer: &[u8], words: &String| !String::from_utf8_lossy(answer).contains(words);
-        while self.expect.as_ref().is_some_and(|words| lacks(&answer, words))
-            && answer.len() < LARGEST_ANSWER
-            && stream.read_buf(&mut answer).await? > 0
-        {}
-        Ok(String::from_utf8_lossy(&answer).into_owned())
+    /// Abandoning it kills a program. What has come over TCP until then is in `heard`.
+    async fn answer(&self, run: &Run, heard: &mut Vec<u8>) -> Result<String, String> {
+        match &self.to {
+            Callee::Program { argv, env } => {
+                let mut command = indirect(argv);
+                command.envs(env.iter().cloned());
+                run.tool(command, Duration::MAX).await
+            }
+            Callee::Tcp(port) => {
+                self.talk(*port, run, heard).await.map_err(|error| error.to_string())?;
+                Ok(String::from_utf8_lossy(heard).into_owned())
+            }
+            Callee::Http(port, path) => self.request(*port, path, run).await,
+        }
     }
 
-    async fn request(
-        &self,
-        port: u16,
-        path: &str,
-        run: &Run,
-        limit: Duration,
-    ) -> Result<String, String> {
+    async fn talk(&self, port: u16, run: &Run, heard: &mut Vec<u8>) -> io::Result<()> {
+        let mut stream = TcpStream::connect(&addresses(port, run)[..]).await?;
+        stream.write_all(self.send.as_deref().unwrap_or_default().as_bytes()).await?;
+        let lacks = |heard: &[u8], words: &String| !String::from_utf8_lossy(heard).contains(words);
+        while self.expect.as_ref().is_some_and(|words| lacks(heard, words))
+            && heard.len() < LARGEST_ANSWER
+            && stream.read_buf(heard).await? > 0
+        {}
+        Ok(())
+    }
+
+    async fn request(&self, port: u16, path: &str, run: &Run) -> Result<String, String> {
         let sent = async {
-            let client =
-                http::builder().timeout(limit).resolve_to_addrs("localhost", &addresses(port, run));
+            let client = http::builder()
+                .timeout(timing::ACTION)
+                .resolve_to_addrs("localhost", &addresses(port, run));
             let (client, url) = (client.build()?, format!("http://localhost:{port}{path}"));
             let response = match &self.send {
                 Some(body) => client.post(url).body(body.clone()).send().await?,
