@@ -1,10 +1,13 @@
 # ZooKeeper: three members, each with a local volume on its own node. It runs from recipe.toml.
 #
-# Before the first deploy, give three nodes the label db=true, and make a secret:
+# Before the first deploy, give three nodes the label db=true, and make two secrets:
 #   openssl rand -hex 32 | docker secret create slotinit -
+#   printf %s 'the root password' | docker secret create db_root -
 # Set IMAGE to your own build of images/zookeeper. Applications join the network, and connect to `db`:
 # port 2181 is any member, and port 2182 is the leader.
-# Clients need no authentication. Anything on the network can read and write.
+# Clients log in by SASL. A Java client needs -Djava.security.auth.login.config=FILE, with this in it:
+#   Client { org.apache.zookeeper.server.auth.DigestLoginModule required username="root" password="…"; };
+# If it says that FIPS mode is enabled, add -Dzookeeper.fips-mode=false.
 version: "3.8"
 
 services:
@@ -16,8 +19,9 @@ services:
       SLOTINIT_TASK: "{{.Task.Name}}"
       SLOTINIT_DRIVER: /recipe.toml
       SLOTINIT_FORWARD: "2182:2181"
+      ZOOKEEPER_PASSWORD_FILE: /run/secrets/db_root
     configs: [{source: recipe, target: /recipe.toml}]
-    secrets: [{source: slotinit, mode: 0400}]
+    secrets: [{source: slotinit, mode: 0400}, db_root]
     volumes: ["db:/data"]
     networks: [db]
     # Longer than SLOTINIT_STOP_TIMEOUT, which is 100s.
@@ -50,7 +54,6 @@ secrets:
   slotinit:
     external: true
     name: ${CLUSTER_SECRET:-slotinit}
-  # ZooKeeper does not use this one.
   db_root:
     external: true
     name: ${ROOT_SECRET:-db_root}
