@@ -70,6 +70,8 @@ pub const ORDER: Duration = secs(300);
 
 /// A GlusterFS client that is cut off keeps its unsent writes for the 42 s of its ping time-out.
 pub const LATE_WRITES: Duration = secs(50);
+/// For how long an NFS client remembers that a name is missing, by the default of `acdirmax`.
+pub const MISSING_NAMES: Duration = secs(60);
 /// A GlusterFS client can show a file as it was up to 1.1 s ago, even with O_DIRECT.
 pub const STALE: Duration = Duration::from_millis(1200);
 /// Between a holder's looks for a request, and how long a request stands without a renewal.

@@ -4,10 +4,11 @@ use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, fchown, lchown};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use walkdir::WalkDir;
 
-use crate::random;
+use crate::{random, timing};
 
 /// The user and group that new files get, if slotinit is root and the engine is not.
 pub type Owner = Option<(u32, u32)>;
@@ -154,6 +155,15 @@ pub fn list_afresh(dir: &Path, shared: bool) -> io::Result<Vec<PathBuf>> {
     let paths = list(dir);
     remove(&probe)?;
     Ok(paths?.into_iter().filter(|path| !name_of(path).starts_with(".slotinit-")).collect())
+}
+
+/// By default, NFS remembers that a name was missing until it sees that the folder has changed. It
+/// asks the server for that whenever a folder is opened. A walk that takes longer than such a memory
+/// lasts has no more to do.
+pub fn forget_missing_names(dir: &Path) {
+    let start = Instant::now();
+    let entries = WalkDir::new(dir).same_file_system(true).into_iter();
+    entries.take_while(|_| start.elapsed() < timing::MISSING_NAMES).for_each(drop);
 }
 
 pub fn give(path: &Path, owner: Owner) -> io::Result<()> {

@@ -10,8 +10,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::Instant;
 
+use super::clock;
 use super::lease::rules::Tenure;
 use crate::decide::{Reason, RunId};
 use crate::failure::Failure;
@@ -21,7 +21,6 @@ use crate::tally;
 #[derive(Clone)]
 pub struct Freezer {
     pub(super) supervisor: Supervisor,
-    born: Instant,
     state: Arc<watch::Sender<State>>,
 }
 
@@ -37,7 +36,7 @@ struct State {
 
 impl Freezer {
     pub fn new(supervisor: Supervisor) -> Self {
-        Self { supervisor, born: Instant::now(), state: Arc::default() }
+        Self { supervisor, state: Arc::default() }
     }
 
     /// It goes by the clock, so it is right also in the first moment after a pause.
@@ -92,11 +91,11 @@ impl Freezer {
     }
 
     pub(super) fn now(&self) -> Duration {
-        self.born.elapsed()
+        clock::now()
     }
 
     pub(super) async fn reach(&self, time: Duration) {
-        tokio::time::sleep_until(self.born + time).await;
+        clock::reach(time, clock::now).await;
     }
 
     /// Freezes or thaws, as the leases stand with this news. `None` ends a tenure.

@@ -143,11 +143,7 @@ impl Renewal {
                 break;
             }
         }
-        if (new.metadata()?.uid(), new.metadata()?.gid()) != (meta.uid(), meta.gid()) {
-            fchown(&new, Some(meta.uid()), Some(meta.gid()))?;
-        }
-        copy_attributes(&old, &new)?;
-        new.set_permissions(meta.permissions())?;
+        copy_ownership(&old, &new)?;
         new.sync_all()?;
         new.set_times(
             FileTimes::new().set_accessed(meta.accessed()?).set_modified(meta.modified()?),
@@ -203,6 +199,16 @@ fn put_in_place(draft: &Path, path: &Path) -> io::Result<()> {
         }
         (renamed, _) => renamed,
     }
+}
+
+/// The owner, the extended attributes and the mode.
+pub(super) fn copy_ownership(old: &File, new: &File) -> io::Result<()> {
+    let (wanted, present) = (old.metadata()?, new.metadata()?);
+    if (present.uid(), present.gid()) != (wanted.uid(), wanted.gid()) {
+        fchown(new, Some(wanted.uid()), Some(wanted.gid()))?;
+    }
+    copy_attributes(old, new)?;
+    new.set_permissions(wanted.permissions())
 }
 
 /// Access lists are among them. A server may list some that it does not let anyone set.

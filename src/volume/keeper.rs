@@ -14,7 +14,7 @@ use super::lease::Lease;
 use super::lease::rules::{Holder, Stamp, Terms, Upkeep};
 use super::site::Site;
 use super::store::{Setup, Store, Taken};
-use super::{Change, Record, Vanished, files, inodes, witness};
+use super::{Change, Record, Vanished, files, folders, inodes, witness};
 use crate::decide::{RunId, SeatId};
 
 #[derive(Serialize, Deserialize)]
@@ -71,6 +71,9 @@ pub(super) enum Chore {
     Keep(PathBuf, Vec<PathBuf>),
     Rename(PathBuf, PathBuf),
     Remove(Vec<PathBuf>),
+    ForgetMissingNames(PathBuf),
+    RestoreFolders(PathBuf),
+    RenewFolders(PathBuf),
     RenewInodes(PathBuf, u64),
     Prune(String),
 }
@@ -177,6 +180,7 @@ impl Chore {
                 | Self::Modified(_)
                 | Self::Progress(_)
                 | Self::Testify(_)
+                | Self::ForgetMissingNames(_)
         )
     }
 
@@ -217,6 +221,12 @@ impl Chore {
             Self::Keep(seat, paths) => site.keep(&seat, &paths),
             Self::Rename(from, to) => files::rename(&from, &to),
             Self::Remove(paths) => paths.iter().try_for_each(|path| files::remove(path)),
+            Self::ForgetMissingNames(seat) => {
+                files::forget_missing_names(&site.data(&seat));
+                Ok(())
+            }
+            Self::RestoreFolders(seat) => folders::restore(&seat, &site.data(&seat)),
+            Self::RenewFolders(seat) => folders::renew(&seat, &site.data(&seat)),
             Self::RenewInodes(seat, exposed_to) => {
                 inodes::renew(&seat, &site.data(&seat), exposed_to)
             }

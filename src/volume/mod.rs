@@ -2,7 +2,9 @@
 
 mod aside;
 pub mod choice;
+mod clock;
 pub mod files;
+mod folders;
 mod freezer;
 pub mod helper;
 mod in_use;

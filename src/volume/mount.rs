@@ -48,6 +48,8 @@ pub struct Mount {
     pub vanishes: Option<&'static str>,
     /// It should be shared, and is the host's own disk, as when the share was not mounted at boot.
     pub lacks_share: bool,
+    /// This host may deny for a while that another host's new files exist.
+    pub remembers_missing_names: bool,
     /// Each has a code for `doctor`, and a text.
     pub warnings: Vec<(&'static str, &'static str)>,
 }
@@ -150,17 +152,13 @@ fn judge(entry: &Entry, setting: Option<Storage>, boot: &str) -> Mount {
             "a soft mount fails writes when the server is slow, which can damage the data and ends \
              the lease. Mount with hard",
         ),
-        (
-            named == Family::Nfs && !has(&["lookupcache=pos", "lookupcache=none"]),
-            "mount-option",
-            "for up to a minute after a handover, NFS can deny that the other host's new files \
-             exist. Mount with lookupcache=positive",
-        ),
     ];
     Mount {
         reach: Reach { family, locks, client: format!("{boot}/{}", entry.device) },
         vanishes: vanishes(entry).filter(|_| !is_ephemeral),
         lacks_share: setting == Some(Storage::Shared) && LOCAL.contains(&kind),
+        remembers_missing_names: family == Family::Nfs
+            && !has(&["lookupcache=pos", "lookupcache=none"]),
         warnings: warnings
             .into_iter()
             .filter(|(holds, ..)| *holds)
@@ -269,12 +267,19 @@ mod tests {
     }
 
     #[test]
+    fn only_a_default_nfs_mount_remembers_missing_names() {
+        let mount = |path: &str| judge(&entry_of(TABLE, path.as_ref()), None, "");
+        let remembers = ["/lax", "/three", "/g"].map(|path| mount(path).remembers_missing_names);
+        assert_eq!(remembers, [true, false, false]);
+    }
+
+    #[test]
     fn unknown_is_never_local_and_each_danger_is_named() {
         assert_eq!(judge(&Entry::default(), None, "").reach.family, Family::Other);
         assert!(mount("/odd", None).2.contains("may be shared"));
         assert!(mount("/g", Some(Storage::Local)).2.contains("Remove the setting"));
         let (_, locks, warnings) = mount("/lax", None);
         assert_eq!(locks, Locks::Unusable);
-        assert!(["nolock", "soft", "lookupcache"].iter().all(|word| warnings.contains(word)));
+        assert!(["nolock", "soft"].iter().all(|word| warnings.contains(word)));
     }
 }

@@ -17,12 +17,13 @@ use super::helper::Helper;
 use super::inodes::Progress;
 use super::keeper::{Chore, Grant, Job, Keeper};
 use super::lease::rules::{Holder, Terms};
+use super::mount::Family;
 use super::site::Site;
 use super::store::Setup;
 use super::witness::Testimony;
 use super::{
     Busy, Change, Claim, Contents, Freezer, Layout, Opened, Record, Room, SeatDir, Stored,
-    Vanished, Volume, mount,
+    Vanished, Volume, folders, mount,
 };
 use crate::decide::{Reason, RunId, SeatId};
 use crate::failure::Failure;
@@ -36,6 +37,7 @@ pub struct Mounted(Arc<Shared>);
 struct Shared {
     site: Site,
     terms: Terms,
+    remembers_missing_names: bool,
     keeper: Whereabouts,
     freezer: Freezer,
     changed: Notify,
@@ -76,7 +78,7 @@ impl Mounted {
 
     async fn try_open(
         site: Site,
-        mount::Mount { reach, warnings, .. }: mount::Mount,
+        mount::Mount { reach, remembers_missing_names, warnings, .. }: mount::Mount,
         settings: &Cluster,
         freezer: Freezer,
     ) -> io::Result<Self> {
@@ -119,7 +121,15 @@ impl Mounted {
             .iter()
             .for_each(|text| tracing::warn!("the volume {}: {text}", site.root.display()));
         let (changed, detached) = (Notify::new(), watch::Sender::new(()));
-        Ok(Self(Arc::new(Shared { site, terms: found, keeper, freezer, changed, detached })))
+        Ok(Self(Arc::new(Shared {
+            site,
+            terms: found,
+            remembers_missing_names,
+            keeper,
+            freezer,
+            changed,
+            detached,
+        })))
     }
 
     pub fn is_shared(&self) -> bool {
@@ -233,9 +243,15 @@ impl Mounted {
 
     /// Shuts out the late writes of a holder that vanished, before anything reads the data.
     async fn shield(&self, seat: SeatDir, grant: Grant) -> io::Result<Opened<SeatDir>> {
+        if self.0.remembers_missing_names {
+            seat.chore::<()>(Chore::ForgetMissingNames(seat.path())).await?;
+        }
+        if seat.exists(folders::notes(&seat.path())).await? {
+            seat.chore::<()>(Chore::RestoreFolders(seat.path())).await?;
+        }
         if let Some(exposed_to) = grant.stamp.exposed_to {
             let renewed = tokio::select! {
-                renewed = seat.chore::<()>(Chore::RenewInodes(seat.path(), exposed_to)) => renewed,
+                renewed = self.renew(&seat, exposed_to) => renewed,
                 never = self.show_progress(&seat, exposed_to) => never,
             };
             self.0.freezer.show(None);
@@ -250,6 +266,14 @@ impl Mounted {
         }
         self.0.changed.notify_one();
         Ok(Opened { name: files::name_of(&grant.path), record: grant.record, seat })
+    }
+
+    async fn renew(&self, seat: &SeatDir, exposed_to: u64) -> io::Result<()> {
+        // A local disk is exposed only as the export of an NFS server.
+        if matches!(self.0.terms.reach.family, Family::Nfs | Family::Local) {
+            seat.chore::<()>(Chore::RenewFolders(seat.path())).await?;
+        }
+        seat.chore(Chore::RenewInodes(seat.path(), exposed_to)).await
     }
 
     async fn show_progress<T>(&self, seat: &SeatDir, exposed_to: u64) -> T {

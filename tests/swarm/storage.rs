@@ -1,5 +1,7 @@
 //! The lease on real shared file systems, with a machine for each client.
 
+mod successors;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::time::Instant;
@@ -12,7 +14,10 @@ use crate::lab::{Host, Job, Storage, project};
 
 const NFS4: FileSystem = Nfs("vers=4.2,lookupcache=positive");
 const NFS3: FileSystem = Nfs("vers=3,lookupcache=positive");
-const BINARY: &str = env!("CARGO_BIN_EXE_slotinit");
+
+fn binary() -> String {
+    std::env::var("BINARY").unwrap_or(env!("CARGO_BIN_EXE_slotinit").into())
+}
 
 /// A process 1 in namespaces of its own. All have the same host name.
 struct Container<'a> {
@@ -39,7 +44,7 @@ impl<'a> Container<'a> {
     /// `options` of `None` runs the program without slotinit.
     fn saver(host: &'a Host, options: Option<&str>, name: &str) -> Self {
         let guard = options
-            .map(|options| format!("{BINARY} --driver single --volume /mnt/vol {options} --"));
+            .map(|options| format!("{} --driver single --volume /mnt/vol {options} --", binary()));
         let program = project().join("tests/swarm/saver.pl");
         Self::start(
             host,
@@ -49,7 +54,11 @@ impl<'a> Container<'a> {
     }
 
     fn exec(&self, line: &str) -> String {
-        self.host.run(&format!("nsenter --target {} --pid --net --mount {BINARY} {line}", self.pid))
+        self.host.run(&format!(
+            "nsenter --target {} --pid --net --mount {} {line}",
+            self.pid,
+            binary()
+        ))
     }
 
     fn reason(&self) -> String {
@@ -200,7 +209,7 @@ fn long_an_nfs_server_and_clients_with_any_options_exclude_each_other() {
         task
     };
     let tasks = hosts.map(start);
-    ["nolock", "soft mount", "lookupcache", "[holder-unseen]"]
+    ["nolock", "soft mount", "[holder-unseen]"]
         .iter()
         .for_each(|words| tasks[2].job.await_words(words));
 
@@ -243,8 +252,10 @@ fn long_twenty_contenders_that_are_killed_and_paused_never_overlap() {
     let journal = storage.dir.join("journal");
     let start = |index: usize| {
         let program = r#"bash -c 'while echo $SLOTINIT_LEASE $1 >>$2; do sleep 0.05; done' -"#;
-        let guard =
-            format!("{BINARY} --driver single --volume /mnt/vol --lease-ttl 5s --takeover fast");
+        let guard = format!(
+            "{} --driver single --volume /mnt/vol --lease-ttl 5s --takeover fast",
+            binary()
+        );
         Container::start(
             &hosts[index % 2],
             true,
