@@ -6,7 +6,7 @@ use super::engine::Condition;
 use super::room::{need_room, room_for_a_copy};
 use super::world::{Hands, Link, World};
 use super::{Agent, Setback};
-use crate::decide::{Ask, Data, Engine, Gate, Membership, Plan, Seat, SeatId, View};
+use crate::decide::{Ask, Data, Engine, Gate, Membership, Plan, Seat, SeatId, View, numbered};
 use crate::drivers::{Driver, Launch, Peer};
 use crate::peers::Heard;
 use crate::process::Exit;
@@ -200,6 +200,7 @@ impl<W: World> Agent<W> {
             (record.stage, record.membership, record.engine_version) = (stage, membership, version)
         })
         .await?;
+        let may_be_established = self.with_facts(heard, numbered::may_be_established);
         let held = &mut self.held[0];
         let membership = &held.record.membership;
         let launch = Launch {
@@ -215,6 +216,7 @@ impl<W: World> Agent<W> {
             register: membership.notes.register.clone(),
             recovers: membership.history.0.len() > 1,
             empty: held.data.is_empty(),
+            may_be_established,
         };
         held.engine = Engine::Running { gate, view: None };
         self.publish();

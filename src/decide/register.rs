@@ -57,6 +57,19 @@ impl Register {
         next
     }
 
+    /// The next edition with a change that the engine is to be told of. It is a proposal, which
+    /// has an odd number, until the next edition confirms it.
+    pub(super) fn proposed(&self, change: impl FnOnce(&mut Self) -> Turnover) -> Self {
+        self.changed(|next| {
+            next.edition |= 1;
+            next.pending = Some(change(next));
+        })
+    }
+
+    pub(super) fn is_proposal(&self) -> bool {
+        self.pending.is_some() && self.edition % 2 == 1
+    }
+
     /// The register of the epoch that `founder` begins. Members that found `together` keep their
     /// places. Any other engine begins with one member.
     pub fn founded(&self, founder: SeatId, name: &str, ask: &Ask, together: bool) -> Self {

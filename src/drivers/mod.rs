@@ -186,6 +186,8 @@ pub struct Launch {
     pub recovers: bool,
     /// No engine has served from this seat's data.
     pub empty: bool,
+    /// Another member may have served, although this one has not.
+    pub may_be_established: bool,
 }
 
 #[derive(Clone)]

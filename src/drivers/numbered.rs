@@ -205,9 +205,9 @@ impl<S: Steps> Driver for Numbered<S> {
     async fn start(&mut self, seat: &SeatDir, launch: &Launch) -> Result<(), String> {
         let start = match &launch.join {
             None if launch.recovers => Start::Recover,
-            None => Start::Bootstrap,
-            Some(_) if launch.empty => Start::Join,
-            Some(_) => Start::Resume,
+            None if !launch.may_be_established => Start::Bootstrap,
+            _ if launch.empty => Start::Join,
+            _ => Start::Resume,
         };
         let number = launch.register.number_of(launch.seat).ok_or("this seat has no number")?;
         tracing::info!("the engine starts as {}", host_name(number));

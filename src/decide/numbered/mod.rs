@@ -40,7 +40,17 @@ pub(super) fn running(facts: &Facts, manner: Manner, gate: Gate, view: Option<&V
         (None, Gate::Founding) if !lost_a_founder(facts) => {
             let fills = manner.together && facts.live().next().is_none();
             let plan = fills.then(|| steward::fill_up(facts)).flatten();
-            Decision::now(plan.unwrap_or(Plan::Wait), Reason::Starting)
+            let reason = match &absent[..] {
+                [_, ..] if fills && plan.is_none() && needs_every_place(facts) => {
+                    let why = format!(
+                        "an empty member's vote counts only if all members vote. Run a task in the place of {}",
+                        absent.join(" and ")
+                    );
+                    Reason::AwaitReady { why }
+                }
+                _ => Reason::Starting,
+            };
+            Decision::now(plan.unwrap_or(Plan::Wait), reason)
         }
         (None, _) if listed::is_ordered(facts) => Decision::now(Plan::StopEngine, Reason::Stopping),
         (None, _) => Decision::wait(match listed::no_majority(facts, me) {
@@ -87,7 +97,7 @@ pub(super) fn stopped(facts: &Facts, manner: Manner) -> Decision {
     let why = outcast(facts, manner);
     let Some(host) = host else {
         let goes_on = !listed::is_ordered(facts) && !listed::is_superseded(facts, me);
-        return match listed::cold(facts) {
+        let decision = match listed::cold(facts) {
             _ if is_unopened(me) && why.is_none() && goes_on => {
                 Decision::now(Plan::Resume, Reason::Starting)
             }
@@ -96,6 +106,13 @@ pub(super) fn stopped(facts: &Facts, manner: Manner) -> Decision {
             }
             Decision { plan: Plan::Resume, reason, .. } => start(facts, manner, me, reason),
             decision => decision,
+        };
+        return match decision.plan {
+            // Only the absent can tell whether this founder still owes its bootstrap.
+            Plan::Resume if is_founder_in_doubt(facts) => {
+                Decision::after(Delay::Turn, Plan::Resume, Reason::Resuming)
+            }
+            _ => decision,
         };
     };
     if let Some(why) = why {
@@ -120,6 +137,31 @@ pub fn has_majority(facts: &Facts) -> bool {
     2 * (running.count() + 1) > others.len() + 1
 }
 
+/// Whether another member may have served. A founder that starts again then gets no bootstrap.
+///
+/// Say that three found together, and the founder dies before it opens. The other two serve, and
+/// later stop. The founder then returns to find nobody live, just as if nobody had ever served.
+pub fn may_be_established(facts: &Facts) -> bool {
+    others_have_served(facts).any(|has_served| has_served != Some(false))
+}
+
+/// For each other member. `None` if it is absent.
+fn others_have_served(facts: &Facts) -> impl Iterator<Item = Option<bool>> {
+    facts.seat().membership.roster.keys().map(|id| {
+        let seat = facts.seats().find(|seat| seat.id == *id);
+        seat.map(|seat| seat.membership.notes.has_served)
+    })
+}
+
+/// The first founder, which has never opened, and cannot tell whether another member has.
+fn is_founder_in_doubt(facts: &Facts) -> bool {
+    let Seat { id, membership, .. } = facts.seat();
+    membership.notes.register.number_of(*id) == Some(1)
+        && membership.origin.is_none()
+        && may_be_established(facts)
+        && !others_have_served(facts).any(|has_served| has_served == Some(true))
+}
+
 /// Whether `first` is the only member that counts, and has given this seat a place.
 pub fn is_second_to(seat: SeatId, first: &Seat) -> bool {
     let Membership { roster, notes, .. } = &first.membership;
@@ -133,6 +175,12 @@ pub(super) fn is_stranded(facts: &Facts, member: &Seat) -> bool {
     let members = member.membership.members().into_keys();
     let mut lost = members.filter(|id| facts.is_given_up(*id) && !is_past(*id));
     facts.policy.manner().is_some_and(|it| lost.any(|id| it.in_turn || is_second_to(id, member)))
+}
+
+/// Whether this is a recovery whose election waits for a vote from each place.
+fn needs_every_place(facts: &Facts) -> bool {
+    let places = &facts.seat().membership.notes.register.places;
+    facts.policy.discounts_empty_votes && places.values().any(|place| !place.counts)
 }
 
 /// The operator has given up on an absent seat without which this founding cannot go on.

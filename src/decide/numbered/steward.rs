@@ -13,6 +13,14 @@ pub(super) fn change(facts: &Facts, manner: Manner) -> Option<(Plan, Option<Dela
         return None;
     }
     let register = &facts.seat().membership.notes.register;
+    if !is_copied(facts, manner) {
+        return None;
+    }
+    // An earlier steward may have saved another proposal, and crashed before anyone saw it. That
+    // one has the same edition, and could win once its disk returns. The confirmation outranks it.
+    if register.is_proposal() {
+        return Some((noting(facts, register.changed(|_| {})), None));
+    }
     if let Some(turnover) = register.pending {
         return Some((Plan::Announce(turnover), None));
     }
@@ -21,9 +29,9 @@ pub(super) fn change(facts: &Facts, manner: Manner) -> Option<(Plan, Option<Dela
     };
     let note = |next: Register, delay| Some((noting(facts, next), delay));
     let remove = |number| {
-        register.changed(|next| {
+        register.proposed(|next| {
             next.places.remove(&number);
-            next.pending = Some(Turnover::Remove(number));
+            Turnover::Remove(number)
         })
     };
     let serves = |place: &Place| facts.live().any(|seat| seat.id == place.seat);
@@ -43,24 +51,36 @@ pub(super) fn change(facts: &Facts, manner: Manner) -> Option<(Plan, Option<Dela
         return None;
     }
     if let Some((seat, vacated)) = applicant(facts, register).filter(|_| !facts.me.leaving) {
-        let admit = |next: &mut Register| {
-            next.pending = Some(match vacated {
-                Some(number) => {
-                    take(next, number, seat);
-                    Turnover::Replace(number)
-                }
-                None => Turnover::Add(next.add(seat.id, &seat.name, false)),
-            });
+        let admit = |next: &mut Register| match vacated {
+            Some(number) => {
+                take(next, number, seat);
+                Turnover::Replace(number)
+            }
+            None => Turnover::Add(next.add(seat.id, &seat.name, false)),
         };
-        return note(register.changed(admit), None);
+        return note(register.proposed(admit), None);
     }
     // A fixed list counts such a place all the same, and changes only on an operator's word.
     let abandoned = find(&|place| !place.counts && !facts.is_here(place.seat) && !manner.together);
     note(remove(abandoned?), Some(Delay::Turn))
 }
 
+/// Whether the next steward is sure to find this register: a majority has saved it. An engine
+/// that serves without a majority makes do with the members that run.
+fn is_copied(facts: &Facts, manner: Manner) -> bool {
+    let me = facts.seat();
+    let register = &me.membership.notes.register;
+    let is_member = |seat: &&Seat| me.membership.roster.contains_key(&seat.id);
+    let others = || facts.peer_seats().filter(is_member).filter(|seat| seat.shares_epoch(me));
+    let has_it = |seat: &&Seat| seat.membership.notes.register == *register;
+    let is_majority = 2 * (others().filter(has_it).count() + 1) > me.membership.roster.len() + 1;
+    let mut running = others().filter(|seat| seat.is_running());
+    is_majority || (!manner.majority && running.all(|seat| has_it(&seat)))
+}
+
 /// Members that found together cannot serve short of a majority. So a recovery fills it up with
-/// empty seats, but only so far that each member with data must be part of it.
+/// empty seats, but only so far that each member with data must be part of it. An engine that
+/// discounts empty votes sees to that itself, and needs every place filled.
 pub(super) fn fill_up(facts: &Facts) -> Option<Plan> {
     let register = &facts.seat().membership.notes.register;
     let is_newcomer = |seat: &Seat| is_empty(seat) || seat.shares_epoch(facts.seat());
@@ -69,7 +89,8 @@ pub(super) fn fill_up(facts: &Facts) -> Option<Plan> {
         place.counts || seats.any(|seat| seat.id == place.seat && is_newcomer(seat))
     };
     let filled = register.places.values().filter(is_filled).count();
-    if 2 * filled > register.places.len() && Rule::OneNewcomer.holds() {
+    let is_enough = 2 * filled > register.places.len() && !facts.policy.discounts_empty_votes;
+    if is_enough && Rule::OneNewcomer.holds() {
         return None;
     }
     let (seat, vacated) = applicant(facts, register)?;

@@ -1,6 +1,7 @@
 //! Three or five tasks with engines that need a majority, run step by step.
 
 use super::super::listed::tests::{newcomer, without};
+use super::super::register::Place;
 use super::super::{Policy, Scheme, SeatId, Task, decide};
 use super::*;
 
@@ -21,6 +22,8 @@ struct Swarm {
     most_starting: usize,
     /// An engine without majorities waits for a lost member, until the next founding.
     is_stuck: bool,
+    /// The engine counts an empty member's vote only if all members vote.
+    discounts_empty_votes: bool,
 }
 
 impl Swarm {
@@ -36,6 +39,7 @@ impl Swarm {
             most_empty: 0,
             most_starting: 0,
             is_stuck: false,
+            discounts_empty_votes: false,
         }
     }
 
@@ -87,7 +91,9 @@ impl Swarm {
         let peers: Vec<&Task> =
             self.tasks.iter().filter(|it| it.run != self.tasks[index].run).collect();
         let expect = Some(self.tasks.len() as u16);
-        let policy = Policy { expect, ..Policy::new(Scheme::Numbered(self.manner)) };
+        let discounts_empty_votes = self.discounts_empty_votes;
+        let policy =
+            Policy { expect, discounts_empty_votes, ..Policy::new(Scheme::Numbered(self.manner)) };
         judge(&Facts {
             me: &self.tasks[index],
             peers: &peers,
@@ -105,7 +111,12 @@ impl Swarm {
         let runs =
             |id| self.tasks.iter().any(|task| task.seats[0].id == id && task.seats[0].is_running());
         let is_majority = 2 * told.clone().filter(|it| runs(it.1.seat)).count() > told.count();
+        let is_whole = |place: &&Place| runs(place.seat) && self.whole.contains(&place.seat);
         let quorum = match self.manner {
+            TOGETHER if self.discounts_empty_votes => {
+                places.values().all(|place| runs(place.seat))
+                    || 2 * places.values().filter(is_whole).count() > places.len()
+            }
             TOGETHER => is_majority,
             GROWING => self.judge(index, has_majority) && is_majority,
             _ => !self.is_stuck,
@@ -340,4 +351,63 @@ fn a_fixed_list_keeps_a_place_that_was_given_up() {
     swarm.tasks[0].orders.without.extend(lost);
     swarm.run();
     assert_eq!((swarm.serving(), swarm.tasks[0].seats[0].membership.members().len()), (2, 3));
+}
+
+#[test]
+fn a_proposal_that_nobody_saw_does_not_undo_what_the_engine_was_told() {
+    let register = |task: &Task| task.seats[0].membership.notes.register.clone();
+    let announces = |swarm: &Swarm| {
+        let plan = |index| swarm.judge(index, |facts| decide(facts).plan);
+        (0..swarm.tasks.len()).any(|index| matches!(plan(index), Plan::Announce(_)))
+    };
+    for seed in 0..20 {
+        let mut swarm = Swarm::running(TOGETHER, 5, seed);
+        swarm.tasks.push(newcomer(90, 6));
+        swarm.run_until(|swarm| register(&swarm.tasks[0]).pending.is_some());
+        swarm.crash(0);
+        let unseen = swarm.tasks.remove(0);
+
+        // The next steward gives the number to another seat, tells the engine, and crashes too.
+        swarm.tasks[4] = newcomer(80, 7);
+        swarm.run_until(announces);
+        assert!(announces(&swarm));
+        swarm.tasks[0] = unseen;
+        swarm.run();
+        let number = register(&swarm.tasks[0]).number_of(SeatId(80));
+        assert_eq!((number, swarm.tasks[4].seats[0].serves()), (Some(6), true));
+        assert_eq!(register(&swarm.tasks[0]).number_of(SeatId(90)), None);
+    }
+}
+
+#[test]
+fn a_recovery_fills_every_place_where_empty_votes_count_only_then() {
+    let mut swarm = Swarm::running(TOGETHER, 3, 1);
+    swarm.discounts_empty_votes = true;
+    let lost = [1, 2].map(|index| swarm.tasks[index].seats[0].id);
+    swarm.tasks.pop();
+    swarm.wipe(1);
+    swarm.tasks[0].orders.without.extend(lost);
+    swarm.run();
+    let reason = swarm.judge(0, |facts| decide(facts).reason);
+    assert!(matches!(reason, Reason::AwaitReady { why } if why.contains("Run a task")));
+    swarm.tasks.push(newcomer(90, 3));
+    swarm.run();
+    assert_eq!((swarm.serving(), swarm.founded), (3, 2));
+}
+
+#[test]
+fn a_founder_that_starts_again_bootstraps_only_if_nobody_can_have_served() {
+    let mut swarm = Swarm::new(TOGETHER, 3, 1);
+    swarm.run_until(|swarm| swarm.tasks.iter().all(|task| task.seats[0].is_running()));
+    assert!(!swarm.tasks.iter().any(|task| task.seats[0].is_live()));
+    (0..3).for_each(|index| swarm.crash(index));
+    swarm.step(0);
+    let judge = |swarm: &Swarm| {
+        swarm.judge(0, |facts| (may_be_established(facts), decide(facts).delay.is_some()))
+    };
+    assert_eq!(judge(&swarm), (false, false));
+    swarm.tasks.pop();
+    assert_eq!(judge(&swarm), (true, true));
+    swarm.tasks[1].seats[0].membership.notes.has_served = true;
+    assert_eq!(judge(&swarm), (true, false));
 }
