@@ -321,7 +321,6 @@ impl Kind {
     /// What its recipe would write and run, if it has one. The error is a value that does not fit.
     pub fn preview(self) -> Option<Result<String, String>> {
         match self {
-            Self::Nats => Some(nats::RECIPE.preview()),
             Self::Recipe(recipe) => Some(recipe.preview()),
             _ => None,
         }

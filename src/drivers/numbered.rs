@@ -37,8 +37,9 @@ pub(super) trait Steps {
     async fn command(&mut self, run: &Run) -> Result<Command, String>;
     /// The error is for a state that is unknown.
     async fn probe(&mut self, run: &Run) -> Result<Pulse, String>;
-    /// Asked while it catches up: whether it shows the sign of a hang that only a restart ends.
-    async fn may_hang(&self) -> bool {
+    /// Asked until it is synced: whether its last probe has shown the sign of a hang that only a
+    /// restart ends.
+    fn may_hang(&self) -> bool {
         false
     }
     /// Comes once in each run, when the engine is first found synced.
@@ -228,7 +229,7 @@ impl<S: Steps> Driver for Numbered<S> {
         let pulse = pulse.inspect_err(|error| tracing::debug!("no view: {error}")).ok()?;
         let engine = |seat: &SeatId| (EngineId(seat.to_string()), *seat);
         let synced = pulse.synced || run.is_open;
-        let may_hang = pulse.serves && !synced && self.steps.may_hang().await;
+        let may_hang = !synced && self.steps.may_hang();
         self.hangs_since = may_hang.then(|| self.hangs_since.unwrap_or_else(Instant::now));
         if self.hangs_since.take_if(|since| since.elapsed() >= timing::HANG).is_some() {
             tracing::warn!("the engine does not catch up, so it is started again");

@@ -5,20 +5,24 @@ use crate::task::Node;
 
 /// Its first run has the fault that `FAULT` names.
 const SERVER: &str = r#"#!/usr/bin/perl
-use IO::Select;
 use IO::Socket::INET;
 print("nats-server: v2.10.27\n"), exit if $ARGV[0] eq "--version";
+exit 1 if $ARGV[1] =~ /trial/;
+sleep if $ARGV[1] =~ /witness/;
 my $fault = mkdir("$ENV{SLOTINIT_DATA}/jetstream") ? $ENV{FAULT} : "";
-my $ports = IO::Select->new(map { IO::Socket::INET->new(LocalPort => $_, Listen => 9, ReuseAddr => 1) } 4222, 8222);
-while (my ($port) = $ports->can_read) {
-    my $client = $port->accept;
-    sysread $client, my $request, 9999;
-    my $silence = $fault eq "unheard" ? 3_600_000_000_000 : 1;
-    print $client $port->sockport == 4222
-        ? qq(MSG\r\n{"data":{"meta_cluster":{"leader":"member-2","replicas":[{"name":"member-1","active":$silence}]}}}\r\n)
-        : $fault eq "behind" && $request =~ /healthz/
-        ? "HTTP/1.0 503 No\r\n\r\nJetStream is not current with the meta leader"
-        : qq(HTTP/1.0 200 OK\r\n\r\n"leader": "member-2");
+my $silence = $fault eq "unheard" ? 3_600_000_000_000 : 1;
+my $health = $fault eq "behind" ? '"error":"JetStream is not current with the meta leader"' : '"status":"ok"';
+my $leader = $fault eq "leaderless" ? "" : "member-2";
+my $cluster = qq("meta_cluster":{"leader":"$leader","cluster_size":2,"replicas":[{"peer":"SH3Rw2S9","active":$silence}]});
+my $answer = qq({"total":0,"server":{"name":"member-2"},"data":{$health,$cluster,"routes":[{"remote_id":"B"}]}});
+my $port = IO::Socket::INET->new(LocalPort => 4222, Listen => 9, ReuseAddr => 1);
+while (my $client = $port->accept) {
+    next if fork;
+    print $client "INFO {}\r\n";
+    while (<$client>) {
+        print $client "MSG $1 1 ", length $answer, "\r\n$answer\r\n" if /^PUB \S+ (\S+)/;
+    }
+    exit;
 }
 "#;
 
@@ -41,4 +45,10 @@ fn a_server_that_never_follows_its_leader_is_started_again() {
 #[ignore = "needs root"]
 fn a_healthy_server_that_its_leader_does_not_hear_is_started_again() {
     is_started_again("unheard");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_server_that_reaches_a_majority_and_finds_no_leader_is_started_again() {
+    is_started_again("leaderless");
 }

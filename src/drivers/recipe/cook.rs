@@ -65,7 +65,7 @@ impl Cook {
     }
 
     /// The secrets that the members of this epoch share, by name.
-    pub(in crate::drivers) fn key(run: &Run) -> impl Fn(&str) -> String + use<> {
+    fn key(run: &Run) -> impl Fn(&str) -> String + use<> {
         let (context, epoch) = (run.context.clone(), run.launch.epoch);
         move |name| context.passwords(&format!("slotinit recipe key {name}"), epoch).swap_remove(0)
     }

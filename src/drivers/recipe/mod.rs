@@ -21,7 +21,6 @@ use crate::process::Signal;
 use crate::settings::secret;
 pub use cook::Cook;
 use step::Step;
-pub(super) use step::{Call, Callee};
 use template::{Filling, Template};
 
 pub struct Recipe {

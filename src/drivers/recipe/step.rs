@@ -30,13 +30,13 @@ pub(super) enum Reach {
 }
 
 /// A step with its values filled in.
-pub(in crate::drivers) struct Call {
+pub(super) struct Call {
     pub to: Callee,
     pub send: Option<String>,
     pub expect: Option<String>,
 }
 
-pub(in crate::drivers) enum Callee {
+pub(super) enum Callee {
     Program { argv: Vec<String>, env: Vec<(String, String)> },
     Tcp(u16),
     Http(u16, String),

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::*;
 
 const SMALL: &str = "format = 1\n[probes]\nready = { tcp = 80 }\n";
-const WHOLE: &str = include_str!("../nats/recipe.toml");
+const WHOLE: &str = include_str!("sample.toml");
 
 fn shown(text: &str, value: &str) -> Result<String, String> {
     let recipe = Recipe::parse(text)?;
