@@ -101,6 +101,8 @@ pub const SLOW_TO_APPEAR: Duration = secs(45);
 pub const HANDOVER: Duration = secs(15);
 /// For a command of an engine's that changes its cluster.
 pub const ACTION: Duration = secs(120);
+/// Between looks for data at risk, while none is known.
+pub const SURVEY: Duration = secs(300);
 /// Before a round of an engine's upkeep that has failed is repeated.
 pub const UPKEEP_AGAIN: Duration = secs(10);
 /// Between runs of a fence hook that fails.

@@ -4,7 +4,7 @@
 #   openssl rand -hex 32 | docker secret create slotinit -
 #   printf %s 'the root password' | docker secret create db_root -
 # Set IMAGE to your own build of images/galera. Applications join the network, and connect to `db`:
-# port 3306 is any member, and port 3307 is always the same one.
+# port 3307 is always the one primary, and port 3306 is any member.
 version: "3.8"
 
 services:

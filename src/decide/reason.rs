@@ -231,7 +231,7 @@ impl Reason {
             Self::Cluttered { .. } => "If it is the engine's data, move its files to the volume's root and run `slotinit adopt`. If not, move it out of the volume".into(),
             Self::ClusterVanished => "Bring back a node that has the data. To start empty, remove the stack and deploy it again".into(),
             Self::Stalled => "Read the engine's log for the cause. `slotinit discard` starts the copy anew".into(),
-            Self::Unreachable { .. } => "Make the engine listen on every address, and check the ports in SLOTINIT_FORWARD".into(),
+            Self::Unreachable { .. } => "Check the engine's address and its limits for clients, and the ports in SLOTINIT_FORWARD".into(),
             Self::ExpectUnset => "Set SLOTINIT_BOOTSTRAP_EXPECT to the number of tasks".into(),
             Self::BootstrapForbidden => "Bring back a node that has the data, or set SLOTINIT_BOOTSTRAP=auto to start empty".into(),
             Self::Missing { seats, .. } => format!("Bring it back. If it is gone and not just cut off, give up on its writes with {}", recover(seats.values().map(String::as_str).collect())),

@@ -10,10 +10,19 @@ slotinit_run_all() {
   if [[ -e $slotinit_folder && ! (-r $slotinit_folder && -x $slotinit_folder) ]]; then
     slotinit_fail "user $(id -u) cannot read $slotinit_folder"
   fi
-  for slotinit_file in "$slotinit_folder"/*; do
+  slotinit_left=("$slotinit_folder"/*)
+  trap slotinit_check_end EXIT
+  for slotinit_file in "${slotinit_left[@]}"; do
     echo "init script: $slotinit_file"
+    slotinit_left=("${slotinit_left[@]:1}")
     slotinit_run "$slotinit_file"
   done
+}
+
+# An `exit 0` in a sourced script ends this shell, and must not pass for the success of all scripts.
+slotinit_check_end() {
+  (($? != 0 || ${#slotinit_left[@]} == 0)) ||
+    slotinit_fail "a sourced script ran 'exit' before ${slotinit_left[0]} had its turn. Use 'return', or make that script executable"
 }
 
 # Arguments: FILE COMMAND…

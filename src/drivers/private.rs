@@ -40,8 +40,8 @@ impl Private {
         Ok(private)
     }
 
-    pub fn write(&self, name: &str, text: &str) -> io::Result<()> {
-        files::replace(&self.path.join(name), text.as_bytes(), self.owner)
+    pub fn write(&self, name: &str, text: impl AsRef<[u8]>) -> io::Result<()> {
+        files::replace(&self.path.join(name), text.as_ref(), self.owner)
     }
 }
 

@@ -24,7 +24,7 @@ use crate::settings::forward::{Forwarding, Pair};
 use crate::tally;
 use crate::timing;
 pub use drain::drain;
-pub use target::closed_target;
+pub use target::{closed_port, closed_target};
 
 const MOST_WAITING: usize = 1024;
 const MOST_CONNECTIONS: u64 = 16_384;

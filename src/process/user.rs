@@ -9,7 +9,7 @@ pub struct User {
     uid: u32,
     gid: u32,
     groups: Vec<Gid>,
-    pub(super) home: String,
+    pub home: String,
 }
 
 impl User {

@@ -20,7 +20,7 @@ fn assert_one_cluster(lab: &Lab) {
 #[ignore = "needs root and Docker"]
 fn three_empty_replicas_form_one_cluster_and_run_the_init_scripts_once() {
     let lab = Lab::swarm(3);
-    lab.file("init/1.sql", "CREATE TABLE marks (id INT AUTO_INCREMENT PRIMARY KEY, mark TEXT); INSERT marks (mark) VALUES ('sql')");
+    lab.file("init/1.sql", "CREATE TABLE marks (id INT AUTO_INCREMENT PRIMARY KEY, mark TEXT) ENGINE=MyISAM; INSERT marks (mark) VALUES ('sql')");
     lab.file(
         "init/2.sh",
         "docker_process_sql <<<\"INSERT marks (mark) VALUES ('sourced in $MYSQL_DATABASE')\"",
@@ -28,7 +28,8 @@ fn three_empty_replicas_form_one_cluster_and_run_the_init_scripts_once() {
     let script = "#!/bin/sh\nMYSQL_PWD=$MARIADB_ROOT_PASSWORD mariadb -uroot \"$MARIADB_DATABASE\" -e \"INSERT marks (mark) VALUES ('run')\"";
     sh(r#"chmod +x "$1""#, &[&lab.file("init/3.sh", script)]);
     sh(r#"gzip "$1""#, &[&lab.file("init/4.sql", "INSERT marks (mark) VALUES ('gz')")]);
-    let config = lab.file("own.cnf", "[mysqld]\nmax_connections=77\nwsrep_provider_options=gcache.size=64M\ninnodb_flush_log_at_trx_commit=2");
+    let config = lab.file("own.cnf", "\u{feff}[mysqld]\r\nmax_connections=77\r\nwsrep_provider_options=gcache.size=64M\r\ninnodb_flush_log_at_trx_commit=2\r\n\
+        log-bin=/var/lib/mysql/mysql-bin");
     lab.deploy(json!({
         "command": ["--wait-timeout=4321"],
         "environment": {"MYSQL_DATABASE": "my`app_1", "MARIADB_USER": "o'hara", "MYSQL_PASSWORD": "app\\pass'"},
@@ -46,19 +47,32 @@ fn three_empty_replicas_form_one_cluster_and_run_the_init_scripts_once() {
         let marks =
             task.sql_as("o'hara", "app\\pass'", "SELECT mark FROM `my``app_1`.marks ORDER BY id");
         assert_eq!(marks.unwrap(), "sql\nsourced in my`app_1\nrun\ngz");
-        assert_eq!(task.sql("SELECT @@max_connections, @@global.wait_timeout"), "77\t4321");
+        let settings = "SELECT @@max_connections, @@global.wait_timeout, @@innodb_flush_log_at_trx_commit, @@sync_binlog";
+        assert_eq!(task.sql(settings), "77\t4321\t1\t1");
+        assert!(task.sql("SELECT @@log_bin_basename").contains("/slotinit.seats/"));
         assert!(task.sql("SELECT @@wsrep_provider_options").contains("gcache.size = 64M"));
         assert_ne!(task.sql("SELECT CONVERT_TZ(NOW(), 'UTC', 'Asia/Tokyo')"), "NULL");
         assert!(task.sql_as("root", "", "DO 1").unwrap_err().contains("Access denied"));
         assert!(lab.slotinit(&task, "health").ok().contains("[serving]"));
     }
+    // A write on one member shows at once on the next, and none can stay on one alone.
+    let [one, other] = [1, 2].map(|node| lab.task_on(node));
+    one.sql("INSERT `my``app_1`.marks (mark) VALUES ('late')");
+    assert_eq!(other.sql("SELECT COUNT(*) FROM `my``app_1`.marks"), "5");
+    assert!(one.try_sql("CREATE TABLE `my``app_1`.local (id INT) ENGINE=MyISAM").is_err());
+    assert!(one.try_sql("SET wsrep_on=OFF; DELETE FROM `my``app_1`.marks").is_err());
+    // A statement that fails on all members costs none of them its place.
+    assert!(one.try_sql("CREATE USER 'o''hara' IDENTIFIED BY 'hunter2'").is_err());
+    until("the others have logged it", || lab.count("Operation CREATE USER failed") >= 2);
+    lab.await_cluster(3);
+
     let log = lab.log();
     assert_eq!(
         (lab.count("init script: /docker-entrypoint-initdb.d/1.sql"), lab.full_copies()),
         (1, 2)
     );
-    assert!(log.contains("--innodb-flush-log-at-trx-commit can lose acknowledged writes"));
-    for secret in [SECRET, &ROOT_PASSWORD[..7], "app\\pass", "Aa1-"] {
+    assert!(log.contains("own.cnf, line 4: --innodb-flush-log-at-trx-commit could lose"));
+    for secret in [SECRET, &ROOT_PASSWORD[..7], "app\\pass", "Aa1-", "hunter2"] {
         assert!(!log.contains(secret) && !command_lines.contains(secret), "{secret} shows");
     }
 }
@@ -145,7 +159,7 @@ fn a_bad_setting_ends_the_start_and_the_stop_signal_ends_any_phase() {
     let line = |options: &str, command: &str| {
         format!(
             "run --network none -v {secret}:/run/secrets/slotinit -e SLOTINIT_TASK=db.1.x -e SLOTINIT_BOOTSTRAP_EXPECT=1 \
-             -e MARIADB_ROOT_PASSWORD=x {options} {CURRENT} {command}"
+             -e MARIADB_ROOT_PASSWORD=x -e SLOTINIT_STORAGE=ephemeral {options} {CURRENT} {command}"
         )
     };
     let start = |options: &str, command: &str| {
@@ -155,14 +169,25 @@ fn a_bad_setting_ends_the_start_and_the_stop_signal_ends_any_phase() {
         .fails(78, "SLOTINIT_SLOT=\"{{.Task.Slot}}\": this template was not expanded");
     start("-e SLOTINIT_SECRET_FILE=/absent", "")
         .fails(78, "SLOTINIT_SECRET_FILE: cannot use /absent");
+    start("-e SLOTINIT_STORAGE=auto", "").fails(78, "/var/lib/mysql is an anonymous volume");
+    start("--cap-drop KILL --cap-drop FOWNER", "").fails(78, "`cap_add: [FOWNER, KILL]`");
     start("-v data:/var/lib/mysql:ro", "")
         .fails(74, "SLOTINIT_VOLUME: cannot use /var/lib/mysql: ");
     start("", "--wsrep-new-cluster").fails(78, "remove the mariadbd option --wsrep-new-cluster");
     start("", "mariadbd --max-conections=9").fails(78, "unknown variable 'max-conections'");
     start("", "sh -c mariadbd").fails(78, "cannot guard the command \"sh\"");
-    let config = lab.file("fixed.cnf", "[galera]\nwsrep_cluster_address=gcomm://a,b\n");
-    start(&format!("-v {config}:/etc/mysql/conf.d/fixed.cnf"), "")
-        .fails(78, "--wsrep-cluster-address");
+    for (line, words) in [
+        ("wsrep_cluster_address=gcomm://a,b", "remove the mariadbd option --wsrep-cluster-address"),
+        ("bind-address = 127.0.0.1", "remove the mariadbd option --bind-address"),
+        ("innodb_additional_mem_pool_size=2M", "mariadbd rejects its options"),
+    ] {
+        let config = lab.file("old.cnf", &format!("[mysqld]\n{line}\n"));
+        start(&format!("-v {config}:/etc/mysql/conf.d/old.cnf"), "")
+            .fails(78, &format!("/etc/mysql/conf.d/old.cnf, line 2: {words}"));
+    }
+    lab.file("early/2.sql", "DO 1");
+    let early = lab.file("early/1.sh", "exit 0").replace("/1.sh", "");
+    start(&format!("-v {early}:/docker-entrypoint-initdb.d"), "").fails(78, "ran 'exit' before");
     let broken = lab.file("broken.sql", "SELECT nonsense");
     start(&format!("-v {broken}:/docker-entrypoint-initdb.d/1.sql"), "")
         .fails(78, "an init script failed");

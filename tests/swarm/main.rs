@@ -17,6 +17,7 @@ mod doors;
 mod elsewhere;
 mod first_start;
 mod manual;
+mod old_files;
 mod operator;
 mod outage;
 mod placement;

@@ -99,7 +99,7 @@ fn long_the_other_galera_examples_come_up() {
 #[test]
 #[ignore = "needs root and Docker"]
 fn long_rows_come_out_of_data_that_was_set_aside() {
-    let lab = Lab::galera(json!({}));
+    let lab = Lab::galera(json!({"environment": {"MARIADB_ALLOW_UNSAFE": "yes"}}));
     let task = lab.task_on(2);
     task.sql("SET wsrep_on=OFF; CREATE DATABASE only_here; CREATE TABLE only_here.t AS SELECT 'rare' AS word");
     lab.slotinit(&task, "discard --yes").ok();

@@ -17,7 +17,7 @@ fn fingerprint(folder: &Path) -> String {
 }
 
 /// Runs a script beside a MariaDB that slotinit knows nothing of, on `folder`. Returns its output.
-fn by_hand(lab: &Lab, node: usize, folder: &Path, options: &str, sql: &str) -> String {
+pub fn by_hand(lab: &Lab, node: usize, folder: &Path, options: &str, sql: &str) -> String {
     let script = r#"
         chown mysql /data; install -d -o mysql /run/mysqld
         [ -d /data/mysql ] || mariadb-install-db --user=mysql --datadir=/data --auth-root-authentication-method=normal >&2
@@ -39,7 +39,7 @@ fn by_hand(lab: &Lab, node: usize, folder: &Path, options: &str, sql: &str) -> S
     run(docker.args([CURRENT, "-ec", script, "bash", options, sql])).ok()
 }
 
-fn old_database() -> String {
+pub fn old_database() -> String {
     let password = ROOT_PASSWORD.replace('\\', "\\\\").replace('\'', "''");
     format!(
         "DROP USER root@'127.0.0.1'; DELETE FROM mysql.global_priv WHERE user = ''; GRANT ALL ON *.* TO root@'%' IDENTIFIED BY '{password}'; \
@@ -60,7 +60,7 @@ fn two_wait_for_the_member_that_wrote_alone_until_an_operator_gives_up_on_it() {
     [1, 2].into_iter().for_each(|node| lab.label(node, true));
     for node in [1, 2] {
         until("it names the third", || {
-            lab.await_reason(node, "missing").contains("`slotinit recover --without db-node3`")
+            lab.await_reason(node, "missing").contains("Waiting for db-node3")
         });
     }
     let task = lab.task_on(1);

@@ -53,12 +53,9 @@ fn long_a_crashed_engine_a_disconnected_one_and_lost_quorum_need_no_help() {
     };
     restarts(&tasks[0], &|| assert!(tasks[0].signal_one("mariadbd", Signal::SIGKILL)));
 
-    // A member that fails to apply a write leaves the group, and its server stays up.
-    tasks[0].sql("CREATE TABLE audit.odd (id INT PRIMARY KEY)");
-    until("the table is there", || {
-        tasks[1].try_sql("SET wsrep_on=OFF; INSERT audit.odd VALUES (1)").is_ok()
-    });
-    restarts(&tasks[1], &|| drop(tasks[0].sql("INSERT audit.odd VALUES (1)")));
+    // A member that fails to apply a change leaves the group, and its server stays up.
+    tasks[1].sql("SET wsrep_on=OFF, sql_log_bin=0; CREATE USER odd");
+    restarts(&tasks[1], &|| drop(tasks[0].sql("CREATE USER odd")));
     assert!(lab.slotinit(&tasks[0], "status").ok().contains("SET ASIDE"), "its own write is kept");
 
     tasks[1..].iter().for_each(|task| task.signal(Signal::SIGKILL));

@@ -3,23 +3,30 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
+use super::server::new_password;
 use super::sql::{name, text};
-use crate::drivers::variables::lookup;
-use crate::random;
+use crate::drivers::variables::{self, lookup, parse_flag};
+use crate::settings::table::tidy;
 
 const PREFIXES: [&str; 2] = ["MARIADB_", "MYSQL_"];
-const PASSWORDS: [&str; 4] = ["ROOT_PASSWORD", "ROOT_PASSWORD_HASH", "PASSWORD", "PASSWORD_HASH"];
-const OTHERS: [&str; 8] = [
-    "ROOT_HOST",
-    "DATABASE",
-    "USER",
-    "USER_HOST",
+const PASSWORDS: [&str; 6] = [
+    "ROOT_PASSWORD",
+    "ROOT_PASSWORD_HASH",
+    "PASSWORD",
+    "PASSWORD_HASH",
+    "REPLICATION_PASSWORD",
+    "REPLICATION_PASSWORD_HASH",
+];
+const OTHERS: [&str; 6] =
+    ["ROOT_HOST", "DATABASE", "USER", "USER_HOST", "REPLICATION_USER", "MASTER_HOST"];
+/// Each is kept only if it says yes.
+const FLAGS: [&str; 5] = [
     "ALLOW_EMPTY_ROOT_PASSWORD",
     "ALLOW_EMPTY_PASSWORD",
     "RANDOM_ROOT_PASSWORD",
     "INITDB_SKIP_TZINFO",
+    "MYSQL_LOCALHOST_USER",
 ];
-const UNSUPPORTED: [&str; 3] = ["MASTER_HOST", "REPLICATION_USER", "MYSQL_LOCALHOST_USER"];
 
 /// The values that are not empty, by name without the prefix. It has no `Debug` on purpose.
 pub(super) struct Accounts(BTreeMap<&'static str, String>);
@@ -27,39 +34,58 @@ pub(super) struct Accounts(BTreeMap<&'static str, String>);
 impl Accounts {
     pub fn read(variable: impl Fn(&str) -> Result<Option<String>, String>) -> Result<Self, String> {
         let mut values = BTreeMap::new();
-        for key in PASSWORDS.into_iter().chain(OTHERS).chain(UNSUPPORTED) {
+        for key in PASSWORDS.into_iter().chain(OTHERS).chain(FLAGS) {
             let [new, old] = PREFIXES.map(|prefix| lookup(&format!("{prefix}{key}"), &variable));
-            values.extend(new?.or(old?).map(|value| (key, value)));
+            if let Some(value) = new?.or(old?)
+                && (!FLAGS.contains(&key)
+                    || parse_flag(&format!("MARIADB_{key}"), &value)? == Some(true))
+            {
+                values.insert(key, value);
+            }
         }
+        values.insert("MYSQL_LOCALHOST_GRANTS", privileges("MYSQL_LOCALHOST_GRANTS", &variable)?);
         let mut this = Self(values);
-        if let Some(key) = UNSUPPORTED.into_iter().find(|key| this.has(key)) {
-            return Err(format!(
-                "MARIADB_{key} is not supported. Unset it, and use a script in /docker-entrypoint-initdb.d"
-            ));
-        }
-        let choices = [
-            "ROOT_PASSWORD",
-            "ROOT_PASSWORD_HASH",
-            "ALLOW_EMPTY_ROOT_PASSWORD",
-            "ALLOW_EMPTY_PASSWORD",
-            "RANDOM_ROOT_PASSWORD",
-        ];
-        if !choices.into_iter().any(|key| this.has(key)) {
-            return Err(
-                "the first start needs a root password. Set MARIADB_ROOT_PASSWORD_FILE or \
-                        MARIADB_ROOT_PASSWORD, and deploy again"
-                    .into(),
-            );
-        }
+        this.check()?;
         if this.has("RANDOM_ROOT_PASSWORD") {
-            this.0.insert("ROOT_PASSWORD", format!("Aa1-{}", random::text()));
-            this.0.remove("ROOT_PASSWORD_HASH");
+            this.0.insert("ROOT_PASSWORD", new_password());
         }
-        if this.has("USER") != (this.has("PASSWORD") || this.has("PASSWORD_HASH")) {
+        if this.has("USER") != this.has_password("PASSWORD") {
             tracing::warn!("no user is made, as that needs both MARIADB_USER and MARIADB_PASSWORD");
             this.0.remove("USER");
         }
         Ok(this)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let without_one =
+            ["ALLOW_EMPTY_ROOT_PASSWORD", "ALLOW_EMPTY_PASSWORD", "RANDOM_ROOT_PASSWORD"];
+        let rivals = [
+            ("ROOT_PASSWORD_HASH", "ROOT_PASSWORD"),
+            ("ROOT_PASSWORD_HASH", "RANDOM_ROOT_PASSWORD"),
+            ("PASSWORD_HASH", "PASSWORD"),
+        ];
+        if self.has("MASTER_HOST") {
+            Err("MARIADB_MASTER_HOST would make every member a replica of that server. Unset it, and \
+                 run CHANGE MASTER on one member"
+                .into())
+        } else if !self.has_password("ROOT_PASSWORD")
+            && !without_one.iter().any(|key| self.has(key))
+        {
+            Err("the first start needs a root password. Set MARIADB_ROOT_PASSWORD_FILE or \
+                 MARIADB_ROOT_PASSWORD, and deploy again"
+                .into())
+        } else if let Some((one, other)) = rivals.iter().find(|(a, b)| self.has(a) && self.has(b)) {
+            Err(format!("both MARIADB_{one} and MARIADB_{other} are set. Unset one"))
+        } else if self.has("REPLICATION_USER") && !self.has_password("REPLICATION_PASSWORD") {
+            Err("MARIADB_REPLICATION_USER needs a password. Set MARIADB_REPLICATION_PASSWORD"
+                .into())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn has_password(&self, key: &str) -> bool {
+        self.has(key) || self.has(&format!("{key}_HASH"))
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -118,6 +144,22 @@ impl Accounts {
                 ));
             }
         }
+        if self.has("REPLICATION_USER") {
+            let user = format!("{}@'%'", text(self.get("REPLICATION_USER")));
+            let identified = self.identified("REPLICATION_PASSWORD");
+            steps.push((
+                "make MARIADB_REPLICATION_USER",
+                format!(
+                    "CREATE USER {user} {identified}; GRANT REPLICATION SLAVE ON *.* TO {user}"
+                ),
+            ));
+        }
+        if self.has("MYSQL_LOCALHOST_USER") {
+            let grants = self.get("MYSQL_LOCALHOST_GRANTS");
+            steps.push(("make the account of MARIADB_MYSQL_LOCALHOST_USER", format!(
+                "CREATE USER mysql@localhost IDENTIFIED VIA unix_socket; GRANT {grants} ON *.* TO mysql@localhost"
+            )));
+        }
         steps
     }
 
@@ -159,8 +201,22 @@ pub(super) fn hide_passwords(command: &mut Command) {
     }
 }
 
-pub(super) fn may_upgrade() -> bool {
-    std::env::var_os("MARIADB_AUTO_UPGRADE").is_none_or(|value| value != "0")
+pub(super) fn may_upgrade() -> Result<bool, String> {
+    Ok(variables::flag("MARIADB_AUTO_UPGRADE")?.unwrap_or(true))
+}
+
+/// A variable that lists privileges, and so cannot be quoted.
+pub(super) fn privileges(
+    key: &str,
+    variable: impl Fn(&str) -> Result<Option<String>, String>,
+) -> Result<String, String> {
+    let value = lookup(&format!("MARIADB_{key}"), variable)?.unwrap_or("USAGE".into());
+    let value = tidy(&value);
+    if value.chars().all(|c| c.is_ascii_alphabetic() || " ,_".contains(c)) {
+        Ok(value.into())
+    } else {
+        Err(format!("MARIADB_{key} must list privileges with commas, as in PROCESS, RELOAD"))
+    }
 }
 
 #[cfg(test)]
@@ -188,6 +244,15 @@ mod tests {
             (accounts.get("ROOT_PASSWORD"), accounts.get("DATABASE")),
             (" pass word ", "new")
         );
+    }
+
+    #[test]
+    fn no_means_no() {
+        assert!(read(&[("MARIADB_ALLOW_EMPTY_ROOT_PASSWORD", "no")]).is_err());
+        assert!(read(&[("MYSQL_ALLOW_EMPTY_PASSWORD", "\"Yes\"")]).is_ok());
+        let given =
+            read(&[("MARIADB_RANDOM_ROOT_PASSWORD", "no"), ("MARIADB_ROOT_PASSWORD", "mine")]);
+        assert_eq!(given.unwrap().get("ROOT_PASSWORD"), "mine");
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! The data folder of a stopped server: what it holds, and what must change before a start.
 
+use std::collections::BTreeSet;
 use std::io;
+use std::path::{Path, PathBuf};
 
 use super::server::{Server, errors};
 use crate::drivers::{Found, Launch, has, series};
@@ -17,6 +19,7 @@ pub(super) async fn inspect(server: &Server, seat: &SeatDir) -> Result<Found, St
         return Ok(Found::Incomplete);
     }
     let saved = seat.read(seat.data().join(STATE)).await.map_err(|error| error.to_string())?;
+    mend_log_lists(seat).await.map_err(|error| error.to_string())?;
     let mut command = server.replicating(seat);
     // It insists on an address, and ends before it would use one.
     command.arg("--wsrep-cluster-address=gcomm://127.0.0.1:1");
@@ -27,6 +30,61 @@ pub(super) async fn inspect(server: &Server, seat: &SeatDir) -> Result<Found, St
     judge(&output, saved.as_deref())
         .filter(|_| exit.success())
         .ok_or_else(|| format!("MariaDB's crash recovery ended with {exit}: {}", errors(&output)))
+}
+
+/// The server lists its binary logs by their full paths, which are wrong once the data has been moved
+/// into a seat. It does not start while the last of them is missing.
+async fn mend_log_lists(seat: &SeatDir) -> io::Result<()> {
+    let data = seat.data();
+    let files: BTreeSet<PathBuf> =
+        seat.files(data.clone()).await?.into_iter().map(|it| it.0).collect();
+    let is_list = |path: &&PathBuf| {
+        path.parent() == Some(&data) && path.extension().is_some_and(|end| end == "index")
+    };
+    for list in files.iter().filter(is_list) {
+        let old = seat.read(list.clone()).await?.unwrap_or_default();
+        let mend = |line: &str| match line.rsplit_once('/') {
+            Some((_, name)) if files.contains(&data.join(name)) => format!("./{name}\n"),
+            _ => format!("{line}\n"),
+        };
+        let new: String = old.lines().map(mend).collect();
+        if new != old {
+            seat.replace(list.clone(), new).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Fails if the data in `folder` is that of a server which this `version` cannot follow.
+pub(super) async fn check_maker(
+    seat: &SeatDir,
+    folder: &Path,
+    version: Version,
+) -> Result<(), String> {
+    let unreadable = |error: io::Error| error.to_string();
+    if seat.exists(folder.join("mysql.ibd")).await.map_err(unreadable)? {
+        return Err(
+            "the data is MySQL 8's or later, which MariaDB cannot open. Dump it there, and load \
+                    the dump from /docker-entrypoint-initdb.d"
+                .into(),
+        );
+    }
+    match mark(seat, folder).await.map_err(unreadable)? {
+        Some([major, minor]) if [major, minor] > version => Err(format!(
+            "the data is MariaDB {major}.{minor}'s. Use an image of that version or later"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// The release that last upgraded the system tables, if the folder says.
+async fn mark(seat: &SeatDir, folder: &Path) -> io::Result<Option<Version>> {
+    for name in UPGRADE_MARKS {
+        if let Some(version) = seat.read(folder.join(name)).await?.as_deref().and_then(series) {
+            return Ok(Some(version));
+        }
+    }
+    Ok(None)
 }
 
 /// `safe_to_bootstrap` is no evidence: it stays set in a lone member that crashed, and in old copies.
@@ -93,11 +151,8 @@ pub(super) async fn upgraded_to(
     seat: &SeatDir,
     source: Option<Version>,
 ) -> io::Result<Option<Version>> {
-    for name in UPGRADE_MARKS {
-        if let Some(version) = seat.read(seat.data().join(name)).await?.as_deref().and_then(series)
-        {
-            return Ok(Some(version));
-        }
+    if let Some(version) = mark(seat, &seat.data()).await? {
+        return Ok(Some(version));
     }
     if let Some([major, minor]) = source {
         let mark = seat.data().join(UPGRADE_MARKS[usize::from(major < 11)]);

@@ -2,7 +2,8 @@
 
 use super::accounts::Accounts;
 use super::server::{Server, errors};
-use super::sql::{self, Session};
+use super::sql::Session;
+use super::tables;
 use crate::drivers::await_engine;
 use crate::drivers::init_scripts;
 use crate::drivers::variables::from_environment;
@@ -14,7 +15,8 @@ use crate::volume::SeatDir;
 const SCRIPTS: &str = include_str!("first_data.sh");
 
 /// The user's options may name what does not exist yet, such as a time zone.
-const ALONE: [&str; 5] = [
+const ALONE: [&str; 6] = [
+    "--expire-logs-days=0",
     "--wsrep-on=OFF",
     "--skip-log-bin",
     "--default-time-zone=SYSTEM",
@@ -37,6 +39,8 @@ pub(super) async fn make(server: &Server, seat: &SeatDir) -> Result<(), Failure>
         "--auth-root-authentication-method=normal",
         "--skip-test-db",
         "--skip-name-resolve",
+        // The system tables are not InnoDB's.
+        "--enforce-storage-engine=",
     ]);
     let (exit, output) = context.supervisor.capture(installer, &how).await?;
     if !exit.success() {
@@ -57,7 +61,8 @@ async fn fill(
     accounts: &Accounts,
     temporary: &Child,
 ) -> Result<(), String> {
-    let mut root = Session::new(&server.socket, "root", None, sql::SETUP);
+    // It cannot log in again once root has a password, so it must outlast the scripts.
+    let mut root = Session::new(&server.socket, "root", None, "SET wait_timeout=31536000");
     let answers = async || match temporary.exit() {
         Some(exit) => Err(format!("mariadbd ended with {exit}; its own log says why")),
         None => Ok(root.run("DO 1").await.is_ok()),
@@ -74,6 +79,9 @@ async fn fill(
     let mut scripts = init_scripts::command(SCRIPTS);
     accounts.export(scripts.env("SOCKET", &server.socket).env("DATADIR", seat.data()));
     server.finish(scripts, seat).await.map_err(|why| format!("an init script failed ({why})"))?;
+    if !server.wishes.allows_unsafe {
+        tables::convert_all(&mut root).await?;
+    }
     run_steps(&mut root, accounts.after_scripts()).await
 }
 

@@ -6,9 +6,24 @@ mysql_note() { echo "$*"; }
 mysql_warn() { echo "$*" >&2; }
 mysql_error() { slotinit_fail "$@"; }
 
+docker_exec_client() {
+  mariadb --user=root --protocol=socket --socket="$SOCKET" ${MARIADB_DATABASE:+"--database=$MARIADB_DATABASE"} "$@"
+}
+
 docker_process_sql() {
-  MYSQL_PWD=${MARIADB_ROOT_PASSWORD-} mariadb --user=root --protocol=socket --socket="$SOCKET" \
-    ${MARIADB_DATABASE:+"--database=$MARIADB_DATABASE"} "$@"
+  # Root has its password by the time that any script runs.
+  [[ ${1-} != --dont-use-mysql-root-password ]] || shift
+  MYSQL_PWD=${MARIADB_ROOT_PASSWORD-} docker_exec_client "$@"
+}
+
+docker_sql_escape_string_literal() { sed -z -e 's/[\\\x27]/\\&/g' -e 's/\n/\\n/g' < <(printf %s "$1") && echo; }
+
+# Arguments: NAME [DEFAULT]. Exports NAME, from the file in NAME_FILE if it has no value of its own.
+file_env() {
+  local file=$1_FILE
+  [[ -z ${!1-} || -z ${!file-} ]] || mysql_error "both $1 and $file are set. Unset one"
+  if [[ -n ${!file-} ]]; then export "$1=$(<"${!file}")"; else export "$1=${!1:-${2-}}"; fi
+  unset "$file"
 }
 # shellcheck disable=SC2034 # Older scripts call "${mysql[@]}".
 mysql=(docker_process_sql)

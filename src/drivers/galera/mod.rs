@@ -1,21 +1,28 @@
 //! MariaDB with Galera. `docs/galera.md` says what it sets, and why.
 
 mod accounts;
+mod config;
 mod data;
 mod first_data;
+mod healthcheck;
+mod log;
 mod options;
 mod server;
 mod sql;
+mod tables;
+mod wishes;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::File;
+use std::io;
+use std::net::IpAddr;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::{Context, Driver, Found, Launch, Profile};
+use super::{Context, Driver, Found, Launch, Profile, Upkeep};
 use crate::decide::{EngineId, Scheme, SeatId, View};
 use crate::failure::Failure;
 use crate::process::{Child, Exit, Signal};
@@ -61,6 +68,7 @@ fn is_query(argv: &[OsString]) -> bool {
 pub struct Galera {
     server: Server,
     session: Session,
+    may_upgrade: bool,
     run: Option<Run>,
 }
 
@@ -72,30 +80,71 @@ struct Run {
     origin: Option<String>,
     /// The oldest version among the members that it may have copied from.
     source: Option<Version>,
+    address: IpAddr,
+    log_ended: oneshot::Receiver<()>,
+    /// Set once clients are let in.
+    open: Option<Open>,
+}
+
+struct Open {
+    upkeep: Option<Upkeep>,
+    client_fault: Option<String>,
+    check_at: Instant,
 }
 
 impl Galera {
     pub async fn prepare(context: Context) -> Result<Self, Failure> {
         let server = Server::prepare(context).await?;
-        Ok(Self { session: server.own_session(), server, run: None })
+        let may_upgrade = accounts::may_upgrade().map_err(Failure::Settings)?;
+        Ok(Self { session: server.own_session(), server, may_upgrade, run: None })
+    }
+
+    async fn launch(&self, seat: &SeatDir, launch: &Launch) -> io::Result<Run> {
+        let context = &self.server.context;
+        if launch.join.is_some() {
+            tables::guard(seat).await?;
+        }
+        let origin = data::ready(seat, launch).await?;
+        let mut command = self.server.member(seat, launch)?;
+        let log_ended = log::censor(&mut command)?;
+        let child = context.supervisor.spawn_main(command, &context.spawn(Some(seat)));
+        Ok(Run {
+            child: child.map_err(io::Error::other)?,
+            seat: seat.clone(),
+            origin,
+            source: launch.join.iter().flatten().map(|peer| peer.version).min(),
+            address: launch.address,
+            log_ended,
+            open: None,
+        })
+    }
+
+    async fn check_for_clients(&mut self) -> Result<(), String> {
+        if let Some(Run { open: Some(open), address, .. }) = &mut self.run
+            && Instant::now() >= open.check_at
+        {
+            open.client_fault = self.session.client_fault(*address).await?;
+            open.check_at = Instant::now() + timing::PROBE;
+        }
+        Ok(())
     }
 
     /// What MariaDB would do at its start, had we not kept its clients out until now.
     async fn after_opening(&self, run: &Run) -> Result<(), String> {
         let upgraded =
             data::upgraded_to(&run.seat, run.source).await.map_err(|error| error.to_string())?;
-        if upgraded.is_none_or(|old| old < self.server.version) && accounts::may_upgrade() {
+        if upgraded.is_none_or(|old| old < self.version()) && self.may_upgrade {
             tracing::info!("upgrading the system tables");
             let mut upgrade = self.server.client("mariadb-upgrade");
             upgrade.args(["--skip-write-binlog", "--upgrade-system-tables", "--force"]);
             self.server.finish(upgrade, &run.seat).await?;
         }
-        if let Some(path) = &self.server.user_init_file {
-            let mut client = self.server.client("mariadb");
-            client.stdin(File::open(path).map_err(|error| format!("init_file {path}: {error}"))?);
-            self.server.finish(client, &run.seat).await?;
+        if let Some(path) = &self.server.wishes.init_file {
+            let ran = self.server.finish(self.server.client_on(path), &run.seat).await;
+            ran.map_err(|why| format!("the init_file {path} fails: {why}"))?;
         }
-        Ok(())
+        run.seat.release_kept().await.map_err(|error| error.to_string())?;
+        healthcheck::link(&self.server, &run.seat).await.map_err(|error| error.to_string())
     }
 }
 
@@ -103,7 +152,7 @@ impl Driver for Galera {
     type Seat = SeatDir;
 
     fn version(&self) -> Version {
-        self.server.version
+        self.server.wishes.version
     }
 
     async fn inspect(&mut self, seat: &SeatDir) -> Result<Found, String> {
@@ -115,17 +164,25 @@ impl Driver for Galera {
     }
 
     async fn start(&mut self, seat: &SeatDir, launch: &Launch) -> Result<(), String> {
-        let context = &self.server.context;
-        let origin = data::ready(seat, launch).await.map_err(|error| error.to_string())?;
-        let command = self.server.member(seat, launch).map_err(|error| error.to_string())?;
-        let child = context.supervisor.spawn_main(command, &context.spawn(Some(seat)));
-        self.run = Some(Run {
-            child: child.map_err(|failure| failure.to_string())?,
-            seat: seat.clone(),
-            origin,
-            source: launch.join.iter().flatten().map(|peer| peer.version).min(),
-        });
+        self.run = Some(self.launch(seat, launch).await.map_err(|error| error.to_string())?);
         Ok(())
+    }
+
+    async fn can_open(
+        &mut self,
+        seat: &SeatDir,
+        folder: &Path,
+        _: Option<Version>,
+    ) -> Result<(), String> {
+        data::check_maker(seat, folder, self.version()).await
+    }
+
+    fn client_fault(&self) -> Option<String> {
+        self.run.as_ref()?.open.as_ref()?.client_fault.clone()
+    }
+
+    fn upkeep(&self) -> Option<&Upkeep> {
+        self.run.as_ref()?.open.as_ref()?.upkeep.as_ref()
     }
 
     fn exit(&self) -> Option<Exit> {
@@ -133,7 +190,10 @@ impl Driver for Galera {
     }
 
     async fn look(&mut self, _: &BTreeSet<SeatId>) -> Option<View> {
-        let view = self.session.view().await;
+        let view = match self.check_for_clients().await {
+            Ok(()) => self.session.view().await,
+            Err(error) => Err(error),
+        };
         view.inspect_err(|error| tracing::debug!("no view: {error}")).ok()
     }
 
@@ -166,11 +226,17 @@ impl Driver for Galera {
                 "{error}. The member serves all the same, and tries again at its next start"
             );
         }
+        if let Some(run) = &mut self.run {
+            let watches = !self.server.wishes.allows_unsafe;
+            let upkeep = watches.then(|| tables::watch(self.server.own_session()));
+            run.open = Some(Open { upkeep, client_fault: None, check_at: Instant::now() });
+        }
         Ok(())
     }
 
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String> {
         self.session.close();
+        self.run.iter_mut().for_each(|run| run.open = None);
         // Until it has made its socket, mariadbd puts off or ignores TERM, and applies no write.
         let listens = || self.server.socket.exists();
         let was_running = self.exit().is_none();
@@ -187,7 +253,10 @@ impl Driver for Galera {
             }
         }
         self.server.context.kill_all().await?;
-        if let Some(Run { seat, origin: Some(origin), .. }) = self.run.take()
+        let Some(Run { seat, origin, log_ended, .. }) = self.run.take() else { return Ok(exit) };
+        // Its last lines say why it ended, and the task may end next.
+        let _ = timeout(timing::STEADY, log_ended).await;
+        if let Some(origin) = origin
             && was_running
             && exit.is_none()
             && !listens()

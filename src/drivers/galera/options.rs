@@ -1,8 +1,13 @@
-//! The user's own options for mariadbd: which to refuse, and which to warn about.
+//! The user's own options for mariadbd: which to refuse, and which to overrule.
 
+use std::ffi::OsString;
+use std::net::IpAddr;
 use std::path::Path;
 
 use crate::drivers::argv::OUTSIDE_THE_SEAT;
+use crate::peers::address;
+
+pub(super) const ALLOW_UNSAFE: &str = "MARIADB_ALLOW_UNSAFE";
 
 /// One option from a config file or the command line, in its plain spelling.
 pub(super) struct Given {
@@ -25,17 +30,108 @@ const OVERRIDDEN: &[&str] = &[
     "wsrep-sst-donor",
 ];
 
+/// Files that the server writes. Given only a name, it keeps them with the data.
+const OWN_FILES: &[&str] = &[
+    "log-bin",
+    "log-bin-index",
+    "relay-log",
+    "relay-log-index",
+    "relay-log-info-file",
+    "master-info-file",
+    "log-error",
+    "log-tc",
+    "log-ddl-recovery",
+    "general-log-file",
+    "slow-query-log-file",
+    "log-slow-query-file",
+    "server-audit-file-path",
+    "sql-error-log-filename",
+    "innodb-buffer-pool-filename",
+];
+/// Folders for parts of the data.
+const OWN_FOLDERS: &[&str] = &[
+    "innodb-data-home-dir",
+    "innodb-log-group-home-dir",
+    "innodb-undo-directory",
+    "aria-log-dir-path",
+    "wsrep-data-home-dir",
+];
+/// Paths that several members can share, or that slotinit replaces in any case.
+const HARMLESS_PATHS: &[&str] = &[
+    "datadir",
+    "socket",
+    "pid-file",
+    "tmpdir",
+    "init-file",
+    "secure-file-priv",
+    "plugin-dir",
+    "ssl-ca",
+    "ssl-capath",
+    "ssl-cert",
+    "ssl-crl",
+    "ssl-key",
+    "ft-stopword-file",
+    "file-key-management-filename",
+];
+
+/// What the judgement of an option depends on.
+pub(super) struct Setting<'a> {
+    pub volume: &'a Path,
+    pub allows_unsafe: bool,
+    /// Whether a file there would go with the task.
+    pub vanishes: fn(&Path) -> bool,
+}
+
+/// Something to say about one option. It leaves out the value, which may be a password.
+#[derive(Debug, PartialEq)]
+pub(super) struct Remark {
+    pub name: String,
+    pub text: String,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Verdict {
+    /// The names of the options that must go.
+    pub dropped: Vec<String>,
+    /// What takes their place.
+    pub arguments: Vec<String>,
+    pub remarks: Vec<Remark>,
+}
+
+/// The arguments without this option, whose value may be an argument of its own.
+pub(super) fn without(name: &str, arguments: Vec<OsString>) -> Vec<OsString> {
+    let mut is_named = false;
+    let stays = |argument: &OsString| {
+        let argument = argument.to_string_lossy();
+        if argument.starts_with('-') {
+            is_named = Given::parse(&argument).is_some_and(|given| given.name == name);
+        }
+        !is_named
+    };
+    arguments.into_iter().filter(stays).collect()
+}
+
+/// An option's name without the spellings that mariadbd ignores, and whether it is negated.
+pub(super) fn plain_name(name: &str) -> (String, bool) {
+    let name = name.trim().to_ascii_lowercase().replace('_', "-");
+    let name = name.trim_start_matches("loose-").trim_start_matches("enable-");
+    let negated = name.strip_prefix("skip-").or(name.strip_prefix("disable-"));
+    (negated.unwrap_or(name).into(), negated.is_some())
+}
+
 impl Given {
     fn parse(text: &str) -> Option<Self> {
         if let Some(directory) = text.strip_prefix("-h") {
             return Some(Self { name: "datadir".into(), value: directory.into() });
         }
         let (name, value) = text.strip_prefix("--")?.split_once('=').unwrap_or((&text[2..], "ON"));
-        let name = name.trim().to_ascii_lowercase().replace('_', "-");
-        let name = name.trim_start_matches("loose-").trim_start_matches("enable-");
-        let negated = name.strip_prefix("skip-").or(name.strip_prefix("disable-"));
-        let value = if negated.is_some() { "OFF" } else { value.trim() };
-        Some(Self { name: negated.unwrap_or(name).into(), value: value.into() })
+        let (name, is_negated) = plain_name(name);
+        let value = match (is_negated, is_off(value.trim())) {
+            (false, _) => value.trim(),
+            (true, false) => "OFF",
+            (true, true) => "ON",
+        };
+        Some(Self { name, value: value.into() })
     }
 
     /// mariadbd takes any unique start of a name. An ambiguous one fails its own check.
@@ -48,12 +144,6 @@ impl Given {
     }
 
     fn objection(&self, volume: &Path) -> Option<&'static str> {
-        let folders = [
-            "innodb-data-home-dir",
-            "innodb-log-group-home-dir",
-            "innodb-undo-directory",
-            "aria-log-dir-path",
-        ];
         let starts = ["wsrep-new-cluster", "wsrep-recover", "wsrep-start-position", "bootstrap"];
         Some(match self {
             _ if starts.iter().any(|name| self.is(name)) && !is_off(&self.value) => BOOTSTRAP,
@@ -69,36 +159,77 @@ impl Given {
             _ if self.is("wsrep-sst-method") && !self.has(&["mariabackup", "mariadb-backup"]) => {
                 "only mariabackup copies over TLS, and leaves a half copy that can be told from a whole one"
             }
-            _ if self.is("grant-tables") || self.is("wsrep-sst-auth") => {
+            _ if (self.is("grant-tables") && is_off(&self.value)) || self.is("wsrep-sst-auth") => {
                 "slotinit uses an account of its own in the server"
             }
             _ if self.name == "datadir" && Path::new(&self.value) != volume => OUTSIDE_THE_SEAT,
-            _ if folders.iter().any(|name| self.is(name)) && !self.has(&["", ".", "./"]) => {
-                OUTSIDE_THE_SEAT
+            _ if (self.is("networking") && is_off(&self.value))
+                || (self.is("bind-address") && self.value.split(',').all(is_out_of_reach)) =>
+            {
+                "no client on the network could connect. A task's address is new at each start"
+            }
+            _ if self.is_one_of(OWN_FOLDERS) => {
+                let is_beside_data = self.has(&["", ".", "./"]) || Path::new(&self.value) == volume;
+                return (!is_beside_data).then_some(OUTSIDE_THE_SEAT);
+            }
+            _ if self.is_in(volume)
+                && !self.is_one_of(OWN_FILES)
+                && !self.is_one_of(HARMLESS_PATHS) =>
+            {
+                "it names a path in the volume that is outside the seat. Give a name without a folder"
             }
             _ => return None,
         })
     }
 
-    fn warning(&self) -> Option<&'static str> {
+    fn is_one_of(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.is(name))
+    }
+
+    fn is_in(&self, volume: &Path) -> bool {
+        Path::new(&self.value).starts_with(volume)
+    }
+
+    /// The path that keeps its files in the seat, where members that share a volume cannot touch
+    /// them. The crash recovery needs the binary log, so that must not go with the task either.
+    fn path_in_seat(&self, setting: &Setting) -> Option<String> {
+        let path = Path::new(&self.value);
+        let is_needed = ["log-bin", "log-bin-index", "log-tc"].contains(&self.name.as_str());
+        if (self.is_one_of(OWN_FILES) && self.is_in(setting.volume))
+            || (is_needed && path.is_absolute() && (setting.vanishes)(path))
+        {
+            Some(path.file_name()?.to_string_lossy().into_owned())
+        } else {
+            None
+        }
+    }
+
+    /// The value under which no acknowledged write is lost, if this is another.
+    fn safe_value(&self) -> Option<&'static str> {
         Some(match self {
-            _ if self.is("innodb-flush-log-at-trx-commit") && !self.has(&["1", "3"]) => {
-                "can lose acknowledged writes when every member fails at once. The safe value is 1"
+            _ if self.is("innodb-flush-log-at-trx-commit") && !self.has(&["1", "3"]) => "1",
+            _ if self.name == "innodb-doublewrite" && !self.has(&["1", "ON", "true"]) => "ON",
+            _ if self.is("innodb-flush-method") && self.has(&["nosync", "littlesync"]) => {
+                "O_DIRECT"
             }
-            _ if self.name == "innodb-doublewrite"
-                && (is_off(&self.value) || self.has(&["fast"])) =>
+            _ if self.is("debug-no-sync") && !is_off(&self.value) => "OFF",
+            _ if self.is_one_of(&["default-storage-engine", "storage-engine"])
+                && !self.has(&["InnoDB"]) =>
             {
-                "can leave damaged pages after a power cut. The safe value is ON"
+                "InnoDB"
             }
-            _ if self.is("debug-no-sync") && !is_off(&self.value) => {
-                "can lose writes in a power cut"
-            }
-            _ if self.is("default-storage-engine") && !self.has(&["InnoDB"]) => {
-                "makes tables that Galera does not replicate. The safe value is InnoDB"
-            }
-            _ if OVERRIDDEN.contains(&self.name.as_str()) => "has no effect, as slotinit sets it",
+            _ if self.name == "wsrep-replicate-myisam" && !is_off(&self.value) => "OFF",
+            _ if self.is("wsrep-ignore-apply-errors") && !self.has(&["0"]) => "0",
             _ => return None,
         })
+    }
+}
+
+/// A host's name is left to the check of the running server.
+fn is_out_of_reach(host: &str) -> bool {
+    match host.trim().parse::<IpAddr>() {
+        Ok(ip) => ip.is_loopback() || !(ip.is_unspecified() || address::is_own(ip)),
+        Err(_) => host.trim().eq_ignore_ascii_case("localhost"),
     }
 }
 
@@ -116,29 +247,69 @@ impl Options {
         Self(options)
     }
 
-    pub fn values(&self, name: &str) -> Vec<&str> {
-        self.0
-            .iter()
-            .filter(|option| option.name == name)
-            .map(|option| option.value.as_str())
-            .collect()
+    /// The value that holds, which is the last.
+    pub fn value(&self, name: &str) -> Option<&str> {
+        self.0.iter().rfind(|option| option.name == name).map(|option| option.value.as_str())
     }
 
-    /// Returns the warnings. Values are left out of all messages, as one may be a password.
-    pub fn check(&self, volume: &Path) -> Result<Vec<String>, String> {
-        let is_last =
-            |index: usize| self.0[index + 1..].iter().all(|later| later.name != self.0[index].name);
-        let mut warnings = Vec::new();
-        for option in (0..self.0.len()).filter(|index| is_last(*index)).map(|index| &self.0[index])
-        {
-            if let Some(why) = option.objection(volume) {
-                return Err(refusal(&format!("--{}", option.name), why));
+    /// The error is a refusal.
+    pub fn check(&self, setting: &Setting) -> Result<Verdict, Remark> {
+        let mut verdict = Verdict::default();
+        for (index, option) in self.0.iter().enumerate() {
+            let name = &option.name;
+            if self.0[index + 1..].iter().any(|later| later.name == *name) {
+                continue;
             }
-            warnings.extend(
-                option.warning().map(|why| format!("the mariadbd option --{} {why}", option.name)),
-            );
+            let remark = |text: String| Remark { name: name.clone(), text };
+            if let Some(why) = option.objection(setting.volume) {
+                return Err(remark(refusal(&format!("--{name}"), why)));
+            }
+            if option.is_one_of(OWN_FOLDERS) || name == "datadir" {
+                // The default is the data's folder. Given even as `.`, a full copy lands elsewhere.
+                verdict.dropped.push(name.clone());
+            } else if let Some(path) = option.path_in_seat(setting) {
+                verdict.dropped.push(name.clone());
+                verdict.arguments.push(format!("--loose-{name}={path}"));
+            } else if let Some(safe) = option.safe_value().filter(|_| !setting.allows_unsafe) {
+                verdict.dropped.push(name.clone());
+                verdict.arguments.push(format!("--loose-{name}={safe}"));
+                verdict.remarks.push(remark(format!(
+                    "--{name} could lose acknowledged writes, so slotinit sets it to {safe}. \
+                     To keep your value, set {ALLOW_UNSAFE}=yes"
+                )));
+            } else if OVERRIDDEN.contains(&name.as_str()) {
+                verdict
+                    .remarks
+                    .push(remark(format!("--{name} has no effect, as slotinit sets it")));
+            }
         }
-        Ok(warnings)
+        Ok(verdict)
+    }
+
+    /// What a member needs beyond that, so that a default client's writes are safe and show everywhere.
+    pub fn for_members(&self, allows_unsafe: bool) -> Vec<String> {
+        let mut arguments = Vec::new();
+        if self.value("wsrep-sync-wait").is_none() {
+            arguments.push("--wsrep-sync-wait=1".into());
+        }
+        if allows_unsafe {
+            return arguments;
+        }
+        // The first mode refuses to make a table that Galera cannot replicate, and the second to write
+        // to one. Replaying such writes as statements, as other modes do, lets the members drift apart.
+        let mut modes = vec!["STRICT_REPLICATION", "DISALLOW_LOCAL_GTID"];
+        let users = self.value("wsrep-mode").unwrap_or_default().split(',').map(str::trim);
+        modes.extend(users.filter(|mode| {
+            !mode.is_empty() && !mode.to_ascii_uppercase().starts_with("REPLICATE_")
+        }));
+        arguments.push(format!("--wsrep-mode={}", modes.join(",")));
+        // A member that cannot apply a change then leaves, where it would have gone on without it.
+        arguments.push("--wsrep-ignore-apply-errors=0".into());
+        // After a crash, InnoDB takes back each commit that the binary log lacks.
+        if self.value("log-bin").is_some_and(|value| !is_off(value)) {
+            arguments.push("--sync-binlog=1".into());
+        }
+        arguments
     }
 }
 
@@ -155,6 +326,7 @@ pub(super) fn check_provider(options: &str) -> Result<(), String> {
             "socket.dynamic" if !off => TLS,
             "socket.ssl_key" | "socket.ssl_cert" | "socket.ssl_ca" => TLS,
             "base_dir" | "gcache.dir" => OUTSIDE_THE_SEAT,
+            "gcache.name" if value.contains('/') => OUTSIDE_THE_SEAT,
             _ => continue,
         };
         return Err(refusal(&format!("{name} in --wsrep-provider-options"), why));
@@ -163,7 +335,7 @@ pub(super) fn check_provider(options: &str) -> Result<(), String> {
 }
 
 fn refusal(option: &str, why: &str) -> String {
-    format!("remove the mariadbd option {option} from the command and the config files: {why}")
+    format!("remove the mariadbd option {option}: {why}")
 }
 
 fn is_off(value: &str) -> bool {
@@ -174,8 +346,14 @@ fn is_off(value: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn check(line: &str) -> Result<Vec<String>, String> {
-        Options::parse(line.split(' ')).check("/var/lib/mysql".as_ref())
+    fn judge(line: &str, allows_unsafe: bool) -> Result<Verdict, String> {
+        let vanishes = |path: &Path| path.starts_with("/var/log");
+        let setting = Setting { volume: "/var/lib/mysql".as_ref(), allows_unsafe, vanishes };
+        Options::parse(line.split(' ')).check(&setting).map_err(|refusal| refusal.text)
+    }
+
+    fn check(line: &str) -> Result<Verdict, String> {
+        judge(line, false)
     }
 
     #[test]
@@ -192,8 +370,12 @@ mod tests {
             ("--skip-grant-tables", "--grant-tables"),
             ("-h /data", "--datadir"),
             ("--innodb-log-group-home-dir=/logs", "--innodb-log-group-home-dir"),
+            ("--bind-address=127.0.0.1", "--bind-address"),
+            ("--bind_address=localhost,192.0.2.7", "--bind-address"),
+            ("--skip-networking", "--networking"),
+            ("--rocksdb-datadir=/var/lib/mysql/rocks", "--rocksdb-datadir"),
         ] {
-            assert!(check(line).unwrap_err().contains(&format!("option {name} ")), "{line}");
+            assert!(check(line).unwrap_err().contains(&format!("option {name}:")), "{line}");
         }
         assert!(
             check_provider("gcache.size=1G; pc.ignore_sb = TRUE")
@@ -206,16 +388,54 @@ mod tests {
     fn harmless_options_pass() {
         let line = "--max-connections 50 --datadir=/var/lib/mysql/ --wsrep_on=ON --binlog_format=row \
                     --wsrep-cluster-address= --wsrep-provider=/lib/g.so --skip-name-resolve \
-                    --binlog-format=mixed --binlog-format=ROW";
-        assert_eq!(check(line), Ok(vec![]));
+                    --binlog-format=mixed --binlog-format=ROW --skip-networking=0 \
+                    --bind-address=127.0.0.1 --bind-address=0.0.0.0 --log-bin=/binlogs/bin \
+                    --secure-file-priv=/var/lib/mysql-files --log-error=/var/log/mysql/error.log";
+        assert_eq!(
+            check(line),
+            Ok(Verdict { dropped: vec!["datadir".into()], ..Verdict::default() })
+        );
         assert_eq!(check_provider("pc.recovery=false;gcache.size=1G;pc.weight=2"), Ok(()));
     }
 
     #[test]
-    fn weaker_durability_gets_a_warning() {
-        let warnings = check("--innodb_flush_log_at_trx_commit=0 --wsrep-node-name=me").unwrap();
-        assert!(warnings[0].contains("can lose acknowledged writes"));
-        assert!(warnings[1].contains("--wsrep-node-name has no effect"));
+    fn weaker_durability_needs_consent() {
+        let line = "--innodb_flush_log_at_trx_commit=0 --default-storage-engine=MyISAM";
+        let safe =
+            ["--loose-innodb-flush-log-at-trx-commit=1", "--loose-default-storage-engine=InnoDB"];
+        let Verdict { arguments, remarks, .. } = check(line).unwrap();
+        assert_eq!((arguments, remarks.len()), (safe.map(String::from).to_vec(), 2));
+        assert_eq!(judge(line, true), Ok(Verdict::default()));
+    }
+
+    #[test]
+    fn a_member_takes_no_write_that_would_stay_on_it() {
+        let options =
+            Options::parse(["--wsrep-mode=REPLICATE_MYISAM,REQUIRED_PRIMARY_KEY", "--log-bin"]);
+        assert_eq!(
+            options.for_members(false).join(" "),
+            "--wsrep-sync-wait=1 --wsrep-mode=STRICT_REPLICATION,DISALLOW_LOCAL_GTID,REQUIRED_PRIMARY_KEY \
+             --wsrep-ignore-apply-errors=0 --sync-binlog=1"
+        );
+        assert_eq!(options.for_members(true), ["--wsrep-sync-wait=1"]);
+    }
+
+    #[test]
+    fn files_in_the_volume_move_into_the_seat() {
+        for (line, moved) in [
+            ("--log-bin=/var/lib/mysql/mysql-bin", "--loose-log-bin=mysql-bin"),
+            ("--log_bin=/var/log/mysql/bin.log", "--loose-log-bin=bin.log"),
+            (
+                "--slow_query_log_file=/var/lib/mysql/logs/slow.log",
+                "--loose-slow-query-log-file=slow.log",
+            ),
+        ] {
+            assert_eq!(check(line).unwrap().arguments, [moved]);
+        }
+        let line = "--a --innodb_data_home_dir /var/lib/mysql/ --b c";
+        let Verdict { dropped, arguments, .. } = check(line).unwrap();
+        let rest = without(&dropped[0], line.split(' ').map(Into::into).collect());
+        assert!(arguments.is_empty() && rest == ["--a", "--b", "c"]);
     }
 
     #[test]

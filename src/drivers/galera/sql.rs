@@ -1,6 +1,7 @@
 //! Talking to the server over its socket.
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,10 +9,10 @@ use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, OptsBuilder, Row};
 
 use crate::decide::{EngineId, Progress, SeatId, View};
-use crate::timing;
+use crate::{forward, timing};
 
 /// Every session's first statement. [`text`] relies on it.
-pub(super) const SETUP: &str = "SET NAMES utf8mb4, sql_mode='NO_BACKSLASH_ESCAPES', autocommit=1";
+const SETUP: &str = "SET NAMES utf8mb4, sql_mode='NO_BACKSLASH_ESCAPES', autocommit=1";
 /// With replication off, a session passes the closed gate and works without quorum.
 pub(super) const MEMBER_SETUP: &str = "SET wsrep_on=OFF, wsrep_sync_wait=0";
 
@@ -76,6 +77,21 @@ impl Session {
         let read = "SELECT COUNT(*) FROM mysql.wsrep_cluster";
         self.run(&format!("SET wsrep_on=ON, wsrep_sync_wait=1; {read}")).await?;
         self.run(MEMBER_SETUP).await
+    }
+
+    /// Why the server would turn away a client that comes to `address`, if it would.
+    pub async fn client_fault(&mut self, address: IpAddr) -> Result<Option<String>, String> {
+        let query = "SELECT @@port, @@max_connections, @@wsrep_reject_queries, variable_value \
+                     FROM information_schema.global_status WHERE variable_name = 'Threads_connected'";
+        let rows: Vec<(u16, u64, String, u64)> = self.rows(query, timing::PROBE).await?;
+        let (port, most, rejects, connected) = rows.first().ok_or("the engine does not say")?;
+        Ok(if connected >= most {
+            Some(format!("all {most} connections of max_connections are in use"))
+        } else if rejects != "NONE" {
+            Some("wsrep_reject_queries is on".into())
+        } else {
+            forward::closed_port(SocketAddr::new(address, *port))
+        })
     }
 
     pub async fn view(&mut self) -> Result<View, String> {
