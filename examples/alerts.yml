@@ -2,18 +2,44 @@
 groups:
   - name: slotinit
     rules:
+      # Swarm's DNS lists only healthy tasks, so a service without any has no metrics at all.
+      - alert: SlotinitVanished
+        expr: max by (job) (max_over_time(slotinit_healthy[1d])) unless on (job) slotinit_healthy
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No task of {{ $labels.job }} answers. See `docker service ps --no-trunc`."
       - alert: SlotinitNoPrimary
         expr: max by (job) (slotinit_primary) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.job }} does not serve. `slotinit status` says why."
+      # Each task counts its peers too, and so also those that DNS does not list.
       - alert: SlotinitNeedsOperator
-        expr: slotinit_state{state=~"halted|refused"} or slotinit_state{reason=~"missing|no-room|holder-vanished|fence-failed"}
+        expr: max by (job, reason) (slotinit_tasks_needing_help) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} waits for a person. Look up {{ $labels.reason }} in the runbook."
+          summary: "A task of {{ $labels.job }} waits for a person. Look up {{ $labels.reason }} in the runbook."
+      - alert: SlotinitDataAtRisk
+        expr: max by (job, risk) (slotinit_risks) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has data that one lost disk would take with it. `slotinit status` names it."
+      - alert: SlotinitStuckJoin
+        expr: max by (job) (slotinit_members{state=~"joining|empty|stopped|no seat"}) > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "A member of {{ $labels.job }} has not joined for two hours."
+      - alert: SlotinitNoStandby
+        expr: max by (job) (max_over_time(slotinit_members{state="standby"}[1d])) unless on (job) slotinit_members{state="standby"}
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has lost its last standby."
       - alert: SlotinitNoQuorum
         expr: slotinit_quorum == 0
         for: 5m
@@ -21,11 +47,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is not part of a live cluster."
       - alert: SlotinitTooFewMembers
-        expr: max by (job) (sum by (job, instance) (slotinit_members{state=~"synced|donor"})) < 3
+        expr: max by (job) (sum by (job, instance) (slotinit_members{state=~"synced|donor"})) < 3 or max by (job) (slotinit_missing_slots) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.job }} has {{ $value }} members, and may not outlive the loss of another."
+          summary: "{{ $labels.job }} lacks a member, and may not outlive the loss of another."
       - alert: SlotinitSlowStorage
         expr: increase(slotinit_freezes_total[15m]) > 0 or slotinit_lease_age_seconds > 30
         labels: {severity: warning}
@@ -42,10 +68,10 @@ groups:
         annotations:
           summary: "{{ $labels.job }} has had a full outage, and has recovered."
       - alert: SlotinitDataSetAside
-        expr: slotinit_set_aside_bytes > 0
+        expr: max by (job) (slotinit_most_set_aside_bytes) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has data that may hold lost writes. Check it, then run `slotinit prune`."
+          summary: "{{ $labels.job }} has data that may hold lost writes. Check it, then run `slotinit prune`."
       - alert: SlotinitConnectionsFail
         expr: increase(slotinit_failed_connections_total[5m]) > 0
         labels: {severity: warning}

@@ -101,13 +101,13 @@ pub fn sh(script: &str, args: &[&dyn AsRef<std::ffi::OsStr>]) -> String {
     .ok()
 }
 
-/// Prometheus accepts these metrics and the example's rules, which use no others.
+/// Prometheus accepts these metrics and the example's rules, which use no others and fire when they should.
 pub fn check_metrics(metrics: &str) {
     let project = env!("CARGO_MANIFEST_DIR");
     let promtool = || Command::new(format!("{project}/target/tools/usr/bin/promtool"));
     feed(promtool().args(["check", "metrics"]), metrics).ok();
     let rules = format!("{project}/examples/alerts.yml");
-    run(promtool().args(["check", "rules", &rules])).ok();
+    run(promtool().args(["test", "rules", &format!("{project}/tests/alerts.yml")])).ok();
     for name in sh("grep -o 'slotinit_[a-z_]*' $1", &[&rules]).lines() {
         assert!(metrics.contains(&format!("# TYPE {name} ")), "there is no metric {name}");
     }
