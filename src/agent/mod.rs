@@ -3,6 +3,7 @@
 mod act;
 mod answer;
 pub mod commands;
+mod delay;
 mod engine;
 mod front;
 mod group;
@@ -33,8 +34,8 @@ use std::time::Duration;
 use crate::crew::Crew;
 use crate::decide::primary::Role;
 use crate::decide::{
-    Ask, Data, Decision, Delay, Engine, Facts, Insight, Orders, Plan, Policy, Reason, RunId, Seat,
-    Slot, decide_with, duty,
+    Ask, Data, Decision, Engine, Facts, Insight, Orders, Plan, Policy, Reason, RunId, Seat, Slot,
+    decide_with, duty,
 };
 use crate::drivers::Driver;
 use crate::failure::Failure;
@@ -42,6 +43,7 @@ use crate::peers::Heard;
 use crate::process::{Exit, Supervisor, User};
 use crate::timing;
 use crate::volume::Volume;
+use delay::Delayed;
 use engine::Condition;
 pub use front::WITNESS_PATH;
 use group::Group;
@@ -95,8 +97,7 @@ pub struct Agent<W: World> {
     all_heard_at: Duration,
     heir_named_at: Duration,
     beat_at: Duration,
-    /// The delay that the latest decisions have all carried, and since when.
-    delayed: Option<(Delay, Duration)>,
+    delayed: Delayed,
     /// Failed steps in a row, and the time of the next try.
     setbacks: (u32, Duration),
     condition: Condition,
@@ -157,7 +158,7 @@ impl<W: World> Agent<W> {
             all_heard_at: Duration::ZERO,
             heir_named_at: Duration::ZERO,
             beat_at: Duration::ZERO,
-            delayed: None,
+            delayed: Delayed::default(),
             setbacks: (0, Duration::ZERO),
             condition: Condition::default(),
             remembers_cluster: false,
@@ -219,8 +220,8 @@ impl<W: World> Agent<W> {
             return Ok(timing::BUSY);
         };
         self.halted = plan == Plan::Halt;
-        let acts =
-            self.is_due(&plan, delay) && !matches!(plan, Plan::Serve | Plan::Wait | Plan::Halt);
+        let acts = self.delayed.is_due(&plan, delay, self.link.now())
+            && !matches!(plan, Plan::Serve | Plan::Wait | Plan::Halt);
         // A stop is for safety's sake, so no earlier failure puts it off.
         if acts && plan != Plan::StopEngine && self.link.now() < self.setbacks.1 {
             self.publish();
@@ -301,18 +302,6 @@ impl<W: World> Agent<W> {
 
     fn engine_runs(&self) -> bool {
         self.held.first().is_some_and(|held| held.engine != Engine::Stopped)
-    }
-
-    fn is_due(&mut self, plan: &Plan, delay: Option<Delay>) -> bool {
-        // Each beat of a peer causes a note, which must not start a delay anew.
-        if matches!(plan, Plan::Note(_)) && delay.is_none() {
-            return true;
-        }
-        let now = self.link.now();
-        let since =
-            self.delayed.filter(|(old, _)| Some(*old) == delay).map_or(now, |(_, since)| since);
-        self.delayed = delay.map(|delay| (delay, since));
-        delay.is_none_or(|delay| now - since >= timing::of(delay))
     }
 
     /// An order must not outlive the trouble that it was given for.

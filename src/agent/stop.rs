@@ -62,7 +62,7 @@ impl<W: World> Agent<W> {
         // The joiners that this member waits for open only once its roster is right.
         if self.engine_runs()
             && let Decision { plan, delay, .. } = self.with_facts(&heard, decide)
-            && self.is_due(&plan, delay)
+            && self.delayed.is_due(&plan, delay, self.link.now())
             && plan.is_upkeep()
             && let Err(setback) = self.act(plan, &heard).await
         {

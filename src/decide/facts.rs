@@ -256,10 +256,16 @@ impl Seat {
     /// The other members by this seat's record, and all that its engine lists, with their names.
     pub fn known_members(&self) -> BTreeMap<SeatId, String> {
         let mut known = BTreeMap::new();
-        if let Some(View { members, list: Some(_), .. }) = self.live_view() {
-            known.extend(members.values().map(|id| (*id, id.to_string())));
+        if let Some(View { members, list: Some(list), .. }) = self.live_view() {
+            let name = |id: &SeatId| list.names.get(id).cloned().unwrap_or_else(|| id.to_string());
+            known.extend(members.values().map(|id| (*id, name(id))));
         }
-        known.extend(self.membership.members().into_iter().map(|(id, name)| (id, name.into())));
+        for (id, name) in self.membership.members() {
+            // A roster has only the id of a voter that no task has ever held.
+            if name != id.to_string() || !known.contains_key(&id) {
+                known.insert(id, name.into());
+            }
+        }
         known
     }
 

@@ -3,6 +3,7 @@
 mod config;
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 use std::process::Command;
 
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
@@ -17,7 +18,7 @@ use crate::decide::numbered::Manner;
 use crate::failure::Failure;
 use crate::peers::{hosts, http};
 use crate::timing;
-use crate::volume::SeatDir;
+use crate::volume::{SeatDir, Version};
 use config::{API_PORT, Config};
 
 pub const PROFILE: Profile = Profile {
@@ -50,6 +51,8 @@ type Position = Option<(u64, u64)>;
 
 pub struct Patroni {
     config: Config,
+    /// PostgreSQL's major version.
+    major: u32,
     client: Client,
     holds_back: bool,
     /// The members' positions, this one's first, and since when they have stood there.
@@ -71,6 +74,7 @@ impl Patroni {
         let client = http::client()?;
         let this = Self {
             config,
+            major,
             client,
             holds_back: false,
             standing: None,
@@ -179,6 +183,21 @@ impl Steps for Patroni {
     /// A base backup writes this file last.
     async fn is_whole(&self, seat: &SeatDir) -> Result<bool, String> {
         has(seat, "global/pg_control").await
+    }
+
+    async fn can_open(
+        &mut self,
+        seat: &SeatDir,
+        folder: &Path,
+        _: Option<Version>,
+    ) -> Result<(), String> {
+        let mark = seat.read(folder.join("PG_VERSION")).await.map_err(|error| error.to_string())?;
+        match mark.as_deref().map(str::trim).filter(|theirs| !theirs.is_empty()) {
+            Some(theirs) if theirs != self.major.to_string() => {
+                Err(format!("the data is PostgreSQL {theirs}'s. Use an image of that version"))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn initialise(&mut self, context: &Context, seat: &SeatDir) -> Result<(), String> {
