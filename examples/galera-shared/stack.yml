@@ -11,6 +11,8 @@ services:
     hostname: "db-{{.Task.Slot}}"
     environment:
       SLOTINIT_TASK: "{{.Task.Name}}"
+      # A share that is not mounted leaves an empty local folder, which is then refused.
+      SLOTINIT_STORAGE: shared
       SLOTINIT_FORWARD: "3307:3306"
       MARIADB_ROOT_PASSWORD_FILE: /run/secrets/db_root
     secrets: [{source: slotinit, mode: 0400}, db_root]

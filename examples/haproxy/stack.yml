@@ -11,6 +11,8 @@ services:
     hostname: "web-{{.Task.Slot}}"
     environment:
       SLOTINIT_TASK: "{{.Task.Name}}"
+      # A share that is not mounted leaves an empty local folder, which is then refused.
+      SLOTINIT_STORAGE: shared
       SLOTINIT_FORWARD: "8000:3000"
       SLOTINIT_READY: http://:3000/api/healthz
     volumes: ["${SHARED:?name the shared folder}:/var/lib/gitea"]

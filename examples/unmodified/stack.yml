@@ -20,6 +20,8 @@ services:
       SLOTINIT_DRIVER: single
       SLOTINIT_VOLUME: /var/lib/gitea
       SLOTINIT_TASK: "{{.Task.Name}}"
+      # A share that is not mounted leaves an empty local folder, which is then refused.
+      SLOTINIT_STORAGE: shared
       SLOTINIT_FORWARD: "8000:3000"
       GITEA_APP_INI: /var/lib/gitea/custom/conf/app.ini
     volumes:

@@ -25,8 +25,11 @@ fn doctor_names_each_mistake() {
     };
     until("DNS lists a task", || !lab.slotinit(&task, "doctor").out.contains("[unresolved]"));
     let said = lab.slotinit(&task, "doctor");
+    let mut found = faults(&said.out);
+    // The other task may not have come to its own verdict yet.
+    found.retain(|code| code != "peer");
     assert_eq!(
-        (said.code, faults(&said.out)),
+        (said.code, found),
         (1, ["too-few", "host-name", "agent"].map(Into::into).into()),
         "{}",
         said.out

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::common::{get, throughout, until};
-use crate::lab::{CURRENT, Lab, SHARED, Task};
+use crate::lab::{CURRENT, Images, Lab, SHARED, Task};
 
 /// A small server under `single`, with `folder` as its volume.
 fn deploy(lab: &Lab, folder: &str, deploy: Value, published: bool) {
@@ -21,6 +21,9 @@ fn deploy(lab: &Lab, folder: &str, deploy: Value, published: bool) {
         "stop_grace_period": "2m",
         "deploy": deploy,
     });
+    if folder == "own" {
+        service["environment"]["SLOTINIT_STORAGE"] = "local".into();
+    }
     service["deploy"]["endpoint_mode"] = "dnsrr".into();
     service["deploy"]["update_config"] = json!({"delay": "1s"});
     if published {
@@ -68,10 +71,15 @@ pub fn await_holder(lab: &Lab, count: usize) -> Task {
 }
 
 fn update(lab: &Lab, order: &str) {
+    replace_each(lab, || lab.update(&format!("--force --update-order {order}")));
+}
+
+fn replace_each(lab: &Lab, change: impl FnOnce()) {
     let old = lab.tasks();
-    lab.update(&format!("--force --update-order {order}"));
+    change();
     until("every task is replaced", || {
-        lab.tasks().iter().all(|task| !old.contains(task)) && lab.update_state() == "completed"
+        lab.tasks().iter().all(|task| !old.contains(task))
+            && lab.update_state().ends_with("completed")
     });
     await_holder(lab, old.len());
     await_answers(lab);
@@ -175,4 +183,44 @@ fn replicas_on_different_volumes_do_not_both_run() {
         lab.docker(node, &look).code == 0
     };
     assert_eq!((is_used(right), is_used(wrong.node)), (true, false));
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_the_release_is_updated_under_load_and_rolled_back() {
+    let lab = Lab::with_images(1, Images::WithRelease("galera")).joined();
+    deploy(&lab, "own", json!({"replicas": 0}), false);
+    lab.update(&format!("--image {CURRENT}:released --env-rm SLOTINIT_STORAGE --replicas 3"));
+    await_holder(&lab, 3);
+    start_client(&lab, "one_default", &["web:8000"]);
+    replace_each(&lab, || lab.update(&format!("--image {CURRENT}")));
+    replace_each(&lab, || lab.roll_back());
+    audit(&lab);
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_a_refused_task_keeps_a_replacement_off_an_empty_disk() {
+    let lab = Lab::swarm(4);
+    // The manager takes no task, so that any holder's node can crash.
+    let placement = json!({"max_replicas_per_node": 1, "constraints": ["node.role == worker"]});
+    deploy(&lab, "own", json!({"replicas": 2, "placement": placement}), false);
+    let says = |code: &str| {
+        get(&format!("a task says {code}"), || {
+            lab.tasks()
+                .into_iter()
+                .find(|task| task.reason().is_some_and(|it| it.starts_with(code)))
+        })
+    };
+    let (holder, refused) = (says("[running]"), says("[other-volume]"));
+    until("each has seen the other", || {
+        let sees_server = |status: Value| status["members"].to_string().contains(r#""serving""#);
+        lab.log_of(&holder).contains("needs help: [other-volume]")
+            && refused.status().is_some_and(sees_server)
+    });
+    lab.crash([holder.node]);
+    assert_ne!(says("[unused-volume]").node, refused.node);
+    throughout(10, "the program runs nowhere", || {
+        lab.tasks().iter().all(|task| task.process("perl").is_none())
+    });
 }

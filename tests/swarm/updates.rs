@@ -155,3 +155,18 @@ fn long_mariadb_is_upgraded_from_10_11_to_11_8_under_writes() {
     lab.roll_back();
     load.audit(&lab, 3);
 }
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_an_update_keeps_its_pace_while_dns_is_silent_and_a_drained_member_is_missed() {
+    let lab = Lab::galera(json!({}));
+    let load = lab.write();
+    lab.roll(|| lab.update("--env-add SLOTINIT_PEERS=tasks.nowhere"));
+    load.audit(&lab, 3);
+
+    let slot = lab.task_on(3).slot.to_string();
+    lab.label(3, false);
+    let said = lab.slotinit(&lab.await_cluster(2)[0], "status").ok();
+    let names_it = |line: &str| line.split_whitespace().eq(["-", "missing", &slot]);
+    assert!(said.contains("2 of 3 members serve") && said.lines().any(names_it), "{said}");
+}

@@ -57,7 +57,11 @@ impl Cluster {
     /// Nothing is deployed yet.
     pub fn new(engine: Engine, nodes: usize) -> Self {
         let images = if engine.is_newest { Images::Newest } else { Images::Engine };
-        let lab = Lab::with_images(nodes, images(engine.image)).joined();
+        Self::with_images(engine, nodes, images(engine.image))
+    }
+
+    pub fn with_images(engine: Engine, nodes: usize, images: Images) -> Self {
+        let lab = Lab::with_images(nodes, images).joined();
         lab.service.set(engine.service);
         lab.file("clients/none", "");
         let copy = r#"cp "$1"/tests/swarm/conformance/clients/* "$2/files/clients""#;
@@ -92,7 +96,9 @@ impl Cluster {
 
     /// `writers` has keys of their service that replace the usual ones.
     pub fn deploy_with(&self, mut changes: Value, writers: Value) {
-        changes["image"] = self.image().into();
+        if changes["image"].is_null() {
+            changes["image"] = self.image().into();
+        }
         // At its usual cost, each login would take a tenth of a second of a core.
         changes["environment"]["ETCD_BCRYPT_COST"] = "4".into();
         let volumes = changes["volumes"].as_array().into_iter().flatten().cloned();

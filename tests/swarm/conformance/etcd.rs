@@ -16,6 +16,8 @@ use crate::lab::{ROOT_PASSWORD, Task};
 
 suite!(ETCD, a_first_start_and_a_full_outage);
 scenarios!(ETCD =>
+    long_the_release_is_updated_under_writes_and_rolled_back = super::faults::update_from_the_release_and_back,
+    long_a_hang_a_full_disk_and_a_hasty_discard = super::faults::hang_full_disk_and_hasty_discard,
     long_adoption_and_a_new_secret = super::moving_in::adoption_and_new_secret,
     long_the_example = super::moving_in::example,
     long_a_cut_log_makes_up_no_majority_and_a_garbled_one_is_replaced = damaged_wal,

@@ -1,13 +1,14 @@
 //! The scenarios that are the same for every engine.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::cluster::{Cluster, Engine, is_ready};
 use crate::common::{get, sh, throughout, until};
-use crate::lab::{ROOT_PASSWORD, SECRET, Task};
+use crate::lab::{Images, ROOT_PASSWORD, SECRET, Task};
 
 fn name(task: &Task) -> String {
     task.member()["name"].as_str().unwrap().into()
@@ -148,8 +149,19 @@ pub fn empty_and_old_disks(engine: Engine) {
     cluster.audit(3);
 }
 
-pub fn scaling(engine: Engine) {
-    let cluster = Cluster::running(engine, 5);
+pub fn new_disks_and_scaling(engine: Engine) {
+    let cluster = Cluster::new(engine, 5);
+    // With a spare node, Swarm would move a task there rather than wait for the new disk.
+    [4, 5].into_iter().for_each(|node| cluster.label(node, false));
+    cluster.deploy(json!({}));
+    cluster.audit(3);
+    for node in cluster.tasks().iter().map(|task| task.node) {
+        cluster.crash([node]);
+        cluster.wipe(node);
+        cluster.boot(node);
+        cluster.audit(3);
+    }
+    [4, 5].into_iter().for_each(|node| cluster.label(node, true));
     cluster.scale(5);
     cluster.audit(5);
     cluster.scale(3);
@@ -168,4 +180,54 @@ pub fn scaling(engine: Engine) {
     cluster.audit(3);
     cluster.scale(5);
     cluster.audit(5);
+}
+
+pub fn update_from_the_release_and_back(engine: Engine) {
+    let cluster = Cluster::with_images(engine, 3, Images::WithRelease(engine.image));
+    cluster.deploy(json!({"image": format!("{}:released", cluster.image())}));
+    cluster.audit(3);
+    cluster.roll(|| cluster.update(&format!("--image {}", cluster.image())));
+    cluster.roll(|| cluster.roll_back());
+    assert_eq!(cluster.count("is set aside") + cluster.count("[strangers]"), 0);
+}
+
+/// Makes a folder take no new file, as a full disk would, while the engine's files below it still work.
+struct Unwritable(PathBuf);
+
+impl Unwritable {
+    fn new(folder: PathBuf) -> Self {
+        sh(r#"chattr +i "$1""#, &[&folder]);
+        Self(folder)
+    }
+}
+
+impl Drop for Unwritable {
+    fn drop(&mut self) {
+        sh(r#"chattr -i "$1""#, &[&self.0]);
+    }
+}
+
+pub fn hang_full_disk_and_hasty_discard(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let hung = cluster.primary();
+    hung.signal_engine(Signal::SIGSTOP);
+    until("it is neither ready nor primary", || !is_ready(&hung) && cluster.primary() != hung);
+    until("its engine is restarted", || cluster.log_of(&hung).contains("stopping the engine"));
+    cluster.audit(3);
+
+    let full = cluster.primary();
+    let seat = cluster.volume(full.node).join("slotinit.seats").join(name(&full));
+    let unwritable = Unwritable::new(seat);
+    until("its peers know", || {
+        let mut others = cluster.tasks().into_iter().filter(|task| *task != full);
+        others.all(|task| cluster.log_of(&task).contains("[record-unsaved]"))
+    });
+    cluster.slotinit(&full, "handover").ok();
+    until("the role has moved", || cluster.primary() != full);
+    drop(unwritable);
+
+    cluster.crash([3]);
+    cluster.await_reason(2, "members-absent");
+    cluster.slotinit(&cluster.task_on(2), "discard --yes").fails(1, "too few members are synced");
+    cluster.await_writes();
 }

@@ -18,7 +18,7 @@ macro_rules! suite {
             $first = crate::conformance::faults::first_start_and_outage,
             long_a_staggered_start_an_update_and_a_lost_primary = crate::conformance::faults::update_and_lost_primary,
             long_empty_and_old_disks = crate::conformance::faults::empty_and_old_disks,
-            long_three_to_five_to_three_to_five = crate::conformance::faults::scaling,
+            long_three_new_disks_and_three_to_five_to_three_to_five = crate::conformance::faults::new_disks_and_scaling,
         );
     };
 }

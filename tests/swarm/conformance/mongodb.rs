@@ -10,6 +10,7 @@ use crate::lab::{Lab, Task};
 
 suite!(MONGODB, a_first_start_and_a_full_outage);
 scenarios!(MONGODB =>
+    long_the_release_is_updated_under_writes_and_rolled_back = super::faults::update_from_the_release_and_back,
     long_adoption_and_a_new_secret = super::moving_in::adoption_and_new_secret,
     long_the_example = super::moving_in::example,
     long_init_scripts_run_once = super::moving_in::mongodb_init_scripts,

@@ -21,6 +21,8 @@ pub enum Images {
     Engine(&'static str),
     /// The same with the newest version that can be had.
     Newest(&'static str),
+    /// The engine's image, and the same with the tag `released`, as the last release made it.
+    WithRelease(&'static str),
     /// Gitea, HAProxy and Traefik.
     Web,
 }
@@ -46,6 +48,7 @@ fn build(set: Images) -> PathBuf {
     let (label, name) = match set {
         Images::Engine(name) => (name.to_owned(), name),
         Images::Newest(name) => (format!("newest-{name}"), name),
+        Images::WithRelease(name) => (format!("released-{name}"), name),
         _ => (format!("{set:?}"), "galera"),
     };
     let dir = scratch().join(format!("images-{engine}-{label}/builder"));
@@ -60,6 +63,9 @@ fn build(set: Images) -> PathBuf {
         outside_cargo(&mut command).arg(name).env("DOCKER_HOST", node::host(&dir));
         run(command.env("ALSO", client_packages(name)).env("BASE", base).env("IMAGE", image)).ok();
     };
+    if let Images::WithRelease(_) = set {
+        build("tests/swarm/lab/released", name, &format!("slotinit/{name}:released"), &base);
+    }
     match set {
         Images::Web => build("tests/swarm/lab/web-images", name, "", ""),
         Images::Newest(_) => {
