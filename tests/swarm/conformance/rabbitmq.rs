@@ -120,6 +120,7 @@ fn classic_queues(engine: Engine) {
     await_replicas(&cluster, &task, &["defined quorum", "old quorum", "plain quorum"], 3);
     assert_holds(&cluster, &task, "old", 3);
     assert_holds(&cluster, &task, "plain", 1);
+    assert_eq!(cluster.count(r#"<<"slotinit">>"#), 0, "the engine logs the probe");
 }
 
 fn lost_disks(engine: Engine) {
@@ -164,7 +165,7 @@ fn lost_disks(engine: Engine) {
     [1, 3].into_iter().for_each(|node| cluster.wipe(node));
     cluster.numbers().for_each(|node| cluster.boot(node));
     let recover = get("the survivor says what ends the wait", || {
-        let reason = cluster.task_on(2).reason()?;
+        let reason = cluster.slotinit(&cluster.task_on(2), "status").out;
         let remedy = reason.split_once("`slotinit ")?.1.split_once('`')?.0.to_owned();
         (remedy.matches('@').count() == 2).then_some(remedy)
     });

@@ -115,7 +115,7 @@ hide_probe(#{msg := {"accepting AMQP connection" ++ _, [_ | _] = Values}}, _) ->
         nomatch -> ignore
     end;
 hide_probe(#{msg := {Format, Values}}, _) when is_list(Format), is_list(Values) ->
-    case lists:member({bad_header, ?PROBE}, Values) of
+    case lists:member(?PROBE, Values) orelse lists:member({bad_header, ?PROBE}, Values) of
         true -> stop;
         false -> ignore
     end;
