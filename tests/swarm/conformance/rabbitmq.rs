@@ -76,6 +76,9 @@ fn unfit_settings(engine: Engine) {
             "line 2: remove wal_sync_method",
         ),
         ("rabbitmq-env.conf", "NODENAME=rabbit@old\n", "line 1: remove NODENAME"),
+        ("enabled_plugins", "[rabbitmq_management]\n", "enabled_plugins, line 1: write a list"),
+        // The file names itself.
+        ("rabbitmq.conf", "load_definitions = /etc/rabbitmq/rabbitmq.conf", "must be JSON"),
     ] {
         let file = cluster.file("settings", text);
         start(&format!("--volume {file}:/etc/rabbitmq/{name}")).fails(78, words);

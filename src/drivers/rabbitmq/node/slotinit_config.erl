@@ -44,6 +44,8 @@ check(#{<<"volume">> := Volume, <<"allows_classic">> := AllowsClassic}) ->
     Files = files(Context),
     Rules = rules(Folders, Volume, AllowsClassic),
     [refuse(Files, Words, Why) || {true, Words, Why} <- Rules],
+    check_plugins(maps:get(enabled_plugins_file, Context)),
+    lists:foreach(fun check_definitions/1, definition_files()),
     #{listener => listener(Files), has_account => has_account(Context)}.
 
 -spec env(atom(), term()) -> term().
@@ -110,7 +112,6 @@ rules([Raft, Streams, Mnesia], Volume, AllowsClassic) ->
     Log = env(log, []),
     Outputs = [proplists:get_value(file, Log, []) | [Output || {_, Output} <- proplists:get_value(categories, Log, [])]],
     LogFiles = [proplists:get_value(file, Output) || Output <- Outputs],
-    Definitions = [env(load_definitions, none), application:get_env(rabbitmq_management, load_definitions, none)],
     Forms = "slotinit forms the cluster",
     Seat = "the data must be in the member's seat",
     [
@@ -128,10 +129,50 @@ rules([Raft, Streams, Mnesia], Volume, AllowsClassic) ->
             andalso not AllowsClassic, ["default_queue_type"],
             "a classic queue is lost with one disk. To accept that, set RABBITMQ_ALLOW_UNSAFE=yes"},
         {is_in(env(log_root, none), Volume), ["log.dir", "log_root"], ?SHARED},
-        {lists:any(fun(File) -> is_in(File, Volume) end, LogFiles), ["log.file", "file"], ?SHARED},
-        {lists:any(fun(Path) -> is_list(Path) andalso not filelib:is_file(Path) end, Definitions),
-            ["load_definitions"], "there is no such file"}
+        {lists:any(fun(File) -> is_in(File, Volume) end, LogFiles), ["log.file", "file"], ?SHARED}
     ].
+
+%% The engine reads its plugins' list and the definitions only in the middle of its boot, where a
+%% failure would look like damaged data.
+-spec check_plugins(file:filename()) -> ok.
+check_plugins(File) ->
+    case file:consult(File) of
+        {error, {Line, _, _}} ->
+            throw({refused, text("~ts, line ~b: write a list like `[one, two].`, with its full stop", [File, Line])});
+        _ ->
+            ok
+    end.
+
+-spec definition_files() -> [file:filename()].
+definition_files() ->
+    Paths = [rabbit_definitions_import_local_filesystem:location(),
+             application:get_env(rabbitmq_management, load_definitions, none)],
+    Expand = fun(Path) ->
+        case file:list_dir(Path) of
+            {ok, Names} -> [filename:join(Path, Name) || Name <- Names];
+            {error, _} -> [Path]
+        end
+    end,
+    lists:flatmap(Expand, [Path || Path <- Paths, not is_atom(Path)]).
+
+%% The error never quotes the file, which can hold passwords.
+-spec check_definitions(file:filename()) -> ok.
+check_definitions(File) ->
+    Json = case file:read_file(File) of
+        {ok, Bytes} -> Bytes;
+        {error, Why} -> throw({refused, text("cannot read the definitions in ~ts: ~s", [File, file:format_error(Why)])})
+    end,
+    case thoas:decode(Json) of
+        {ok, _} ->
+            ok;
+        {error, Error} ->
+            Offset = case Error of
+                {unexpected_byte, _, Position} -> Position;
+                _ -> byte_size(Json)
+            end,
+            Line = length(binary:split(binary:part(Json, 0, Offset), <<"\n">>, [global])),
+            throw({refused, text("~ts, line ~b: the definitions must be JSON, in UTF-8 without a byte order mark", [File, Line])})
+    end.
 
 %% The port on which clients from the network are served. A task's address is new at each start, so
 %% only a listener on every address will do.
