@@ -25,7 +25,7 @@ mod newest {
 
     scenarios!(NATS.newest() =>
         long_empty_and_old_disks = faults::empty_and_old_disks,
-        long_three_to_five_to_three_to_five = faults::scaling,
+        long_three_new_disks_and_three_to_five_to_three_to_five = faults::new_disks_and_scaling,
         long_no_stream_is_left_on_one_disk = super::streams,
         long_a_copy_that_was_cut_short_is_replaced = super::cut_copy,
         long_a_lone_member_with_a_users_config_grows = super::lone_member,
