@@ -103,6 +103,8 @@ pub const HANDOVER: Duration = secs(15);
 pub const ACTION: Duration = secs(120);
 /// Between looks for data at risk, while none is known.
 pub const SURVEY: Duration = secs(300);
+/// Between checksums of a table that is not replicated.
+pub const CHECKSUM: Duration = secs(3600);
 /// Before a round of an engine's upkeep that has failed is repeated.
 pub const UPKEEP_AGAIN: Duration = secs(10);
 /// Between runs of a fence hook that fails.

@@ -235,7 +235,9 @@ impl<W: World> Agent<W> {
             (view.clone(), self.held[0].record.stage == Stage::Founding);
         let origin = Some(view.origin.clone());
         let numbered = self.config.policy.manner().is_some();
+        let fingerprint = Some(self.config.fingerprint.clone());
         let as_member = |record: &mut Record| {
+            record.served_with.clone_from(&fingerprint);
             (record.stage, record.membership.origin) = (Stage::Member, origin.clone());
             record.membership.notes.has_served = numbered;
             record.membership.notes.torn = false;

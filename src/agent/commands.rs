@@ -140,7 +140,7 @@ impl<W: World> Agent<W> {
             (facts.live().any(|seat| seat.id != me.id), facts.can_do_without_me())
         });
         // A member that has halted is on one side of a split, which the operator is ending.
-        let is_needed = me.is_live() && !self.halted && !me.membership.roster.is_empty();
+        let is_needed = me.may_be_live() && !self.halted && !me.membership.roster.is_empty();
         if is_needed && self.config.policy.keeps_absent() {
             if !has_stand_ins {
                 return Err(format!(

@@ -21,7 +21,7 @@ const MOST_FAILURES: u32 = 3;
 pub(super) struct Condition {
     pub crashes: u32,
     /// The crashes and failed inspections that the data may have caused.
-    pub failures: u32,
+    failures: u32,
     pub serving_since: Option<Duration>,
     pub answered_at: Duration,
 }
@@ -54,7 +54,9 @@ impl<W: World> Agent<W> {
     fn count_crash(&mut self, exit: Exit) -> Setback {
         self.condition.crashes += 1;
         // A kill, as for want of memory, says nothing about the data.
-        self.condition.failures += u32::from(exit != Exit::KILLED && !exit.success());
+        if exit != Exit::KILLED && !exit.success() {
+            self.count_failure();
+        }
         tally::ENGINE_RESTARTS.add(1);
         if self.condition.crashes < MOST_CRASHES {
             return format!("the engine ended with {exit}; its own log says why").into();
@@ -68,9 +70,22 @@ impl<W: World> Agent<W> {
         Setback::GiveUp(exit)
     }
 
-    /// Only data that has served counts. A new copy that fails too has some other cause.
+    /// A failure counts against the data only if that has served under the same settings. Otherwise
+    /// the cause may be a deploy, which a rollback mends.
+    pub(super) fn count_failure(&mut self) {
+        let record = &self.held[0].record;
+        let is_proven = record.served_with.as_ref() == Some(&self.config.fingerprint);
+        self.condition.failures += u32::from(record.stage == Stage::Member && is_proven);
+    }
+
+    /// An engine that runs may yet succeed, unless it says itself that it cannot.
     pub(super) fn is_broken(&self) -> bool {
-        self.condition.failures >= MOST_FAILURES && self.held[0].record.stage == Stage::Member
+        let has_failed = if self.engine_runs() {
+            self.driver.needs_full_copy()
+        } else {
+            self.condition.failures >= MOST_FAILURES
+        };
+        has_failed && self.held[0].record.stage == Stage::Member
     }
 
     /// Whether the engine runs, and has not answered for longer than a busy one would take.

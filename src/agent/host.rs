@@ -41,6 +41,7 @@ use crate::volume::{Freezer, Layout, Mounted, SeatDir, Stored};
 /// All that was checked before the start.
 pub struct Setup {
     pub driver: &'static str,
+    pub fingerprint: String,
     pub settings: Cluster,
     pub secrets: Secrets,
     pub volume: PathBuf,
@@ -97,6 +98,7 @@ pub async fn run<D: Driver<Seat = SeatDir>>(
         slot: settings.identity.slot.clone(),
         policy: Policy { discounts_empty_votes: driver.discounts_empty_votes(), ..settings.policy },
         driver: setup.driver.to_owned(),
+        fingerprint: setup.fingerprint,
         cluster: settings.name.clone(),
         name: settings.identity.name.clone(),
         stop_timeout: kit.stop_timeout,

@@ -70,6 +70,8 @@ pub struct Config {
     pub slot: Option<Slot>,
     pub policy: Policy,
     pub driver: String,
+    /// Stands for the settings that the engine is given.
+    pub fingerprint: String,
     pub cluster: String,
     pub stop_timeout: Duration,
 }

@@ -142,6 +142,7 @@ impl<W: World> Agent<W> {
             engine_version: None,
             membership: Membership::default(),
             peers: Vec::new(),
+            served_with: None,
         }
     }
 
@@ -241,7 +242,8 @@ impl<W: World> Agent<W> {
     pub(super) async fn inspect(&mut self, index: usize) -> Result<(), Setback> {
         self.prepare(index).await?;
         let version = Some(self.driver.version());
-        if self.held[index].record.engine_version != version {
+        let last_version = self.held[index].record.engine_version;
+        if last_version != version {
             self.save(index, |record| record.engine_version = version).await?;
         }
         let found = self.driver.inspect(&self.held[index].seat).await;
@@ -253,6 +255,10 @@ impl<W: World> Agent<W> {
                 Ok(Data::Empty)
             }
             Ok(Found::Incomplete) if self.founds_without_data(index) => Ok(Data::Prepared),
+            Ok(Found::Declined { why }) => {
+                self.save(index, |record| record.engine_version = last_version).await?;
+                Err(why)
+            }
             Ok(Found::Incomplete) => Err("its data is incomplete".into()),
             Ok(Found::Unreplicated) if origin.is_none() => {
                 Ok(Data::At { position: 0, doubtful: false })
@@ -271,7 +277,9 @@ impl<W: World> Agent<W> {
                 Ok(Data::At { position, doubtful: doubtful && !joining })
             }
             Err(why) => {
-                self.condition.failures += u32::from(index == 0);
+                if index == 0 {
+                    self.count_failure();
+                }
                 Err(why)
             }
         };

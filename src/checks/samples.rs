@@ -67,7 +67,7 @@ prop_compose! {
         seat in seat_id(), name in ".{0,9}", slot in slot(), engine_version: Option<[u32; 2]>, membership in membership(),
         stage in prop::sample::select(&[Stage::Blank, Stage::Adopting, Stage::Joining, Stage::Member, Stage::SettingAside][..]),
     ) -> Record {
-        Record { seat, driver: name.clone(), cluster_name: name.clone(), name, slot, stage, engine_version, membership, peers: Vec::new() }
+        Record { seat, driver: name.clone(), cluster_name: name.clone(), name, slot, stage, engine_version, membership, peers: Vec::new(), served_with: None }
     }
 }
 

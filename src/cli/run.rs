@@ -177,6 +177,7 @@ impl Launch<'_> {
         let cluster = settings.name.clone();
         let setup = host::Setup {
             driver: profile.name,
+            fingerprint: settings::fingerprint(&argv, &volume, &secrets),
             settings,
             secrets: secrets.clone(),
             volume: volume.clone(),

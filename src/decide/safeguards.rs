@@ -80,6 +80,11 @@ impl Facts<'_> {
         let staying = self.peers.iter().filter(|task| !task.leaving && !task.halted);
         let mut synced =
             staying.filter_map(|task| task.seats.first()).filter(|seat| seat.is_synced());
+        // A primary that needs no majority has all that its replicas have.
+        let has_free_primary = self.policy.manner().is_some_and(|it| it.elects && !it.majority);
+        if has_free_primary && self.leader().is_some_and(|(leader, _)| leader.id != me.id) {
+            return true;
+        }
         if self.policy.keeps_absent() {
             let voters = &me.membership.roster;
             return 2 * synced.filter(|seat| voters.contains_key(&seat.id)).count()

@@ -162,6 +162,8 @@ pub enum Found {
     Incomplete,
     /// Whole data that never was in a cluster.
     Unreplicated,
+    /// This version has refused the data before it changed anything, so the last one still opens it.
+    Declined { why: String },
     /// `origin` is the engine's own name for the data set.
     At { origin: String, position: u64, doubtful: bool },
 }

@@ -1,6 +1,7 @@
 //! Flags, variables and the task's identity, checked before anything starts.
 
 pub mod companions;
+mod fingerprint;
 pub mod forward;
 mod identity;
 pub mod secret;
@@ -21,6 +22,7 @@ use crate::decide::{Policy, Scheme};
 use crate::failure::Failure;
 use crate::log;
 use crate::process::User;
+pub use fingerprint::fingerprint;
 use forward::Forwarding;
 pub use identity::{Identity, LONGEST_NAME};
 use table::{Values, tidy};

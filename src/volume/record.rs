@@ -26,6 +26,9 @@ pub struct Record {
     /// Where the peers were at the last save. The seat's next task asks there before DNS answers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<IpAddr>,
+    /// The fingerprint of the settings under which the data last served.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub served_with: Option<String>,
 }
 
 /// Major and minor.

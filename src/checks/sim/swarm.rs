@@ -161,6 +161,7 @@ impl Swarm {
             slot: Some(Slot::Number(slot)),
             policy: Policy::new(Scheme::Group),
             driver: String::new(),
+            fingerprint: String::new(),
             cluster: String::new(),
             stop_timeout: Duration::from_secs(100),
         };

@@ -28,7 +28,7 @@ pub(super) async fn inspect(server: &Server, seat: &SeatDir) -> Result<Found, St
     let ran = context.supervisor.capture(command, &context.spawn(Some(seat))).await;
     let (exit, output) = ran.map_err(|failure| failure.to_string())?;
     judge(&output, saved.as_deref())
-        .filter(|_| exit.success())
+        .filter(|found| exit.success() || matches!(found, Found::Declined { .. }))
         .ok_or_else(|| format!("MariaDB's crash recovery ended with {exit}: {}", errors(&output)))
 }
 
@@ -89,6 +89,10 @@ async fn mark(seat: &SeatDir, folder: &Path) -> io::Result<Option<Version>> {
 
 /// `safe_to_bootstrap` is no evidence: it stays set in a lone member that crashed, and in old copies.
 fn judge(output: &str, saved: Option<&str>) -> Option<Found> {
+    if output.contains("Upgrade after a crash is not supported") {
+        let why = "an older MariaDB crashed on this data. Run that version on it once, and stop it in good order";
+        return Some(Found::Declined { why: why.into() });
+    }
     let line = output.rsplit_once("Recovered position:")?.1.trim_start();
     let (origin, position) = line.split([',', '\n']).next()?.trim().split_once(':')?;
     let position: i64 = position.parse().ok()?;
@@ -191,6 +195,13 @@ mod tests {
     fn a_zeroed_or_missing_state_file_is_doubt_and_not_emptiness() {
         assert_eq!(found(&format!("{ORIGIN}:41"), Some((NO_ORIGIN, 99))), at(41, true));
         assert_eq!(found(&format!("{ORIGIN}:41"), None), at(41, true));
+    }
+
+    #[test]
+    fn the_log_of_an_older_version_that_crashed_is_left_to_that_version() {
+        let said =
+            "[ERROR] InnoDB: Upgrade after a crash is not supported. The redo log was created with";
+        assert!(matches!(judge(said, None), Some(Found::Declined { .. })));
     }
 
     #[test]

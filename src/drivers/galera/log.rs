@@ -36,11 +36,9 @@ impl Censor {
     fn pass(&mut self, line: &str) -> Option<String> {
         let upper = line.to_ascii_uppercase();
         if begins_entry(line) {
-            *self = Self {
-                in_statement: upper.contains("QUERY") || upper.contains("SQL"),
-                hides: false,
-            };
+            *self = Self::default();
         }
+        self.in_statement |= ["QUERY", "SQL", "IDENTIFIED"].iter().any(|word| upper.contains(word));
         if self.hides {
             return None;
         }

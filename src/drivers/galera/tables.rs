@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
@@ -61,8 +61,8 @@ pub(super) fn watch(session: Session) -> Upkeep {
 
 struct Watcher {
     session: Session,
-    /// These tables take no writes, so each is read only once.
-    checksums: BTreeMap<String, u64>,
+    /// Each with its time. A checksum reads the whole table, which changes seldom if at all.
+    checksums: BTreeMap<String, (u64, Instant)>,
 }
 
 impl Watcher {
@@ -90,12 +90,15 @@ impl Watcher {
 
     /// A damaged table has none, and counts as 0.
     async fn checksum(&mut self, table: &str) -> Result<u64, String> {
-        if !self.checksums.contains_key(table) {
-            let query = format!("CHECKSUM TABLE {table}");
-            let rows: Vec<(String, Option<u64>)> = self.session.rows(&query, UNLIMITED).await?;
-            self.checksums.insert(table.into(), rows.first().and_then(|row| row.1).unwrap_or(0));
+        let is_recent = |(_, time): &&(u64, Instant)| time.elapsed() < timing::CHECKSUM;
+        if let Some((checksum, _)) = self.checksums.get(table).filter(is_recent) {
+            return Ok(*checksum);
         }
-        Ok(self.checksums[table])
+        let query = format!("CHECKSUM TABLE {table}");
+        let rows: Vec<(String, Option<u64>)> = self.session.rows(&query, UNLIMITED).await?;
+        let checksum = rows.first().and_then(|row| row.1).unwrap_or(0);
+        self.checksums.insert(table.into(), (checksum, Instant::now()));
+        Ok(checksum)
     }
 }
 

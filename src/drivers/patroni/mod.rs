@@ -191,6 +191,10 @@ impl Steps for Patroni {
         folder: &Path,
         _: Option<Version>,
     ) -> Result<(), String> {
+        let lock = folder.join("postmaster.pid");
+        if folder != seat.data() && seat.exists(lock).await.map_err(|error| error.to_string())? {
+            return Err("a server may still use the data. Stop it, or delete postmaster.pid if it has crashed".into());
+        }
         let mark = seat.read(folder.join("PG_VERSION")).await.map_err(|error| error.to_string())?;
         match mark.as_deref().map(str::trim).filter(|theirs| !theirs.is_empty()) {
             Some(theirs) if theirs != self.major.to_string() => {
