@@ -77,6 +77,9 @@ pub const STALE: Duration = Duration::from_millis(1200);
 /// Between a holder's looks for a request, and how long a request stands without a renewal.
 pub const REQUESTS: Duration = STEADY.checked_div(3).unwrap();
 pub const REQUEST_LAPSE: Duration = secs(5);
+/// For a standby that `handover` has named to ask for the seat. An NFSv3 client that is told to wait,
+/// as while the server recalls a file from an NFSv4 client, tries again only after 5 s.
+pub const HEIR: Duration = secs(8);
 /// A standby whose volume has given only errors for this long ends its task.
 pub const DEAD_MOUNT: Duration = secs(120);
 /// Between beats of a listed member. A copy of its disk is known for old after twice this.

@@ -74,7 +74,7 @@ impl Single {
                 sleep(timing::POLL).await;
             }
         };
-        let asked = timeout(timing::REQUEST_LAPSE, asked).await;
+        let asked = timeout(timing::HEIR, asked).await;
         seat.label(|holder| holder.heir = None).await.map_err(|error| error.to_string())?;
         asked
             .map(|()| "stopping the program, which a standby then starts".into())
