@@ -1,12 +1,12 @@
 //! The scenarios of RabbitMQ.
 
 use nix::sys::signal::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::RABBITMQ;
 use super::cluster::{Cluster, Engine, is_ready};
 use crate::common::{Ran, get, run, sh, throughout, until};
-use crate::lab::{Lab, SECRET, Task};
+use crate::lab::{Images, Lab, SECRET, Task};
 
 suite!(RABBITMQ, long_a_first_start_and_a_full_outage);
 scenarios!(RABBITMQ =>
@@ -14,6 +14,8 @@ scenarios!(RABBITMQ =>
     long_a_stranger_and_foreign_data_are_refused = super::particular::refusals,
     long_unfit_settings_are_refused = unfit_settings,
     long_one_member_converts_classic_queues_and_grows = classic_queues,
+    long_classic_queues_of_the_release_keep_working = classic_queues_of_the_release,
+    long_an_update_from_the_release_and_back = super::faults::update_from_the_release_and_back,
     long_queues_outlive_a_lost_disk_and_a_recovery = lost_disks,
     long_queues_of_five_members_outlive_a_scale_down = scale_down,
     long_a_hung_member_and_a_cut_log_lose_nothing = hang_and_cut_log,
@@ -50,6 +52,14 @@ fn await_replicas(cluster: &Cluster, task: &Task, queues: &[&str], count: usize)
 #[track_caller]
 fn assert_holds(cluster: &Cluster, task: &Task, queue: &str, count: usize) {
     assert_eq!(cluster.client(task, &format!("take {queue}")).ok().trim(), count.to_string());
+}
+
+/// A cluster of one, without writers.
+fn deploy_one(cluster: &Cluster, mut changes: Value) -> Task {
+    changes["environment"] = json!({"SLOTINIT_BOOTSTRAP_EXPECT": "1"});
+    changes["deploy"] = json!({"replicas": 1});
+    cluster.deploy_with(changes, json!({"deploy": {"mode": "replicated", "replicas": 0}}));
+    cluster.primary()
 }
 
 fn unfit_settings(engine: Engine) {
@@ -100,10 +110,7 @@ fn classic_queues(engine: Engine) {
     ];
     let volumes =
         volumes.map(|(name, text)| format!("{}:/etc/rabbitmq/{name}", cluster.file(name, &text)));
-    let environment = json!({"SLOTINIT_BOOTSTRAP_EXPECT": "1"});
-    let db = json!({"volumes": volumes, "environment": environment, "deploy": {"replicas": 1}});
-    cluster.deploy_with(db, json!({"deploy": {"mode": "replicated", "replicas": 0}}));
-    let task = cluster.primary();
+    let task = deploy_one(&cluster, json!({"volumes": volumes}));
     cluster.client(&task, "put plain 1").ok();
     // A quorum queue would drop the message at its 21st delivery.
     cluster.client(&task, "reject plain 30").ok();
@@ -124,6 +131,29 @@ fn classic_queues(engine: Engine) {
     assert_holds(&cluster, &task, "old", 3);
     assert_holds(&cluster, &task, "plain", 1);
     assert_eq!(cluster.count(r#"<<"slotinit">>"#), 0, "the engine logs the probe");
+}
+
+fn classic_queues_of_the_release(engine: Engine) {
+    let cluster = Cluster::with_images(engine, 1, Images::WithRelease(engine.image));
+    let task = deploy_one(&cluster, json!({"image": format!("{}:released", cluster.image())}));
+    cluster.client(&task, "put old 2").ok();
+    await_replicas(&cluster, &task, &["old classic"], 1);
+
+    cluster.replace_each(|| cluster.update(&format!("--image {}", cluster.image())));
+    let task = cluster.primary();
+    let convert = await_remedy(&cluster, &task, "one disk only: queue 'old'");
+    assert!(cluster.slotinit(&task, "doctor").out.contains(&convert));
+    cluster.client(&task, "put old 1").ok();
+    assert_holds(&cluster, &task, "old", 3);
+    shell(&cluster, &task, &convert).ok();
+    cluster.client(&task, "put new 1").ok();
+    cluster.client(&task, "put old 1").ok();
+    await_replicas(&cluster, &task, &["old quorum", "new quorum"], 1);
+
+    cluster.replace_each(|| cluster.roll_back());
+    let task = cluster.primary();
+    cluster.client(&task, "put old 1").ok();
+    assert_holds(&cluster, &task, "old", 2);
 }
 
 fn lost_disks(engine: Engine) {
