@@ -33,16 +33,16 @@ classic([]) ->
     [];
 classic(Queues) ->
     [risk('classic-queue',
-          text("a classic queue is on one disk only: ~ts", [names(Queues)]),
-          text("let the consumers empty it, stop the clients, and run `~s`", [slotinit_classic:convert_command()]))].
+          text("A classic queue is on one disk only: ~ts", [names(Queues)]),
+          text("Let the consumers empty it, stop the clients, and run `~s`", [slotinit_classic:convert_command()]))].
 
 -spec stranded([amqqueue:amqqueue()]) -> [risk()].
 stranded([]) ->
     [];
 stranded([First | _] = Queues) ->
     [risk('queue-without-majority',
-          text("most replicas of ~ts are on absent members", [names(Queues)]),
-          text("bring those members back. If their disks are gone, run `~ts`", [slotinit_removal:give_up_command(First)]))].
+          text("Most replicas of ~ts are on absent members", [names(Queues)]),
+          text("Bring those members back. If their disks are gone, run `~ts`", [slotinit_removal:give_up_command(First)]))].
 
 -spec lacking([{binary(), binary()}]) -> [risk()].
 lacking([]) ->
@@ -50,7 +50,7 @@ lacking([]) ->
 lacking([{Name, Why} | Others]) ->
     [risk('missing-replica',
           text("~s has no replica of ~ts, nor of ~b others: ~ts", [node(), Name, length(Others), Why]),
-          <<"this is tried again by itself. If it lasts, that member's log says why">>)].
+          <<"This is tried again by itself. If it lasts, that member's log says why">>)].
 
 %% One of the user's operator policies has taken the place of slotinit's, and names no limit.
 -spec has_default_limit(amqqueue:amqqueue()) -> boolean().
@@ -65,11 +65,11 @@ limited([]) ->
     [];
 limited(Queues) ->
     [risk('delivery-limit',
-          text("a message is dropped after 20 deliveries from ~ts", [names(Queues)]),
-          <<"add \"delivery-limit\": -1, or a limit of your own, with `rabbitmqctl set_operator_policy`">>)].
+          text("A message is dropped after 20 deliveries from ~ts", [names(Queues)]),
+          <<"Add \"delivery-limit\": -1, or a limit of your own, with `rabbitmqctl set_operator_policy`">>)].
 
 -spec alarm(disk | memory, node()) -> risk().
 alarm(Resource, Node) ->
     risk('resource-alarm',
          text("~s is short of ~s, so every member blocks its publishers", [Node, Resource]),
-         <<"give it more, or let the consumers catch up. `rabbitmq-diagnostics status` shows the limits">>).
+         <<"Give it more, or let the consumers catch up. `rabbitmq-diagnostics status` shows the limits">>).
