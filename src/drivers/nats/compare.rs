@@ -69,6 +69,12 @@ impl<'a> Stream<'a> {
             .is_some_and(|(led, copy)| copy.state.last_seq >= led.last_seq)
     }
 
+    /// Whether messages go once they are acknowledged. A replica that crashes can miss that, and
+    /// keeps a few for good.
+    fn is_consumed(&self) -> bool {
+        self.config()["retention"].as_str().is_some_and(|retention| retention != "limits")
+    }
+
     /// Whether `host` has lost messages that `other` still has.
     fn lacks(&self, host: &str, other: &str) -> bool {
         let (Some(own_before), Some(other_before)) = (self.before(host), self.before(other)) else {
@@ -81,7 +87,8 @@ impl<'a> Stream<'a> {
         }
         // Each server lets messages expire by its own clock.
         let ages = own.config["max_age"].as_u64().is_some_and(|age| age > 0);
-        let may_have_expired = (ages && own_before.first_seq > others.first_seq)
+        let drops_oldest = ages || self.is_consumed();
+        let may_have_expired = (drops_oldest && own_before.first_seq > others.first_seq)
             || (own.config["allow_msg_ttl"] == true && own_before.last_seq != others.last_seq);
         !may_have_expired
             && others.last_seq >= own_before.last_seq
@@ -99,21 +106,22 @@ impl<'a> Stream<'a> {
 
     /// A copy that is like most is not damaged. The one with more has then missed a deletion.
     pub fn is_damaged(&self, host: &str) -> bool {
+        let counts = |other| !self.is_consumed() || self.is_in_majority(other);
         self.copies.contains_key(host)
-            && self.hosts().any(|other| self.lacks(host, other))
+            && self.hosts().any(|other| self.lacks(host, other) && counts(other))
             && !self.is_in_majority(host)
     }
 
-    /// Whether it has messages that a majority lacks.
+    /// Whether it has messages that a majority lacks, and that no consumer can have taken.
     pub fn has_surplus(&self, host: &str) -> bool {
-        self.hosts().any(|other| self.lacks(other, host) && self.is_in_majority(other))
+        !self.is_consumed()
+            && self.hosts().any(|other| self.lacks(other, host) && self.is_in_majority(other))
     }
 
-    /// Every replica is present, and they are alike.
+    /// Every replica is present, current and whole.
     pub fn is_settled(&self) -> bool {
-        let is_alike = |host| self.hosts().all(|other| !self.lacks(host, other));
         self.copies.len() >= self.size()
-            && self.hosts().all(|host| self.is_current(host) && is_alike(host))
+            && self.hosts().all(|host| self.is_current(host) && !self.is_damaged(host))
     }
 
     fn current_others(&self, host: &str) -> Vec<&'a str> {
@@ -205,12 +213,18 @@ impl Comparison {
         self.out_of_reach()?;
         // Of two replicas, each has every write, and neither wins an election alone.
         for stream in self.streams().filter(|stream| stream.may_be_on(host) && stream.size() > 2) {
-            let is_whole = stream.leader().is_some_and(|(leader, _)| !stream.is_damaged(leader));
-            if !is_whole || 2 * stream.current_others(host).len() <= stream.size() {
+            let (name, size) = (stream.name, stream.size());
+            if 2 * stream.hosts().filter(|other| *other != host).count() <= size {
                 return Err(format!(
-                    "the new {host} waits until a majority of the stream {0} has caught up. If its \
-                     other replicas are lost for good, give it up with `nats stream rm {0}`",
-                    stream.name
+                    "the new {host} waits for a majority of the replicas of the stream {name}. \
+                     Bring the absent members back. If they are lost for good, give the stream up \
+                     with `nats stream rm {name}`"
+                ));
+            }
+            let is_whole = stream.leader().is_some_and(|(leader, _)| !stream.is_damaged(leader));
+            if !is_whole || 2 * stream.current_others(host).len() <= size {
+                return Err(format!(
+                    "the new {host} waits until the stream {name} has a leader, and a majority has caught up"
                 ));
             }
         }

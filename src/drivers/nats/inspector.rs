@@ -88,7 +88,8 @@ fn is_at_rest(comparison: &Comparison, members: usize) -> bool {
     let has_its_count = |stream: &Stream| {
         replicas::asked(stream.config()).is_none_or(|count| count == replicas::wanted(members))
     };
-    comparison.streams().all(|stream| stream.is_settled() && has_its_count(&stream))
+    differences(comparison).next().is_none()
+        && comparison.streams().all(|stream| stream.is_settled() && has_its_count(&stream))
 }
 
 fn differences(comparison: &Comparison) -> impl Iterator<Item = Difference> {

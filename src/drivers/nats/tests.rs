@@ -176,6 +176,20 @@ fn writes_and_deletions_under_way_are_no_damage() {
 }
 
 #[test]
+fn a_work_queue_is_damaged_only_against_a_majority() {
+    let queue = |copies| {
+        let mut survey = survey(3, copies);
+        let replicas = survey.streams.values_mut().flat_map(|copies| copies.values_mut());
+        replicas.for_each(|replica| replica.config["retention"] = "workqueue".into());
+        Comparison { earlier: survey.clone(), later: survey }
+    };
+    assert_eq!(damaged(&queue(&[(1, 39, 39), (2, 39, 39), (3, 24, 39)])), ["member-3"]);
+    let missed_acknowledgements = queue(&[(1, 5, 39), (2, 6, 39), (3, 7, 39)]);
+    assert!(missed_acknowledgements.streams().all(|stream| stream.is_settled()));
+    assert!(damaged(&queue(&[(1, 5, 39), (2, 6, 39)])).is_empty());
+}
+
+#[test]
 fn a_member_is_spared_only_if_each_stream_keeps_a_majority() {
     let whole = [(1, 9, 9), (2, 9, 9), (3, 9, 9)];
     assert_eq!(at_rest(5, &whole).can_spare("member-5"), Ok(()));

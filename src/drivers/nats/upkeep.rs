@@ -59,7 +59,7 @@ impl Keeper {
             Ok(()) => drop(self.failures.remove(name)),
             Err(why) => {
                 if said.as_ref() != Some(&why) {
-                    tracing::warn!("cannot give the stream {name} {to} replicas: {why}");
+                    tracing::info!("cannot give the stream {name} {to} replicas yet: {why}");
                 }
                 self.failures.insert(name.into(), (Instant::now(), why));
             }

@@ -60,7 +60,7 @@ impl Step {
 
 /// Why a step has not succeeded.
 #[derive(Debug, thiserror::Error)]
-pub(in crate::drivers) enum Miss {
+pub(super) enum Miss {
     /// The engine has said no, or nothing listens.
     #[error("{0}")]
     No(String),
