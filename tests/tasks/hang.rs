@@ -1,12 +1,12 @@
-//! Hangs of NATS that the real server shows too seldom to be tested with it.
+//! What a stand-in for NATS must show: hangs that the real server has too seldom, and an old version.
 
 use crate::common::sh;
-use crate::task::Node;
+use crate::task::{Node, Task};
 
 /// Its first run has the fault that `FAULT` names.
 const SERVER: &str = r#"#!/usr/bin/perl
 use IO::Socket::INET;
-print("nats-server: v2.10.27\n"), exit if $ARGV[0] eq "--version";
+print("nats-server: v", $ENV{FAULT} eq "old" ? "2.9.10" : "2.10.27", "\n"), exit if $ARGV[0] eq "--version";
 exit 1 if $ARGV[1] =~ /trial/;
 sleep if $ARGV[1] =~ /witness/;
 my $fault = mkdir("$ENV{SLOTINIT_DATA}/jetstream") ? $ENV{FAULT} : "";
@@ -26,11 +26,15 @@ while (my $client = $port->accept) {
 }
 "#;
 
-fn is_started_again(fault: &str) {
-    let node = Node::new();
+fn start<'a>(node: &'a Node, fault: &str) -> Task<'a> {
     sh(r#"printf %s "$2" >"$1"; chmod +x "$1""#, &[&node.path("nats-server"), &SERVER]);
     let options = format!("FAULT={fault} NATS_PASSWORD=secret --driver nats --user 0");
-    let task = node.start_recipe(&options, &["./nats-server"]);
+    node.start_recipe(&options, &["./nats-server"])
+}
+
+fn is_started_again(fault: &str) {
+    let node = Node::new();
+    let task = start(&node, fault);
     task.await_reason("serving");
     assert_eq!(task.log().matches("so it is started again").count(), 1);
 }
@@ -51,4 +55,13 @@ fn a_healthy_server_that_its_leader_does_not_hear_is_started_again() {
 #[ignore = "needs root"]
 fn a_server_that_reaches_a_majority_and_finds_no_leader_is_started_again() {
     is_started_again("leaderless");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_server_that_is_too_old_is_refused() {
+    let node = Node::new();
+    let task = start(&node, "old");
+    task.await_log("NATS 2.9 is too old");
+    assert_eq!(task.wait(), 78);
 }

@@ -14,6 +14,7 @@ scenarios!(NATS =>
     long_nothing_changes_at_rest = super::particular::rest,
     long_the_example = super::moving_in::example,
     long_a_stranger_and_foreign_data_are_refused = super::particular::refusals,
+    long_the_release_is_updated_under_writes_and_rolled_back = super::faults::update_from_the_release_and_back,
     long_no_stream_is_left_on_one_disk = streams,
     long_a_copy_that_was_cut_short_is_replaced = cut_copy,
     long_a_lone_member_with_a_users_config_grows = lone_member,
