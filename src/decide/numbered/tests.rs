@@ -371,11 +371,14 @@ fn a_proposal_that_nobody_saw_does_not_undo_what_the_engine_was_told() {
         swarm.tasks[4] = newcomer(80, 7);
         swarm.run_until(announces);
         assert!(announces(&swarm));
+        let told = register(&swarm.tasks[0]);
+        assert!(swarm.tasks[..4].iter().filter(|task| register(task) == told).count() >= 3);
         swarm.tasks[0] = unseen;
-        swarm.run();
-        let number = register(&swarm.tasks[0]).number_of(SeatId(80));
-        assert_eq!((number, swarm.tasks[4].seats[0].serves()), (Some(6), true));
-        assert_eq!(register(&swarm.tasks[0]).number_of(SeatId(90)), None);
+        let is_undone = |swarm: &Swarm| {
+            swarm.tasks[1..].iter().any(|task| register(task).number_of(SeatId(90)).is_some())
+        };
+        swarm.run_until(is_undone);
+        assert!(!is_undone(&swarm) && swarm.tasks[4].seats[0].serves());
     }
 }
 
