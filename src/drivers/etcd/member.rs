@@ -113,10 +113,9 @@ pub(super) fn risks(status: &Status) -> Vec<Risk> {
         Risk {
             code: "quota-full".into(),
             text: "etcd's database has reached its quota, and refuses new writes".into(),
-            remedy:
-                "Run `etcdctl compact REVISION`, `etcdctl defrag --cluster` and `etcdctl alarm \
-                 disarm`. If the keys need the room, raise ETCD_QUOTA_BACKEND_BYTES first"
-                    .into(),
+            remedy: "Raise ETCD_QUOTA_BACKEND_BYTES if the keys need the room. Then run `etcdctl \
+                     compact REVISION`, `etcdctl defrag --cluster` and `etcdctl alarm disarm`"
+                .into(),
         }
     }))
 }

@@ -52,7 +52,7 @@ fn distant_version(engine: Engine) {
 }
 
 fn damaged_wal(engine: Engine) {
-    damaged_logs(engine, "member/wal/*.wal");
+    damaged_logs(engine, "member/wal/*.wal", 36);
 }
 
 /// Each place in a database file that has its index, with that index. Free pages have earlier ones.

@@ -34,8 +34,9 @@ security: {authorization: enabled, keyFile: /etc/mongo/key}
 replication: {replSetName: rs0, oplogSizeMB: 2}
 ";
 
-fn admin(cluster: &Cluster, task: &Task, command: Value) -> Option<Value> {
-    let words = ["exec", &task.container, &cluster.script(), "admin", &command.to_string()];
+/// `command` is JSON as text, since its first key must stay the first.
+fn admin(cluster: &Cluster, task: &Task, command: &str) -> Option<Value> {
+    let words = ["exec", &task.container, &cluster.script(), "admin", command];
     serde_json::from_str(&run(Lab::client(cluster, task.node).args(words)).out).ok()
 }
 
@@ -45,7 +46,7 @@ fn distant_version(engine: Engine) {
 }
 
 fn damaged_journal(engine: Engine) {
-    damaged_logs(engine, "journal/WiredTigerLog.*");
+    damaged_logs(engine, "journal/WiredTigerLog.*", 16);
 }
 
 fn growth_and_oplog(engine: Engine) {
@@ -59,12 +60,12 @@ fn growth_and_oplog(engine: Engine) {
     cluster.file("mongod.conf", CONFIG);
     let first = cluster.audit(1).remove(0);
     assert!(data(&cluster, first.node).join("mongod.log").exists());
-    let weak = json!({"setDefaultRWConcern": 1, "defaultWriteConcern": {"w": 1}});
+    let weak = r#"{"setDefaultRWConcern": 1, "defaultWriteConcern": {"w": 1}}"#;
     assert_eq!(admin(&cluster, &first, weak).unwrap()["defaultWriteConcern"]["w"], 1);
     cluster.scale(3);
     cluster.audit(3);
     until("a default write waits for a majority again", || {
-        let defaults = admin(&cluster, &cluster.primary(), json!({"getDefaultRWConcern": 1}));
+        let defaults = admin(&cluster, &cluster.primary(), r#"{"getDefaultRWConcern": 1}"#);
         defaults.is_some_and(|it| it["defaultWriteConcern"]["w"] == "majority")
     });
 
@@ -72,10 +73,10 @@ fn growth_and_oplog(engine: Engine) {
     let away = if cluster.primary().node == 3 { 2 } else { 3 };
     let time = |status: Value| status["optimes"]["appliedOpTime"]["ts"]["$timestamp"]["t"].as_u64();
     cluster.crash([away]);
-    let status = || admin(&cluster, &cluster.primary(), json!({"replSetGetStatus": 1}));
+    let status = || admin(&cluster, &cluster.primary(), r#"{"replSetGetStatus": 1}"#);
     let left = get("the primary gives its time", || time(status()?));
     let has_moved_on = |task: &Task| {
-        let oplog = admin(&cluster, task, json!({"serverStatus": 1, "oplog": 1}));
+        let oplog = admin(&cluster, task, r#"{"serverStatus": 1, "oplog": 1}"#);
         oplog.is_some_and(|it| {
             it["oplog"]["earliestOptime"]["$timestamp"]["t"].as_u64() > Some(left)
         })
@@ -109,15 +110,21 @@ fn names(engine: Engine) {
         &[&primary.pid.to_string()],
     );
     let config =
-        || admin(&cluster, &primary, json!({"replSetGetConfig": 1})).unwrap()["config"].take();
+        || admin(&cluster, &primary, r#"{"replSetGetConfig": 1}"#).unwrap()["config"].take();
     let mut grown = config();
     grown["version"] = (grown["version"].as_u64().unwrap() + 1).into();
-    let stranger = json!({"_id": 99, "host": "gone:27017", "votes": 0, "priority": 0});
+    let stranger = json!({"_id": 99, "host": "gone:27017", "votes": 1, "priority": 0});
     grown["members"].as_array_mut().unwrap().push(stranger);
-    assert_eq!(admin(&cluster, &primary, json!({"replSetReconfig": grown})).unwrap()["ok"], 1.0);
-    until("the absent member without a vote is removed", || {
-        config()["members"].as_array().unwrap().len() == 3
+    assert_eq!(
+        admin(&cluster, &primary, &json!({"replSetReconfig": grown}).to_string()).unwrap()["ok"],
+        1.0
+    );
+    until("the status has it", || {
+        let status = cluster.slotinit(&primary, "status").out;
+        status.lines().any(|line| line.contains("gone") && line.contains("absent"))
     });
+    cluster.slotinit(&primary, "forget gone --yes").ok();
+    until("it is removed", || config()["members"].as_array().unwrap().len() == 3);
     let mut question = [0; 512];
     while let Ok(length) = resolver.recv(&mut question) {
         assert!(!String::from_utf8_lossy(&question[..length]).contains("gone"));

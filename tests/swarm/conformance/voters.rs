@@ -34,8 +34,11 @@ impl Log {
 }
 
 /// Only members 2 and 3 have the last writes, and 3 loses them with the end of its log. If 1 and 3
-/// elected a leader, that would overwrite 2. Then one log is garbled beside a healthy majority.
-pub fn damaged_logs(engine: Engine, pattern: &str) {
+/// elected a leader, that would overwrite 2.
+///
+/// Then one log is garbled beside a healthy majority, at `header`. In other places the engine may
+/// take that for a crash's work, and mend it.
+pub fn damaged_logs(engine: Engine, pattern: &str, header: u64) {
     let cluster = Cluster::running(engine, 3);
     cluster.task_on(1).signal_all(Signal::SIGSTOP);
     cluster.await_writes();
@@ -50,15 +53,15 @@ pub fn damaged_logs(engine: Engine, pattern: &str) {
     until("both tasks are up", || {
         cluster.tasks().iter().filter(|task| task.is_healthy()).count() == 2
     });
-    throughout(30, "they elect nobody", || !cluster.tasks().iter().any(is_ready));
+    let writes = cluster.acknowledged().len();
+    throughout(30, "they elect nobody", || {
+        cluster.acknowledged().len() == writes && !cluster.tasks().iter().any(is_ready)
+    });
     cluster.boot(2);
     cluster.audit(3);
 
-    let log = Log::open(&cluster, 2, pattern);
-    cluster.await_writes();
     cluster.crash([2]);
-    // It is near the end, since an engine reads nothing from before its last checkpoint.
-    log.0.write_all_at(&[0x5a; 200], log.used() - 1000).unwrap();
+    Log::open(&cluster, 2, pattern).0.write_all_at(b"????", header).unwrap();
     cluster.boot(2);
     until("its data is set aside", || cluster.volume(2).join("slotinit.aside").exists());
     cluster.audit(3);
