@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::world::{Link, World};
 use super::{Agent, Setback};
-use crate::decide::{Membership, Seat};
+use crate::decide::{Membership, Seat, SeatId};
 use crate::drivers::{Driver, host_name};
 use crate::peers::Heard;
-use crate::volume::{Record, Stage};
+use crate::volume::{Opened, Record, Stage};
 
 impl<W: World> Agent<W> {
     /// Swarm's own names come late and go early, and a lookup that fails can stall an engine.
@@ -46,19 +46,23 @@ impl<W: World> Agent<W> {
         if hosts.is_empty() { Ok(()) } else { Ok(self.link.name_hosts(&hosts)?) }
     }
 
-    /// Why a new seat must not become a member under its name. A second seat of one host name gets a
-    /// number after it. Where the engine sends its clients to the seats' names, they would find no
-    /// task under the second name, and both under the first.
-    pub(super) fn name_clash(&self, record: &Record) -> Option<String> {
-        let (seat, task) = (&record.name, &self.config.name);
+    /// A second seat of one host name gets a number after it. Where the engine sends its clients to
+    /// the seats' names, they would find no task under the second name, and both under the first.
+    ///
+    /// The seat is given back, and the claim is tried again. Swarm can start a task on a node before
+    /// another slot's task there has stopped, and the first seat is then about to be free.
+    pub(super) fn refuse_name_clash(&self, opened: &Opened<W::Seat>) -> Result<(), String> {
+        let (seat, task) = (&opened.name, &self.config.name);
+        let is_blank = |record: &Option<Record>| record.iter().all(|it| it.stage == Stage::Blank);
         let number = seat.strip_prefix(task).and_then(|rest| rest.strip_prefix('-'));
         let is_second = number.is_some_and(|number| number.parse::<u32>().is_ok());
-        let is_for_clients = self.driver.host(record.seat, seat) == Some(seat.to_lowercase());
-        (record.stage == Stage::Blank && is_second && is_for_clients).then(|| {
-            format!(
+        let is_for_clients = self.driver.host(SeatId(0), seat) == Some(seat.to_lowercase());
+        if is_second && is_for_clients && opened.record.as_ref().is_ok_and(is_blank) {
+            return Err(format!(
                 "another member has this task's host name, {task}, and clients find each member by \
                  its name. Set `max_replicas_per_node: 1`, or put {{{{.Task.Slot}}}} in `hostname`"
-            )
-        })
+            ));
+        }
+        Ok(())
     }
 }

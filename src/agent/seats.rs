@@ -47,6 +47,7 @@ impl<W: World> Agent<W> {
         if self.held.is_empty() {
             match self.volume.claim(!self.yielded).await? {
                 Claim::Taken(opened) => {
+                    self.refuse_name_clash(&opened)?;
                     tracing::info!("took the seat {}", opened.name);
                     self.hold(*opened).await?;
                 }
@@ -189,10 +190,6 @@ impl<W: World> Agent<W> {
         }
         let contents = self.volume.contents(&self.held[index].seat).await?;
         let Held { seat, record, .. } = &self.held[index];
-        if let Some(why) = self.name_clash(record) {
-            self.mark_unusable(index, why, timing::RECHECK);
-            return Ok(());
-        }
         // The version is saved before the engine runs, and from then on bars the older one.
         if contents.data
             && !matches!(record.stage, Stage::Blank | Stage::Scratch)

@@ -52,17 +52,20 @@ fn damaged_journal(engine: Engine) {
 fn growth_and_oplog(engine: Engine) {
     let cluster = Cluster::new(engine, 3);
     let file = cluster.file("mongod.conf", &CONFIG.replace("0.0.0.0", "127.0.0.1"));
-    cluster.deploy(json!({
-        "command": ["--config", "/etc/mongod.conf"], "volumes": [format!("{file}:/etc/mongod.conf")],
-        "environment": {"SLOTINIT_BOOTSTRAP_EXPECT": "1"}, "deploy": {"replicas": 1},
-    }));
+    let deploy = |replicas: u32| {
+        cluster.deploy(json!({
+            "command": ["--config", "/etc/mongod.conf"], "volumes": [format!("{file}:/etc/mongod.conf")],
+            "environment": {"SLOTINIT_BOOTSTRAP_EXPECT": "1"}, "deploy": {"replicas": replicas},
+        }));
+    };
+    deploy(1);
     until("the line is named", || cluster.count("/etc/mongod.conf, line 6: remove net.bindIp") > 0);
     cluster.file("mongod.conf", CONFIG);
     let first = cluster.audit(1).remove(0);
     assert!(data(&cluster, first.node).join("mongod.log").exists());
     let weak = r#"{"setDefaultRWConcern": 1, "defaultWriteConcern": {"w": 1}}"#;
     assert_eq!(admin(&cluster, &first, weak).unwrap()["defaultWriteConcern"]["w"], 1);
-    cluster.scale(3);
+    deploy(3);
     cluster.audit(3);
     until("a default write waits for a majority again", || {
         let defaults = admin(&cluster, &cluster.primary(), r#"{"getDefaultRWConcern": 1}"#);
