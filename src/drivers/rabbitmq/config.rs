@@ -61,7 +61,7 @@ impl Config {
         let allows_classic = variables::flag(ALLOW_UNSAFE).map_err(Failure::Settings)?;
         let allows_classic = allows_classic.unwrap_or(false);
         let settings = json!({"volume": context.volume, "allows_classic": allows_classic});
-        let written = private.write(node::SETTINGS, &settings.to_string());
+        let written = private.write(node::SETTINGS, settings.to_string());
         written.map_err(Failure::internal("write the engine's settings"))?;
 
         let env_file = users_env_file(private);
