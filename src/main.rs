@@ -1,6 +1,4 @@
 //! slotinit: a container init that makes stateful programs safe on Docker Swarm.
-#![allow(dead_code, unused_imports, reason = "the drivers are about to use the new steps")]
-
 mod agent;
 #[cfg(test)]
 mod checks;

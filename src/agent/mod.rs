@@ -42,7 +42,6 @@ use crate::failure::Failure;
 use crate::peers::Heard;
 use crate::process::{Exit, Supervisor, User};
 use crate::timing;
-use crate::volume::Volume;
 use delay::Delayed;
 use engine::Condition;
 pub use front::WITNESS_PATH;

@@ -8,7 +8,7 @@ use clap::Args;
 use comfy_table::{Table, presets};
 
 use crate::agent::local::{self, Request};
-use crate::agent::status::{Member, Status};
+use crate::agent::status::Status;
 use crate::failure::Failure;
 use crate::timing;
 use crate::volume::Kind;

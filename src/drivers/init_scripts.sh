@@ -22,7 +22,7 @@ slotinit_run_all() {
 # An `exit 0` in a sourced script ends this shell, and must not pass for the success of all scripts.
 slotinit_check_end() {
   (($? != 0 || ${#slotinit_left[@]} == 0)) ||
-    slotinit_fail "a sourced script ran 'exit' before ${slotinit_left[0]} had its turn. Use 'return', or make that script executable"
+    slotinit_fail "a sourced script ran 'exit' before ${slotinit_left[0]} had its turn. Use 'return' instead"
 }
 
 # Arguments: FILE COMMAND…

@@ -1,8 +1,6 @@
 //! Scenarios on a real Swarm, and on real shared storage. They need root and Docker: `tests/run` runs them.
 //! Those whose names begin with `long_` run only with `--long`.
 
-#![allow(dead_code, reason = "the scenarios are about to use the new selectors")]
-
 #[path = "../common/mod.rs"]
 mod common;
 mod lab;

@@ -88,7 +88,7 @@ impl Config {
         if run.launch.join.is_some() {
             settings["bootstrap"] = Value::Null;
         }
-        self.folder.write("3-slotinit.yml", &settings.to_string()).map_err(|it| it.to_string())
+        self.folder.write("3-slotinit.yml", settings.to_string()).map_err(|it| it.to_string())
     }
 }
 

@@ -140,7 +140,7 @@ impl Patroni {
 
     async fn make_accounts(&self, run: &Run) -> Result<(), String> {
         let Config { folder, superuser, .. } = &self.config;
-        folder.write("accounts.sql", &config::accounts_script(run)).map_err(|it| it.to_string())?;
+        folder.write("accounts.sql", config::accounts_script(run)).map_err(|it| it.to_string())?;
         let mut psql = Command::new("psql");
         psql.args([
             "--no-psqlrc",
