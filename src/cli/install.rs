@@ -5,10 +5,10 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::doctor::NOT_STATIC;
-use crate::failure::Failure;
+use crate::cli::doctor::NOT_STATIC;
+use crate::error::Failure;
 use crate::random;
-use crate::volume::files;
+use crate::storage::files;
 
 pub fn run(dir: &Path) -> Result<String, Failure> {
     let (path, draft) = (dir.join("slotinit"), dir.join(format!(".slotinit-{}", random::text())));

@@ -1,5 +1,6 @@
 //! The command line.
 
+pub mod doctor;
 mod install;
 mod run;
 mod status;
@@ -11,13 +12,12 @@ use std::path::PathBuf;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::agent::commands::{self, Action, Reply};
-use crate::agent::local::{self, Request};
-use crate::doctor;
-use crate::failure::Failure;
+use crate::api::local::{self, Request};
+use crate::config::table::{SETTINGS, Values};
+use crate::error::Failure;
 use crate::process::{self, User, indirect};
-use crate::settings::table::{SETTINGS, Values};
-use crate::volume::helper;
+use crate::runtime::commands::{self, Action, Reply};
+use crate::storage::helper;
 
 const EXAMPLES: &str = "Each setting is also a variable: --stop-timeout is SLOTINIT_STOP_TIMEOUT. These are only variables:
   SLOTINIT_SIDECAR_<NAME>        A command to keep running beside the engine

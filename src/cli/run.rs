@@ -5,17 +5,17 @@ use std::ffi::OsString;
 use clap::{ArgAction, Args};
 use tracing::Level;
 
-use crate::agent::{Kit, host, plain, single};
-use crate::crew::Crew;
-use crate::drivers::{Context, Kind, Mode};
-use crate::failure::Failure;
+use crate::config::companions::Companions;
+use crate::config::secret::Secrets;
+use crate::config::table::Values;
+use crate::config::target::Target;
+use crate::config::{self, Basics, Cluster};
+use crate::engines::{Context, Kind, Mode};
+use crate::error::Failure;
+use crate::hooks::Crew;
 use crate::log;
 use crate::process::{Exit, Relay, Signal, Supervisor, User, capabilities, init};
-use crate::settings::companions::Companions;
-use crate::settings::secret::Secrets;
-use crate::settings::table::Values;
-use crate::settings::target::Target;
-use crate::settings::{self, Basics, Cluster};
+use crate::runtime::{Kit, host, plain, single};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Options of tini and dumb-init")]
@@ -95,8 +95,8 @@ pub fn wait(targets: &[String], command: Vec<OsString>, values: &Values) -> Resu
 }
 
 fn start_log(values: &Values, verbose: bool) -> Result<(), Failure> {
-    let level = if verbose { Level::DEBUG } else { settings::log_level(values)? };
-    log::start(level, settings::log_format(values)?);
+    let level = if verbose { Level::DEBUG } else { config::log_level(values)? };
+    log::start(level, config::log_format(values)?);
     values.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     Ok(())
 }
@@ -126,7 +126,7 @@ fn launch(
         Mode::Member(kind) => match (kind.profile().command)(&options.command) {
             Some(argv) if (kind.profile().is_query)(&argv) => launch.plainly(&argv),
             Some(argv) => launch.member(kind, argv),
-            None if settings::in_service(values) => Err(Failure::Settings(format!(
+            None if config::in_service(values) => Err(Failure::Settings(format!(
                 "the {} driver cannot guard the command {:?}. Give the engine itself, or only its \
                  arguments, as the service's command",
                 kind.profile().name,
@@ -145,12 +145,12 @@ impl Launch<'_> {
 
     fn accompanied(mut self, argv: &[OsString]) -> Result<Exit, Failure> {
         self.relay.rewrites_stop = true;
-        let port = settings::port(self.values)?;
+        let port = config::port(self.values)?;
         self.supervised(async |kit| plain::run(argv, port, kit).await)
     }
 
     fn only_copy(mut self, argv: Vec<OsString>) -> Result<Exit, Failure> {
-        let settings = Cluster::read_single(self.values, &settings::host_name()?)?;
+        let settings = Cluster::read_single(self.values, &config::host_name()?)?;
         let (volume, ready) =
             (settings.volume_or(None), self.values.get_line("READY", Target::parse)?);
         self.relay.rewrites_stop = true;
@@ -161,7 +161,7 @@ impl Launch<'_> {
 
     fn member(mut self, kind: Kind, argv: Vec<OsString>) -> Result<Exit, Failure> {
         let profile = kind.profile();
-        let mut settings = Cluster::read(self.values, &settings::host_name()?)?;
+        let mut settings = Cluster::read(self.values, &config::host_name()?)?;
         settings.policy.scheme = profile.scheme;
         let secrets = Secrets::read(&settings.secret_file)?;
         let is_root = nix::unistd::Uid::effective().is_root();
@@ -177,7 +177,7 @@ impl Launch<'_> {
         let cluster = settings.name.clone();
         let setup = host::Setup {
             driver: profile.name,
-            fingerprint: settings::fingerprint(&argv, &volume, &secrets),
+            fingerprint: config::fingerprint(&argv, &volume, &secrets),
             settings,
             secrets: secrets.clone(),
             volume: volume.clone(),

@@ -7,11 +7,11 @@ use bytesize::ByteSize;
 use clap::Args;
 use comfy_table::{Table, presets};
 
-use crate::agent::local::{self, Request};
-use crate::agent::status::Status;
-use crate::failure::Failure;
-use crate::timing;
-use crate::volume::Kind;
+use crate::api::local::{self, Request};
+use crate::api::status::Status;
+use crate::core::timing;
+use crate::error::Failure;
+use crate::storage::Kind;
 
 #[derive(Args)]
 pub struct Options {

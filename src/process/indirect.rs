@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use super::spawn::cannot_run;
-use crate::failure::Failure;
+use crate::error::Failure;
 
 /// The name under which this binary only becomes another program.
 pub const EXEC: &str = "slotinit-exec";

@@ -11,8 +11,8 @@ use super::signals::Queue;
 use super::spawn::in_foreground;
 use super::tree::signal_everyone;
 use super::{Exit, Relay, Signal, Spawn, User};
-use crate::failure::Failure;
-use crate::timing;
+use crate::core::timing;
+use crate::error::Failure;
 
 /// Runs `argv`, relays signals to it, and returns once it and all that it left behind are gone.
 pub fn run(

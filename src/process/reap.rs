@@ -1,28 +1,8 @@
 //! Collecting the statuses of dead children.
 
-use std::fmt;
+pub use crate::core::exit::Exit;
 
 use nix::errno::Errno;
-
-/// How a process ended, as a shell reports it: its code, or 128 plus its signal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Exit(pub u8);
-
-impl Exit {
-    pub const KILLED: Self = Self(128 + libc::SIGKILL as u8);
-
-    pub const TERMINATED: Self = Self(128 + libc::SIGTERM as u8);
-
-    pub fn success(self) -> bool {
-        self.0 == 0
-    }
-}
-
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "status {}", self.0)
-    }
-}
 
 /// What remains after one batch.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use nix::sys::{prctl, signal};
 use nix::unistd;
 
 use super::User;
-use crate::failure::Failure;
+use crate::error::Failure;
 
 #[derive(Clone, Default)]
 pub struct Spawn {

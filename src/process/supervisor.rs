@@ -20,8 +20,8 @@ use super::reap::{Left, reap};
 use super::signals::Inbox;
 use super::tree::descendants;
 use super::{Exit, Relay, Signal, Spawn, Tie};
-use crate::failure::Failure;
-use crate::timing;
+use crate::core::timing;
+use crate::error::Failure;
 
 #[derive(Clone)]
 pub struct Supervisor(Arc<Shared>);

@@ -96,7 +96,7 @@ fn doctor_shows_what_a_recipe_would_run_and_no_secret() {
     let _network = Node::new();
     let mut doctor = Command::new(BINARY);
     doctor.arg("doctor").envs([
-        ("SLOTINIT_DRIVER", concat!(env!("CARGO_MANIFEST_DIR"), "/src/drivers/recipe/sample.toml")),
+        ("SLOTINIT_DRIVER", concat!(env!("CARGO_MANIFEST_DIR"), "/src/engines/recipe/sample.toml")),
         ("SLOTINIT_PEERS", "127.0.0.1"),
         ("SLOTINIT_CLUSTER", "shop"),
     ]);

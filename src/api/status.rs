@@ -1,0 +1,215 @@
+//! The answer of `status --json` and `/status`. Its fields are part of the interface.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::core::primary::{Runner, destination};
+use crate::core::{ClusterId, Engine, Explanation, Gate, Progress, Seat, SeatId, Slot};
+use crate::engines::Risk;
+use crate::net::{Heard, Report};
+use crate::storage::Stored;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub cluster: String,
+    pub cluster_id: Option<ClusterId>,
+    pub healthy: bool,
+    pub ready: bool,
+    /// Forwarded connections go to the task that answered.
+    pub primary: bool,
+    /// Why the task that answered does what it does.
+    pub reason: Explanation,
+    pub members: Vec<Member>,
+    /// The slots that should have a task, beyond those that `members` accounts for.
+    #[serde(default)]
+    pub missing_slots: Vec<u32>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Member {
+    pub name: Option<String>,
+    pub seat: Option<SeatId>,
+    /// True for the task that answered.
+    pub this: bool,
+    pub slot: Option<Slot>,
+    pub address: Option<IpAddr>,
+    pub state: String,
+    pub primary: bool,
+    pub epoch: Option<u64>,
+    pub position: Option<u64>,
+    pub lease: Option<String>,
+    pub lease_number: Option<u64>,
+    pub roster: Vec<String>,
+    pub engine_version: Option<String>,
+    pub reason: Option<Explanation>,
+    /// What is on the task's volume.
+    pub stored: Vec<Stored>,
+    #[serde(default)]
+    pub risks: Vec<Risk>,
+    /// The time since the task's report was made, or was asked for.
+    pub age_seconds: Option<u64>,
+}
+
+impl Member {
+    pub fn serves(&self) -> bool {
+        ["synced", "donor", "serving"].contains(&self.state.as_str())
+    }
+
+    pub fn label(&self) -> String {
+        match (&self.name, &self.slot) {
+            (Some(name), _) => name.clone(),
+            (None, Some(slot)) => format!("(slot {slot})"),
+            (None, None) => "(no name)".into(),
+        }
+    }
+}
+
+impl Status {
+    /// Each report comes with its age.
+    pub fn new(
+        cluster: &str,
+        expected: Option<u16>,
+        own: (Arc<Report>, Duration),
+        mut heard: Heard,
+    ) -> Self {
+        heard.reports.insert(0, own);
+        let (own, reports) =
+            (&heard.reports[0].0, || heard.reports.iter().map(|(report, _)| &**report));
+        let seats = || reports().flat_map(|report| &report.task.seats);
+        let runners: Vec<Runner> = reports().filter_map(Report::runner).collect();
+        let primary = destination(&runners).map(|runner| runner.task.run);
+        let rows = |(report, age): &(Arc<Report>, Duration)| {
+            rows(report, *age, report.task.run == own.task.run, Some(report.task.run) == primary)
+        };
+        let mut members: Vec<Member> = heard.reports.iter().flat_map(rows).collect();
+        members.sort_by(|a, b| (&a.slot, &a.name).cmp(&(&b.slot, &b.name)));
+        let mut absent: BTreeMap<_, _> = seats().flat_map(Seat::known_members).collect();
+        absent.retain(|id, _| seats().all(|seat| seat.id != *id));
+        members.extend(absent.into_iter().map(|(id, name)| Member {
+            name: Some(name),
+            seat: Some(id),
+            state: "absent".into(),
+            ..Member::default()
+        }));
+        Self {
+            cluster: cluster.to_owned(),
+            cluster_id: seats().find_map(|seat| seat.membership.cluster),
+            healthy: own.healthy,
+            ready: own.ready,
+            primary: primary == Some(own.task.run),
+            reason: own.reason.clone(),
+            missing_slots: missing_slots(&members, expected),
+            members,
+        }
+    }
+
+    /// The risks of all members, each once.
+    pub fn risks(&self) -> BTreeSet<&Risk> {
+        self.members.iter().flat_map(|member| &member.risks).collect()
+    }
+
+    /// For readers who have shown no secret.
+    pub fn without_raw_text(mut self) -> Self {
+        self.reason = self.reason.without_raw_text();
+        for member in &mut self.members {
+            member.reason = member.reason.take().map(Explanation::without_raw_text);
+            for risk in &mut member.risks {
+                risk.text = "Some data would not survive the loss of one disk".into();
+                risk.remedy = "`slotinit status` names it".into();
+            }
+        }
+        self
+    }
+}
+
+/// A scale-down can leave any slot numbers, so only a lack in the count makes one missing.
+fn missing_slots(members: &[Member], expected: Option<u16>) -> Vec<u32> {
+    let expected = expected.unwrap_or(0);
+    let is_free = |slot: &u32| members.iter().all(|it| it.slot != Some(Slot::Number(*slot)));
+    let lack = usize::from(expected).saturating_sub(members.len());
+    (1..=expected.into()).filter(is_free).take(lack).collect()
+}
+
+/// One row for each seat that a task holds, or one for a task that holds none.
+fn rows(report: &Report, age: Duration, this: bool, primary: bool) -> Vec<Member> {
+    let [major, minor] = report.engine_version;
+    let task = || Member {
+        this,
+        slot: report.task.slot.clone(),
+        address: report.address,
+        state: "no seat".into(),
+        engine_version: Some(format!("{major}.{minor}")),
+        reason: Some(report.reason.clone()),
+        stored: report.stored.clone(),
+        risks: report.risks.clone(),
+        age_seconds: Some(age.as_secs()),
+        ..Member::default()
+    };
+    let seats = report.task.seats.iter().enumerate().map(|(index, seat)| Member {
+        name: Some(seat.name.clone()),
+        seat: Some(seat.id),
+        state: state(report, seat).into(),
+        epoch: seat.membership.history.current().map(|epoch| epoch.number),
+        position: seat.position(),
+        lease: Some(if index == 0 { "held" } else { "borrowed" }.into()),
+        lease_number: report.lease.filter(|_| index == 0),
+        primary: primary && index == 0,
+        roster: seat.membership.roster.values().map(|entry| entry.name.clone()).collect(),
+        ..task()
+    });
+    if report.task.seats.is_empty() { vec![task()] } else { seats.collect() }
+}
+
+fn state(report: &Report, seat: &Seat) -> &'static str {
+    match &seat.engine {
+        _ if report.task.halted => "halted",
+        _ if seat.serves() && !report.ready && !report.task.leaving => "not ready",
+        Engine::Stopped if seat.data.is_empty() => "empty",
+        Engine::Stopped => "stopped",
+        Engine::Running { gate: Gate::Founding, .. } => "starting",
+        Engine::Running { gate: Gate::Joining, .. } => "joining",
+        Engine::Running { view: None, .. } => "unknown",
+        Engine::Running { view: Some(view), .. } => match view.progress {
+            _ if !view.quorum => "no quorum",
+            Progress::CatchingUp => "joining",
+            Progress::Donating => "donor",
+            Progress::Synced => "synced",
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::Reason;
+    use crate::net::tests::at_rest;
+
+    #[test]
+    fn a_task_that_no_roster_has_is_missed_all_the_same() {
+        let in_slot = |slot| Member { slot: Some(Slot::Number(slot)), ..Member::default() };
+        assert_eq!(missing_slots(&[1, 3].map(in_slot), Some(3)), [2]);
+        assert!(missing_slots(&[1, 2, 5].map(in_slot), Some(3)).is_empty());
+    }
+
+    #[test]
+    fn the_public_status_quotes_no_engine() {
+        let secret = || "hunter2".to_owned();
+        let risks = vec![Risk { code: "table".into(), text: secret(), remedy: secret() }];
+        for reason in [
+            Reason::Failed { error: secret() },
+            Reason::Unusable { why: secret() },
+            Reason::AwaitReady { why: secret() },
+            Reason::FenceFailed { holder: String::new(), why: secret() },
+        ] {
+            let own = Report { reason: reason.explain(), risks: risks.clone(), ..at_rest(1) };
+            let status = Status::new("", None, (own.into(), Duration::ZERO), Heard::default());
+            let quotes =
+                |status: &Status| serde_json::to_string(status).unwrap().contains("hunter2");
+            assert!(quotes(&status) && !quotes(&status.without_raw_text()));
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The volume, its locks, and the name that goes with it.
+
+use std::io;
+use std::net::SocketAddr;
+
+use tokio::time::timeout;
+
+use super::{Findings, Patient};
+use crate::core::RunId;
+use crate::core::timing;
+use crate::net::http;
+use crate::runtime::WITNESS_PATH;
+use crate::storage::lock_probe::{self, Testimony, Witness};
+use crate::storage::{Layout, Site};
+
+pub(super) async fn examine(patient: &Patient, peers: &[SocketAddr], findings: &mut Findings) {
+    let (root, storage) =
+        (patient.settings.volume_or(patient.profile.map(|it| it.volume)), patient.settings.storage);
+    let layout = patient.profile.map_or(Layout::Whole, |profile| profile.layout());
+    let shown = root.display().to_string();
+    let look = tokio::task::spawn_blocking(move || -> io::Result<_> {
+        let (site, mount, refusal) =
+            Site { root, layout, owner: None, shared: false }.examine(storage)?;
+        // A witness would make the volume pass for a used one.
+        if let Some(refusal) = refusal {
+            return Ok(Err(refusal));
+        }
+        let witness = Witness::place(&site)?;
+        let own = lock_probe::testify(&site, witness.id)?;
+        Ok(Ok((mount, witness, own)))
+    });
+    let (mount, witness, own) = match timeout(timing::STATEMENT, look).await {
+        Ok(Ok(Ok(Ok(found)))) => found,
+        Ok(Ok(Ok(Err(refusal)))) => return findings.fault("not-mounted", refusal),
+        Ok(Ok(Err(error))) => {
+            return findings.fault(
+                "not-mounted",
+                format!("{shown} cannot be used: {error}. Mount a writable volume there"),
+            );
+        }
+        _ => {
+            return findings.fault(
+                "hung",
+                format!("{shown} does not answer. Check this node's link to the storage"),
+            );
+        }
+    };
+    mount.warnings.iter().for_each(|(code, text)| findings.fault(code, format!("{shown}: {text}")));
+    let must_share = patient.profile.is_none() || !mount.reach.is_local();
+    let mut testimonies = vec![("this task".to_owned(), Some(own))];
+    for peer in peers {
+        testimonies.push((peer.ip().to_string(), ask(*peer, witness.id).await));
+    }
+    for (who, testimony) in &testimonies {
+        match testimony {
+            Some(Testimony::Locked) => findings.fine(format!("{who} has this volume, and sees a lock on it")),
+            Some(Testimony::Unlocked) => findings.fault(
+                "locks",
+                format!(
+                    "A lock on {shown} does not exclude {who}. Mount it with working locks, and do not set SLOTINIT_STORAGE=local"
+                ),
+            ),
+            Some(Testimony::Absent) if must_share => findings.fault(
+                "not-shared",
+                format!("{who} has another volume at {shown}. Mount the same shared one on every node"),
+            ),
+            Some(Testimony::Absent) => findings.fine(format!("{who} has a volume of its own")),
+            None => findings.unknown(format!("{who} did not say which volume it has")),
+        }
+    }
+    if patient.profile.is_some() {
+        let stays = mount.reach.is_local()
+            && testimonies.iter().any(|(_, it)| *it == Some(Testimony::Absent));
+        examine_name(patient, stays, findings);
+    }
+}
+
+async fn ask(peer: SocketAddr, id: RunId) -> Option<Testimony> {
+    let client = http::builder().timeout(timing::STATEMENT).build().ok()?;
+    let response = client.get(format!("http://{peer}{WITNESS_PATH}/{id}")).send().await.ok()?;
+    serde_json::from_slice(&http::body(response, 64).await.ok()??).ok()
+}
+
+/// With `stays`, each disk stays on its node while the slots move.
+fn examine_name(patient: &Patient, stays: bool, findings: &mut Findings) {
+    let identity = &patient.settings.identity;
+    let name = &identity.name;
+    let members = || patient.status.iter().flat_map(|status| &status.members);
+    let seat = members().find(|member| member.this).and_then(|member| member.name.as_ref());
+    let is_container_id = name.len() == 12 && name.chars().all(|c| c.is_ascii_hexdigit());
+    let by_slot = identity.slot.as_ref().is_some_and(|slot| name.ends_with(&format!("-{slot}")));
+    let why = match seat {
+        // Elsewhere than on Swarm, a task has no say in its name.
+        _ if identity.service.is_none() => return,
+        _ if is_container_id => "it is the container's id, which is new in each task".to_owned(),
+        Some(seat) if seat != name => format!("this task's seat is named {seat}"),
+        _ if stays && by_slot => {
+            "it seems to follow the slot, while each disk stays on its node".to_owned()
+        }
+        _ => return findings.fine(format!("The host name {name} fits the seat")),
+    };
+    let template = if stays { "{{.Node.Hostname}}" } else { "{{.Task.Slot}}" };
+    findings.fault(
+        "host-name",
+        format!(
+            "The host name {name} does not follow the disk: {why}. No data is at risk, but the names \
+             in status and commands will mislead. Put {template} in the service's `hostname`"
+        ),
+    );
+}

@@ -1,0 +1,139 @@
+//! What runs around the engine: the targets to wait for, the sidecars and the hooks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::duration;
+use super::table::{Values, tidy};
+use super::target::{self, Target};
+use crate::error::Failure;
+
+#[derive(Clone, Default)]
+pub struct Companions {
+    pub targets: Vec<Target>,
+    pub wait_timeout: Option<Duration>,
+    pub sidecars: Vec<Sidecar>,
+    pub hooks: BTreeMap<Moment, Hook>,
+}
+
+#[derive(Clone)]
+pub struct Sidecar {
+    pub name: String,
+    pub argv: Vec<String>,
+    /// It runs only in the primary.
+    pub primary: bool,
+    /// It runs only beside the engine, and shares its fate.
+    pub volume: bool,
+}
+
+#[derive(Clone)]
+pub struct Hook {
+    pub argv: Vec<String>,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Moment {
+    BeforeStart,
+    AfterBootstrap,
+    Promoted,
+    Demoted,
+    BeforeStop,
+    Fence,
+}
+
+impl Moment {
+    const ALL: [Self; 6] = [
+        Self::BeforeStart,
+        Self::AfterBootstrap,
+        Self::Promoted,
+        Self::Demoted,
+        Self::BeforeStop,
+        Self::Fence,
+    ];
+
+    pub fn setting(self) -> &'static str {
+        match self {
+            Self::BeforeStart => "HOOK_BEFORE_START",
+            Self::AfterBootstrap => "HOOK_AFTER_BOOTSTRAP",
+            Self::Promoted => "HOOK_PROMOTED",
+            Self::Demoted => "HOOK_DEMOTED",
+            Self::BeforeStop => "HOOK_BEFORE_STOP",
+            Self::Fence => "HOOK_FENCE",
+        }
+    }
+}
+
+impl Companions {
+    pub fn read(values: &Values) -> Result<Self, Failure> {
+        let usual = values.get("HOOK_TIMEOUT", duration)?.unwrap_or(Duration::from_secs(30));
+        let mut hooks = BTreeMap::new();
+        for moment in Moment::ALL {
+            let timeout =
+                values.get(&format!("{}_TIMEOUT", moment.setting()), duration)?.unwrap_or(usual);
+            let argv = values.get_line(moment.setting(), target::command)?;
+            hooks.extend(argv.map(|argv| (moment, Hook { argv, timeout })));
+        }
+        Ok(Self {
+            targets: values.get_line("WAIT_FOR", targets)?.unwrap_or_default(),
+            wait_timeout: values.get("WAIT_TIMEOUT", duration)?.filter(|time| !time.is_zero()),
+            sidecars: sidecars(values)?,
+            hooks,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.targets.is_empty() && self.sidecars.is_empty() && self.hooks.is_empty()
+    }
+}
+
+/// With commas or spaces between them. A command runs up to the next comma outside quotes.
+fn targets(text: &str) -> Result<Vec<Target>, String> {
+    let mut quote = None;
+    let is_free_comma = |c: char| {
+        match quote {
+            None if c == '"' || c == '\'' => quote = Some(c),
+            Some(open) if c == open => quote = None,
+            _ => {}
+        }
+        c == ',' && quote.is_none()
+    };
+    let mut words = Vec::new();
+    for part in text.split(is_free_comma).map(str::trim) {
+        if part.to_ascii_lowercase().starts_with("exec:") {
+            words.push(part.to_owned());
+        } else {
+            words.extend(shlex::split(part).ok_or("close each quote")?);
+        }
+    }
+    Target::parse_all(&words)
+}
+
+fn sidecars(values: &Values) -> Result<Vec<Sidecar>, Failure> {
+    let mut sidecars = Vec::new();
+    for setting in values.names().filter(|name| name.starts_with("SIDECAR_")) {
+        if let Some(of) = setting.strip_suffix("_WITH") {
+            // A mistake here would leave a sidecar on the volume unguarded.
+            let declared = values.names().any(|name| name == of);
+            values.get(setting, |_| {
+                declared.then_some(()).ok_or(format!("there is no SLOTINIT_{of}. Correct the name"))
+            })?;
+        } else if let Some(argv) = values.get_line(setting, target::command)? {
+            let (primary, volume) =
+                values.get(&format!("{setting}_WITH"), ties)?.unwrap_or_default();
+            let name = setting["SIDECAR_".len()..].to_ascii_lowercase();
+            sidecars.push(Sidecar { name, argv, primary, volume });
+        }
+    }
+    Ok(sidecars)
+}
+
+fn ties(text: &str) -> Result<(bool, bool), String> {
+    let text = text.to_ascii_lowercase();
+    let words: Vec<&str> =
+        text.split([',', ' ']).map(tidy).filter(|word| !word.is_empty()).collect();
+    if words.iter().any(|word| !["primary", "volume"].contains(word)) {
+        return Err("use primary, volume, or both with a comma".into());
+    }
+    Ok((words.contains(&"primary"), words.contains(&"volume")))
+}

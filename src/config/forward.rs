@@ -1,0 +1,72 @@
+//! Which ports are carried to the primary.
+
+use std::time::Duration;
+
+use super::table::{Values, tidy};
+use super::{duration, number};
+use crate::error::Failure;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Forwarding {
+    pub pairs: Vec<Pair>,
+    /// For how long a new connection waits for a primary.
+    pub patience: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pair {
+    pub listen: u16,
+    pub target: u16,
+    pub proxy: Option<Proxy>,
+}
+
+/// The two versions of the PROXY protocol.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Proxy {
+    Text,
+    Binary,
+}
+
+impl Forwarding {
+    pub(super) fn read(values: &Values, own_port: u16) -> Result<Self, Failure> {
+        let patience = |text: &str| match duration(text)? {
+            time if time < Duration::from_secs(1) => Err("use at least 1s".into()),
+            time => Ok(time),
+        };
+        Ok(Self {
+            pairs: values.get("FORWARD", |text| pairs(text, own_port))?.unwrap_or_default(),
+            patience: values.get("FORWARD_WAIT", patience)?.unwrap_or(Duration::from_secs(120)),
+        })
+    }
+}
+
+fn pairs(text: &str, own_port: u16) -> Result<Vec<Pair>, String> {
+    let words = text.split([',', ' ', '\n']).map(tidy).filter(|word| !word.is_empty());
+    let pairs: Vec<Pair> = words.map(pair).collect::<Result<_, _>>()?;
+    for (index, Pair { listen, .. }) in pairs.iter().enumerate() {
+        if pairs.iter().any(|other| other.target == *listen) {
+            return Err(format!(
+                "the program itself listens on {listen}. Give slotinit another port, as in 8000:8080"
+            ));
+        }
+        if *listen == own_port || pairs[..index].iter().any(|other| other.listen == *listen) {
+            return Err(format!("slotinit would listen on {listen} twice. Choose another port"));
+        }
+    }
+    Ok(pairs)
+}
+
+fn pair(word: &str) -> Result<Pair, String> {
+    const FORM: &str = "use LISTEN:TARGET, such as 8000:8080, with commas. Add :proxy or :proxy-v2 \
+                        for the PROXY protocol";
+    let word = word.to_ascii_lowercase();
+    let (listen, target, proxy) =
+        match word.trim_end_matches("/tcp").split(':').collect::<Vec<_>>()[..] {
+            [listen, target] => (listen, target, None),
+            [listen, target, "proxy" | "proxy-v1"] => (listen, target, Some(Proxy::Text)),
+            [listen, target, "proxy-v2"] => (listen, target, Some(Proxy::Binary)),
+            _ => return Err(FORM.into()),
+        };
+    let port = |text| number(text, u16::MAX).map_err(|_| FORM.to_owned());
+    Ok(Pair { listen: port(listen)?, target: port(target)?, proxy })
+}

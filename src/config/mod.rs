@@ -1,0 +1,235 @@
+//! Flags, variables and the task's identity, checked before anything starts.
+
+pub mod companions;
+mod fingerprint;
+pub mod forward;
+mod identity;
+pub mod secret;
+pub mod table;
+pub mod target;
+#[cfg(test)]
+mod tests;
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use tracing::Level;
+
+pub use crate::core::lease::Takeover;
+use crate::core::{Policy, Scheme};
+use crate::error::Failure;
+use crate::log;
+use crate::process::User;
+pub use fingerprint::fingerprint;
+use forward::Forwarding;
+pub use identity::{Identity, LONGEST_NAME};
+use table::{Values, tidy};
+
+/// The default for peers and the HTTP routes.
+const PORT: u16 = 7468;
+
+/// What a plain init needs too.
+pub struct Basics {
+    pub stop_timeout: Duration,
+    /// `Some(None)` if a user was named and this process is that user already.
+    pub user: Option<Option<User>>,
+}
+
+impl Basics {
+    pub fn read(values: &Values) -> Result<Self, Failure> {
+        Ok(Self {
+            stop_timeout: values.get("STOP_TIMEOUT", duration)?.unwrap_or(Duration::from_secs(100)),
+            user: values.get("USER", User::switch_to)?,
+        })
+    }
+}
+
+pub fn log_level(values: &Values) -> Result<Level, Failure> {
+    let levels = [
+        ("error", Level::ERROR),
+        ("warn", Level::WARN),
+        ("warning", Level::WARN),
+        ("info", Level::INFO),
+        ("debug", Level::DEBUG),
+        ("trace", Level::TRACE),
+    ];
+    Ok(values.choice("LOG", &levels)?.unwrap_or(Level::INFO))
+}
+
+pub fn log_format(values: &Values) -> Result<log::Format, Failure> {
+    let formats = [("text", log::Format::Text), ("json", log::Format::Json)];
+    Ok(values.choice("LOG_FORMAT", &formats)?.unwrap_or(log::Format::Text))
+}
+
+pub fn port(values: &Values) -> Result<u16, Failure> {
+    Ok(values.get("PORT", |text| number(text, u16::MAX))?.unwrap_or(PORT))
+}
+
+/// Whether this task is part of a service, where no engine may run unguarded.
+pub fn in_service(values: &Values) -> bool {
+    ["TASK", "SLOT", "PEERS"].iter().any(|name| !matches!(values.get(name, |_| Ok(())), Ok(None)))
+}
+
+/// What a task under a driver needs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cluster {
+    pub name: String,
+    pub identity: Identity,
+    pub peers: Vec<String>,
+    pub address: Option<AddressChoice>,
+    pub port: u16,
+    pub policy: Policy,
+    pub volume: Option<PathBuf>,
+    /// `None` leaves it to the mount table.
+    pub storage: Option<Storage>,
+    pub lease_ttl: Duration,
+    pub takeover: Takeover,
+    /// An unclean takeover needs the consent of an operator or a hook.
+    pub asks_first: bool,
+    pub forwarding: Forwarding,
+    pub secret_file: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum AddressChoice {
+    Fixed(IpAddr),
+    Within(IpNet),
+    Interface(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Storage {
+    Local,
+    Shared,
+    /// The data may go with the task.
+    Ephemeral,
+}
+
+impl Cluster {
+    pub fn read(values: &Values, host_name: &str) -> Result<Self, Failure> {
+        let unnamed = |setting: &str| {
+            Failure::Settings(format!(
+                "SLOTINIT_TASK is not set. On Swarm, add `SLOTINIT_TASK: \"{{{{.Task.Name}}}}\"` \
+                 to the service's environment. Elsewhere, set SLOTINIT_{setting}"
+            ))
+        };
+        let cluster = Self::read_peerless(values, host_name)?;
+        match (cluster.peers.is_empty(), cluster.name.is_empty()) {
+            (true, _) => Err(unnamed("PEERS")),
+            (_, true) => Err(unnamed("CLUSTER")),
+            _ => Ok(cluster),
+        }
+    }
+
+    /// `single` can do without peers and a cluster's name, but has no volume of its own.
+    pub fn read_single(values: &Values, host_name: &str) -> Result<Self, Failure> {
+        Some(Self::read_peerless(values, host_name)?).filter(|it| it.volume.is_some()).ok_or_else(
+            || {
+                Failure::Settings(
+                    "SLOTINIT_VOLUME is not set. Set it to where the program's volume is mounted"
+                        .into(),
+                )
+            },
+        )
+    }
+
+    pub fn volume_or(&self, usual: Option<&str>) -> PathBuf {
+        self.volume.clone().unwrap_or_else(|| usual.unwrap_or_default().into())
+    }
+
+    fn read_peerless(values: &Values, host_name: &str) -> Result<Self, Failure> {
+        let identity = Identity::read(values, host_name)?;
+        let service = identity.service.clone();
+        let peers = values.get("PEERS", peers)?;
+        let peers = peers.or_else(|| Some(vec![format!("tasks.{}", service.as_ref()?)]));
+        let name =
+            values.get("CLUSTER", |name| Ok(name.to_owned()))?.or(service).or(identity.set.clone());
+        let port = port(values)?;
+        let takeovers =
+            [("safe", Takeover::Safe), ("fast", Takeover::Fast), ("manual", Takeover::Manual)];
+        let takeover = values.choice("TAKEOVER", &takeovers)?.unwrap_or(Takeover::Safe);
+        let fences = values.get_line("HOOK_FENCE", |_| match takeover {
+            Takeover::Manual => {
+                Err("with SLOTINIT_TAKEOVER=manual it would never run. Remove one of them".into())
+            }
+            _ => Ok(()),
+        })?;
+        let storage = [
+            ("auto", None),
+            ("local", Some(Storage::Local)),
+            ("shared", Some(Storage::Shared)),
+            ("ephemeral", Some(Storage::Ephemeral)),
+        ];
+        let modes = [("auto", true), ("never", false)];
+        Ok(Self {
+            peers: peers.unwrap_or_default(),
+            name: name.unwrap_or_default(),
+            address: values.get("ADDRESS", address)?,
+            port,
+            policy: Policy {
+                expect: values.get("BOOTSTRAP_EXPECT", |text| number(text, 99))?,
+                bootstrap: values.choice("BOOTSTRAP", &modes)?.unwrap_or(true),
+                ..Policy::new(Scheme::Group)
+            },
+            volume: values.get("VOLUME", path)?,
+            storage: values.choice("STORAGE", &storage)?.flatten(),
+            lease_ttl: values.get("LEASE_TTL", lease_ttl)?.unwrap_or(Duration::from_secs(15)),
+            takeover,
+            asks_first: takeover == Takeover::Manual || fences.is_some(),
+            forwarding: Forwarding::read(values, port)?,
+            secret_file: values.get("SECRET_FILE", path)?.unwrap_or("/run/secrets/slotinit".into()),
+            identity,
+        })
+    }
+}
+
+pub fn host_name() -> Result<String, Failure> {
+    let name = nix::unistd::gethostname().map_err(Failure::internal("read the host name"))?;
+    Ok(name.to_string_lossy().into_owned())
+}
+
+fn number(text: &str, most: u16) -> Result<u16, String> {
+    let number = text.parse().ok().filter(|number| (1..=most).contains(number));
+    number.ok_or_else(|| format!("use a whole number from 1 to {most}"))
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().map(Duration::from_secs);
+    let time = seconds.or_else(|_| humantime::parse_duration(&text.to_ascii_lowercase()));
+    let time = time.ok().filter(|time| *time <= Duration::from_secs(24 * 3600));
+    time.ok_or_else(|| "use a time such as 90s or 2m, of at most 24h".into())
+}
+
+/// The last third of it must outlast a client's cache.
+fn lease_ttl(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|ttl| *ttl >= Duration::from_secs(5))
+        .ok_or_else(|| "use at least 5s".into())
+}
+
+fn path(text: &str) -> Result<PathBuf, String> {
+    std::path::absolute(text).map_err(|error| error.to_string())
+}
+
+fn peers(text: &str) -> Result<Vec<String>, String> {
+    let names = text.split([',', ' ', '\n']).map(tidy).filter(|name| !name.is_empty());
+    let names: Vec<String> = names.map(str::to_owned).collect();
+    let valid = |name: &String| {
+        name.parse::<IpAddr>().is_ok()
+            || name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    if names.is_empty() || !names.iter().all(valid) {
+        return Err("list DNS names or addresses with commas, and without ports".into());
+    }
+    Ok(names)
+}
+
+fn address(text: &str) -> Result<AddressChoice, String> {
+    let interface = text.starts_with(|c: char| c.is_ascii_alphabetic()) && text.len() < 16;
+    (text.parse().map(AddressChoice::Fixed).ok())
+        .or_else(|| text.parse().map(AddressChoice::Within).ok())
+        .or_else(|| interface.then(|| AddressChoice::Interface(text.to_ascii_lowercase())))
+        .ok_or_else(|| "use an address, a CIDR such as 10.0.1.0/24, or an interface's name".into())
+}

@@ -1,0 +1,49 @@
+//! What a seat keeps on its disk about itself.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Membership, SeatId, Slot};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Record {
+    pub seat: SeatId,
+    pub name: String,
+    /// The slot that last wrote here. It only guides the choice of a seat.
+    pub slot: Option<Slot>,
+    pub driver: String,
+    pub cluster_name: String,
+    pub stage: Stage,
+    /// The newest release series of the engine that has opened the data.
+    pub engine_version: Option<Version>,
+    pub membership: Membership,
+    /// Where the peers were at the last save. The seat's next task asks there before DNS answers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<IpAddr>,
+    /// The fingerprint of the settings under which the data last served.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub served_with: Option<String>,
+}
+
+/// Major and minor.
+pub type Version = [u32; 2];
+
+/// What the data folder holds. A stage is saved before the step that it names begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// Nothing. Whatever is there is not ours.
+    Blank,
+    /// A first data set that no client has seen, whole or not.
+    Scratch,
+    Adopting,
+    /// Whole data from elsewhere, without a history.
+    Adopted,
+    /// Whole data. Its last epoch has not taken a client or a joiner yet.
+    Founding,
+    /// Old data, new data or half a copy. It has no write that the cluster lacks.
+    Joining,
+    Member,
+    SettingAside,
+}

@@ -1,0 +1,87 @@
+//! What the tasks tell each other.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::primary::{Role, Runner};
+use super::record::Version;
+use super::volume::Stored;
+use super::{Explanation, Task};
+
+/// What a task says of itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub task: Task,
+    /// Where its engine listens, or would.
+    pub address: Option<IpAddr>,
+    pub engine_version: Version,
+    pub reason: Explanation,
+    pub healthy: bool,
+    pub ready: bool,
+    pub stored: Vec<Stored>,
+    /// A version without forwarding sends none.
+    pub role: Option<Role>,
+    /// The number of its own seat's lease.
+    pub lease: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub risks: Vec<Risk>,
+}
+
+/// What the peers say now.
+#[derive(Clone, Default)]
+pub struct Heard {
+    /// One for each other task that answers, with the time since it was asked.
+    pub reports: Vec<(Arc<Report>, Duration)>,
+    /// Addresses from our own DNS name that answer, but cannot be verified or understood.
+    pub strangers: Vec<String>,
+    pub unresolved: Vec<String>,
+    /// DNS lists a task that has not answered.
+    pub unanswered: bool,
+}
+
+impl Heard {
+    pub fn runners(&self) -> Vec<Runner<'_>> {
+        self.reports.iter().filter_map(|(report, _)| report.runner()).collect()
+    }
+
+    pub fn tasks(&self) -> Vec<&Task> {
+        self.reports.iter().map(|(report, _)| &report.task).collect()
+    }
+}
+
+impl Report {
+    pub fn runner(&self) -> Option<Runner<'_>> {
+        Some(Runner { task: &self.task, role: self.role? })
+    }
+
+    /// It is leaving, or giving up the primary role.
+    pub fn is_departing(&self) -> bool {
+        self.task.leaving || self.role.is_some_and(|role| role.heir.is_some())
+    }
+
+    /// Nothing is about to change, so the peers can ask less often.
+    pub fn is_steady(&self) -> bool {
+        !self.is_departing() && self.task.seats.first().is_some_and(|seat| seat.is_synced())
+    }
+}
+
+/// Data that one lost disk would take with it, and that only a person can make safe.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Risk {
+    /// A stable word for the kind, such as `unreplicated-table`.
+    pub code: String,
+    /// What is at risk, by its name.
+    pub text: String,
+    /// The command that makes it safe.
+    pub remedy: String,
+}
+
+impl fmt::Display for Risk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}] {}. {}", self.code, self.text, self.remedy)
+    }
+}

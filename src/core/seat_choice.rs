@@ -1,0 +1,76 @@
+//! Which of a volume's seats a task takes.
+
+use super::lease::{Holder, Standing};
+use super::record::Record;
+use crate::core::Slot;
+
+pub struct Candidate {
+    pub name: String,
+    pub record: Option<Record>,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    Free,
+    /// It counts as free, but its borrower must be asked.
+    Borrowed,
+    /// Free, and a task that asked its holder for it is about to take it.
+    Promised,
+    HeldByMySlot,
+    /// Held by a task of another slot, which is stopping.
+    Leaving,
+    HeldByOther,
+    /// Its holder is of another slot, and is not known to be alive.
+    Silent,
+}
+
+impl State {
+    /// For a seat that is not free.
+    pub fn of(holder: &Holder, standing: Standing, my_slot: Option<&Slot>) -> Self {
+        let alive = matches!(standing, Standing::Held | Standing::Opaque);
+        match holder {
+            Holder { borrowed: true, .. } if alive => Self::Borrowed,
+            Holder { borrowed: false, slot: Some(slot), .. } if Some(slot) == my_slot => {
+                Self::HeldByMySlot
+            }
+            _ if !alive => Self::Silent,
+            Holder { leaving: true, .. } => Self::Leaving,
+            _ => Self::HeldByOther,
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Choice {
+    Take(usize),
+    Reclaim(usize),
+    Succeed(usize),
+    Wait(usize),
+    Create,
+}
+
+pub fn choose(seats: &[Candidate], name: &str, slot: Option<&Slot>) -> Choice {
+    let find = |state| seats.iter().position(|seat| seat.state == state);
+    if let Some(index) = find(State::HeldByMySlot) {
+        return Choice::Succeed(index);
+    }
+    // Whose it will be is not known yet, and it may be this slot's.
+    if let Some(index) = find(State::Promised) {
+        return Choice::Wait(index);
+    }
+    let free = seats
+        .iter()
+        .enumerate()
+        .filter(|(_, seat)| matches!(seat.state, State::Free | State::Borrowed));
+    let best = free.rev().max_by_key(|(_, seat)| {
+        let record = seat.record.as_ref();
+        let my_slot = slot.is_some() && record.and_then(|record| record.slot.as_ref()) == slot;
+        (my_slot, seat.name == name, record.map(|record| record.membership.history.number()))
+    });
+    match best {
+        Some((index, seat)) if seat.state == State::Borrowed => Choice::Reclaim(index),
+        Some((index, _)) => Choice::Take(index),
+        None => find(State::Leaving).or(find(State::Silent)).map_or(Choice::Create, Choice::Wait),
+    }
+}

@@ -1,0 +1,110 @@
+//! What holds of the decision for any reports at all. `checks/` tests it in whole clusters.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use super::*;
+use crate::verify::samples;
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, ..samples::seeded() })]
+
+    #[test]
+    fn no_epoch_begins_beside_a_running_engine_or_a_stranger(me in samples::report(), peers in vec(samples::report(), 0..3), stranger: bool) {
+        if me.task.seats.is_empty() {
+            return Ok(());
+        }
+        let peers: Vec<&Task> = peers.iter().map(|report| &report.task).collect();
+        let strangers = vec![String::new(); stranger.into()];
+        let policy = Policy { expect: Some(1), ..Policy::new(Scheme::Group) };
+        let facts = Facts { me: &me.task, peers: &peers, strangers: &strangers, unresolved: &[], policy };
+        let begins = matches!(decide(&facts).plan, Plan::Initialise | Plan::Ask(..) | Plan::Promise(..) | Plan::Found(_));
+        prop_assert!(!(begins && (stranger || facts.seats().any(Seat::is_running))));
+    }
+}
+
+#[test]
+fn the_runbook_has_an_entry_for_each_reason() {
+    let arms = include_str!("reason.rs")
+        .split("=> ")
+        .filter_map(|arm| arm.trim_start_matches(['{', '\n', ' ']).strip_prefix("(\""));
+    let mut codes: Vec<&str> = arms.map(|arm| arm.split('"').next().unwrap()).collect();
+    let runbook = include_str!("../../docs/runbook.md");
+    let mut entries: Vec<&str> =
+        runbook.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    entries.extend(runbook.lines().filter_map(|line| line.strip_prefix("### ")));
+    codes.sort();
+    entries.sort();
+    assert!(codes.contains(&"missing"));
+    assert_eq!(codes, entries);
+}
+
+/// An open member whose view has these seats.
+fn member(id: u64, quorum: bool, members: &[u64]) -> Task {
+    let members = members.iter().map(|id| (EngineId(id.to_string()), SeatId(*id))).collect();
+    let view = View {
+        evicted: None,
+        list: None,
+        me: EngineId(id.to_string()),
+        quorum,
+        progress: Progress::Synced,
+        position: 0,
+        origin: String::new(),
+        members,
+    };
+    let engine = Engine::Running { gate: Gate::Open, view: Some(view) };
+    let seat = Seat {
+        id: SeatId(id),
+        name: String::new(),
+        membership: Membership::default(),
+        data: Data::Unchecked,
+        engine,
+    };
+    Task {
+        run: RunId(id),
+        slot: None,
+        seats: vec![seat],
+        ask: None,
+        orders: Orders::default(),
+        halted: false,
+        leaving: false,
+        holds_back: false,
+        gone: Default::default(),
+    }
+}
+
+fn facts<'a>(me: &'a Task, peers: &'a [&'a Task]) -> Facts<'a> {
+    Facts { me, peers, strangers: &[], unresolved: &[], policy: Policy::new(Scheme::Group) }
+}
+
+/// It can be busy for minutes with the writes that it missed, and say "no quorum" meanwhile.
+#[test]
+fn an_engine_that_a_live_member_counts_in_is_not_stopped() {
+    let plan = |counted| decide(&facts(&member(1, false, &[]), &[&member(2, true, counted)])).plan;
+    assert_eq!((plan(&[1, 2]), plan(&[2])), (Plan::Wait, Plan::StopEngine));
+}
+
+#[test]
+fn leavers_go_one_at_a_time_unless_all_are_leaving() {
+    let leaver = |id, holds_back| Task { leaving: true, holds_back, ..member(id, true, &[]) };
+    let waits = |other: Task, third: Task| {
+        leave_guard(&facts(&leaver(2, false), &[&other, &third])).is_some()
+    };
+    let stayer = || member(9, true, &[]);
+    assert!(!waits(member(1, true, &[]), stayer()));
+    assert!(waits(member(1, false, &[]), stayer()), "another member is out");
+    assert!(waits(leaver(1, true), stayer()), "its turn is earlier");
+    assert!(waits(leaver(3, false), stayer()), "its turn is later, but it has not seen this one");
+    assert!(!waits(leaver(3, true), stayer()));
+    assert!(!waits(leaver(1, false), leaver(3, false)));
+}
+
+#[test]
+fn a_role_that_was_handed_over_does_not_pass_for_vacant() {
+    use super::primary::{Role, Runner, next_role};
+    let tasks = [1, 2, 3].map(|id| member(id, true, &[1, 2, 3]));
+    let at =
+        |index: usize, term| Runner { task: &tasks[index], role: Role { term, ..Role::default() } };
+    let takes = |heirs_term| next_role(at(0, 1), &[at(1, 2), at(2, heirs_term)], true).leads;
+    assert_eq!((takes(1), takes(2)), (false, true));
+}

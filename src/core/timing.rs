@@ -1,0 +1,148 @@
+//! Every time-out and pace. Only `LATE_WRITES`, `STALE` and `REPLAY` bear on safety. The others trade
+//! speed for patience.
+
+use std::time::Duration;
+
+use crate::core::Delay;
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// Between looks at the engine and at each peer, while anything is changing.
+pub const BUSY: Duration = Duration::from_millis(200);
+/// The same, once all is synced.
+pub const STEADY: Duration = secs(1);
+/// Between looks at each peer then, in a large cluster. A peer that begins to change says so.
+pub const STEADY_LARGE: Duration = secs(2);
+/// Between looks then at an address where this task has found itself.
+pub const STEADY_SELF: Duration = secs(15);
+/// Between DNS queries once all is synced.
+pub const STEADY_DNS: Duration = secs(3);
+/// For one DNS query. Docker does not answer at all for a service without a healthy task.
+pub const DNS: Duration = Duration::from_millis(700);
+/// For one exchange with a peer.
+pub const EXCHANGE: Duration = secs(2);
+/// A report older than this counts as silence. It can get so old only if this task was paused.
+pub const REPORT_AGE: Duration = secs(5);
+/// An address that has left DNS is still tried for this long after its last answer.
+pub const CONTACT: Duration = secs(600);
+/// For a client to send a request, and for an idle connection.
+pub const REQUEST: Duration = secs(5);
+/// A connection to the HTTP port is closed with its first answer after this age.
+pub const CONNECTION: Duration = secs(120);
+/// Without a sign of a live cluster for this long, a task turns healthy so that peers find it.
+pub const SETTLE: Duration = secs(3);
+/// The same, where DNS lists peers and none of them answers.
+pub const SETTLE_UNANSWERED: Duration = secs(15);
+/// A program that has run this briefly on an unused volume gives way to a used one. Swarm's DNS
+/// can miss a task until its next full sync, 30 s later.
+pub const TRIAL: Duration = secs(120);
+/// For one query of the engine's state.
+pub const PROBE: Duration = secs(3);
+/// For a statement that waits for the engine's cluster or disk.
+pub const STATEMENT: Duration = secs(10);
+/// Between looks at a step that is under way.
+pub const POLL: Duration = Duration::from_millis(50);
+/// For a server on a new, empty data set to answer.
+pub const FIRST_ANSWER: Duration = secs(120);
+/// For an engine that cannot act on TERM yet, before it is killed.
+pub const DEAF_ENGINE: Duration = secs(3);
+/// For killed processes to disappear, and between kills of those that forked meanwhile.
+pub const KILL: Duration = secs(10);
+pub const KILL_AGAIN: Duration = Duration::from_millis(100);
+/// The first pause after a failure. It doubles up to the second.
+pub const BACK_OFF: Duration = Duration::from_millis(500);
+pub const BACK_OFF_MAX: Duration = secs(15);
+/// An engine that served for this long has its earlier failures forgiven.
+pub const STABLE: Duration = secs(30);
+/// Between new checks of data that the engine could not read.
+pub const RECHECK: Duration = secs(30);
+/// Between repeats of the reason for a wait in the log.
+pub const REMIND: Duration = secs(15);
+/// Between measurements of the seats and the set-aside data.
+pub const INVENTORY: Duration = secs(30);
+/// Data that is to be adopted must not change for this long.
+pub const QUIET: Duration = secs(3);
+/// An operator's `recover` or `adopt` lapses after this long, so it cannot hit a later outage.
+pub const ORDER: Duration = secs(300);
+
+/// A GlusterFS client that is cut off keeps its unsent writes for the 42 s of its ping time-out.
+pub const LATE_WRITES: Duration = secs(50);
+/// For how long an NFS client remembers that a name is missing, by the default of `acdirmax`.
+pub const MISSING_NAMES: Duration = secs(60);
+/// A GlusterFS client can show a file as it was up to 1.1 s ago, even with O_DIRECT.
+pub const STALE: Duration = Duration::from_millis(1200);
+/// Between a holder's looks for a request, and how long a request stands without a renewal.
+pub const REQUESTS: Duration = STEADY.checked_div(3).unwrap();
+pub const REQUEST_LAPSE: Duration = secs(5);
+/// For a standby that `handover` has named to ask for the seat. An NFSv3 client that is told to wait,
+/// as while the server recalls a file from an NFSv4 client, tries again only after 5 s.
+pub const HEIR: Duration = secs(8);
+/// A standby whose volume has given only errors for this long ends its task.
+pub const DEAD_MOUNT: Duration = secs(120);
+/// Between beats of a listed member. A copy of its disk is known for old after twice this.
+pub const BEAT: Duration = secs(30);
+/// For a primary to be silent before its replicas fail over. A split vote costs four times this.
+pub const DOWN_AFTER: Duration = secs(5);
+/// Between notes of a replica's place in its primary's stream.
+pub const OFFSET: Duration = secs(10);
+/// A replica whose position has stood still for this long has replayed all of its log.
+pub const REPLAY: Duration = secs(5);
+/// An engine that is silent, or shows the sign of a known hang, for this long is started again.
+pub const HANG: Duration = secs(30);
+/// A task whose last look at its engine, or whose engine's last answer, is older than this neither
+/// counts as ready nor keeps the primary role.
+pub const OBSERVATION: Duration = secs(10);
+/// A copy that has not grown for this long is called stalled.
+pub const STALL: Duration = secs(120);
+/// No remedy gives up on a member before it has been missed for this long. Swarm's DNS can miss a
+/// task for 30 s.
+pub const SLOW_TO_APPEAR: Duration = secs(45);
+/// For an engine to hand its leadership over, and for an operator's wish for that to stand.
+pub const HANDOVER: Duration = secs(15);
+/// For a command of an engine's that changes its cluster.
+pub const ACTION: Duration = secs(120);
+/// Between looks for data at risk, while none is known.
+pub const SURVEY: Duration = secs(300);
+/// Between checksums of a table that is not replicated.
+pub const CHECKSUM: Duration = secs(3600);
+/// Before a round of an engine's upkeep that has failed is repeated.
+pub const UPKEEP_AGAIN: Duration = secs(10);
+/// Between runs of a fence hook that fails.
+pub const FENCE_AGAIN: Duration = secs(5);
+/// Between probes of a program that is ready.
+pub const READY: Duration = secs(2);
+/// Between looks at where forwarded connections should go.
+pub const ROUTE: Duration = Duration::from_millis(100);
+/// For the connections to a primary to end, once it has given up the role.
+pub const DRAIN: Duration = secs(2);
+/// A forwarded connection that is idle for this long is probed.
+pub const KEEP_ALIVE: Duration = secs(300);
+
+/// The share of `STOP_TIMEOUT` for which a leaver waits for the others. By default that is 40 s,
+/// within the 60 s after which Swarm starts the successor regardless.
+pub fn stop_guard(stop_timeout: Duration) -> Duration {
+    stop_timeout.mul_f32(0.4)
+}
+
+/// The share of it after which no hook runs any more.
+pub fn stop_hooks(stop_timeout: Duration) -> Duration {
+    stop_timeout.mul_f32(0.7)
+}
+
+/// How long a delayed plan must stand before it is carried out.
+pub fn of(delay: Delay) -> Duration {
+    match delay {
+        Delay::Stragglers => secs(15),
+        Delay::Turn | Delay::Farewell => secs(30),
+        Delay::Quorum => secs(10),
+        Delay::Failover => 4 * DOWN_AFTER + secs(10),
+        Delay::Connect => secs(600),
+        Delay::Notice => STEADY,
+        Delay::Hang => HANG,
+    }
+}
+
+const _: () = assert!(REPORT_AGE.as_millis() > EXCHANGE.as_millis() + STEADY_LARGE.as_millis());
+const _: () = assert!(REQUEST.as_millis() / 2 > STEADY_LARGE.as_millis());

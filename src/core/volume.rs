@@ -1,0 +1,85 @@
+//! What a task learns of its volume.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::Reason;
+use super::lease::{Holder, Stamp, Standing};
+
+/// The seat that this task waits for.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Busy {
+    pub seat: String,
+    pub standing: Standing,
+    /// The number and stamp of its claim, unless that is released.
+    pub claim: Option<(u64, Box<Stamp>)>,
+}
+
+impl Busy {
+    pub fn is_silent(&self) -> bool {
+        matches!(self.standing, Standing::Silent(_) | Standing::Locked | Standing::Vanished)
+    }
+    /// What stands in the way, if that is more than a holder at work.
+    pub fn obstacle(&self) -> Option<Reason> {
+        let holder = name_of(self.claim.as_ref().map(|(_, stamp)| &stamp.holder));
+        Some(match self.standing {
+            Standing::Silent(wait) => Reason::HolderSilent { holder, seconds: wait.as_secs() },
+            Standing::Locked => Reason::HolderLocked { holder },
+            Standing::Vanished => Reason::HolderVanished { holder },
+            Standing::Opaque => Reason::HolderUnseen { holder },
+            Standing::Free | Standing::Promised | Standing::Held | Standing::Unproven => {
+                return None;
+            }
+        })
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Vanished {
+    pub seat: PathBuf,
+    pub number: u64,
+    /// `None` if its claim is unreadable.
+    pub holder: Option<Holder>,
+    /// This task cannot tell whether it has vanished at all.
+    pub unseen: bool,
+}
+
+impl Vanished {
+    pub fn name(&self) -> String {
+        name_of(self.holder.as_ref())
+    }
+}
+
+fn name_of(holder: Option<&Holder>) -> String {
+    holder.map_or("an unknown task".into(), |holder| holder.name.clone())
+}
+
+/// In bytes.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Room {
+    pub free: u64,
+    pub total: u64,
+    pub data: u64,
+    /// `slotinit prune` would free some.
+    pub has_aside: bool,
+}
+
+/// One folder that takes up room on a volume.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stored {
+    pub kind: Kind,
+    pub name: String,
+    pub path: String,
+    pub bytes: u64,
+    /// Seconds since 1970.
+    pub changed: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Seat,
+    FreeSeat,
+    SetAside,
+}

@@ -1,0 +1,134 @@
+//! Whether a member's keys are at the same revision as the other voters'.
+//!
+//! Raft compares only the logs. A member whose log went backwards, while its database did not, skips
+//! the entries that it takes for applied, and from then on gives other answers than the rest.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::api::{self, Api, Header, number};
+use super::{CLIENT_PORT, host_of, seat_of};
+use crate::core::timing;
+use crate::net::hosts;
+
+const PACE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Agreement {
+    /// No voter that answers differs, or a majority is at this member's revision.
+    Agrees,
+    /// Some differ, and neither side is a majority.
+    Disputed,
+    Outvoted,
+}
+
+/// Compares again and again, beside the agent's loop, until it is dropped.
+pub(super) struct Watch {
+    latest: watch::Receiver<Option<Agreement>>,
+    _task: JoinSet<()>,
+}
+
+impl Watch {
+    pub fn start(mut own: Api) -> Self {
+        let (found, latest) = watch::channel(None);
+        let mut task = JoinSet::new();
+        task.spawn(async move {
+            let mut others = BTreeMap::new();
+            loop {
+                let agreement = match compare(&mut own, &mut others).await {
+                    Ok(agreement) => Some(agreement),
+                    // Nothing can be compared, and the member may well serve its clients.
+                    Err(error) if api::is_locked_out(&error) => Some(Agreement::Agrees),
+                    Err(_) => *found.borrow(),
+                };
+                let differs = agreement.is_some_and(|it| it != Agreement::Agrees);
+                if found.send_replace(agreement) != agreement && differs {
+                    tracing::error!(
+                        "this member's keys are at another revision than other members'. It is not \
+                         ready unless a majority agrees with it"
+                    );
+                }
+                sleep(match agreement {
+                    None => timing::BUSY,
+                    Some(Agreement::Agrees) => PACE,
+                    Some(_) => timing::STEADY,
+                })
+                .await;
+            }
+        });
+        Self { latest, _task: task }
+    }
+
+    /// `None` until the member has answered a read.
+    pub fn latest(&self) -> Option<Agreement> {
+        *self.latest.borrow()
+    }
+}
+
+/// `others` keeps the logins from one comparison to the next.
+async fn compare(own: &mut Api, others: &mut BTreeMap<IpAddr, Api>) -> Result<Agreement, String> {
+    let me = own.read().await?.member_id;
+    let mut voters = own.members().await?;
+    voters.retain(|member| !member.is_learner);
+    let present: Vec<IpAddr> = voters
+        .iter()
+        .filter(|member| member.id != me)
+        .filter_map(|member| hosts::address(&host_of(seat_of(member)?)))
+        .collect();
+    others.retain(|address, _| present.contains(address));
+    let mut answers = Vec::new();
+    for address in present {
+        let other =
+            others.entry(address).or_insert_with(|| own.at(SocketAddr::new(address, CLIENT_PORT)));
+        let Some(before) = read_soon(other).await else { continue };
+        let mine = own.read().await?;
+        let Some(after) = read_soon(other).await else { continue };
+        answers.extend(is_between(&before, &mine, &after));
+    }
+    Ok(tally(&answers, voters.len()))
+}
+
+async fn read_soon(other: &mut Api) -> Option<Header> {
+    timeout(timing::EXCHANGE, other.read()).await.ok()?.ok()
+}
+
+/// Linearizable reads that follow each other never go back, whichever members answer them. So the
+/// comparison holds while clients write. `None` if the address is another cluster's by now.
+fn is_between(before: &Header, mine: &Header, after: &Header) -> Option<bool> {
+    let headers = [before, mine, after];
+    let is_one_cluster = headers.iter().all(|header| header.cluster_id == mine.cluster_id);
+    is_one_cluster.then(|| headers.is_sorted_by_key(|header| number(&header.revision)))
+}
+
+/// `answers` says for each other voter that has answered whether it agrees.
+fn tally(answers: &[bool], voters: usize) -> Agreement {
+    let differing = answers.iter().filter(|agrees| !**agrees).count();
+    let with_me = 1 + answers.len() - differing;
+    if differing == 0 || 2 * with_me > voters {
+        Agreement::Agrees
+    } else if 2 * differing > voters {
+        Agreement::Outvoted
+    } else {
+        Agreement::Disputed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_majority_says_which_side_is_wrong() {
+        assert_eq!(tally(&[], 3), Agreement::Agrees);
+        assert_eq!(tally(&[true, false], 3), Agreement::Agrees);
+        assert_eq!(tally(&[false], 3), Agreement::Disputed);
+        assert_eq!(tally(&[false], 2), Agreement::Disputed);
+        assert_eq!(tally(&[true, false, false], 5), Agreement::Disputed);
+        assert_eq!(tally(&[false, false], 3), Agreement::Outvoted);
+    }
+}

@@ -1,0 +1,121 @@
+//! The cluster, as one running member sees it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::agreement::{Agreement, Watch};
+use super::api::{self, Api, Status, number};
+use crate::core::listed::List;
+use crate::core::timing;
+use crate::core::{EngineId, Progress, SeatId, View};
+use crate::engines::Risk;
+
+/// One slow read, as during an election, does not yet take a member out of service.
+const READ_STANDS: Duration = timing::DOWN_AFTER;
+
+pub(super) struct Member {
+    pub api: Api,
+    pub seat: SeatId,
+    pub agreement: Watch,
+    /// slotinit's account did not open at the last look.
+    pub is_locked_out: bool,
+    read_at: Option<Instant>,
+}
+
+impl Member {
+    pub fn new(api: Api, seat: SeatId) -> Self {
+        let agreement = Watch::start(api.clone());
+        Self { api, seat, agreement, is_locked_out: false, read_at: None }
+    }
+
+    pub async fn view(&mut self) -> Result<View, String> {
+        let status = match self.api.status().await {
+            Ok(status) => status,
+            Err(error) if error == api::NO_ANSWER => return Err(error),
+            Err(error) => {
+                self.is_locked_out = api::is_locked_out(&error);
+                return self.view_without_login().await;
+            }
+        };
+        let me = EngineId(status.header.member_id.clone());
+        let mut list = List {
+            leads: status.leader == me.0,
+            term: number(&status.raft_term),
+            ..List::default()
+        };
+        let mut members = BTreeMap::from([(me.clone(), self.seat)]);
+        let has_leader = !status.leader.is_empty();
+        // A learner answers neither question.
+        if !status.is_learner {
+            for member in self.api.members().await? {
+                list.learners.extend(member.is_learner.then(|| EngineId(member.id.clone())));
+                let seat = super::seat_of(&member).unwrap_or(SeatId(number(&member.id)));
+                list.names.extend((!member.name.is_empty()).then_some((seat, member.name)));
+                members.entry(EngineId(member.id)).or_insert(seat);
+            }
+            if has_leader {
+                self.try_a_read().await;
+            }
+        }
+        let serves = self.read_at.is_some_and(|time| time.elapsed() < READ_STANDS)
+            && self.agreement.latest() == Some(Agreement::Agrees);
+        Ok(View {
+            evicted: None,
+            me,
+            quorum: has_leader,
+            progress: if serves { Progress::Synced } else { Progress::CatchingUp },
+            position: number(&status.header.revision),
+            origin: String::new(),
+            members,
+            list: Some(list),
+        })
+    }
+
+    /// The member's own indexes cannot show that it lags, as it learns the leader's with the entries.
+    /// A login that is refused counts too, since etcd makes such a read before it checks a password.
+    async fn try_a_read(&mut self) {
+        let Ok(read) = timeout(timing::PROBE, self.api.read()).await else { return };
+        self.is_locked_out = read.as_ref().is_err_and(|error| api::is_locked_out(error));
+        match read {
+            Err(error) if !self.is_locked_out => tracing::debug!("a read fails: {error}"),
+            _ => self.read_at = Some(Instant::now()),
+        }
+    }
+
+    /// From 3.5.28 on, the status needs a login. A learner refuses that, and so does a member that
+    /// has no leader. The metrics need none, and say enough for a member that does not serve.
+    async fn view_without_login(&self) -> Result<View, String> {
+        let metrics = self.api.page("metrics").await?;
+        let after = |start| metrics.lines().find_map(|line| line.strip_prefix(start));
+        let id = after("etcd_server_id{server_id=\"")
+            .and_then(|rest| u64::from_str_radix(rest.split_once('"')?.0, 16).ok());
+        let me = EngineId(id.ok_or("the metrics lack the member's id")?.to_string());
+        let revision = after("etcd_debugging_mvcc_current_revision ");
+        Ok(View {
+            evicted: None,
+            quorum: after("etcd_server_has_leader ") == Some("1"),
+            progress: Progress::CatchingUp,
+            position: revision.and_then(|text| text.parse::<f64>().ok()).unwrap_or(0.0) as u64,
+            origin: String::new(),
+            members: BTreeMap::from([(me.clone(), self.seat)]),
+            me,
+            list: Some(List::default()),
+        })
+    }
+}
+
+/// A cluster at its quota stays ready, since only its clients can make room.
+pub(super) fn risks(status: &Status) -> Vec<Risk> {
+    let is_full = status.errors.iter().any(|error| error.contains("NOSPACE"));
+    Vec::from_iter(is_full.then(|| {
+        Risk {
+            code: "quota-full".into(),
+            text: "etcd's database has reached its quota, and refuses new writes".into(),
+            remedy: "Raise ETCD_QUOTA_BACKEND_BYTES if the keys need the room. Then run `etcdctl \
+                     compact REVISION`, `etcdctl defrag --cluster` and `etcdctl alarm disarm`"
+                .into(),
+        }
+    }))
+}

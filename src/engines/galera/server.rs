@@ -1,0 +1,253 @@
+//! How mariadbd is called: the user's options, then ours, and the private files that they name.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use nix::unistd::{AccessFlags, access};
+
+use super::sql::{self, Session};
+use super::wishes::{self, Wishes};
+use super::{accounts, healthcheck};
+use crate::core::SeatId;
+use crate::engines::private::Private;
+use crate::engines::{Context, Launch, tls};
+use crate::error::Failure;
+use crate::random;
+use crate::storage::{SeatDir, files};
+
+/// The local account for the agent and for state transfers. Its password is new in each task.
+const ACCOUNT: &str = "slotinit";
+
+pub(super) struct Server {
+    pub context: Context,
+    pub wishes: Wishes,
+    pub socket: PathBuf,
+    private: Private,
+    password: String,
+    /// No usable folder for temporary files is outside the volume.
+    needs_scratch: bool,
+}
+
+impl Server {
+    pub async fn prepare(context: Context) -> Result<Self, Failure> {
+        let private = Private::new(context.owner())?;
+        let wishes = Wishes::read(&context, &private).await?;
+        let socket = wishes.socket.clone().filter(|socket| can_make(&context, socket));
+        let needs_scratch = wishes.temporary_folders.split(':').any(|folder| {
+            Path::new(folder).starts_with(&context.volume)
+                || access(folder, AccessFlags::W_OK).is_err()
+        });
+        let server = Self {
+            socket: socket.unwrap_or(private.join("mysqld.sock")),
+            password: new_password(),
+            needs_scratch,
+            wishes,
+            private,
+            context,
+        };
+        let check_account = healthcheck::prepare(&server)?;
+        server
+            .write_files(&check_account)
+            .map_err(Failure::internal("write the engine's config"))?;
+        Ok(server)
+    }
+
+    fn write_files(&self, more_accounts: &str) -> io::Result<()> {
+        let (private, password) = (self.private.display(), &self.password);
+        let ours = format!(
+            "[mariadbd]\nwsrep_sst_auth={ACCOUNT}:{password}\n\
+             [sst]\nencrypt=4\ntkey={private}/key.pem\ntcert={private}/cert.pem\n\
+             tca={private}/ca.pem\nsst-syslog=-1\n"
+        );
+        self.private.write(wishes::FILE, [&self.wishes.config, ours.as_bytes()].concat())?;
+        self.private
+            .write("client.cnf", format!("[client]\nuser={ACCOUNT}\npassword={password}\n"))?;
+        self.private.write("transfer.bash", include_str!("transfer.bash"))?;
+        // mariadbd runs this before it takes a connection. None of it replicates.
+        self.private.write("start.sql", format!(
+            "SET GLOBAL wsrep_reject_queries=ALL;\n\
+             SET SESSION wsrep_on=OFF, sql_log_bin=0;\n\
+             CREATE OR REPLACE USER {ACCOUNT}@localhost IDENTIFIED BY '{password}' PASSWORD EXPIRE NEVER;\n\
+             GRANT ALL ON *.* TO {ACCOUNT}@localhost WITH GRANT OPTION;\n\
+             {more_accounts}"
+        ))
+    }
+
+    pub fn own_session(&self) -> Session {
+        Session::new(&self.socket, ACCOUNT, Some(&self.password), sql::MEMBER_SETUP)
+    }
+
+    /// A member of the cluster, with its clients shut out.
+    pub fn member(&self, seat: &SeatDir, launch: &Launch) -> io::Result<Command> {
+        // A socket that a killed server left would make the next one wait for it.
+        files::remove(&self.socket)?;
+        let Context { secrets, cluster, .. } = &self.context;
+        tls::derive_for(secrets, cluster, &launch.history, None).write(&self.private)?;
+        let private = self.private.display();
+        let host = |address: std::net::IpAddr| {
+            if address.is_ipv6() { format!("[{address}]") } else { address.to_string() }
+        };
+        let mut command = self.replicating(seat);
+        if std::env::var_os("BASH_ENV").is_none() {
+            command.env("BASH_ENV", self.private.join("transfer.bash"));
+        }
+        command.args(&self.wishes.member_arguments).args([
+            // Galera refuses a member of another name, so two epochs never merge.
+            format!("--wsrep-cluster-name=slotinit-{}", launch.epoch),
+            format!("--wsrep-node-name={}", node_name(&launch.name, launch.seat)),
+            format!("--wsrep-node-address={}", host(launch.address)),
+            "--wsrep-sst-receive-address=AUTO".into(),
+            format!("--init-file={private}/start.sql"),
+            // With this plugin on, the provider's options cannot be set, and so no engine evicted.
+            "--loose-plugin-wsrep-provider=OFF".into(),
+            format!(
+                "--wsrep-provider-options={};pc.recovery=false;socket.ssl=yes;socket.ssl_key={private}/key.pem;\
+                 socket.ssl_cert={private}/cert.pem;socket.ssl_ca={private}/ca.pem",
+                self.wishes.provider_options.trim_end_matches([';', ' '])
+            ).replacen("=;", "=", 1),
+        ]);
+        if let Some((origin, position)) = &launch.position {
+            command.arg(format!("--wsrep-start-position={origin}:{position}"));
+        }
+        let Some(peers) = &launch.join else {
+            command.args([
+                "--wsrep-cluster-address=gcomm://",
+                "--wsrep-new-cluster",
+                "--wsrep-sst-donor=",
+            ]);
+            return Ok(command);
+        };
+        assert!(!peers.is_empty(), "an empty list of members would found a cluster");
+        let addresses: Vec<String> = peers.iter().map(|peer| host(peer.address)).collect();
+        // An older engine cannot read a newer one's copy.
+        let donors = peers.iter().filter(|peer| peer.version <= self.wishes.version);
+        let donors: Vec<String> = donors.map(|peer| node_name(&peer.name, peer.seat)).collect();
+        if donors.is_empty() {
+            return Err(io::Error::other(
+                "every live member runs a newer MariaDB. Update this task's image",
+            ));
+        }
+        command.arg(format!("--wsrep-cluster-address=gcomm://{}", addresses.join(",")));
+        command.arg(format!("--wsrep-sst-donor={}", donors.join(",")));
+        Ok(command)
+    }
+
+    pub fn replicating(&self, seat: &SeatDir) -> Command {
+        let mut command = self.on(seat);
+        command
+            .args(["--wsrep-on=ON", "--binlog-format=ROW", "--wsrep-sst-method=mariabackup"])
+            .arg(joined("--wsrep-provider=", &self.wishes.provider));
+        command
+    }
+
+    /// mariadbd on a seat's data.
+    pub fn on(&self, seat: &SeatDir) -> Command {
+        let mut command = tool(&self.context.argv[0]);
+        command.arg(self.defaults()).args(&self.wishes.arguments);
+        self.place(&mut command, seat);
+        command
+            .arg(joined("--socket=", &self.socket))
+            .arg(joined("--pid-file=", self.private.join("mariadbd.pid")));
+        command
+    }
+
+    /// The installer is a shell script that splits its arguments again, so some cannot pass.
+    pub fn installer(&self, seat: &SeatDir) -> Command {
+        let whole = |arg: &&OsString| !arg.as_encoded_bytes().iter().any(u8::is_ascii_whitespace);
+        let mut command = tool("mariadb-install-db");
+        command.arg(self.defaults()).args(self.wishes.arguments.iter().filter(whole));
+        self.place(&mut command, seat);
+        command
+    }
+
+    /// A client program that logs in with slotinit's account.
+    pub fn client(&self, program: &str) -> Command {
+        let mut command = tool(program);
+        command
+            .arg(joined("--defaults-file=", self.private.join("client.cnf")))
+            .arg(joined("--socket=", &self.socket));
+        command
+    }
+
+    /// The client, with this file as its input. A shell opens it, as that can hang on a dead mount.
+    pub fn client_on(&self, path: &str) -> Command {
+        let (client, mut shell) = (self.client("mariadb"), tool("sh"));
+        shell.args(["-c", r#"exec "$@" <"$0""#, path]);
+        shell.arg(client.get_program()).args(client.get_args());
+        shell
+    }
+
+    pub async fn finish(&self, command: Command, seat: &SeatDir) -> Result<(), String> {
+        let program = command.get_program().to_string_lossy().into_owned();
+        self.context.finish(&program, command, seat).await
+    }
+
+    fn place(&self, command: &mut Command, seat: &SeatDir) {
+        command.arg(joined("--datadir=", seat.data()));
+        if self.needs_scratch {
+            command.arg(joined("--tmpdir=", seat.scratch())).env("TMPDIR", seat.scratch());
+        }
+    }
+
+    /// The option that names our config file, which must come first.
+    fn defaults(&self) -> OsString {
+        joined("--defaults-file=", self.private.join(wishes::FILE))
+    }
+}
+
+pub(super) fn tool(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    accounts::hide_passwords(command.stdin(Stdio::null()));
+    command
+}
+
+/// With a sign of each kind, it passes a password check plugin.
+pub(super) fn new_password() -> String {
+    format!("Aa1-{}", random::text())
+}
+
+/// Whether the engine can make this file, after its folder has been given to it.
+fn can_make(context: &Context, path: &Path) -> bool {
+    // On the volume, several tasks would share one socket.
+    let fit = |folder: &&Path| folder.is_absolute() && !folder.starts_with(&context.volume);
+    let Some(folder) = path.parent().filter(fit) else {
+        return false;
+    };
+    let shared = fs::create_dir_all(folder)
+        .and_then(|()| folder.metadata())
+        .is_ok_and(|meta| meta.mode() & 0o002 != 0);
+    (shared || files::give(folder, context.owner()).is_ok())
+        && access(folder, AccessFlags::W_OK).is_ok()
+}
+
+/// The lines of mariadbd's output that say what went wrong, without the values that it quotes.
+pub(super) fn errors(output: &str) -> String {
+    let is_error =
+        |line: &&str| line.to_ascii_lowercase().contains("error") && !line.contains("Aborting");
+    let head = output.split(" Ver ").next().unwrap_or_default();
+    let marked = output.lines().filter(|line| line.contains("[ERROR]")).filter(is_error);
+    let mut lines: Vec<&str> = marked.take(3).collect();
+    if lines.is_empty() {
+        lines.extend(head.lines().take(3));
+    }
+    let brief = |line: &&str| {
+        let line = line.split_once("[ERROR] ").map_or(*line, |(_, rest)| rest);
+        line.split_once('=')
+            .filter(|_| line.contains("unknown variable"))
+            .map_or(line.to_owned(), |(name, _)| format!("{name}'"))
+    };
+    lines.iter().map(brief).collect::<Vec<_>>().join("; ")
+}
+
+/// Galera cuts a name at 31 bytes. The seat's id tells whose engine a member of the view is.
+fn node_name(name: &str, seat: SeatId) -> String {
+    format!("{name:.14}.{seat}")
+}
+
+pub(super) fn joined(flag: &str, value: impl AsRef<OsStr>) -> OsString {
+    [flag.as_ref(), value.as_ref()].join(OsStr::new(""))
+}

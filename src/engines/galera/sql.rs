@@ -1,0 +1,155 @@
+//! Talking to the server over its socket.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use mysql_async::prelude::{FromRow, Queryable};
+use mysql_async::{Conn, OptsBuilder, Row};
+
+use crate::core::timing;
+use crate::core::{EngineId, Progress, SeatId, View};
+use crate::net::forward;
+
+/// Every session's first statement. [`text`] relies on it.
+const SETUP: &str = "SET NAMES utf8mb4, sql_mode='NO_BACKSLASH_ESCAPES', autocommit=1";
+/// With replication off, a session passes the closed gate and works without quorum.
+pub(super) const MEMBER_SETUP: &str = "SET wsrep_on=OFF, wsrep_sync_wait=0";
+
+/// Only what [`view`] reads, as an idle agent asks each second.
+const STATUS: &str = "SHOW GLOBAL STATUS WHERE variable_name IN ('wsrep_gcomm_uuid', \
+    'wsrep_cluster_status', 'wsrep_connected', 'wsrep_local_state', 'wsrep_ready', \
+    'wsrep_last_committed', 'wsrep_cluster_state_uuid', 'wsrep_evs_evict_list')";
+
+/// A connection that is made when it is needed, and dropped after any error.
+pub(super) struct Session {
+    options: OptsBuilder,
+    connection: Option<Conn>,
+}
+
+impl Session {
+    pub fn new(socket: &Path, user: &str, password: Option<&str>, setup: &str) -> Self {
+        let options = OptsBuilder::default()
+            .socket(Some(socket.to_string_lossy()))
+            .user(Some(user))
+            .pass(password)
+            // Given these, the client does not ask for them, which a closed gate would refuse.
+            .max_allowed_packet(Some(16 << 20))
+            .wait_timeout(Some(28_800))
+            .init(vec![setup, SETUP]);
+        Self { options, connection: None }
+    }
+
+    pub fn close(&mut self) {
+        self.connection = None;
+    }
+
+    pub async fn run(&mut self, statement: &str) -> Result<(), String> {
+        self.rows::<Row>(statement, timing::STATEMENT).await.map(drop)
+    }
+
+    pub async fn rows<R: FromRow + Send + 'static>(
+        &mut self,
+        query: &str,
+        limit: Duration,
+    ) -> Result<Vec<R>, String> {
+        let attempt = async {
+            let mut connection = match self.connection.take() {
+                Some(connection) => connection,
+                None => Conn::new(self.options.clone()).await?,
+            };
+            let rows = connection.query::<Row, _>(query).await?;
+            self.connection = Some(connection);
+            mysql_async::Result::Ok(rows)
+        };
+        let rows = tokio::time::timeout(limit, attempt)
+            .await
+            .map_err(|_| "the engine does not answer in time")?;
+        let rows = rows.map_err(|error| format!("the engine says: {error}"))?;
+        rows.into_iter()
+            .map(R::from_row_opt)
+            .collect::<Result<_, _>>()
+            .map_err(|_| "the engine's answer has another form".into())
+    }
+
+    /// Returns once every write that the cluster has ordered so far is applied here.
+    pub async fn await_cluster(&mut self) -> Result<(), String> {
+        let read = "SELECT COUNT(*) FROM mysql.wsrep_cluster";
+        self.run(&format!("SET wsrep_on=ON, wsrep_sync_wait=1; {read}")).await?;
+        self.run(MEMBER_SETUP).await
+    }
+
+    /// Why the server would turn away a client that comes to `address`, if it would.
+    pub async fn client_fault(&mut self, address: IpAddr) -> Result<Option<String>, String> {
+        let query = "SELECT @@port, @@max_connections, @@wsrep_reject_queries, variable_value \
+                     FROM information_schema.global_status WHERE variable_name = 'Threads_connected'";
+        let rows: Vec<(u16, u64, String, u64)> = self.rows(query, timing::PROBE).await?;
+        let (port, most, rejects, connected) = rows.first().ok_or("the engine does not say")?;
+        Ok(if connected >= most {
+            Some(format!("all {most} connections of max_connections are in use"))
+        } else if rejects != "NONE" {
+            Some("wsrep_reject_queries is on".into())
+        } else {
+            forward::closed_port(SocketAddr::new(address, *port))
+        })
+    }
+
+    pub async fn view(&mut self) -> Result<View, String> {
+        // Galera writes this table in order with the writes, so it never runs ahead of them.
+        let members = self
+            .rows("SELECT node_uuid, node_name FROM mysql.wsrep_cluster_members", timing::PROBE)
+            .await?;
+        let status = self.rows(STATUS, timing::PROBE).await?;
+        view(&status.into_iter().collect(), members)
+    }
+}
+
+fn view(status: &HashMap<String, String>, members: Vec<(String, String)>) -> Result<View, String> {
+    let value = |name: &str| status.get(name).map_or("", String::as_str);
+    let member = |(uuid, name): (String, String)| {
+        let seat = name.rsplit_once('.').and_then(|(_, id)| SeatId::try_from(id.to_owned()).ok());
+        Some((EngineId(uuid), seat?))
+    };
+    let me = EngineId(value("wsrep_gcomm_uuid").into());
+    let mut members: BTreeMap<EngineId, SeatId> = members.into_iter().filter_map(member).collect();
+    if !members.contains_key(&me) {
+        // The table is still the one that came with the data.
+        members.clear();
+    }
+    let quorum = value("wsrep_cluster_status") == "Primary" && value("wsrep_connected") == "ON";
+    let progress = match value("wsrep_local_state") {
+        _ if members.is_empty() || value("wsrep_ready") != "ON" => Progress::CatchingUp,
+        "4" => Progress::Synced,
+        "2" => Progress::Donating,
+        _ => Progress::CatchingUp,
+    };
+    let position = match value("wsrep_last_committed").parse() {
+        Ok(position) => position,
+        Err(_) if quorum => return Err("the engine gives no position".into()),
+        Err(_) => 0,
+    };
+    let evicted = status.get("wsrep_evs_evict_list").filter(|_| quorum).map(|list| {
+        list.split(',').filter(|id| !id.is_empty()).map(|id| EngineId(id.into())).collect()
+    });
+    Ok(View {
+        list: None,
+        evicted,
+        me,
+        quorum,
+        progress,
+        position,
+        origin: value("wsrep_cluster_state_uuid").into(),
+        members,
+    })
+}
+
+/// A string literal.
+pub(super) fn text(value: &str) -> String {
+    format!("'{}'", value.replace('\'', "''"))
+}
+
+/// A quoted identifier.
+pub(super) fn name(value: &str) -> String {
+    format!("`{}`", value.replace('`', "``"))
+}

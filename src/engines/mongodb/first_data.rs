@@ -1,0 +1,47 @@
+//! The cluster's first data set, made as the official image makes it, by one member only.
+
+use bson::rawdoc;
+
+use super::wire::Client;
+use crate::core::timing;
+use crate::engines::{Context, init_scripts, variables};
+use crate::storage::SeatDir;
+
+const SCRIPTS: &str = include_str!("first_data.sh");
+const NAME: &str = "MONGO_INITDB_ROOT_USERNAME";
+const PASSWORD: &str = "MONGO_INITDB_ROOT_PASSWORD";
+
+/// It has no `Debug` on purpose.
+pub(super) struct Root {
+    name: String,
+    password: String,
+}
+
+impl Root {
+    pub fn read() -> Result<Self, String> {
+        match (variables::get(NAME)?, variables::get(PASSWORD)?) {
+            (Some(name), Some(password)) => Ok(Self { name, password }),
+            _ => {
+                Err(format!("the first start needs a root account. Set {NAME} and {PASSWORD}_FILE"))
+            }
+        }
+    }
+}
+
+pub(super) async fn make_root(client: &mut Client, root: &Root) -> Result<(), String> {
+    let (name, password) = (root.name.as_str(), root.password.as_str());
+    let command = rawdoc! {"createUser": name, "pwd": password, "roles": ["root"]};
+    let made = client.call("admin", command, timing::STATEMENT).await;
+    made.map(drop).map_err(|why| format!("cannot make the root account: {why}"))
+}
+
+pub(super) async fn run_scripts(
+    context: &Context,
+    seat: &SeatDir,
+    root: &Root,
+) -> Result<(), String> {
+    let mut scripts = init_scripts::command(SCRIPTS);
+    scripts.env(NAME, &root.name).env(PASSWORD, &root.password);
+    scripts.env_remove(format!("{NAME}_FILE")).env_remove(format!("{PASSWORD}_FILE"));
+    context.finish("an init script", scripts, seat).await
+}

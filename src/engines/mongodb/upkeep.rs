@@ -1,0 +1,101 @@
+//! The regular work of an open member: the data's version, and what a default write waits for.
+
+use bson::{RawDocument, RawDocumentBuf, rawdoc};
+
+use super::set;
+use super::wire::{Client, number};
+use crate::core::Duty;
+use crate::core::timing;
+use crate::engines::series;
+use crate::engines::upkeep::Round;
+use crate::storage::Version;
+
+pub(super) const ALLOW_UNSAFE: &str = "MONGO_ALLOW_UNSAFE";
+const JOURNAL: &str = "writeConcernMajorityJournalDefault";
+
+/// Only the primary has work to do.
+pub(super) async fn round(
+    mut client: Client,
+    own: Version,
+    allows_unsafe: bool,
+    duty: Duty,
+) -> Result<Round, String> {
+    let hello = client.call("admin", rawdoc! {"hello": 1}, timing::PROBE).await?;
+    if hello.get_bool("isWritablePrimary").unwrap_or(false) {
+        if !allows_unsafe {
+            keep_writes_safe(&mut client).await?;
+        }
+        if duty.all_synced && duty.one_version {
+            raise_compatibility(&mut client, own).await?;
+        }
+    }
+    Ok(Round { risks: Vec::new(), pause: timing::INVENTORY })
+}
+
+/// Without this, the next upgrade could not open the data. It closes no way back, since no seat is
+/// ever opened by an older series than its last.
+async fn raise_compatibility(client: &mut Client, own: Version) -> Result<(), String> {
+    let ask = rawdoc! {"getParameter": 1, "featureCompatibilityVersion": 1};
+    let answer = client.call("admin", ask, timing::PROBE).await?;
+    let stored = answer.get_document("featureCompatibilityVersion").ok();
+    let stored = stored.and_then(|it| series(it.get_str("version").ok()?));
+    if stored.is_none_or(|stored| stored >= own) {
+        return Ok(());
+    }
+    let version = format!("{}.{}", own[0], own[1]);
+    let mut raise = rawdoc! {"setFeatureCompatibilityVersion": version.as_str()};
+    if own >= [7, 0] {
+        raise.append(bson::raw::cstr!("confirm"), true);
+    }
+    client.call("admin", raise, timing::ACTION).await?;
+    tracing::info!(
+        "raised the feature compatibility version to {version}, which every member runs"
+    );
+    Ok(())
+}
+
+/// MongoDB's own defaults are safe. Others come with adopted data, or with a command from elsewhere.
+async fn keep_writes_safe(client: &mut Client) -> Result<(), String> {
+    let defaults = client.call("admin", rawdoc! {"getDefaultRWConcern": 1}, timing::PROBE).await?;
+    if let Some(concern) = safer_concern(&defaults) {
+        let change = rawdoc! {"setDefaultRWConcern": 1, "defaultWriteConcern": concern};
+        client.call("admin", change, timing::STATEMENT).await?;
+        tracing::warn!(
+            "the default write concern could lose writes, and is \"majority\" again. Set \
+             {ALLOW_UNSAFE}=yes to choose your own"
+        );
+    }
+    let answer = client.call("admin", rawdoc! {"replSetGetConfig": 1}, timing::PROBE).await?;
+    let config = answer.get_document("config").map_err(|error| error.to_string())?;
+    if config.get_bool(JOURNAL).is_ok_and(|journal| !journal) {
+        let mut config = set::successor(config)?;
+        config.insert(JOURNAL, true);
+        let config = RawDocumentBuf::try_from(&config).map_err(|error| error.to_string())?;
+        client.call("admin", rawdoc! {"replSetReconfig": config}, timing::STATEMENT).await?;
+        tracing::warn!("{JOURNAL} is on again. Set {ALLOW_UNSAFE}=yes to do without it");
+    }
+    Ok(())
+}
+
+/// `None` if a default write already waits for a majority's disks, or for members that the user has tagged.
+fn safer_concern(defaults: &RawDocument) -> Option<RawDocumentBuf> {
+    let concern = defaults.get_document("defaultWriteConcern").ok()?;
+    let is_weak = number(concern, "w").is_some() || concern.get_bool("j").is_ok_and(|it| !it);
+    is_weak.then(|| rawdoc! {"w": "majority", "wtimeout": number(concern, "wtimeout").unwrap_or(0)})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_default_that_can_lose_a_write_is_replaced_and_keeps_its_time_limit() {
+        let safer = |concern| safer_concern(&rawdoc! {"defaultWriteConcern": concern});
+        assert_eq!(safer(rawdoc! {"w": "majority", "wtimeout": 0}), None);
+        for weak in
+            [rawdoc! {"w": 1, "wtimeout": 9}, rawdoc! {"w": "majority", "j": false, "wtimeout": 9}]
+        {
+            assert_eq!(safer(weak), Some(rawdoc! {"w": "majority", "wtimeout": 9_i64}));
+        }
+    }
+}

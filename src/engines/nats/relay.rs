@@ -1,0 +1,124 @@
+//! Gives a stream its replicas as it is created.
+//!
+//! The server has no setting for the default of one replica. So it maps each client's request to
+//! create or update a stream to its own agent, which sets the count and passes the request on. While
+//! no agent listens, such a request is refused.
+
+use std::io;
+
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::replicas::{self, NO_PEERS, NO_STREAM};
+use super::wire::{Client, Connection, Login, Message};
+use crate::core::timing;
+
+/// Requests that are passed on at one time, each through a connection of its own.
+const MOST_REQUESTS: usize = 16;
+
+/// From the subjects of the API to the relay's, and from the agent's own to the API's. The server
+/// maps a subject only once.
+pub fn mappings(token: &str, domain: Option<&str>) -> Vec<(String, String)> {
+    let mut mappings = Vec::new();
+    for verb in ["CREATE", "UPDATE"] {
+        let mut map = |from: &str, to: &str| {
+            let to = format!("$JS.{to}.STREAM.{verb}.{{{{wildcard(1)}}}}");
+            mappings.push((format!("$JS.{from}.STREAM.{verb}.*"), to));
+        };
+        map("API", token);
+        map("SLOTINIT", "API");
+        if let Some(domain) = domain {
+            map(&format!("{domain}.API"), token);
+        }
+    }
+    mappings
+}
+
+/// The subject by which a request passes the relay by.
+pub fn direct(verb: &str, stream: &str) -> String {
+    format!("$JS.SLOTINIT.STREAM.{verb}.{stream}")
+}
+
+/// Runs until it is dropped. `listens` says whether it takes requests.
+pub async fn serve(
+    login: Login,
+    token: String,
+    members: watch::Receiver<usize>,
+    listens: watch::Sender<bool>,
+) {
+    let mut requests = JoinSet::new();
+    loop {
+        let listen = async {
+            let mut connection = Connection::open(&login).await?;
+            connection.subscribe(&format!("$JS.{token}.STREAM.*.*")).await?;
+            listens.send_replace(true);
+            loop {
+                let request = connection.next().await?;
+                while requests.try_join_next().is_some() {}
+                if requests.len() >= MOST_REQUESTS {
+                    requests.join_next().await;
+                }
+                requests.spawn(answer(login.clone(), request, *members.borrow()));
+            }
+        };
+        let ended: io::Result<()> = listen.await;
+        tracing::debug!("the relay does not listen: {ended:?}");
+        listens.send_replace(false);
+        sleep(timing::BUSY).await;
+    }
+}
+
+async fn answer(login: Login, request: Message, members: usize) {
+    let mut client = Client::new(login);
+    let answer = pass_on(&mut client, &request, members).await.unwrap_or_else(|why| {
+        // The code is JetStream's own for that.
+        let description = format!("JetStream system temporarily unavailable: {why}");
+        json!({"error": {"code": 503, "err_code": 10008, "description": description}})
+    });
+    if !request.reply.is_empty() {
+        let body = answer.to_string().into();
+        let answer = Message { subject: request.reply, body, ..Message::default() };
+        if let Err(why) = client.publish(&answer, timing::PROBE).await {
+            tracing::debug!("cannot answer a relayed request: {why}");
+        }
+    }
+}
+
+async fn pass_on(client: &mut Client, request: &Message, members: usize) -> io::Result<Value> {
+    let [_, _, _, verb @ ("CREATE" | "UPDATE"), stream] =
+        request.subject.split('.').collect::<Vec<_>>()[..]
+    else {
+        return Err(io::Error::other("there is no such request"));
+    };
+    let send = async |client: &mut Client, body: Vec<u8>| -> io::Result<Value> {
+        let request = Message { subject: direct(verb, stream), body, ..request.clone() };
+        Ok(serde_json::from_slice(&client.exchange(request, timing::STATEMENT).await?)?)
+    };
+    // The server has the words for a request that is wrong.
+    let mut config: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+    let Some(asked) = replicas::asked(&config).filter(|asked| *asked <= members) else {
+        return send(client, request.body.clone()).await;
+    };
+    let info = format!("$JS.API.STREAM.INFO.{stream}");
+    let mut answer: Value = client.ask(&info, &Value::Null, timing::STATEMENT).await?;
+    let existing = answer["config"]["num_replicas"].as_u64().map(|count| count as usize);
+    if existing.is_none() && answer["error"]["err_code"] != NO_STREAM {
+        return Ok(answer);
+    }
+    for count in replicas::to_try(asked, existing, verb == "UPDATE", members) {
+        config["num_replicas"] = count.into();
+        answer = send(client, config.to_string().into()).await?;
+        if answer["error"]["err_code"] != NO_PEERS {
+            break;
+        }
+    }
+    // After a crash, a 2.12 server does not know that its log's last entry was committed. If that
+    // entry made a stream, two empty servers take the stream for a new one, and outvote its only
+    // copy. The same request again changes nothing, and puts an entry behind that one.
+    if existing.is_none() && answer.get("error").is_none() {
+        send(client, config.to_string().into()).await?;
+    }
+    Ok(answer)
+}

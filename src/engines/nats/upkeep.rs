@@ -1,0 +1,121 @@
+//! Gives the existing streams their replicas, and names those that are at risk.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::inspector::{Difference, Findings, Latest};
+use super::survey::Logins;
+use super::wire::Client;
+use super::{relay, replicas};
+use crate::core::Duty;
+use crate::core::timing;
+use crate::engines::upkeep::Round;
+use crate::engines::{Risk, Upkeep};
+
+struct Keeper {
+    client: Client,
+    latest: Latest,
+    /// When each stream's count last failed to change, and why.
+    failures: BTreeMap<String, (Instant, String)>,
+}
+
+pub fn start(logins: &Logins, latest: Latest) -> Upkeep {
+    let client = Client::new(logins.streams.clone());
+    let keeper = Arc::new(Mutex::new(Keeper { client, latest, failures: BTreeMap::new() }));
+    Upkeep::start(move |duty| {
+        let keeper = keeper.clone();
+        async move { keeper.lock().await.round(&duty).await }
+    })
+}
+
+impl Keeper {
+    async fn round(&mut self, duty: &Duty) -> Result<Round, String> {
+        let findings = self.latest.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        let findings = findings.ok_or("the server has stopped")?;
+        let members = duty.register.places.len();
+        self.failures.retain(|name, _| findings.comparison.later.streams.contains_key(name));
+        if duty.is_steward && duty.all_synced {
+            for stream in findings.comparison.streams().filter(|stream| stream.is_settled()) {
+                let Some(count) = replicas::asked(stream.config()) else { continue };
+                if let Some(next) = replicas::next(count, stream.size(), members) {
+                    self.change(stream.name, count, next).await;
+                }
+            }
+        }
+        Ok(Round { risks: risks(&findings, members), pause: timing::STEADY })
+    }
+
+    async fn change(&mut self, name: &str, from: usize, to: usize) {
+        let failure = self.failures.get(name);
+        if failure.is_some_and(|(time, _)| time.elapsed() < timing::UPKEEP_AGAIN) {
+            return;
+        }
+        let said = failure.map(|(_, why)| why.clone());
+        match self.update(name, from, to).await {
+            Ok(()) => drop(self.failures.remove(name)),
+            Err(why) => {
+                if said.as_ref() != Some(&why) {
+                    tracing::info!("cannot give the stream {name} {to} replicas yet: {why}");
+                }
+                self.failures.insert(name.into(), (Instant::now(), why));
+            }
+        }
+    }
+
+    /// An update replaces the whole config, so that is read just before it.
+    async fn update(&mut self, name: &str, from: usize, to: usize) -> Result<(), String> {
+        let mut info = self.ask(&format!("$JS.API.STREAM.INFO.{name}"), &Value::Null).await?;
+        let config = &mut info["config"];
+        if replicas::asked(config) == Some(from) {
+            config["num_replicas"] = to.into();
+            self.ask(&relay::direct("UPDATE", name), config).await?;
+            tracing::info!("the stream {name} now has {to} replicas");
+        }
+        Ok(())
+    }
+
+    async fn ask(&mut self, subject: &str, body: &Value) -> Result<Value, String> {
+        let answer = self.client.ask::<Value>(subject, body, timing::STATEMENT).await;
+        let answer = answer.map_err(|error| error.to_string())?;
+        match answer["error"]["description"].as_str() {
+            Some(why) => Err(why.into()),
+            None => Ok(answer),
+        }
+    }
+}
+
+fn risks(findings: &Findings, members: usize) -> Vec<Risk> {
+    let mut risks = Vec::new();
+    for stream in findings.comparison.streams() {
+        let name = stream.name;
+        if members > 1 && replicas::asked(stream.config()) == Some(1) {
+            risks.push(Risk {
+                code: "unreplicated-stream".into(),
+                text: format!("the stream {name} has one replica"),
+                remedy: format!("It gains more once all members are synced. Or run: nats stream edit {name} --replicas 2"),
+            });
+        }
+    }
+    for Difference { stream, host, is_damage } in &findings.lasting {
+        risks.push(if *is_damage {
+            Risk {
+                code: "damaged-stream".into(),
+                text: format!("the stream {stream} has lost messages on {host}"),
+                remedy: format!("It is copied anew beside a synced majority. Or run in the task of {host}: slotinit discard"),
+            }
+        } else {
+            Risk {
+                code: "diverged-stream".into(),
+                text: format!("the stream {stream} has messages that only {host} has kept"),
+                remedy: format!(
+                    "To save them, repeat `nats stream cluster step-down {stream}` until {host} leads, and run `nats stream backup {stream} FOLDER`. Then run in its task: slotinit discard"
+                ),
+            }
+        });
+    }
+    risks
+}

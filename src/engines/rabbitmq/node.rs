@@ -1,0 +1,153 @@
+//! The Erlang modules in `node/`, which run inside the engine, and the requests that they answer.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+
+use crate::engines::Context;
+use crate::engines::private::Private;
+use crate::error::Failure;
+
+macro_rules! modules {
+    ($($name:literal),+ $(,)?) => { &[$(($name, include_str!(concat!("node/", $name)))),+] };
+}
+
+const MODULES: &[(&str, &str)] = modules![
+    "slotinit.erl",
+    "slotinit_classic.erl",
+    "slotinit_config.erl",
+    "slotinit_control.erl",
+    "slotinit_discovery.erl",
+    "slotinit_removal.erl",
+    "slotinit_replicas.erl",
+    "slotinit_risks.erl",
+];
+const COMPILE: &str = r#"[{ok, _} = compile:file(File, [report_errors]) || File <- filelib:wildcard("*.erl")], halt()."#;
+/// The modules read their settings from this file in the private folder.
+pub const SETTINGS: &str = "settings.json";
+
+#[derive(Serialize)]
+#[serde(tag = "ask", rename_all = "snake_case")]
+pub enum Request {
+    /// The answer is a [`State`].
+    State,
+    /// Lets the clients of a founder log in.
+    Open,
+    /// Fails if a queue needs that node's disk.
+    Spare {
+        node: String,
+    },
+    Forget {
+        node: String,
+    },
+    /// One round of upkeep. The answer is a list of risks.
+    Tend {
+        is_steward: bool,
+        is_settled: bool,
+    },
+    Drain,
+}
+
+#[derive(Default, Deserialize)]
+pub struct State {
+    /// The node has booted, is not drained, and is connected to a majority of its cluster.
+    pub serves: bool,
+    /// Its cluster has other members.
+    pub is_clustered: bool,
+    /// Since its boot, it has caught up with every queue.
+    pub synced: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply<T> {
+    Ok(T),
+    Error(String),
+}
+
+/// Erlang takes the cookie from `HOME`, which so must not be the user's own, on the volume.
+pub fn program(private: &Path, name: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(name);
+    command.stdin(Stdio::null()).env("HOME", private).current_dir(private);
+    command
+}
+
+/// The server's own command, which boots through one of the modules.
+pub fn server(context: &Context, private: &Path, module: &str) -> Command {
+    let mut command = program(private, &context.argv[0]);
+    command.args(&context.argv[1..]).arg("-pa").arg(private).env("RABBITMQ_BOOT_MODULE", module);
+    command
+}
+
+/// Compiled code does not run on an older Erlang, so the image's own compiler makes it. RabbitMQ
+/// needs that compiler too.
+pub async fn compile(context: &Context, private: &Private) -> Result<(), Failure> {
+    for (name, source) in MODULES {
+        private.write(name, source).map_err(Failure::internal("write an Erlang module"))?;
+    }
+    let mut command = program(private, "erl");
+    command.args(["-noshell", "-eval", COMPILE]);
+    match context.supervisor.capture(command, &context.spawn(None)).await? {
+        (exit, _) if exit.success() => Ok(()),
+        (exit, output) => Err(Failure::Settings(format!(
+            "the image's Erlang compiler ended with {exit}: {}. Build on an image of RabbitMQ 4",
+            output.trim()
+        ))),
+    }
+}
+
+/// The socket on which the running node answers. Only its user and root can reach it.
+#[derive(Clone)]
+pub struct Socket(PathBuf);
+
+impl Socket {
+    pub fn new(private: &Path) -> Self {
+        Self(private.join("control.sock"))
+    }
+
+    /// `None` if nothing listens, as in the first seconds of a boot.
+    pub async fn try_ask<T: DeserializeOwned>(
+        &self,
+        request: Request,
+        limit: Duration,
+    ) -> Result<Option<T>, String> {
+        let exchange = async {
+            let mut stream = UnixStream::connect(&self.0).await?;
+            stream.write_all(&[serde_json::to_vec(&request)?, vec![b'\n']].concat()).await?;
+            let mut reply = Vec::new();
+            stream.read_to_end(&mut reply).await?;
+            io::Result::Ok(serde_json::from_slice(&reply)?)
+        };
+        let is_absent = |error: &io::Error| {
+            matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
+        };
+        match timeout(limit, exchange).await {
+            Ok(Ok(Reply::Ok(answer))) => Ok(Some(answer)),
+            Ok(Ok(Reply::Error(why))) => Err(why),
+            Ok(Err(error)) if is_absent(&error) => Ok(None),
+            Ok(Err(error)) => Err(format!("cannot ask the engine: {error}")),
+            Err(_) => Err(format!("the engine gave no answer in {} s", limit.as_secs())),
+        }
+    }
+
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        request: Request,
+        limit: Duration,
+    ) -> Result<T, String> {
+        self.try_ask(request, limit).await?.ok_or_else(|| "the engine is not running".into())
+    }
+
+    /// For a request that has no answer but its success.
+    pub async fn tell(&self, request: Request, limit: Duration) -> Result<(), String> {
+        self.ask::<serde::de::IgnoredAny>(request, limit).await.map(drop)
+    }
+}

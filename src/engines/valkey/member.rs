@@ -1,0 +1,240 @@
+//! A running server and its Sentinel: what they say, and the gate for writes.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+
+use tokio::time::Instant;
+
+use super::config::{CLOSED, PORT, SENTINEL_PORT, SET};
+use super::mark::Mark;
+use super::resp::{Client, Fields};
+use crate::core::listed::List;
+use crate::core::timing;
+use crate::core::{EngineId, Progress, SeatId, View};
+use crate::engines::{Launch, Peer, await_engine};
+use crate::storage::SeatDir;
+
+pub(super) struct Member {
+    seat: SeatDir,
+    id: SeatId,
+    address: IpAddr,
+    server: Client,
+    sentinel: Client,
+    /// As it is on the disk.
+    mark: Mark,
+    noted_at: Instant,
+    /// Since when it has been the heir of a handover.
+    heir_since: Option<Instant>,
+    /// Since the link came up, this replica's copy has been on its disk.
+    has_copy: bool,
+    /// What `min-replicas-to-write` is set to, if that is known.
+    gate: Option<usize>,
+    /// The members that the Sentinel was last set up for.
+    members: BTreeSet<SeatId>,
+}
+
+impl Member {
+    pub fn new(seat: &SeatDir, launch: &Launch, password: &str, mark: Mark) -> Self {
+        let client = |port| Client::new(SocketAddr::new(launch.address, port), password);
+        Self {
+            seat: seat.clone(),
+            id: launch.seat,
+            address: launch.address,
+            server: client(PORT),
+            sentinel: client(SENTINEL_PORT),
+            mark,
+            noted_at: Instant::now(),
+            heir_since: None,
+            has_copy: false,
+            gate: Some(CLOSED),
+            members: BTreeSet::new(),
+        }
+    }
+
+    pub async fn view(&mut self, members: &BTreeSet<SeatId>) -> Result<View, String> {
+        let (info, set) = (self.server.info().await?, self.set().await?);
+        let (term, needed) = (set.number("config-epoch"), members.len() / 2);
+        // In a failover, a Sentinel has the new term beside the old address.
+        let settled = !set.text("flags").contains("failover_in_progress");
+        let (loaded, is_master) = (info.text("loading") == "0", info.text("role") == "master");
+        let leads = is_master && set.text("ip") == self.address.to_string();
+        let linked = info.text("master_link_status") == "up";
+        let copies = info.number("master_sync_in_progress") + info.number("aof_rewrite_scheduled");
+        let rewrites = info.number("aof_rewrite_in_progress") > 0;
+        self.has_copy = linked && loaded && copies == 0 && (self.has_copy || !rewrites);
+        let follows =
+            self.has_copy && settled && term > 0 && info.text("master_host") == set.text("ip");
+
+        if leads && settled {
+            self.note(Mark { term, primary: true, ..Mark::default() }).await?;
+        } else if follows && !self.mark.primary {
+            if term != self.mark.term || self.noted_at.elapsed() > timing::OFFSET {
+                self.note(Mark { term, offset: offset(&info), ..Mark::default() }).await?;
+            }
+        } else if !is_master && !linked && !self.mark.primary {
+            self.note(Mark { offset: self.mark.offset.max(offset(&info)), ..self.mark }).await?;
+        }
+        self.set_gate(if leads && settled { needed } else { CLOSED }).await?;
+        self.tend_priority(&info).await?;
+        let steady = if leads { settled } else { follows };
+        self.tend_sentinel(members, &set, steady).await?;
+
+        let backed = match leads {
+            true => info.number("min_slaves_good_slaves") >= needed as u64,
+            false => {
+                set.number("num-slaves") > 0 && set.number("num-other-sentinels") >= needed as u64
+            }
+        };
+        let engine = |seat: &SeatId| (EngineId(seat.to_string()), *seat);
+        let is_primary = self.mark.primary && (loaded || !leads);
+        Ok(View {
+            evicted: None,
+            me: engine(&self.id).0,
+            quorum: if self.mark.primary { leads && loaded } else { linked || copies > 0 || leads },
+            progress: if steady && backed { Progress::Synced } else { Progress::CatchingUp },
+            position: self.mark.position(),
+            origin: String::new(),
+            members: members.iter().map(engine).collect(),
+            list: Some(List { leads: is_primary, term: self.mark.term, ..List::default() }),
+        })
+    }
+
+    /// From now on a failover may choose this member.
+    pub async fn open(&mut self) -> Result<(), String> {
+        self.server.call("CONFIG SET replica-priority 100").await.map(drop)
+    }
+
+    pub async fn send(&mut self, command: &str) -> Result<(), String> {
+        self.server.call(command).await.map(drop)
+    }
+
+    /// Shuts writes out, and notes when the replicas have them all, the `heir` among them.
+    pub async fn flush(&mut self, heir: Option<&str>) -> Result<(), String> {
+        if !self.mark.primary {
+            let offset = self.mark.offset.max(offset(&self.server.info().await?));
+            return if self.has_copy {
+                self.note(Mark { offset, ..self.mark }).await
+            } else {
+                Ok(())
+            };
+        }
+        self.set_gate(CLOSED).await?;
+        let end = self.server.info().await?.number("master_repl_offset");
+        // Unless a client waits for more of them than there are, replicas report once a second.
+        let _ = self.server.call("WAIT 1000 1").await;
+        await_engine("the replicas have caught up", timing::PROBE, async || {
+            let replicas = self.server.info().await?.replicas();
+            let has_heir = heir.is_none_or(|heir| replicas.iter().any(|it| it.text("ip") == heir));
+            let enough = has_heir && replicas.len() >= self.members.len() / 2;
+            enough.then_some(()).ok_or("too few replicas follow")?;
+            Ok(replicas.iter().all(|replica| replica.number("offset") >= end))
+        })
+        .await?;
+        self.note(Mark { flushed: true, ..self.mark }).await
+    }
+
+    /// Sentinel does the failover, and picks the replica whose priority is lowest.
+    pub async fn prefer(&mut self, heir: &Peer) -> Result<(), String> {
+        self.set_priority(heir, 1).await?;
+        let heir = heir.address.to_string();
+        await_engine("the Sentinel prefers the heir", timing::PROBE, async || {
+            let words = self.sentinel.call(&format!("SENTINEL REPLICAS {SET}")).await?;
+            let mut rest = words.chunks_exact(2).skip_while(|pair| *pair != ["ip", &heir]);
+            Ok(rest.find(|pair| pair[0] == "slave-priority").is_some_and(|pair| pair[1] == "1"))
+        })
+        .await
+    }
+
+    pub async fn hand_over(&mut self, heir: &Peer) -> Result<(), String> {
+        let moved = self.fail_over(&heir.address.to_string()).await;
+        moved.and(self.set_priority(heir, 100).await)
+    }
+
+    /// On a new connection, as Sentinel closes all of a server's when it promotes it.
+    async fn set_priority(&self, peer: &Peer, priority: u32) -> Result<(), String> {
+        let mut theirs = self.server.at(SocketAddr::new(peer.address, PORT));
+        theirs.call(&format!("CONFIG SET replica-priority {priority}")).await.map(drop)
+    }
+
+    async fn fail_over(&mut self, heir: &str) -> Result<(), String> {
+        self.flush(Some(heir)).await?;
+        self.sentinel.call(&format!("SENTINEL FAILOVER {SET}")).await?;
+        let mut primary = self.address.to_string();
+        await_engine("the failover is done", timing::DOWN_AFTER, async || {
+            let named =
+                self.sentinel.call(&format!("SENTINEL GET-MASTER-ADDR-BY-NAME {SET}")).await?;
+            primary = named.into_iter().next().unwrap_or_default();
+            Ok(primary != self.address.to_string())
+        })
+        .await?;
+        // Sentinel would say so only after 8 s. Clients that stay would get an error for each write.
+        self.server.call(&format!("REPLICAOF {primary} {PORT}")).await?;
+        self.note(Mark { term: self.mark.term, ..Mark::default() }).await?;
+        self.server.call("CLIENT KILL TYPE normal").await.map(drop)
+    }
+
+    /// Sentinel goes by priority before freshness, so a handover that broke off must leave none.
+    async fn tend_priority(&mut self, info: &Fields) -> Result<(), String> {
+        let is_heir = info.number("slave_priority") == 1;
+        self.heir_since = is_heir.then(|| self.heir_since.unwrap_or_else(Instant::now));
+        match self.heir_since {
+            Some(since) if since.elapsed() > timing::DOWN_AFTER - timing::STEADY => {
+                self.open().await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A Sentinel forgets no member by itself, nor a replica's old address.
+    async fn tend_sentinel(
+        &mut self,
+        members: &BTreeSet<SeatId>,
+        set: &Fields,
+        steady: bool,
+    ) -> Result<(), String> {
+        if self.members != *members {
+            self.sentinel
+                .call(&format!("SENTINEL SET {SET} quorum {}", members.len() / 2 + 1))
+                .await?;
+            // By default it takes 10 s to learn of a replica, which a failover would pass over.
+            let pace = timing::BUSY.as_millis();
+            self.sentinel.call(&format!("SENTINEL DEBUG INFO-PERIOD {pace}")).await?;
+            self.members.clone_from(members);
+        }
+        let known = set.number("num-slaves").max(set.number("num-other-sentinels"));
+        if steady && known >= members.len() as u64 && set.text("flags") == "master" {
+            let words = self.sentinel.call(&format!("SENTINEL REPLICAS {SET}")).await?;
+            let more = self.sentinel.call(&format!("SENTINEL SENTINELS {SET}")).await?;
+            if words.iter().chain(&more).any(|word| word.contains("s_down")) {
+                self.sentinel.call(&format!("SENTINEL RESET {SET}")).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn set(&mut self) -> Result<Fields, String> {
+        self.sentinel.fields(&format!("SENTINEL MASTER {SET}")).await
+    }
+
+    async fn set_gate(&mut self, replicas: usize) -> Result<(), String> {
+        if self.gate != Some(replicas) {
+            self.gate = None;
+            self.server.call(&format!("CONFIG SET min-replicas-to-write {replicas}")).await?;
+            self.gate = Some(replicas);
+        }
+        Ok(())
+    }
+
+    async fn note(&mut self, mark: Mark) -> Result<(), String> {
+        if mark != self.mark {
+            mark.save(&self.seat).await?;
+            (self.mark, self.noted_at) = (mark, Instant::now());
+        }
+        Ok(())
+    }
+}
+
+/// A replica that has not been linked since its start says 1.
+fn offset(info: &Fields) -> u64 {
+    Some(info.number("slave_repl_offset")).filter(|offset| *offset > 1).unwrap_or(0)
+}

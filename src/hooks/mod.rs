@@ -1,0 +1,201 @@
+//! All that a task runs around its engine: the wait for other services, sidecars and hooks.
+
+pub mod probe;
+mod sidecar;
+mod wait;
+
+use std::collections::BTreeSet;
+use std::process::Stdio;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use crate::config::companions::{Companions, Moment, Sidecar};
+use crate::core::Reason;
+use crate::core::timing;
+use crate::error::Failure;
+use crate::process::{Spawn, Supervisor, Tie, User, indirect};
+use probe::Prober;
+
+#[derive(Clone)]
+pub struct Crew(Arc<Shared>);
+
+struct Shared {
+    supervisor: Supervisor,
+    user: Option<User>,
+    companions: Companions,
+    stop_timeout: Duration,
+    /// When the stop signal came.
+    stop_began: OnceLock<Instant>,
+    phase: watch::Sender<Phase>,
+}
+
+#[derive(Default)]
+struct Phase {
+    /// The wait is over, and the task is not ending.
+    begun: bool,
+    /// While the engine runs: how to run a program on its seat.
+    engine: Option<Spawn>,
+    /// The hook for a bootstrap runs.
+    founding: bool,
+    /// The agent's word.
+    primary: bool,
+    /// From that word until the primary's hooks and sidecars have all ended.
+    on_duty: bool,
+    /// Between the two hooks.
+    promoted: bool,
+    /// The sidecars that have a process, by index.
+    running: BTreeSet<usize>,
+}
+
+impl Crew {
+    pub fn new(
+        supervisor: &Supervisor,
+        user: Option<User>,
+        companions: Companions,
+        stop_timeout: Duration,
+    ) -> Self {
+        let (supervisor, phase) = (supervisor.clone(), watch::Sender::default());
+        let this = Self(Arc::new(Shared {
+            supervisor,
+            user,
+            companions,
+            stop_timeout,
+            stop_began: OnceLock::new(),
+            phase,
+        }));
+        (0..this.0.companions.sidecars.len())
+            .for_each(|index| drop(tokio::spawn(this.clone().keep_running(index))));
+        tokio::spawn(this.clone().serve_as_primary());
+        let clock = this.clone();
+        tokio::spawn(async move { clock.stop_began().await });
+        this
+    }
+
+    /// Waits for the other services, and then starts the sidecars that need nothing more.
+    pub async fn begin(&self, show: impl Fn(Reason)) -> Result<(), Failure> {
+        let Companions { targets, wait_timeout, .. } = &self.0.companions;
+        wait::wait(&self.prober(), targets, *wait_timeout, show).await?;
+        self.0.phase.send_modify(|phase| phase.begun = true);
+        Ok(())
+    }
+
+    pub fn prober(&self) -> Prober {
+        Prober {
+            supervisor: self.0.supervisor.clone(),
+            how: Spawn { user: self.0.user.clone(), ..Spawn::default() },
+        }
+    }
+
+    pub fn has(&self, moment: Moment) -> bool {
+        self.0.companions.hooks.contains_key(&moment)
+    }
+
+    /// Runs a hook, if there is one. The error names it.
+    pub async fn hook(&self, moment: Moment, how: Spawn) -> Result<(), String> {
+        let Some(hook) = self.0.companions.hooks.get(&moment) else { return Ok(()) };
+        tracing::info!("running SLOTINIT_{}", moment.setting());
+        let mut command = indirect::indirect(&hook.argv);
+        command.stdin(Stdio::null());
+        let how = Spawn { user: self.0.user.clone(), tie: Tie::Lease, ..how };
+        let ran = tokio::select! {
+            biased;
+            () = self.stop_has_lasted(timing::stop_hooks(self.0.stop_timeout)) => {
+                Err("the rest of SLOTINIT_STOP_TIMEOUT is for the engine".into())
+            }
+            ran = self.0.supervisor.run_within(command, &how, hook.timeout) => ran,
+        };
+        ran.map_err(|why| format!("SLOTINIT_{} has failed: {why}", moment.setting()))
+    }
+
+    /// Runs a hook whose failure holds nothing up.
+    pub async fn announce(&self, moment: Moment) {
+        let how = self.0.phase.borrow().engine.clone().unwrap_or_default();
+        if let Err(why) = self.hook(moment, how).await {
+            tracing::error!("{why}");
+        }
+    }
+
+    /// The hook runs beside the agent, since it may be a client of this very task.
+    pub fn bootstrapped(&self) {
+        self.0.phase.send_modify(|phase| phase.founding = true);
+        let this = self.clone();
+        tokio::spawn(async move {
+            this.announce(Moment::AfterBootstrap).await;
+            this.0.phase.send_modify(|phase| phase.founding = false);
+        });
+    }
+
+    /// For a stop that the stop signal has begun, or that begins now.
+    pub fn deadline(&self) -> Instant {
+        self.0.stop_began.get().copied().unwrap_or_else(Instant::now) + self.0.stop_timeout
+    }
+
+    pub fn engine_started(&self, how: Spawn) {
+        self.0.phase.send_modify(|phase| phase.engine = Some(how));
+    }
+
+    /// Stops all that uses the seat. What is left after that is not to be trusted with a release.
+    pub async fn engine_stopped(&self) -> bool {
+        self.resign().await;
+        self.0.phase.send_modify(|phase| phase.engine = None);
+        self.await_stop(Sidecar::is_fenced).await;
+        self.0.supervisor.kill_fenced().await
+    }
+
+    pub fn set_primary(&self, primary: bool) {
+        self.0.phase.send_if_modified(|phase| {
+            phase.on_duty |= primary;
+            std::mem::replace(&mut phase.primary, primary) != primary
+        });
+    }
+
+    pub fn is_on_duty(&self) -> bool {
+        self.0.phase.borrow().on_duty
+    }
+
+    /// Returns once nothing runs here that only a primary may run.
+    pub async fn resign(&self) {
+        self.set_primary(false);
+        self.until(|phase| !phase.on_duty).await;
+    }
+
+    /// Stops the remaining sidecars. The engine has stopped by now.
+    pub async fn finish(&self) {
+        self.0.phase.send_modify(|phase| phase.begun = false);
+        self.await_stop(|_| true).await;
+    }
+
+    async fn serve_as_primary(self) {
+        loop {
+            self.until(|phase| phase.on_duty && !phase.founding).await;
+            self.announce(Moment::Promoted).await;
+            self.0.phase.send_modify(|phase| phase.promoted = phase.primary);
+            self.until(|phase| !phase.promoted || !phase.primary).await;
+            self.0.phase.send_modify(|phase| phase.promoted = false);
+            self.await_stop(|sidecar| sidecar.primary).await;
+            self.announce(Moment::Demoted).await;
+            self.0.phase.send_modify(|phase| phase.on_duty = phase.primary);
+        }
+    }
+
+    async fn stop_began(&self) -> Instant {
+        self.0.supervisor.stop_requested().await;
+        *self.0.stop_began.get_or_init(Instant::now)
+    }
+
+    async fn stop_has_lasted(&self, time: Duration) {
+        sleep_until(self.stop_began().await + time).await;
+    }
+
+    async fn await_stop(&self, which: impl Fn(&Sidecar) -> bool) {
+        let sidecars = &self.0.companions.sidecars;
+        self.until(|phase| !phase.running.iter().any(|index| which(&sidecars[*index]))).await;
+    }
+
+    async fn until(&self, holds: impl FnMut(&Phase) -> bool) {
+        let _ = self.0.phase.subscribe().wait_for(holds).await;
+    }
+}

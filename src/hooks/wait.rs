@@ -1,0 +1,59 @@
+//! Waiting for other services.
+
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::probe::Prober;
+use crate::config::target::Target;
+use crate::core::Reason;
+use crate::core::timing;
+use crate::error::Failure;
+
+/// Returns once each target has passed one probe. `show` gets what is still awaited.
+pub(super) async fn wait(
+    prober: &Prober,
+    targets: &[Target],
+    limit: Option<Duration>,
+    show: impl Fn(Reason),
+) -> Result<(), Failure> {
+    let mut pending: Vec<Option<String>> =
+        targets.iter().map(|target| Some(target.to_string())).collect();
+    let mut probes = JoinSet::new();
+    let probe = |index: usize, pause| {
+        let (prober, target) = (prober.clone(), targets[index].clone());
+        async move {
+            sleep(pause).await;
+            (index, prober.check(&target).await)
+        }
+    };
+    (0..targets.len()).for_each(|index| drop(probes.spawn(probe(index, Duration::ZERO))));
+    let (start, mut logged) = (Instant::now(), None::<(Instant, Reason)>);
+    loop {
+        let reason = Reason::AwaitTargets { targets: pending.iter().flatten().cloned().collect() };
+        show(reason.clone());
+        let rest = limit.map_or(Duration::MAX, |limit| limit.saturating_sub(start.elapsed()));
+        let Ok(next) = tokio::time::timeout(rest, probes.join_next()).await else {
+            return Err(Failure::TimedOut(format!(
+                "the wait has timed out. {}. Check those services, or raise SLOTINIT_WAIT_TIMEOUT",
+                reason.explain().text
+            )));
+        };
+        let Some(Ok((index, found))) = next else { return Ok(()) };
+        pending[index] = found.err().map(|why| format!("{} ({why})", targets[index]));
+        if pending[index].is_none() {
+            tracing::info!("{} is ready", targets[index]);
+            continue;
+        }
+        probes.spawn(probe(index, (start.elapsed() / 10).clamp(timing::BUSY, timing::STEADY)));
+        let reason = Reason::AwaitTargets { targets: pending.iter().flatten().cloned().collect() };
+        let is_due = |(time, old): &(Instant, Reason)| {
+            time.elapsed() > if *old == reason { timing::REMIND } else { timing::STEADY }
+        };
+        if logged.as_ref().is_none_or(is_due) {
+            tracing::info!("{}", reason.explain());
+            logged = Some((Instant::now(), reason));
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! What a task shows to the outside: its HTTP port, its local socket and its forwarded ports.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
+use tokio::time::{sleep, timeout};
+
+use super::commands::{Command, Reply};
+use super::{Kit, voice};
+use crate::api::status::Status;
+use crate::api::{local, routes};
+use crate::config::Cluster;
+use crate::core::RunId;
+use crate::core::timing;
+use crate::error::Failure;
+use crate::net::forward::Forwarder;
+use crate::process::Exit;
+use crate::storage::files::Owner;
+use crate::storage::{Freezer, Layout, Mounted};
+
+/// Followed by a witness's id, it asks what this task finds of that witness on its volume.
+pub const WITNESS_PATH: &str = "/witness/v1";
+
+pub type Letter = (Command, oneshot::Sender<Reply>);
+
+/// What the servers answer from. It never waits for the agent's step, nor for the volume.
+pub trait Desk: Send + Sync + 'static {
+    fn status(&self) -> Status;
+    /// Where forwarded connections go now.
+    fn route(&self) -> Option<IpAddr>;
+    /// Notified when the route may have changed. Without it, the route is looked at often.
+    fn rerouted(&self) -> Option<&Notify> {
+        None
+    }
+}
+
+/// The operator's commands, each of which must get its reply before another is taken.
+pub struct Mailbox {
+    letters: mpsc::Receiver<Letter>,
+    arrived: Option<Letter>,
+    replying: Option<oneshot::Sender<Reply>>,
+}
+
+/// A task's servers, from before it has a volume until its end.
+pub struct Front<'a> {
+    pub kit: &'a Kit,
+    pub settings: &'a Cluster,
+    pub freezer: Freezer,
+    pub desk: Arc<dyn Desk>,
+    pub peer_routes: Router,
+}
+
+impl Front<'_> {
+    /// Starts the servers, waits for other services, opens the volume and runs `agent` on it.
+    pub async fn run(
+        self,
+        (root, layout, owner): (&Path, Layout, Owner),
+        agent: impl AsyncFnOnce(Mounted, Mailbox) -> Result<Exit, Failure>,
+    ) -> Result<Exit, Failure> {
+        let (Kit { supervisor, crew, .. }, settings, freezer) =
+            (self.kit, self.settings, self.freezer.clone());
+        let witnessed = Arc::new(Mutex::new(None));
+        let (mailbox, forwarder) = self.serve(witnessed.clone())?;
+        let open = async {
+            crew.begin(|reason| freezer.show(Some(reason))).await?;
+            freezer.show(None);
+            Mounted::open(root, layout, owner, settings, freezer.clone()).await
+        };
+        let volume = tokio::select! {
+            biased;
+            () = supervisor.stop_requested() => return Ok(Exit(0)),
+            volume = open => volume?,
+        };
+        *witnessed.lock().await = Some(volume.clone());
+        let ended = freezer.guard(agent(volume.clone(), mailbox)).await;
+        tokio::join!(volume.close(), forwarder.finish());
+        ended
+    }
+
+    /// The forwarded ports close at the stop signal.
+    fn serve(self, volume: Arc<Mutex<Option<Mounted>>>) -> Result<(Mailbox, Forwarder), Failure> {
+        let Self { kit, settings, freezer, desk, peer_routes } = self;
+        let witness = get(move |extract::Path(id)| testify(volume, id));
+        let peer_routes = peer_routes.route(&format!("{WITNESS_PATH}/{{id}}"), witness);
+        routes::serve(desk.clone(), freezer, peer_routes, settings.port).map_err(|error| {
+            Failure::Settings(format!(
+                "SLOTINIT_PORT: cannot listen on {}: {error}. Choose a free port",
+                settings.port
+            ))
+        })?;
+        let (sender, letters) = mpsc::channel(8);
+        local::serve(desk.clone(), sender).map_err(Failure::internal(
+            "open the local socket, which one agent in a container can have",
+        ))?;
+        let (route, routed) = watch::channel(None);
+        // A deposed leader may refuse every write, while a client's pool holds on to it.
+        let grace = if settings.policy.elects() { timing::BUSY } else { timing::DRAIN };
+        let forwarder = Forwarder::start(&settings.forwarding, routed, grace)?;
+        if !settings.forwarding.pairs.is_empty() {
+            tokio::spawn(keep_routing(desk.clone(), route));
+        }
+        tokio::spawn(voice::remind(desk));
+        let (closer, supervisor) = (forwarder.clone(), kit.supervisor.clone());
+        tokio::spawn(async move {
+            supervisor.stop_requested().await;
+            closer.close();
+        });
+        Ok((Mailbox { letters, arrived: None, replying: None }, forwarder))
+    }
+}
+
+/// One at a time, even if its client hangs up, so that a hung volume gathers no more.
+async fn testify(volume: Arc<Mutex<Option<Mounted>>>, id: RunId) -> Response {
+    let look = async move { volume.try_lock().ok()?.as_ref()?.testify(id).await.ok() };
+    match tokio::spawn(look).await {
+        Ok(Some(testimony)) => routes::json(&testimony),
+        _ => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+    }
+}
+
+async fn keep_routing(desk: Arc<dyn Desk>, route: watch::Sender<Option<IpAddr>>) {
+    loop {
+        let now = desk.route();
+        route.send_if_modified(|old| std::mem::replace(old, now) != now);
+        match desk.rerouted() {
+            // A report also lapses, and a lease freezes, by the clock alone.
+            Some(news) => {
+                drop(timeout(crate::ticks::until_tick(timing::STEADY), news.notified()).await)
+            }
+            None => sleep(timing::ROUTE).await,
+        }
+    }
+}
+
+impl Mailbox {
+    pub async fn arrival(&mut self) {
+        if self.arrived.is_none() {
+            self.arrived = self.letters.recv().await;
+        }
+    }
+
+    pub fn command(&mut self) -> Option<Command> {
+        let rest = std::iter::from_fn(|| self.letters.try_recv().ok());
+        let (command, sender) =
+            self.arrived.take().into_iter().chain(rest).find(|(_, sender)| !sender.is_closed())?;
+        self.replying = Some(sender);
+        Some(command)
+    }
+
+    pub fn reply(&mut self, reply: Reply) {
+        if let Some(sender) = self.replying.take() {
+            let _ = sender.send(reply);
+        }
+    }
+}

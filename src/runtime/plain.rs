@@ -1,0 +1,101 @@
+//! An init with no driver, and with a wait, sidecars or hooks around its command.
+
+use std::ffi::OsString;
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use axum::Router;
+use tokio::sync::{mpsc, watch};
+
+use super::Kit;
+use super::front::{Desk, Letter};
+use crate::api::status::Status;
+use crate::api::{local, routes};
+use crate::config::companions::Moment;
+use crate::core::Reason;
+use crate::error::Failure;
+use crate::process::{Exit, Spawn, indirect};
+use crate::storage::Freezer;
+
+struct PlainDesk(watch::Receiver<Reason>);
+
+impl Desk for PlainDesk {
+    fn status(&self) -> Status {
+        let reason = self.0.borrow();
+        let runs = *reason == Reason::Supervising;
+        let healthy = runs || *reason == Reason::Stopping;
+        Status {
+            healthy,
+            ready: runs,
+            primary: runs,
+            reason: reason.explain(),
+            ..Status::default()
+        }
+    }
+
+    fn route(&self) -> Option<IpAddr> {
+        None
+    }
+}
+
+/// The command does not depend on these servers, so it runs without them if it must.
+fn serve(desk: Arc<PlainDesk>, port: u16, kit: &Kit) {
+    let (sender, mut letters) = mpsc::channel::<Letter>(8);
+    if let Err(error) = local::serve(desk.clone(), sender) {
+        return tracing::debug!("another slotinit answers in this container: {error}");
+    }
+    tokio::spawn(async move {
+        while let Some((_, reply)) = letters.recv().await {
+            let _ = reply.send(Err("this command needs a driver, and this task has none".into()));
+        }
+    });
+    let freezer = Freezer::new(kit.supervisor.clone());
+    if let Err(error) = routes::serve(desk, freezer, Router::new(), port) {
+        tracing::warn!(
+            "there are no metrics on port {port}: {error}. Set SLOTINIT_PORT to a free one"
+        );
+    }
+}
+
+/// Without a command, it only waits.
+pub async fn run(argv: &[OsString], port: u16, kit: &Kit) -> Result<Exit, Failure> {
+    let Kit { supervisor, crew, .. } = kit;
+    let (reason, shown) = watch::channel(Reason::Looking);
+    // A slotinit that runs as the command answers for itself.
+    if !argv.is_empty() && !argv.iter().any(|word| Path::new(word).ends_with("slotinit")) {
+        serve(Arc::new(PlainDesk(shown)), port, kit);
+    }
+    supervisor.set_variables([("SLOTINIT_ROLE", "primary".into())]);
+    let before = async {
+        crew.begin(|wait| drop(reason.send_replace(wait))).await?;
+        crew.hook(Moment::BeforeStart, Spawn::default()).await.map_err(Failure::Internal)
+    };
+    tokio::select! {
+        biased;
+        // Whatever follows an init container must not take this for success.
+        () = supervisor.stop_requested() => return Ok(Exit::TERMINATED),
+        ready = before => ready?,
+    }
+    if argv.is_empty() {
+        return Ok(Exit(0));
+    }
+    let how = Spawn { user: kit.user.clone(), terminal: true, ..Spawn::default() };
+    let child = supervisor.spawn_main(indirect::indirect(argv), &how)?;
+    crew.engine_started(Spawn::default());
+    crew.set_primary(true);
+    reason.send_replace(Reason::Supervising);
+    tokio::select! {
+        _ = child.wait() => {}
+        () = supervisor.stop_requested() => {}
+    }
+    reason.send_replace(Reason::Stopping);
+    if child.exit().is_none() {
+        crew.announce(Moment::BeforeStop).await;
+        crew.resign().await;
+        supervisor.stop_main();
+    }
+    let exit = supervisor.wind_down(&child, crew.deadline()).await;
+    crew.engine_stopped().await;
+    Ok(exit)
+}

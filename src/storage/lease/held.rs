@@ -1,0 +1,185 @@
+//! A lease that this task holds.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
+
+use super::claims::{Asker, Claims, Request};
+use super::locks::{LockFile, Mark};
+use crate::core::lease::{Holder, Stamp, Upkeep};
+use crate::core::timing;
+use crate::storage::mount::{Locks, Reach};
+
+/// To other tasks, dropping it without [`Lease::release`] is the same as a crash.
+pub struct Lease {
+    claims: Claims,
+    locks: LockFile,
+    reach: Reach,
+    claim: Mutex<Claim>,
+    asked: Mutex<Asked>,
+}
+
+struct Claim {
+    number: u64,
+    /// `None` while a full local disk has no room for it.
+    file: Option<File>,
+    stamp: Stamp,
+}
+
+#[derive(Default)]
+struct Asked {
+    last: Option<Request>,
+    renewed: Option<Instant>,
+    stands: bool,
+}
+
+impl Lease {
+    pub(super) fn claim(
+        claims: Claims,
+        locks: LockFile,
+        last: u64,
+        stamp: Stamp,
+        may_defer: bool,
+    ) -> io::Result<Option<Self>> {
+        let file = match claims.make(last + 1, &stamp) {
+            Ok(None) => return Ok(None),
+            Err(error)
+                if may_defer
+                    && matches!(
+                        error.kind(),
+                        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+                    ) =>
+            {
+                None
+            }
+            made => made?,
+        };
+        let (reach, holder) = (stamp.reach.clone(), stamp.holder.clone());
+        let claim = Claim { number: last + 1, file, stamp };
+        let lease = Self { claims, locks, reach, claim: claim.into(), asked: Mutex::default() };
+        lease.show(&holder)?;
+        Ok(Some(lease))
+    }
+
+    /// The lock, for the engine to inherit. On shared storage it would hang the engine's exit.
+    pub fn inheritable(&self) -> Option<Arc<File>> {
+        self.reach.is_local().then(|| self.locks.0.clone())
+    }
+
+    pub fn stamp(&self) -> (u64, Stamp) {
+        let claim = self.claim_now();
+        (claim.number, claim.stamp.clone())
+    }
+
+    /// The fencing token. No other holder of this seat has had it, or a higher one.
+    pub fn number(&self) -> io::Result<u64> {
+        let mut claim = self.claim_now();
+        if claim.file.is_none() {
+            claim.file = Some(self.claims.make(claim.number, &claim.stamp)?.ok_or_else(overtaken)?);
+        }
+        Ok(claim.number)
+    }
+
+    /// Returns the number. After an error the lease is lost.
+    pub fn keep(&self, upkeep: Upkeep) -> io::Result<u64> {
+        let mut claim = self.claim_now();
+        // GlusterFS drops locks without a word.
+        if self.reach.locks == Locks::Taken && !self.locks.set(Mark::Held)? {
+            return Err(overtaken());
+        }
+        claim.stamp.beat += 1;
+        match upkeep {
+            Upkeep::Renew if self.claims.exists(claim.number + 1)? => return Err(overtaken()),
+            Upkeep::Renew => self.write(&claim)?,
+            Upkeep::Advance => {
+                claim.file =
+                    Some(self.claims.make(claim.number + 1, &claim.stamp)?.ok_or_else(overtaken)?);
+                claim.number += 1;
+            }
+        }
+        Ok(claim.number)
+    }
+
+    pub fn label(&self, holder: Holder) -> io::Result<()> {
+        self.show(&holder)?;
+        self.amend(|stamp| stamp.holder = holder)
+    }
+
+    /// Notes that no late write can reach the files any more.
+    pub fn shielded(&self) -> io::Result<()> {
+        self.amend(|stamp| stamp.exposed_to = None)
+    }
+
+    /// Whether another task asks for the seat.
+    pub fn is_wanted(&self) -> io::Result<bool> {
+        let (_, Stamp { tenure, holder, .. }) = self.stamp();
+        let asker = if holder.borrowed { Asker::Reclaimer } else { Asker::Successor };
+        let by_lock = self.reach.is_local() && self.locks.shows(asker.into())?;
+        let request = self.claims.request(asker)?.filter(|request| request.tenure == tenure);
+        let mut asked = self.asked.lock().expect("a panic ends the process");
+        if request.is_some() && request != asked.last {
+            (asked.last, asked.renewed) = (request, Some(Instant::now()));
+        }
+        asked.stands = asked.renewed.is_some_and(|time| time.elapsed() < timing::REQUEST_LAPSE);
+        Ok(by_lock || asked.stands)
+    }
+
+    /// Whether the locked file was deleted or replaced. Another task could then lock a new one.
+    pub fn is_uprooted(&self, seat: &Path) -> io::Result<bool> {
+        match seat.join("lease").metadata() {
+            // `forget` moves a borrowed seat away, and no engine runs on one.
+            _ if self.claim_now().stamp.holder.borrowed => Ok(false),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
+            found => Ok(found?.ino() != self.locks.0.metadata()?.ino()),
+        }
+    }
+
+    /// Call this only once no process of this task can write to the seat.
+    pub fn release(&self) -> io::Result<()> {
+        if !self.reach.is_local() {
+            nix::unistd::syncfs(&self.locks.0)?;
+        }
+        let wanted = self.asked.lock().expect("a panic ends the process").stands;
+        self.amend(|stamp| (stamp.released, stamp.wanted) = (true, wanted))
+    }
+
+    fn amend(&self, change: impl FnOnce(&mut Stamp)) -> io::Result<()> {
+        let mut claim = self.claim_now();
+        change(&mut claim.stamp);
+        // A stamp never repeats, or a contender could take two changes for none.
+        claim.stamp.beat += 1;
+        self.write(&claim)
+    }
+
+    fn write(&self, claim: &Claim) -> io::Result<()> {
+        claim.file.as_ref().map_or(Ok(()), |file| self.claims.write(file, &claim.stamp))
+    }
+
+    /// Tells the tasks on this disk's own host by locks, which lapse exactly when this task dies.
+    fn show(&self, holder: &Holder) -> io::Result<()> {
+        if !self.reach.is_local() {
+            return Ok(());
+        }
+        let slot = holder.slot.as_ref().map(Mark::Slot);
+        let (set, clear) = if holder.borrowed {
+            (Some(Mark::Borrowed), slot)
+        } else {
+            (slot, Some(Mark::Borrowed))
+        };
+        for mark in set.into_iter().chain(holder.leaving.then_some(Mark::Leaving)) {
+            self.locks.set(mark)?;
+        }
+        clear.map_or(Ok(()), |mark| self.locks.clear(mark))
+    }
+
+    fn claim_now(&self) -> MutexGuard<'_, Claim> {
+        self.claim.lock().expect("a panic ends the process")
+    }
+}
+
+fn overtaken() -> io::Error {
+    io::Error::other("another task has taken the seat")
+}

@@ -1,0 +1,194 @@
+//! A seat's lease: the kernel's lock, and a numbered claim. Every call here may hang on the volume.
+
+mod claims;
+mod held;
+pub(super) mod locks;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Vanished;
+use super::files::Owner;
+use super::mount::Locks;
+use crate::core::lease::{Holder, Standing, Terms, Watch};
+use crate::core::timing;
+use crate::core::{RunId, Slot};
+use crate::random;
+pub use claims::Asker;
+use claims::Claims;
+pub use held::Lease;
+use locks::{LockFile, Mark};
+
+/// One seat's lease, as a task that does not hold it follows it.
+pub struct Contender {
+    seat: PathBuf,
+    terms: Arc<Terms>,
+    owner: Owner,
+    claims: Claims,
+    watch: Watch,
+    born: Instant,
+    listed: Option<Instant>,
+    /// The outcome of the last look.
+    standing: Standing,
+    /// A request by kernel lock. It stands for as long as this file is open.
+    request: Option<LockFile>,
+}
+
+impl Contender {
+    pub fn new(seat: &Path, terms: Arc<Terms>, owner: Owner) -> Self {
+        Self {
+            seat: seat.into(),
+            claims: Claims::new(seat, !terms.reach.is_local(), owner),
+            terms,
+            owner,
+            watch: Watch::default(),
+            born: Instant::now(),
+            listed: None,
+            standing: Standing::Unproven,
+            request: None,
+        }
+    }
+
+    pub fn watch(&self) -> &Watch {
+        &self.watch
+    }
+
+    pub fn look(&mut self) -> io::Result<Standing> {
+        self.standing = Standing::Unproven;
+        self.standing = self.judge()?;
+        Ok(self.standing)
+    }
+
+    fn judge(&mut self) -> io::Result<Standing> {
+        let started = self.born.elapsed();
+        let sight = self.number().and_then(|number| self.claims.read(number));
+        self.watch.see(&self.terms, sight.as_ref().ok().cloned(), started, self.born.elapsed());
+        sight?;
+        let standing = self.watch.standing(&self.terms);
+        let exact = self.is_exact();
+        let decides = matches!(standing, Standing::Free | Standing::Vanished)
+            && self.watch.heeds_lock(&self.terms);
+        if !((exact || decides) && self.lock_file()?.shows(Mark::Held)?) {
+            return Ok(standing);
+        }
+        Ok(match self.watch.live_stamp() {
+            _ if exact => Standing::Held,
+            Some(stamp) if stamp.reach.is_local() => Standing::Held,
+            Some(_) => Standing::Locked,
+            None => Standing::Promised,
+        })
+    }
+
+    /// Who holds the seat. Of the slots that a lock can show, only `my_slot` is looked for.
+    pub fn holder(&self, my_slot: Option<&Slot>) -> io::Result<Holder> {
+        let mut holder =
+            self.watch.live_stamp().map(|stamp| stamp.holder.clone()).unwrap_or_default();
+        if self.is_exact() {
+            let locks = self.lock_file()?;
+            holder.borrowed = locks.shows(Mark::Borrowed)?;
+            holder.leaving = locks.shows(Mark::Leaving)?;
+            if let Some(slot) = my_slot {
+                holder.slot.take_if(|theirs| theirs == slot);
+                holder.slot = locks.shows(Mark::Slot(slot))?.then(|| slot.clone()).or(holder.slot);
+            }
+        }
+        Ok(holder)
+    }
+
+    /// Whether another task on this disk has asked for the seat by a lock.
+    pub fn is_asked_for(&self, asker: Asker) -> io::Result<bool> {
+        Ok(self.terms.reach.is_local() && self.lock_file()?.shows(asker.into())?)
+    }
+
+    /// Asks whoever holds the seat, until [`Self::withdraw`].
+    pub fn ask(&mut self, asker: Asker) -> io::Result<()> {
+        if !self.is_exact() {
+            return self.ask_this_holder(asker);
+        }
+        let locks = self.lock_file()?;
+        locks.set(asker.into())?;
+        self.request = Some(locks);
+        self.watch.asked = self.watch.stamp().map(|stamp| stamp.tenure);
+        Ok(())
+    }
+
+    /// Asks the holder that was last seen. The request lapses unless it is repeated.
+    pub fn ask_this_holder(&mut self, asker: Asker) -> io::Result<()> {
+        let Some(tenure) = self.watch.live_stamp().map(|stamp| stamp.tenure) else { return Ok(()) };
+        self.watch.asked = Some(tenure);
+        self.claims.ask(asker, tenure)
+    }
+
+    pub fn withdraw(&mut self) {
+        self.request = None;
+    }
+
+    /// The last holder, if its replacement waits for consent.
+    pub fn vanished(&self) -> Option<Vanished> {
+        let waits = matches!(self.standing, Standing::Vanished | Standing::Opaque);
+        (waits && self.watch.consent != self.watch.number()).then(|| Vanished {
+            seat: self.seat.clone(),
+            number: self.watch.number().unwrap_or(0),
+            holder: self.watch.stamp().map(|stamp| stamp.holder.clone()),
+            unseen: self.standing == Standing::Opaque,
+        })
+    }
+
+    pub fn consent(&mut self, number: u64) {
+        self.watch.consent = Some(number);
+    }
+
+    /// Call this only after a look that found the seat free. `None` if another task was faster.
+    pub fn take(&mut self, holder: Holder) -> io::Result<Option<Lease>> {
+        let Some(last) = self.watch.number() else { return Ok(None) };
+        let locks = self.lock_file()?;
+        if self.terms.reach.locks == Locks::Taken && !locks.set(Mark::Held)? {
+            return Ok(None);
+        }
+        let stamp =
+            self.terms.stamp(RunId(random::number()), self.watch.exposure(&self.terms), holder);
+        // A full local disk must not keep out the task that could prune it.
+        let may_defer = self.is_exact();
+        (self.watch, self.listed) = (Watch::default(), None);
+        Lease::claim(self.claims.clone(), locks, last, stamp, may_defer)
+    }
+
+    /// Whether the kernel's locks say all: this task and any holder are on the disk's own host.
+    fn is_exact(&self) -> bool {
+        self.terms.reach.is_local()
+            && self.watch.live_stamp().is_none_or(|stamp| stamp.reach.is_local())
+    }
+
+    /// Listing the claims writes to a shared volume, so a claim that is renewed is only reread.
+    fn number(&mut self) -> io::Result<u64> {
+        let doubted = |stamp: &crate::core::lease::Stamp| {
+            let quiet = self.watch.stillness() > Duration::from_millis(stamp.ttl_ms) / 3;
+            (quiet || stamp.reach.is_local())
+                && self.listed.is_none_or(|at| at.elapsed() > timing::STEADY)
+        };
+        match (self.watch.number(), self.watch.live_stamp()) {
+            (Some(number), Some(stamp)) if !self.terms.reach.is_local() && !doubted(stamp) => {
+                Ok(number)
+            }
+            _ => {
+                self.listed = Some(Instant::now());
+                self.claims.highest()
+            }
+        }
+    }
+
+    fn lock_file(&self) -> io::Result<LockFile> {
+        LockFile::open(&self.seat.join("lease"), self.owner)
+    }
+}
+
+impl From<Asker> for Mark<'_> {
+    fn from(asker: Asker) -> Self {
+        match asker {
+            Asker::Successor => Self::Successor,
+            Asker::Reclaimer => Self::Reclaim,
+        }
+    }
+}

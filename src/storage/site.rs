@@ -1,0 +1,233 @@
+//! One volume's folders: its seats, its set-aside data, and data that has no seat yet.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::files::{self, Owner};
+use super::lease::Contender;
+use super::mount::{self, Mount};
+use super::{Contents, Kind, Room, Stored, in_use};
+use crate::config::Storage;
+use crate::core::lease::{Standing, Terms};
+use crate::core::timing;
+
+// With a dot in them, these cannot collide with a database's folder in adopted data.
+const SEATS: &str = "slotinit.seats";
+pub(super) const ASIDE: &str = "slotinit.aside";
+/// Data on its way from the volume's root into a seat.
+const INCOMING: &str = "slotinit.incoming";
+const ONLY_SEAT: &str = ".slotinit";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Site {
+    pub root: PathBuf,
+    pub layout: Layout,
+    pub owner: Owner,
+    pub shared: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Layout {
+    /// One seat, whose data is the volume itself.
+    Whole,
+    /// Any number of seats. The engine's own data, from before slotinit, shows by these paths:
+    /// each is a folder below the root, and a name in it.
+    Seats { strays: Vec<(String, String)> },
+}
+
+/// While it lives, no other task on a local volume changes the set of seats.
+pub(super) struct Turn(#[expect(dead_code, reason = "only its lock matters")] Option<File>);
+
+impl Site {
+    /// The site as the mount table shows it, its mount, and why it must not be used, if so.
+    pub fn examine(self, storage: Option<Storage>) -> io::Result<(Self, Mount, Option<String>)> {
+        let root = self.root.canonicalize()?;
+        let mount = mount::examine(&root, storage);
+        let site = Self { root, shared: !mount.reach.is_local(), ..self };
+        let refusal = mount.refusal(&site.root, !mount.lacks_share || site.home().try_exists()?);
+        Ok((site, mount, refusal))
+    }
+
+    /// The folder of slotinit's own.
+    pub(super) fn home(&self) -> PathBuf {
+        self.root.join(if matches!(self.layout, Layout::Whole) { ONLY_SEAT } else { SEATS })
+    }
+
+    pub(super) fn data(&self, seat: &Path) -> PathBuf {
+        if matches!(self.layout, Layout::Whole) { self.root.clone() } else { seat.join("data") }
+    }
+
+    pub(super) fn seats(&self) -> io::Result<Vec<PathBuf>> {
+        let mut seats = Vec::new();
+        for path in files::list_afresh(&self.home(), self.shared)? {
+            if !files::name_of(&path).starts_with('.')
+                && path.metadata().map_err(files::at(&path))?.is_dir()
+            {
+                seats.push(path);
+            }
+        }
+        Ok(seats)
+    }
+
+    /// It is never waited for, as its holder may be paused. On shared storage a dead host would
+    /// keep it, so there is none, and a lost race costs a retry.
+    pub(super) fn take_turn(&self) -> io::Result<Option<Turn>> {
+        if self.shared {
+            return Ok(Some(Turn(None)));
+        }
+        let dir = File::open(self.home())?;
+        match dir.try_lock() {
+            Ok(()) => Ok(Some(Turn(Some(dir)))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    pub(super) fn contents(&self, seat: &Path) -> io::Result<Contents> {
+        let data = !files::list(&self.data(seat))?.is_empty();
+        let foreign = if data { None } else { self.foreign()? };
+        Ok(Contents { data, folder: self.data(seat), stray: self.stray()?, foreign })
+    }
+
+    pub(super) fn room(&self, seat: &Path) -> io::Result<Room> {
+        let stats = nix::sys::statvfs::statvfs(seat)?;
+        Ok(Room {
+            free: stats.blocks_available() * stats.fragment_size(),
+            total: stats.blocks() * stats.fragment_size(),
+            data: files::measure(&self.data(seat)).0,
+            has_aside: !files::list(&self.root.join(ASIDE))?.is_empty(),
+        })
+    }
+
+    /// Readies the seat for the engine's user.
+    pub(super) fn prepare(&self, seat: &Path) -> io::Result<()> {
+        if fs::metadata(&self.root)?.mode() & 0o001 == 0 {
+            files::give(&self.root, self.owner)?;
+        }
+        files::give(&self.home(), self.owner)?;
+        files::remove(&scratch(seat))?;
+        files::make_dir(&scratch(seat), self.owner)?;
+        files::make_dir(&self.data(seat), self.owner)?;
+        files::give_tree(seat, self.owner)
+    }
+
+    pub(super) fn wipe(&self, seat: &Path) -> io::Result<()> {
+        files::remove(&self.data(seat))?;
+        files::flush(seat)
+    }
+
+    /// Moves a whole seat among the set-aside data.
+    pub(super) fn retire(&self, seat: &Path) -> io::Result<()> {
+        let _turn = self.take_turn()?.ok_or_else(busy)?;
+        files::rename(seat, &self.new_place_aside(seat)?)
+    }
+
+    /// Fails if a server still works on the stray data.
+    pub(super) fn check_stray(&self) -> io::Result<()> {
+        let Some(source) = self.stray()? else { return Ok(()) };
+        let entries = self.others_in(&source)?;
+        in_use::refuse_open(&entries, self.shared)?;
+        in_use::refuse_changing(&entries, timing::QUIET)
+    }
+
+    /// Moves stray data into the seat, unless that has data. Any task can finish another's move,
+    /// and of two that move at once, only one gets the folder, whole.
+    pub(super) fn adopt(&self, seat: &Path) -> io::Result<()> {
+        let _turn = self.take_turn()?.ok_or_else(busy)?;
+        let (Some(mut source), true) = (self.stray()?, files::list(&self.data(seat))?.is_empty())
+        else {
+            return Ok(());
+        };
+        let entries = self.others_in(&source)?;
+        in_use::refuse_open(&entries, self.shared)?;
+        if source == self.root {
+            source = self.root.join(INCOMING);
+            files::make_dir(&source, self.owner)?;
+            for path in entries {
+                files::rename(&path, &source.join(path.file_name().unwrap_or_default()))?;
+            }
+        }
+        files::rename(&source, &self.data(seat))
+    }
+
+    /// On shared storage it leaves out the seats of other tasks. They report those themselves,
+    /// and a look at their files would slow them down.
+    pub(super) fn inventory(&self, terms: &Terms, own: &[PathBuf]) -> io::Result<Vec<Stored>> {
+        let mut folders = Vec::new();
+        for seat in self.seats()? {
+            match Contender::new(&seat, terms.clone().into(), self.owner).look()? {
+                Standing::Free | Standing::Promised => folders.push((seat, Kind::FreeSeat)),
+                _ if self.shared && !own.contains(&seat) => {}
+                _ => folders.push((seat, Kind::Seat)),
+            }
+        }
+        folders.extend(
+            files::list(&self.root.join(ASIDE))?.into_iter().map(|path| (path, Kind::SetAside)),
+        );
+        let measured = folders.into_iter().map(|(path, kind)| {
+            let (bytes, changed) = files::measure(&path);
+            Stored {
+                kind,
+                name: files::name_of(&path),
+                path: path.display().to_string(),
+                bytes,
+                changed,
+            }
+        });
+        Ok(measured.collect())
+    }
+
+    fn stray(&self) -> io::Result<Option<PathBuf>> {
+        let Layout::Seats { strays } = &self.layout else { return Ok(None) };
+        if self.root.join(INCOMING).try_exists()? {
+            return Ok(Some(self.root.clone()));
+        }
+        for (folder, name) in strays {
+            let folder = self.root.join(folder);
+            match folder.join(name).try_exists() {
+                Ok(true) => return Ok(Some(folder)),
+                Err(error) if error.kind() != io::ErrorKind::NotADirectory => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// The entries of a folder that are not slotinit's own, nor the file system's.
+    fn others_in(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        let mut entries = files::list_afresh(folder, self.shared)?;
+        entries.retain(|path| {
+            ![SEATS, ASIDE, INCOMING, "lost+found"].iter().any(|name| path.ends_with(name))
+        });
+        Ok(entries)
+    }
+
+    /// An entry of the root that could hold somebody's data. Hidden ones are left by shells and
+    /// storage servers.
+    fn foreign(&self) -> io::Result<Option<String>> {
+        if matches!(self.layout, Layout::Whole) {
+            return Ok(None);
+        }
+        for path in self.others_in(&self.root)? {
+            let name = files::name_of(&path);
+            // A folder that cannot be read may hold anything.
+            if !name.starts_with('.') && !files::has_no_file(&path).unwrap_or(false) {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// For the engine's temporary files, where the container has no other place.
+pub(super) fn scratch(seat: &Path) -> PathBuf {
+    seat.join("tmp")
+}
+
+fn busy() -> io::Error {
+    io::Error::other("another task is changing this volume's seats just now")
+}

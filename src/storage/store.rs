@@ -1,0 +1,193 @@
+//! Choosing and taking seats. Every call here may hang on the volume.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::unistd::{AccessFlags, access};
+use serde::{Deserialize, Serialize};
+
+use super::lease::{Asker, Contender, Lease, locks};
+use super::mount::Locks;
+use super::site::Site;
+use super::{Busy, Record, Vanished, files, record};
+use crate::core::lease::{Holder, Standing, Terms};
+use crate::core::seat_choice::{Candidate, Choice, State, choose};
+use crate::core::{RunId, SeatId};
+
+/// All that a task's side of the volume is made from.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setup {
+    pub site: Site,
+    pub terms: Terms,
+    pub me: Holder,
+}
+
+pub struct Store {
+    site: Site,
+    terms: Arc<Terms>,
+    me: Holder,
+    contenders: BTreeMap<PathBuf, Contender>,
+}
+
+pub struct Taken {
+    pub path: PathBuf,
+    pub lease: Lease,
+    pub record: Result<Option<Record>, String>,
+}
+
+type Surveyed = (PathBuf, Standing);
+
+impl Store {
+    pub fn open(Setup { site, mut terms, me }: Setup) -> io::Result<Self> {
+        let home = site.home();
+        files::make_dir(&home, site.owner)?;
+        access(&home, AccessFlags::W_OK)?;
+        let tries = site.shared && terms.reach.locks != Locks::Unusable;
+        if tries && locks::are_refused(&home.join(".probe"), site.owner)? {
+            terms.reach.locks = Locks::Unusable;
+        }
+        Ok(Self { site, terms: terms.into(), me, contenders: BTreeMap::new() })
+    }
+
+    pub fn terms(&self) -> &Terms {
+        &self.terms
+    }
+
+    /// Takes a seat, or says which one it waits for.
+    pub fn claim(&mut self, may_ask: bool) -> io::Result<Result<Taken, Busy>> {
+        let Some(_turn) = self.site.take_turn()? else {
+            return Ok(Err(Busy {
+                seat: self.me.name.clone(),
+                standing: Standing::Promised,
+                claim: None,
+            }));
+        };
+        // The holder looks without taking a turn, so it may miss the request once.
+        self.contenders.values_mut().for_each(Contender::withdraw);
+        let (seats, candidates) = self.survey()?;
+        let (index, asker) = match choose(&candidates, &self.me.name, self.me.slot.as_ref()) {
+            Choice::Take(index) => return self.take(&seats[index].0, false),
+            Choice::Create => return self.create(&candidates),
+            Choice::Reclaim(index) => (index, Some(Asker::Reclaimer)),
+            Choice::Succeed(index) => (index, may_ask.then_some(Asker::Successor)),
+            Choice::Wait(index) => (index, None),
+        };
+        let (seat, standing) = &seats[index];
+        asker.map(|asker| self.contender(seat).ask(asker)).transpose()?;
+        Ok(Err(self.busy(seat, *standing)))
+    }
+
+    /// Takes the only seat, whose data is the volume itself. The holder `ask` is asked to yield.
+    pub fn claim_whole(&mut self, ask: Option<RunId>) -> io::Result<Result<Taken, Busy>> {
+        let seat = self.site.home();
+        let contender = self.contender(&seat);
+        let standing = contender.look()?;
+        if standing == Standing::Free {
+            return self.take(&seat, false);
+        }
+        if contender.watch().live_stamp().is_some_and(|stamp| Some(stamp.tenure) == ask) {
+            contender.ask_this_holder(Asker::Successor)?;
+        }
+        Ok(Err(self.busy(&seat, standing)))
+    }
+
+    /// Leases the free seats: all of them, or `only` some. `None` if it cannot look just now.
+    pub fn borrow(&mut self, only: Option<&BTreeSet<SeatId>>) -> io::Result<Option<Vec<Taken>>> {
+        let Some(_turn) = self.site.take_turn()? else { return Ok(None) };
+        let (seats, candidates) = self.survey()?;
+        let unsure = |seat: &Candidate| matches!(seat.state, State::Silent | State::Promised);
+        if self.site.shared && only.is_none() && candidates.iter().any(unsure) {
+            return Ok(None);
+        }
+        let mut borrowed = Vec::new();
+        let mut free = seats.iter().zip(candidates).filter(|(_, seat)| seat.state == State::Free);
+        let taken = free.try_for_each(|((seat, _), Candidate { record, .. })| {
+            let named =
+                only.is_none_or(|ids| record.is_some_and(|record| ids.contains(&record.seat)));
+            if named && !self.contender(seat).is_asked_for(Asker::Reclaimer)? {
+                borrowed.extend(self.take(seat, true)?.ok());
+            }
+            io::Result::Ok(())
+        });
+        // A lease that is only dropped looks like a crash.
+        taken.inspect_err(|_| borrowed.iter().for_each(|seat| drop(seat.lease.release())))?;
+        Ok(Some(borrowed))
+    }
+
+    pub fn vanished(&self) -> Vec<Vanished> {
+        self.contenders.values().filter_map(Contender::vanished).collect()
+    }
+
+    pub fn consent(&mut self, vanished: &Vanished) {
+        self.contender(&vanished.seat).consent(vanished.number);
+    }
+
+    fn survey(&mut self) -> io::Result<(Vec<Surveyed>, Vec<Candidate>)> {
+        let seats = self.site.seats()?;
+        self.contenders.retain(|seat, _| seats.contains(seat));
+        let slot = self.me.slot.clone();
+        let describe = |seat: PathBuf| {
+            let contender = self.contender(&seat);
+            let standing = contender.look()?;
+            let state = match standing {
+                Standing::Free if contender.is_asked_for(Asker::Successor)? => State::Promised,
+                Standing::Free => State::Free,
+                Standing::Promised => State::Promised,
+                _ => State::of(&contender.holder(slot.as_ref())?, standing, slot.as_ref()),
+            };
+            let takeable = matches!(state, State::Free | State::Borrowed);
+            let record = takeable.then(|| Record::load(&seat).ok().flatten()).flatten();
+            let candidate = Candidate { name: files::name_of(&seat), record, state };
+            Ok(((seat, standing), candidate))
+        };
+        seats.into_iter().map(describe).collect()
+    }
+
+    fn create(&mut self, present: &[Candidate]) -> io::Result<Result<Taken, Busy>> {
+        let suffixed = (2..).map(|number| format!("{}-{number}", self.me.name));
+        let mut names = std::iter::once(self.me.name.clone()).chain(suffixed);
+        let name = names.find(|name| present.iter().all(|seat| seat.name != *name));
+        let seat = self.site.home().join(name.expect("numbers do not run out"));
+        files::make_dir(&seat, self.site.owner)?;
+        // A task on another host may have made the same seat just now.
+        let standing = self.contender(&seat).look()?;
+        if self.contender(&seat).watch().number() != Some(0) {
+            return Ok(Err(self.busy(&seat, standing)));
+        }
+        self.take(&seat, false)
+    }
+
+    fn take(&mut self, seat: &Path, borrowed: bool) -> io::Result<Result<Taken, Busy>> {
+        let holder = Holder { borrowed, ..self.me.clone() };
+        let Some(lease) = self.contender(seat).take(holder)? else {
+            return Ok(Err(self.busy(seat, Standing::Promised)));
+        };
+        let record = if self.site.shared {
+            // This host may remember the folders as they were before the last holder's work.
+            let _ = files::list_afresh(&self.site.data(seat), true);
+            match (files::list_afresh(seat, true), Record::load(seat)) {
+                (Err(error), _) => Err(error.to_string()),
+                (Ok(paths), Ok(None)) if paths.contains(&seat.join(record::FILE)) => {
+                    Err(format!("{} is listed, and cannot be opened", record::FILE))
+                }
+                (_, record) => record,
+            }
+        } else {
+            Record::load(seat)
+        };
+        Ok(Ok(Taken { path: seat.into(), lease, record }))
+    }
+
+    fn busy(&mut self, seat: &Path, standing: Standing) -> Busy {
+        let watch = self.contender(seat).watch();
+        let claim = watch.number().zip(watch.live_stamp().cloned().map(Box::new));
+        Busy { seat: files::name_of(seat), standing, claim }
+    }
+
+    fn contender(&mut self, seat: &Path) -> &mut Contender {
+        let new = || Contender::new(seat, self.terms.clone(), self.site.owner);
+        self.contenders.entry(seat.into()).or_insert_with(new)
+    }
+}

@@ -1,0 +1,395 @@
+//! The model check of the shipped lease rules. Each call to the storage is sent, takes effect and
+//! is answered at three separate moments, with any delay between them.
+
+use std::time::Duration;
+
+use stateright::{Checker, Model, Property};
+
+use crate::config::Takeover;
+use crate::core::RunId;
+use crate::core::lease::{Holder, Sight, Stamp, Standing, Tenure, Terms, Upkeep, Watch};
+use crate::core::rules::{BROKEN, Rule};
+use crate::storage::mount::{Family, Locks, Reach};
+
+const TICK: Duration = Duration::from_secs(10);
+/// After a cut of this length, GlusterFS frees the client's lock, and the client drops its writes.
+const PING: Duration = Duration::from_secs(42);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Fault {
+    Cut,
+    Heal,
+    Kill,
+    Pause,
+    /// The task stops in good order, and stands by.
+    Release,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Action {
+    Tick,
+    Send(usize),
+    Effect(usize),
+    Answer(usize),
+    Shield(usize),
+    Strike,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Call {
+    Read(Option<(Sight, bool)>),
+    Claim(u64, Stamp, Option<bool>),
+    Keep(Upkeep, u64, Stamp, Option<bool>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Task {
+    watch: Watch,
+    read_at: Option<Duration>,
+    may_claim: bool,
+    held: Option<(u64, Stamp, Tenure)>,
+    call: Option<(Duration, Call)>,
+    cut_at: Option<Duration>,
+    dead: bool,
+    /// Its program was running when it was paused, and will write when it resumes.
+    paused: Option<bool>,
+    /// The inodes that its host has unsent writes for.
+    unsent: Option<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct State {
+    now: Duration,
+    tasks: Vec<Task>,
+    highest: Sight,
+    lock: Option<usize>,
+    inodes: u8,
+    /// The task whose program ran last, and its number.
+    writer: Option<(usize, u64)>,
+    struck: usize,
+    fault: Option<&'static str>,
+}
+
+#[derive(Clone)]
+struct Scene {
+    terms: Vec<Terms>,
+    /// They strike in this order, at any moments.
+    faults: Vec<(Fault, usize)>,
+    ticks: u32,
+    broken: Option<Rule>,
+}
+
+impl State {
+    fn number(&self) -> u64 {
+        if let Sight::Claim(number, _) = self.highest { number } else { 0 }
+    }
+
+    fn runs(&self, index: usize) -> bool {
+        let Task { held, dead, paused, .. } = &self.tasks[index];
+        let may = |(_, stamp, tenure): &(u64, Stamp, Tenure)| {
+            stamp.exposed_to.is_none() && (stamp.reach.is_local() || tenure.holds(self.now))
+        };
+        !dead && paused.unwrap_or(held.as_ref().is_some_and(may))
+    }
+
+    /// Each program writes whenever it may, and each host sends its writes whenever it can.
+    fn write(&mut self) {
+        let running: Vec<usize> = (0..self.tasks.len()).filter(|index| self.runs(*index)).collect();
+        if running.len() > 1 {
+            self.fault = Some("two programs run");
+            return;
+        }
+        for index in running {
+            let number = self.tasks[index].held.as_ref().map_or(0, |held| held.0);
+            if self.writer.is_some_and(|(other, last)| other != index && last >= number) {
+                self.fault = Some("the fencing token has not grown");
+            }
+            (self.writer, self.tasks[index].unsent) = (Some((index, number)), Some(self.inodes));
+        }
+        for (index, task) in
+            self.tasks.iter_mut().enumerate().filter(|(_, task)| task.cut_at.is_none())
+        {
+            if task.unsent.take() == Some(self.inodes)
+                && self.writer.is_some_and(|(last, _)| last != index)
+            {
+                self.fault = Some("a late write lands on the successor's");
+            }
+        }
+    }
+
+    fn take_lock(&mut self, index: usize, terms: &Terms) -> bool {
+        let free = !Rule::LockVetoes.holds() || self.lock.is_none_or(|holder| holder == index);
+        if terms.reach.locks == Locks::Taken && free {
+            self.lock = Some(index);
+        }
+        free || terms.reach.locks != Locks::Taken
+    }
+
+    fn link(&mut self, number: u64, stamp: &Stamp) -> bool {
+        let free = self.number() < number;
+        if free {
+            self.highest = Sight::Claim(number, stamp.clone());
+        }
+        free
+    }
+
+    fn rewrite(&mut self, number: u64, stamp: &Stamp) {
+        if self.number() == number {
+            self.highest = Sight::Claim(number, stamp.clone());
+        }
+    }
+
+    fn send(&mut self, index: usize, terms: &Terms) -> Option<()> {
+        let (now, task) = (self.now, &mut self.tasks[index]);
+        task.call.is_none().then_some(())?;
+        let call = match &mut task.held {
+            Some((number, stamp, tenure)) => {
+                (now >= tenure.due() && !terms.reach.is_local()).then_some(())?;
+                stamp.beat += 1;
+                Call::Keep(tenure.upkeep(now), *number, stamp.clone(), None)
+            }
+            None if std::mem::take(&mut task.may_claim) => {
+                let number = task.watch.number()? + 1;
+                let stamp =
+                    terms.stamp(RunId(number), task.watch.exposure(terms), Holder::default());
+                task.watch = Watch::default();
+                Call::Claim(number, stamp, None)
+            }
+            None => (task.read_at.replace(now) != Some(now)).then_some(Call::Read(None))?,
+        };
+        task.call = Some((now, call));
+        Some(())
+    }
+
+    fn effect(&mut self, index: usize, terms: &Terms) -> Option<()> {
+        let (sent, call) =
+            self.tasks[index].call.clone().filter(|_| self.tasks[index].cut_at.is_none())?;
+        let done = match call {
+            Call::Read(None) => Call::Read(Some((self.highest.clone(), self.lock.is_some()))),
+            Call::Claim(number, stamp, None) => {
+                let won = self.take_lock(index, terms) && self.link(number, &stamp);
+                Call::Claim(number, stamp, Some(won))
+            }
+            Call::Keep(upkeep, number, stamp, None) => {
+                let locked = self.take_lock(index, terms);
+                if locked && upkeep == Upkeep::Renew {
+                    self.rewrite(number, &stamp);
+                }
+                let kept = locked && (upkeep == Upkeep::Renew || self.link(number + 1, &stamp));
+                Call::Keep(upkeep, number, stamp, Some(kept))
+            }
+            _ => return None,
+        };
+        self.tasks[index].call = Some((sent, done));
+        Some(())
+    }
+
+    fn answer(&mut self, index: usize, terms: &Terms) -> Option<()> {
+        let (now, task) = (self.now, &mut self.tasks[index]);
+        match task.call.take()? {
+            (sent, Call::Read(Some((sight, locked)))) => {
+                task.watch.see(terms, Some(sight), sent, now);
+                task.may_claim = task.watch.standing(terms) == Standing::Free
+                    && !(locked && task.watch.heeds_lock(terms));
+            }
+            (sent, Call::Claim(number, stamp, Some(true))) => {
+                task.held = Some((number, stamp, Tenure::new(terms.ttl, sent)))
+            }
+            (_, Call::Claim(_, _, Some(false))) => _ = self.lock.take_if(|holder| *holder == index),
+            (sent, Call::Keep(upkeep, _, _, Some(kept))) => {
+                let (number, _, tenure) = task.held.as_mut()?;
+                *number += u64::from(upkeep == Upkeep::Advance);
+                tenure.kept(upkeep, sent, now);
+                task.dead = !kept;
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// Gives the files new inodes, and notes that in the claim.
+    fn shield(&mut self, index: usize) -> Option<()> {
+        let task = &mut self.tasks[index];
+        let (number, stamp, tenure) =
+            task.held.as_mut().filter(|_| task.call.is_none() && task.cut_at.is_none())?;
+        stamp.exposed_to.take().filter(|_| tenure.holds(self.now))?;
+        let (number, stamp) = (*number, stamp.clone());
+        self.inodes += 1;
+        self.rewrite(number, &stamp);
+        Some(())
+    }
+
+    fn strike(&mut self, fault: Fault, index: usize) -> Option<()> {
+        let runs = self.runs(index);
+        let task = &mut self.tasks[index];
+        match fault {
+            Fault::Cut => task.cut_at = Some(self.now),
+            Fault::Heal => task.cut_at = None,
+            Fault::Kill => task.dead = true,
+            Fault::Pause => task.paused = Some(runs),
+
+            Fault::Release => {
+                let idle = task.call.is_none() && task.cut_at.is_none() && !task.dead;
+                let (number, stamp, _) = task.held.take().filter(|_| idle)?;
+                self.rewrite(number, &Stamp { released: true, ..stamp });
+                self.lock.take_if(|holder| *holder == index);
+            }
+        }
+        self.struck += 1;
+        Some(())
+    }
+
+    /// What the file system does by itself about dead and absent clients.
+    fn expire(&mut self, terms: &[Terms]) {
+        for (index, task) in self.tasks.iter_mut().enumerate() {
+            let gluster = terms[index].reach.family == Family::Gluster;
+            let gone = gluster && task.cut_at.is_some_and(|time| self.now - time > PING);
+            if gone {
+                (task.unsent, task.call, task.dead) = (None, None, true);
+            }
+            self.lock.take_if(|holder| {
+                *holder == index && (gone || (task.dead && task.cut_at.is_none()))
+            });
+        }
+    }
+}
+
+impl Model for Scene {
+    type State = State;
+    type Action = Action;
+
+    /// Task 0 holds the seat.
+    fn init_states(&self) -> Vec<State> {
+        let stamp = self.terms[0].stamp(RunId(1), None, Holder::default());
+        let mut tasks = vec![Task::default(); self.terms.len()];
+        tasks[0].held = Some((1, stamp.clone(), Tenure::new(self.terms[0].ttl, Duration::ZERO)));
+        let lock = (self.terms[0].reach.locks == Locks::Taken).then_some(0);
+        let highest = Sight::Claim(1, stamp);
+        vec![State {
+            now: Duration::ZERO,
+            tasks,
+            highest,
+            lock,
+            inodes: 0,
+            writer: Some((0, 1)),
+            struck: 0,
+            fault: None,
+        }]
+    }
+
+    fn actions(&self, state: &State, actions: &mut Vec<Action>) {
+        actions.extend([Action::Tick, Action::Strike]);
+        for (index, task) in state.tasks.iter().enumerate() {
+            actions.push(Action::Effect(index));
+            if !task.dead && task.paused.is_none() {
+                actions.extend([Action::Send(index), Action::Answer(index), Action::Shield(index)]);
+            }
+        }
+    }
+
+    fn next_state(&self, state: &State, action: Action) -> Option<State> {
+        BROKEN.set(self.broken);
+        let mut next = state.clone();
+        match action {
+            Action::Tick => (state.now < TICK * self.ticks).then(|| next.now += TICK),
+            Action::Send(index) => next.send(index, &self.terms[index]),
+            Action::Effect(index) => next.effect(index, &self.terms[index]),
+            Action::Answer(index) => next.answer(index, &self.terms[index]),
+            Action::Shield(index) => next.shield(index),
+            Action::Strike => {
+                self.faults.get(state.struck).and_then(|(fault, index)| next.strike(*fault, *index))
+            }
+        }?;
+        next.expire(&self.terms);
+        next.write();
+        Some(next)
+    }
+
+    fn properties(&self) -> Vec<Property<Self>> {
+        let safe = Property::always("one writer", |_, state: &State| state.fault.is_none());
+        let moved = Property::sometimes("a successor runs", |scene: &Self, state: &State| {
+            state.struck == scene.faults.len()
+                && (1..state.tasks.len()).any(|index| state.runs(index))
+        });
+        if self.broken.is_some() { vec![safe] } else { vec![safe, moved] }
+    }
+}
+
+/// Each task is on a host of its own, with a TTL in ticks.
+fn scene(tasks: &[(Family, Locks, u32)], faults: &[(Fault, usize)], ticks: u32) -> Scene {
+    let terms = tasks.iter().enumerate().map(|(index, &(family, locks, ttl))| Terms {
+        reach: Reach { family, locks, client: index.to_string() },
+        ttl: TICK * ttl,
+        takeover: Takeover::Safe,
+        asks_first: false,
+        settle: Duration::ZERO,
+    });
+    Scene { terms: terms.collect(), faults: faults.into(), ticks, broken: None }
+}
+
+impl Scene {
+    /// There is one writer, and not without each of `rules`. Returns whether a successor can run.
+    #[track_caller]
+    fn needs(self, rules: &[Rule]) -> bool {
+        let checker = self.clone().checker().spawn_dfs().join();
+        if let Some(path) = checker.discovery("one writer") {
+            panic!("{:?} after {:?}", path.last_state().fault, path.clone().into_actions());
+        }
+        println!("{} states", checker.unique_state_count());
+        for rule in rules {
+            let broken = Self { broken: Some(*rule), ..self.clone() };
+            let path = broken.checker().spawn_dfs().join().discovery("one writer");
+            let path = path.unwrap_or_else(|| panic!("nothing breaks without {rule:?}"));
+            println!("without {rule:?}: {:?}", path.last_state().fault);
+        }
+        BROKEN.set(None);
+        checker.discovery("a successor runs").is_some()
+    }
+}
+
+const NFS3: (Family, Locks, u32) = (Family::Nfs, Locks::Heeded, 3);
+const NFS4: (Family, Locks, u32) = (Family::Nfs, Locks::Taken, 3);
+
+const SERVER: (Family, Locks, u32) = (Family::Local, Locks::Taken, 3);
+
+#[test]
+fn slow_storage_without_locks() {
+    use Rule::*;
+    let rules = [FreezeWhenOverdue, RenewalFromStart, ThawByNumber, WatchFromAnswer];
+    assert!(scene(&[NFS3, NFS3], &[], 6).needs(&rules));
+}
+
+#[test]
+fn an_update_shortens_the_ttl() {
+    assert!(scene(&[(Family::Nfs, Locks::Heeded, 6), NFS3], &[], 6).needs(&[Rule::HoldersTtl]));
+}
+
+#[test]
+fn the_holder_is_paused() {
+    assert!(!scene(&[NFS4, NFS3], &[(Fault::Pause, 0)], 5).needs(&[Rule::LockVetoes]));
+}
+
+#[test]
+fn the_holder_is_on_the_nfs_server_itself() {
+    let blind = (Family::Nfs, Locks::Unusable, 3);
+    assert!(!scene(&[SERVER, blind], &[], 5).needs(&[Rule::BlindWaits]));
+    assert!(scene(&[SERVER, NFS3], &[(Fault::Kill, 0)], 5).needs(&[Rule::LockVetoes]));
+    assert!(
+        scene(&[NFS3, SERVER], &[(Fault::Cut, 0), (Fault::Heal, 0)], 5).needs(&[Rule::RenewInodes])
+    );
+}
+
+#[test]
+fn a_killed_holders_writes_arrive_on_nfs() {
+    let faults = [(Fault::Cut, 0), (Fault::Kill, 0), (Fault::Release, 1), (Fault::Heal, 0)];
+    assert!(
+        scene(&[NFS3, NFS3], &faults, 5).needs(&[Rule::RenewInodes, Rule::ExposureIsInherited])
+    );
+}
+
+#[test]
+fn a_frozen_holders_writes_arrive_on_gluster_where_no_lock_helps() {
+    let (gluster, faults) =
+        ((Family::Gluster, Locks::Unusable, 3), [(Fault::Cut, 0), (Fault::Heal, 0)]);
+    assert!(scene(&[gluster, gluster], &faults, 7).needs(&[Rule::OutwaitLateWrites]));
+}
