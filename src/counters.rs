@@ -2,21 +2,21 @@
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-pub struct Tally(AtomicI64);
+pub struct Counter(AtomicI64);
 
-pub static FREEZES: Tally = Tally::new();
-pub static RECOVERIES: Tally = Tally::new();
-pub static ENGINE_RESTARTS: Tally = Tally::new();
-pub static SIDECAR_RESTARTS: Tally = Tally::new();
-pub static FORWARDED: Tally = Tally::new();
-pub static TURNED_AWAY: Tally = Tally::new();
-pub static OPEN: Tally = Tally::new();
-pub static WAITING: Tally = Tally::new();
+pub static FREEZES: Counter = Counter::new();
+pub static RECOVERIES: Counter = Counter::new();
+pub static ENGINE_RESTARTS: Counter = Counter::new();
+pub static SIDECAR_RESTARTS: Counter = Counter::new();
+pub static FORWARDED: Counter = Counter::new();
+pub static TURNED_AWAY: Counter = Counter::new();
+pub static OPEN: Counter = Counter::new();
+pub static WAITING: Counter = Counter::new();
 
 /// Counts as one for as long as it lives.
-pub struct Present(&'static Tally);
+pub struct GaugeGuard(&'static Counter);
 
-impl Tally {
+impl Counter {
     const fn new() -> Self {
         Self(AtomicI64::new(0))
     }
@@ -29,13 +29,13 @@ impl Tally {
         self.0.load(Relaxed)
     }
 
-    pub fn enter(&'static self) -> Present {
+    pub fn enter(&'static self) -> GaugeGuard {
         self.add(1);
-        Present(self)
+        GaugeGuard(self)
     }
 }
 
-impl Drop for Present {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.add(-1);
     }

@@ -2,7 +2,7 @@
 
 /// An error that ends the process. Its text names the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum FatalError {
     #[error("{0}")]
     Refused(String),
     #[error("{0}")]
@@ -23,7 +23,7 @@ pub enum Failure {
     NotFound(String),
 }
 
-impl Failure {
+impl FatalError {
     /// The codes from 64 to 78 are those of `sysexits.h`; 126 and 127 are the shell's.
     pub fn exit_code(&self) -> u8 {
         match self {

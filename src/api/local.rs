@@ -15,9 +15,9 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::core::timing;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::runtime::commands::{Command, Reply};
-use crate::runtime::front::{Desk, Letter};
+use crate::runtime::front::{CommandRequest, StatusSource};
 
 const LARGEST_REQUEST: u64 = 64 * 1024;
 
@@ -36,7 +36,7 @@ fn address() -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("slotinit-{namespace}"))
 }
 
-pub fn ask<T: DeserializeOwned>(request: &Request) -> Result<T, Failure> {
+pub fn ask<T: DeserializeOwned>(request: &Request) -> Result<T, FatalError> {
     let exchange = || -> io::Result<T> {
         let mut stream = UnixStream::connect_addr(&address()?)?;
         // A command waits for the step in hand, which has no bound.
@@ -49,14 +49,14 @@ pub fn ask<T: DeserializeOwned>(request: &Request) -> Result<T, Failure> {
         Ok(serde_json::from_str(&answer)?)
     };
     exchange().map_err(|error| {
-        Failure::NoAgent(format!(
+        FatalError::NoAgent(format!(
             "no agent answers ({error}). Run this inside a task whose slotinit has a driver, a wait, a sidecar or a hook: \
              docker exec CONTAINER slotinit …"
         ))
     })
 }
 
-pub fn serve(desk: Arc<dyn Desk>, letters: mpsc::Sender<Letter>) -> io::Result<()> {
+pub fn serve(desk: Arc<dyn StatusSource>, letters: mpsc::Sender<CommandRequest>) -> io::Result<()> {
     let listener = UnixListener::bind_addr(&address()?)?;
     listener.set_nonblocking(true)?;
     let listener = tokio::net::UnixListener::from_std(listener)?;
@@ -74,8 +74,8 @@ pub fn serve(desk: Arc<dyn Desk>, letters: mpsc::Sender<Letter>) -> io::Result<(
 }
 
 async fn answer(
-    desk: Arc<dyn Desk>,
-    letters: mpsc::Sender<Letter>,
+    desk: Arc<dyn StatusSource>,
+    letters: mpsc::Sender<CommandRequest>,
     mut stream: tokio::net::UnixStream,
 ) -> io::Result<()> {
     let mut request = String::new();
@@ -104,7 +104,7 @@ fn may_command(stream: &tokio::net::UnixStream) -> bool {
         .is_ok_and(|caller| allowed.contains(&caller.uid()) && caller.pid() != Some(0))
 }
 
-async fn relay(letters: &mpsc::Sender<Letter>, command: Command) -> Reply {
+async fn relay(letters: &mpsc::Sender<CommandRequest>, command: Command) -> Reply {
     let (sender, reply) = oneshot::channel();
     letters.try_send((command, sender)).map_err(|_| "too many commands are waiting")?;
 

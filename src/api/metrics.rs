@@ -29,7 +29,7 @@ pub fn render(status: &Status, lease_age: Option<Duration>) -> String {
     let in_need = reasons.filter(|reason| reason.needs_help()).map(|reason| &reason.code);
     let risks = status.risks().into_iter().map(|risk| &risk.code);
     let flag = |flag: bool| plain(Some(f64::from(flag)));
-    let count = |tally: &counters::Tally| plain(Some(tally.get() as f64));
+    let count = |tally: &counters::Counter| plain(Some(tally.get() as f64));
 
     #[rustfmt::skip]
     let families = [

@@ -23,7 +23,7 @@ use super::metrics;
 use super::status::Status;
 use crate::core::timing;
 use crate::net::forward;
-use crate::runtime::front::Desk;
+use crate::runtime::front::StatusSource;
 use crate::storage::Freezer;
 
 /// One client cannot use up the connections that the peers need.
@@ -32,7 +32,7 @@ const MOST_CONNECTIONS: usize = 512;
 const LARGEST_HEAD: usize = 16 * 1024;
 
 pub fn serve(
-    desk: Arc<dyn Desk>,
+    desk: Arc<dyn StatusSource>,
     freezer: Freezer,
     peer_routes: Router,
     port: u16,

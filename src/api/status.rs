@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::core::primary::{Runner, destination};
-use crate::core::{ClusterId, Engine, Explanation, Gate, Progress, Seat, SeatId, Slot};
+use crate::core::primary::{Candidate, destination};
+use crate::core::{ClusterId, EngineState, Explanation, Phase, Progress, SeatId, SeatState, Slot};
 use crate::engines::Risk;
-use crate::net::{Heard, Report};
+use crate::net::{PeerReports, Report};
 use crate::storage::Stored;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -74,20 +74,20 @@ impl Status {
         cluster: &str,
         expected: Option<u16>,
         own: (Arc<Report>, Duration),
-        mut heard: Heard,
+        mut heard: PeerReports,
     ) -> Self {
         heard.reports.insert(0, own);
         let (own, reports) =
             (&heard.reports[0].0, || heard.reports.iter().map(|(report, _)| &**report));
         let seats = || reports().flat_map(|report| &report.task.seats);
-        let runners: Vec<Runner> = reports().filter_map(Report::runner).collect();
-        let primary = destination(&runners).map(|runner| runner.task.run);
+        let candidates: Vec<Candidate> = reports().filter_map(Report::candidate).collect();
+        let primary = destination(&candidates).map(|candidate| candidate.task.run);
         let rows = |(report, age): &(Arc<Report>, Duration)| {
             rows(report, *age, report.task.run == own.task.run, Some(report.task.run) == primary)
         };
         let mut members: Vec<Member> = heard.reports.iter().flat_map(rows).collect();
         members.sort_by(|a, b| (&a.slot, &a.name).cmp(&(&b.slot, &b.name)));
-        let mut absent: BTreeMap<_, _> = seats().flat_map(Seat::known_members).collect();
+        let mut absent: BTreeMap<_, _> = seats().flat_map(SeatState::known_members).collect();
         absent.retain(|id, _| seats().all(|seat| seat.id != *id));
         members.extend(absent.into_iter().map(|(id, name)| Member {
             name: Some(name),
@@ -164,16 +164,16 @@ fn rows(report: &Report, age: Duration, this: bool, primary: bool) -> Vec<Member
     if report.task.seats.is_empty() { vec![task()] } else { seats.collect() }
 }
 
-fn state(report: &Report, seat: &Seat) -> &'static str {
+fn state(report: &Report, seat: &SeatState) -> &'static str {
     match &seat.engine {
         _ if report.task.halted => "halted",
         _ if seat.serves() && !report.ready && !report.task.leaving => "not ready",
-        Engine::Stopped if seat.data.is_empty() => "empty",
-        Engine::Stopped => "stopped",
-        Engine::Running { gate: Gate::Founding, .. } => "starting",
-        Engine::Running { gate: Gate::Joining, .. } => "joining",
-        Engine::Running { view: None, .. } => "unknown",
-        Engine::Running { view: Some(view), .. } => match view.progress {
+        EngineState::Stopped if seat.data.is_empty() => "empty",
+        EngineState::Stopped => "stopped",
+        EngineState::Running { phase: Phase::Bootstrapping, .. } => "starting",
+        EngineState::Running { phase: Phase::Joining, .. } => "joining",
+        EngineState::Running { view: None, .. } => "unknown",
+        EngineState::Running { view: Some(view), .. } => match view.progress {
             _ if !view.quorum => "no quorum",
             Progress::CatchingUp => "joining",
             Progress::Donating => "donor",
@@ -206,7 +206,8 @@ mod tests {
             Reason::FenceFailed { holder: String::new(), why: secret() },
         ] {
             let own = Report { reason: reason.explain(), risks: risks.clone(), ..at_rest(1) };
-            let status = Status::new("", None, (own.into(), Duration::ZERO), Heard::default());
+            let status =
+                Status::new("", None, (own.into(), Duration::ZERO), PeerReports::default());
             let quotes =
                 |status: &Status| serde_json::to_string(status).unwrap().contains("hunter2");
             assert!(quotes(&status) && !quotes(&status.without_raw_text()));

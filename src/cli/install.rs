@@ -6,11 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crate::cli::doctor::NOT_STATIC;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::random;
 use crate::storage::files;
 
-pub fn run(dir: &Path) -> Result<String, Failure> {
+pub fn run(dir: &Path) -> Result<String, FatalError> {
     let (path, draft) = (dir.join("slotinit"), dir.join(format!(".slotinit-{}", random::text())));
     // A task that starts meanwhile gets the old binary or the new one, and one that runs keeps its own.
     let copy = || -> io::Result<()> {
@@ -22,7 +22,7 @@ pub fn run(dir: &Path) -> Result<String, Failure> {
     };
     copy().map_err(|error| {
         let _ = fs::remove_file(&draft);
-        Failure::Volume(format!(
+        FatalError::Volume(format!(
             "cannot install to {}: {error}. Mount a writable volume there",
             dir.display()
         ))

@@ -14,7 +14,7 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 
 use crate::api::local::{self, Request};
 use crate::config::table::{SETTINGS, Values};
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::process::{self, User, indirect};
 use crate::runtime::commands::{self, Action, Reply};
 use crate::storage::helper;
@@ -124,9 +124,9 @@ struct Consent {
 }
 
 /// Returns the exit status.
-pub fn dispatch(argv: Vec<OsString>) -> Result<u8, Failure> {
+pub fn dispatch(argv: Vec<OsString>) -> Result<u8, FatalError> {
     if User::is_setuid_install() {
-        return Err(Failure::Usage(
+        return Err(FatalError::Usage(
             "slotinit must not be setuid or setgid. Clear those bits".into(),
         ));
     }
@@ -145,10 +145,11 @@ pub fn dispatch(argv: Vec<OsString>) -> Result<u8, Failure> {
     }
     let matches = match parse(argv) {
         Ok(matches) => matches,
-        Err(error) if error.use_stderr() => return Err(Failure::Usage(error.to_string())),
+        Err(error) if error.use_stderr() => return Err(FatalError::Usage(error.to_string())),
         Err(help) => return Ok(say(help.to_string().trim_end())),
     };
-    let cli = Cli::from_arg_matches(&matches).map_err(|error| Failure::Usage(error.to_string()))?;
+    let cli =
+        Cli::from_arg_matches(&matches).map_err(|error| FatalError::Usage(error.to_string()))?;
     match cli.subcommand {
         Some(subcommand) => subcommand.run(),
         None => run::run(cli.run, &values(Some(&matches))),
@@ -181,9 +182,9 @@ fn flags_of_init() -> Option<ArgMatches> {
     parse(words.map(|word| std::ffi::OsStr::from_bytes(word).into()).collect()).ok()
 }
 
-fn block_on<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
+fn block_on<T>(work: impl Future<Output = T>) -> Result<T, FatalError> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(Failure::internal("start the runtime"))?;
+    let runtime = runtime.map_err(FatalError::internal("start the runtime"))?;
     let done = runtime.block_on(work);
     // A thread that hangs on the disk must not hold up the exit.
     runtime.shutdown_background();
@@ -192,7 +193,7 @@ fn block_on<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
 
 impl Operator {
     #[inline(never)] // As for `Launch::supervised`.
-    fn run(self) -> Result<u8, Failure> {
+    fn run(self) -> Result<u8, FatalError> {
         // An init keeps them until it takes them over.
         if !matches!(self, Self::Wait { .. }) {
             process::release_signals();
@@ -216,7 +217,7 @@ impl Operator {
             // Docker gives a meaning only to 0 and 1.
             Self::Health => {
                 return relay(&Request::Health)
-                    .map_err(|failure| Failure::Refused(failure.to_string()));
+                    .map_err(|failure| FatalError::Refused(failure.to_string()));
             }
             Self::Status(options) => return status::run(&options),
             Self::Recover { without, consent } => (Action::Recover { without }, consent),
@@ -230,8 +231,8 @@ impl Operator {
     }
 }
 
-fn relay(request: &Request) -> Result<u8, Failure> {
-    local::ask::<Reply>(request)?.map(|text| say(&text)).map_err(Failure::Refused)
+fn relay(request: &Request) -> Result<u8, FatalError> {
+    local::ask::<Reply>(request)?.map(|text| say(&text)).map_err(FatalError::Refused)
 }
 
 /// A reader that has gone, such as `head`, is no failure.
@@ -240,7 +241,7 @@ fn say(text: &str) -> u8 {
     0
 }
 
-pub fn complain(failure: &Failure) {
+pub fn complain(failure: &FatalError) {
     if tracing::dispatcher::has_been_set() {
         tracing::error!("{failure}");
     } else {

@@ -5,17 +5,17 @@ use std::ffi::OsString;
 use clap::{ArgAction, Args};
 use tracing::Level;
 
-use crate::config::companions::Companions;
+use crate::config::companions::HookConfig;
 use crate::config::secret::Secrets;
 use crate::config::table::Values;
 use crate::config::target::Target;
 use crate::config::{self, Basics, Cluster};
 use crate::engines::{Context, Kind, Mode};
-use crate::error::Failure;
-use crate::hooks::Crew;
+use crate::error::FatalError;
+use crate::hooks::HookRunner;
 use crate::log;
 use crate::process::{Exit, Relay, Signal, Supervisor, User, capabilities, init};
-use crate::runtime::{Kit, host, plain, single};
+use crate::runtime::{TaskContext, host, plain, single};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Options of tini and dumb-init")]
@@ -62,39 +62,39 @@ fn rewrite(text: &str) -> Result<(Signal, Signal), String> {
 struct Launch<'a> {
     values: &'a Values,
     basics: Basics,
-    companions: Companions,
+    companions: HookConfig,
     relay: Relay,
 }
 
-pub fn run(options: Options, values: &Values) -> Result<u8, Failure> {
+pub fn run(options: Options, values: &Values) -> Result<u8, FatalError> {
     start_log(values, options.verbose > 0)?;
     let values = &values.own();
     let mode = Mode::read(values)?;
     mode.refuse_idle_settings(values)?;
     if options.command.is_empty() && !matches!(mode, Mode::Member(Kind::Recipe(_))) {
-        return Err(Failure::Usage(
+        return Err(FatalError::Usage(
             "there is no command to run. Use `slotinit -- COMMAND`, or see --help".into(),
         ));
     }
-    launch(options, mode, values, Companions::read(values)?)
+    launch(options, mode, values, HookConfig::read(values)?)
 }
 
 /// `slotinit wait`. With a command, it is the same as `SLOTINIT_WAIT_FOR`.
-pub fn wait(targets: &[String], command: Vec<OsString>, values: &Values) -> Result<u8, Failure> {
+pub fn wait(targets: &[String], command: Vec<OsString>, values: &Values) -> Result<u8, FatalError> {
     start_log(values, false)?;
-    let targets = Target::parse_all(targets).map_err(Failure::Usage)?;
+    let targets = Target::parse_all(targets).map_err(FatalError::Usage)?;
     let values = &values.own();
-    let mut companions = Companions::read(values)?;
+    let mut companions = HookConfig::read(values)?;
     if command.is_empty() {
         let companions =
-            Companions { targets, wait_timeout: companions.wait_timeout, ..Companions::default() };
+            HookConfig { targets, wait_timeout: companions.wait_timeout, ..HookConfig::default() };
         return launch(Options::default(), Mode::Plain, &Values::default(), companions);
     }
     companions.targets.extend(targets);
     launch(Options::of(command), Mode::read(values)?, values, companions)
 }
 
-fn start_log(values: &Values, verbose: bool) -> Result<(), Failure> {
+fn start_log(values: &Values, verbose: bool) -> Result<(), FatalError> {
     let level = if verbose { Level::DEBUG } else { config::log_level(values)? };
     log::start(level, config::log_format(values)?);
     values.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -105,11 +105,11 @@ fn launch(
     options: Options,
     mode: Mode,
     values: &Values,
-    companions: Companions,
-) -> Result<u8, Failure> {
+    companions: HookConfig,
+) -> Result<u8, FatalError> {
     let basics = Basics::read(values)?;
     if matches!(basics.user, Some(Some(_))) && !matches!(mode, Mode::Member(_)) {
-        capabilities::need(capabilities::TO_RUN_AS_ANOTHER).map_err(Failure::Settings)?;
+        capabilities::need(capabilities::TO_RUN_AS_ANOTHER).map_err(FatalError::Settings)?;
     }
     let group = options.group || std::env::var_os("TINI_KILL_PROCESS_GROUP").is_some();
     let relay = Relay {
@@ -126,7 +126,7 @@ fn launch(
         Mode::Member(kind) => match (kind.profile().command)(&options.command) {
             Some(argv) if (kind.profile().is_query)(&argv) => launch.plainly(&argv),
             Some(argv) => launch.member(kind, argv),
-            None if config::in_service(values) => Err(Failure::Settings(format!(
+            None if config::in_service(values) => Err(FatalError::Settings(format!(
                 "the {} driver cannot guard the command {:?}. Give the engine itself, or only its \
                  arguments, as the service's command",
                 kind.profile().name,
@@ -139,17 +139,17 @@ fn launch(
 }
 
 impl Launch<'_> {
-    fn plainly(self, argv: &[OsString]) -> Result<Exit, Failure> {
+    fn plainly(self, argv: &[OsString]) -> Result<Exit, FatalError> {
         init::run(argv, &self.relay, self.basics.user.flatten(), self.basics.stop_timeout)
     }
 
-    fn accompanied(mut self, argv: &[OsString]) -> Result<Exit, Failure> {
+    fn accompanied(mut self, argv: &[OsString]) -> Result<Exit, FatalError> {
         self.relay.rewrites_stop = true;
         let port = config::port(self.values)?;
         self.supervised(async |kit| plain::run(argv, port, kit).await)
     }
 
-    fn only_copy(mut self, argv: Vec<OsString>) -> Result<Exit, Failure> {
+    fn only_copy(mut self, argv: Vec<OsString>) -> Result<Exit, FatalError> {
         let settings = Cluster::read_single(self.values, &config::host_name()?)?;
         let (volume, ready) =
             (settings.volume_or(None), self.values.get_line("READY", Target::parse)?);
@@ -159,7 +159,7 @@ impl Launch<'_> {
         })
     }
 
-    fn member(mut self, kind: Kind, argv: Vec<OsString>) -> Result<Exit, Failure> {
+    fn member(mut self, kind: Kind, argv: Vec<OsString>) -> Result<Exit, FatalError> {
         let profile = kind.profile();
         let mut settings = Cluster::read(self.values, &config::host_name()?)?;
         settings.policy.scheme = profile.scheme;
@@ -168,10 +168,10 @@ impl Launch<'_> {
         if let Some(user) = profile.user.filter(|_| self.basics.user.is_none() && is_root) {
             let user = User::switch_to(user);
             self.basics.user =
-                Some(user.map_err(|why| Failure::Settings(format!("{why}, in SLOTINIT_USER")))?);
+                Some(user.map_err(|why| FatalError::Settings(format!("{why}, in SLOTINIT_USER")))?);
         }
         if matches!(self.basics.user, Some(Some(_))) {
-            capabilities::need(capabilities::TO_KEEP_A_VOLUME).map_err(Failure::Settings)?;
+            capabilities::need(capabilities::TO_KEEP_A_VOLUME).map_err(FatalError::Settings)?;
         }
         let volume = settings.volume_or(Some(profile.volume));
         let cluster = settings.name.clone();
@@ -198,14 +198,14 @@ impl Launch<'_> {
     #[inline(never)]
     fn supervised(
         self,
-        work: impl AsyncFnOnce(&Kit) -> Result<Exit, Failure>,
-    ) -> Result<Exit, Failure> {
+        work: impl AsyncFnOnce(&TaskContext) -> Result<Exit, FatalError>,
+    ) -> Result<Exit, FatalError> {
         super::block_on(async {
             let supervisor =
-                Supervisor::start(self.relay).map_err(Failure::internal("take over signals"))?;
+                Supervisor::start(self.relay).map_err(FatalError::internal("take over signals"))?;
             let (user, stop_timeout) = (self.basics.user.flatten(), self.basics.stop_timeout);
-            let crew = Crew::new(&supervisor, user.clone(), self.companions, stop_timeout);
-            let kit = Kit { supervisor, crew, user, stop_timeout };
+            let crew = HookRunner::new(&supervisor, user.clone(), self.companions, stop_timeout);
+            let kit = TaskContext { supervisor, crew, user, stop_timeout };
             let ended = work(&kit).await;
             kit.crew.finish().await;
             ended

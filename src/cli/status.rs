@@ -10,7 +10,7 @@ use comfy_table::{Table, presets};
 use crate::api::local::{self, Request};
 use crate::api::status::Status;
 use crate::core::timing;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::storage::Kind;
 
 #[derive(Args)]
@@ -23,7 +23,7 @@ pub struct Options {
     watch: bool,
 }
 
-pub fn run(options: &Options) -> Result<u8, Failure> {
+pub fn run(options: &Options) -> Result<u8, FatalError> {
     let redraws = options.watch && !options.json && std::io::stdout().is_terminal();
     let clear = if redraws { "\x1b[H\x1b[2J" } else { "" };
     let mut shown = String::new();

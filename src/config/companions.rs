@@ -6,14 +6,14 @@ use std::time::Duration;
 use super::duration;
 use super::table::{Values, tidy};
 use super::target::{self, Target};
-use crate::error::Failure;
+use crate::error::FatalError;
 
 #[derive(Clone, Default)]
-pub struct Companions {
+pub struct HookConfig {
     pub targets: Vec<Target>,
     pub wait_timeout: Option<Duration>,
     pub sidecars: Vec<Sidecar>,
-    pub hooks: BTreeMap<Moment, Hook>,
+    pub hooks: BTreeMap<HookPoint, Hook>,
 }
 
 #[derive(Clone)]
@@ -33,7 +33,7 @@ pub struct Hook {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Moment {
+pub enum HookPoint {
     BeforeStart,
     AfterBootstrap,
     Promoted,
@@ -42,7 +42,7 @@ pub enum Moment {
     Fence,
 }
 
-impl Moment {
+impl HookPoint {
     const ALL: [Self; 6] = [
         Self::BeforeStart,
         Self::AfterBootstrap,
@@ -64,11 +64,11 @@ impl Moment {
     }
 }
 
-impl Companions {
-    pub fn read(values: &Values) -> Result<Self, Failure> {
+impl HookConfig {
+    pub fn read(values: &Values) -> Result<Self, FatalError> {
         let usual = values.get("HOOK_TIMEOUT", duration)?.unwrap_or(Duration::from_secs(30));
         let mut hooks = BTreeMap::new();
-        for moment in Moment::ALL {
+        for moment in HookPoint::ALL {
             let timeout =
                 values.get(&format!("{}_TIMEOUT", moment.setting()), duration)?.unwrap_or(usual);
             let argv = values.get_line(moment.setting(), target::command)?;
@@ -109,7 +109,7 @@ fn targets(text: &str) -> Result<Vec<Target>, String> {
     Target::parse_all(&words)
 }
 
-fn sidecars(values: &Values) -> Result<Vec<Sidecar>, Failure> {
+fn sidecars(values: &Values) -> Result<Vec<Sidecar>, FatalError> {
     let mut sidecars = Vec::new();
     for setting in values.names().filter(|name| name.starts_with("SIDECAR_")) {
         if let Some(of) = setting.strip_suffix("_WITH") {

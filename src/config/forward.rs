@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::table::{Values, tidy};
 use super::{duration, number};
-use crate::error::Failure;
+use crate::error::FatalError;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Forwarding {
@@ -28,7 +28,7 @@ pub enum Proxy {
 }
 
 impl Forwarding {
-    pub(super) fn read(values: &Values, own_port: u16) -> Result<Self, Failure> {
+    pub(super) fn read(values: &Values, own_port: u16) -> Result<Self, FatalError> {
         let patience = |text: &str| match duration(text)? {
             time if time < Duration::from_secs(1) => Err("use at least 1s".into()),
             time => Ok(time),

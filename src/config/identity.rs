@@ -2,7 +2,7 @@
 
 use super::table::Values;
 use crate::core::Slot;
-use crate::error::Failure;
+use crate::error::FatalError;
 
 pub const LONGEST_NAME: usize = 100;
 
@@ -18,7 +18,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub(super) fn read(values: &Values, host_name: &str) -> Result<Self, Failure> {
+    pub(super) fn read(values: &Values, host_name: &str) -> Result<Self, FatalError> {
         let (service, task_slot) = values.get("TASK", task)?.unzip();
         let slot = values.get("SLOT", slot)?.or(task_slot);
         let pod = values.in_kubernetes.then(|| pod(host_name)).flatten().filter(|_| slot.is_none());
@@ -26,7 +26,7 @@ impl Identity {
         let name = match values.get("NAME", seat_name)? {
             Some(name) => name,
             None => seat_name(host_name).map_err(|why| {
-                Failure::Settings(format!(
+                FatalError::Settings(format!(
                     "the host name {host_name:?} cannot name a seat. Set SLOTINIT_NAME, and {why}"
                 ))
             })?,

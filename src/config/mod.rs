@@ -19,7 +19,7 @@ use tracing::Level;
 
 pub use crate::core::lease::Takeover;
 use crate::core::{Policy, Scheme};
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::log;
 use crate::process::User;
 pub use fingerprint::fingerprint;
@@ -38,7 +38,7 @@ pub struct Basics {
 }
 
 impl Basics {
-    pub fn read(values: &Values) -> Result<Self, Failure> {
+    pub fn read(values: &Values) -> Result<Self, FatalError> {
         Ok(Self {
             stop_timeout: values.get("STOP_TIMEOUT", duration)?.unwrap_or(Duration::from_secs(100)),
             user: values.get("USER", User::switch_to)?,
@@ -46,7 +46,7 @@ impl Basics {
     }
 }
 
-pub fn log_level(values: &Values) -> Result<Level, Failure> {
+pub fn log_level(values: &Values) -> Result<Level, FatalError> {
     let levels = [
         ("error", Level::ERROR),
         ("warn", Level::WARN),
@@ -58,12 +58,12 @@ pub fn log_level(values: &Values) -> Result<Level, Failure> {
     Ok(values.choice("LOG", &levels)?.unwrap_or(Level::INFO))
 }
 
-pub fn log_format(values: &Values) -> Result<log::Format, Failure> {
+pub fn log_format(values: &Values) -> Result<log::Format, FatalError> {
     let formats = [("text", log::Format::Text), ("json", log::Format::Json)];
     Ok(values.choice("LOG_FORMAT", &formats)?.unwrap_or(log::Format::Text))
 }
 
-pub fn port(values: &Values) -> Result<u16, Failure> {
+pub fn port(values: &Values) -> Result<u16, FatalError> {
     Ok(values.get("PORT", |text| number(text, u16::MAX))?.unwrap_or(PORT))
 }
 
@@ -108,9 +108,9 @@ pub enum Storage {
 }
 
 impl Cluster {
-    pub fn read(values: &Values, host_name: &str) -> Result<Self, Failure> {
+    pub fn read(values: &Values, host_name: &str) -> Result<Self, FatalError> {
         let unnamed = |setting: &str| {
-            Failure::Settings(format!(
+            FatalError::Settings(format!(
                 "SLOTINIT_TASK is not set. On Swarm, add `SLOTINIT_TASK: \"{{{{.Task.Name}}}}\"` \
                  to the service's environment. Elsewhere, set SLOTINIT_{setting}"
             ))
@@ -124,10 +124,10 @@ impl Cluster {
     }
 
     /// `single` can do without peers and a cluster's name, but has no volume of its own.
-    pub fn read_single(values: &Values, host_name: &str) -> Result<Self, Failure> {
+    pub fn read_single(values: &Values, host_name: &str) -> Result<Self, FatalError> {
         Some(Self::read_peerless(values, host_name)?).filter(|it| it.volume.is_some()).ok_or_else(
             || {
-                Failure::Settings(
+                FatalError::Settings(
                     "SLOTINIT_VOLUME is not set. Set it to where the program's volume is mounted"
                         .into(),
                 )
@@ -139,7 +139,7 @@ impl Cluster {
         self.volume.clone().unwrap_or_else(|| usual.unwrap_or_default().into())
     }
 
-    fn read_peerless(values: &Values, host_name: &str) -> Result<Self, Failure> {
+    fn read_peerless(values: &Values, host_name: &str) -> Result<Self, FatalError> {
         let identity = Identity::read(values, host_name)?;
         let service = identity.service.clone();
         let peers = values.get("PEERS", peers)?;
@@ -185,8 +185,8 @@ impl Cluster {
     }
 }
 
-pub fn host_name() -> Result<String, Failure> {
-    let name = nix::unistd::gethostname().map_err(Failure::internal("read the host name"))?;
+pub fn host_name() -> Result<String, FatalError> {
+    let name = nix::unistd::gethostname().map_err(FatalError::internal("read the host name"))?;
     Ok(name.to_string_lossy().into_owned())
 }
 

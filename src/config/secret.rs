@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::error::Failure;
+use crate::error::FatalError;
 
 /// Anyone on the network can record a signed message and guess at the secret offline.
 const SHORTEST: usize = 16;
@@ -15,10 +15,10 @@ const LARGEST_FILE: u64 = 64 * 1024;
 pub struct Secrets(Vec<String>);
 
 impl Secrets {
-    pub fn read(path: &Path) -> Result<Self, Failure> {
+    pub fn read(path: &Path) -> Result<Self, FatalError> {
         let text = read_text(path).map_err(|error| error.to_string());
         text.and_then(|text| Self::parse(&text)).map_err(|why| {
-            Failure::Settings(format!(
+            FatalError::Settings(format!(
                 "SLOTINIT_SECRET_FILE: cannot use {}: {why}. Make a secret with `openssl rand \
                  -hex 32 | docker secret create slotinit -`, and list it under the service's \
                  `secrets`",

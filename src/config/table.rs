@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use crate::error::Failure;
+use crate::error::FatalError;
 
 const PREFIX: &str = "SLOTINIT_";
 
@@ -132,9 +132,9 @@ impl Values {
         &self,
         name: &str,
         parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> Result<Option<T>, Failure> {
+    ) -> Result<Option<T>, FatalError> {
         self.parse(name, tidy, parse).map_err(|(spelling, value, why)| {
-            Failure::Settings(format!("{spelling}={value:?}: {why}"))
+            FatalError::Settings(format!("{spelling}={value:?}: {why}"))
         })
     }
 
@@ -144,9 +144,9 @@ impl Values {
         &self,
         name: &str,
         parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> Result<Option<T>, Failure> {
+    ) -> Result<Option<T>, FatalError> {
         self.parse(name, unwrap, parse)
-            .map_err(|(spelling, _, why)| Failure::Settings(format!("{spelling}: {why}")))
+            .map_err(|(spelling, _, why)| FatalError::Settings(format!("{spelling}: {why}")))
     }
 
     fn parse<T>(
@@ -171,7 +171,11 @@ impl Values {
     }
 
     /// Parses a setting that is one of a few words, in any letter case.
-    pub fn choice<T: Copy>(&self, name: &str, words: &[(&str, T)]) -> Result<Option<T>, Failure> {
+    pub fn choice<T: Copy>(
+        &self,
+        name: &str,
+        words: &[(&str, T)],
+    ) -> Result<Option<T>, FatalError> {
         self.get(name, |text| {
             let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
             found.map(|(_, value)| *value).ok_or_else(|| {

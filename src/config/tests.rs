@@ -92,7 +92,7 @@ fn a_secret_file_reads_the_same_however_it_was_saved() {
 #[test]
 fn a_list_of_targets_splits_outside_quotes_only() {
     let read = |text| {
-        let companions = companions::Companions::read(&values(&[("WAIT_FOR", text)]));
+        let companions = companions::HookConfig::read(&values(&[("WAIT_FOR", text)]));
         companions.map(|it| it.targets).map_err(|failure| failure.to_string())
     };
     let (port, test) = (target::Target::parse("db:1").unwrap(), ["test", "-e", "a,b"]);

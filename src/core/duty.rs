@@ -1,7 +1,7 @@
 //! What a serving member's upkeep may do to the cluster.
 
-use super::register::Register;
-use super::{Facts, Seat};
+use super::registry::Registry;
+use super::{Facts, SeatState};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Duty {
@@ -12,7 +12,7 @@ pub struct Duty {
     /// Every member is present, and all run the same release series of the engine.
     pub one_version: bool,
     /// Empty unless slotinit keeps the engine's list of members.
-    pub register: Register,
+    pub registry: Registry,
 }
 
 /// `None` unless this member serves. `same_versions` says whether the tasks that answer all have
@@ -20,13 +20,13 @@ pub struct Duty {
 pub fn duty(facts: &Facts, same_versions: bool) -> Option<Duty> {
     let me = facts.me.seats.first().filter(|seat| seat.serves() && !facts.me.leaving)?;
     let members = me.membership.members();
-    let live = facts.tasks().filter(|task| task.seats.first().is_some_and(Seat::is_live));
+    let live = facts.tasks().filter(|task| task.seats.first().is_some_and(SeatState::is_live));
     let steward = live.min_by_key(|task| (task.leaving, task.seats[0].id))?;
     let is_synced = |id| facts.seats().any(|seat| seat.id == id && seat.is_synced());
     Some(Duty {
         is_steward: steward.run == facts.me.run,
         all_synced: me.is_synced() && members.keys().all(|id| is_synced(*id)),
         one_version: same_versions && members.keys().all(|id| facts.is_here(*id)),
-        register: me.membership.notes.register.clone(),
+        registry: me.membership.voter_state.registry.clone(),
     })
 }

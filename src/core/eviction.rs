@@ -9,7 +9,10 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::rules::Rule;
-use super::{Decision, Delay, Engine, EngineId, Facts, Gate, Plan, Reason, Seat, SeatId, View};
+use super::{
+    Decision, Delay, EngineId, EngineState, EngineView, Facts, Phase, Plan, Reason, SeatId,
+    SeatState,
+};
 
 /// An engine that has been forgotten is only evicted without need.
 const MOST_GONE: usize = 16;
@@ -17,9 +20,9 @@ const MOST_GONE: usize = 16;
 /// The latest engines that will never run again, in the order of their ends. A task names an
 /// engine that it has seen end, or whose eviction has run out, and passes on what it hears.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Gone(BTreeSet<(u64, EngineId)>);
+pub struct EndedEngines(BTreeSet<(u64, EngineId)>);
 
-impl Gone {
+impl EndedEngines {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -59,8 +62,8 @@ pub(super) fn drop_absent(
     let evict: BTreeSet<_> = absent.iter().filter(|it| !facts.is_gone(it)).cloned().collect();
     let is_tended = |engine: &EngineId| {
         facts.peer_seats().any(|seat| match &seat.engine {
-            Engine::Running { view: Some(view), .. } => view.me == *engine,
-            Engine::Running { gate: Gate::Open, view: None } => {
+            EngineState::Running { view: Some(view), .. } => view.me == *engine,
+            EngineState::Running { phase: Phase::Serving, view: None } => {
                 facts.seat().membership.lists(seat.id, engine)
             }
             _ => false,
@@ -71,14 +74,14 @@ pub(super) fn drop_absent(
 }
 
 /// The change that this engine's list of evictions needs. A joiner may not have got the group's.
-pub(super) fn level(facts: &Facts, view: &View, fellows: &[&Seat]) -> Option<Plan> {
+pub(super) fn level(facts: &Facts, view: &EngineView, fellows: &[&SeatState]) -> Option<Plan> {
     let mine = view.evicted.as_ref()?;
     let members = fellows.iter().filter(|seat| view.has(seat.id)).filter_map(|it| it.live_view());
     let theirs = members.filter_map(|view| view.evicted.as_ref()).flatten();
     let all: BTreeSet<EngineId> =
         theirs.chain(mine).filter(|it| **it != view.me).cloned().collect();
     if all.iter().all(|engine| facts.is_gone(engine)) || !Rule::PardonOnlyGone.holds() {
-        return (!mine.is_empty()).then_some(Plan::Pardon);
+        return (!mine.is_empty()).then_some(Plan::ClearEvictions);
     }
     let lacking = &all - mine;
     (!lacking.is_empty() && Rule::CopyEvictions.holds()).then_some(Plan::Evict(lacking))
@@ -91,7 +94,7 @@ mod tests {
     #[test]
     fn tasks_that_hear_each_other_agree_on_the_latest_ends() {
         let engine = |number: usize| EngineId(format!("{}", 1000 - number));
-        let (mut one, mut other) = (Gone::default(), Gone::default());
+        let (mut one, mut other) = (EndedEngines::default(), EndedEngines::default());
         for number in 0..3 * MOST_GONE {
             if number % 3 == 0 { &mut one } else { &mut other }.add(engine(number));
             one.learn(&other);

@@ -5,16 +5,16 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::listed::List;
-use super::numbered::Manner;
-use super::{EngineId, Gone, Membership, RunId, SeatId};
+use super::listed::VoterView;
+use super::numbered::RegistryOptions;
+use super::{EndedEngines, EngineId, Membership, RunId, SeatId};
 
 pub struct Facts<'a> {
-    pub me: &'a Task,
+    pub me: &'a TaskState,
     /// The other tasks that answer now, with a valid signature.
-    pub peers: &'a [&'a Task],
+    pub peers: &'a [&'a TaskState],
     /// Addresses from our own DNS name that answer, but cannot be verified or understood.
-    pub strangers: &'a [String],
+    pub unverified_peers: &'a [String],
     /// The peer names for which DNS gives no address.
     pub unresolved: &'a [String],
     pub policy: Policy,
@@ -37,11 +37,11 @@ pub enum Scheme {
     /// A group of equals that has whoever is connected.
     Group,
     /// A stored list of voters, which elect a leader and confirm its writes.
-    Listed,
+    Voters,
     /// A primary and its replicas, which fail over while they run but cannot start unaided.
-    Led,
+    Sentinel,
     /// Members that start and stop by commands, and whose list slotinit keeps.
-    Numbered(Manner),
+    Registry(RegistryOptions),
 }
 
 impl Policy {
@@ -57,36 +57,37 @@ impl Policy {
 
     /// Whether the engine chooses its primary.
     pub fn elects(&self) -> bool {
-        self.manner().map_or(self.keeps_absent(), |manner| manner.elects)
+        self.options().map_or(self.keeps_absent(), |options| options.elects)
     }
 
     /// Whether a member's data counts in the engine's own majorities, and so is never refilled.
     pub fn has_voters(&self) -> bool {
-        matches!(self.scheme, Scheme::Listed | Scheme::Numbered(_))
+        matches!(self.scheme, Scheme::Voters | Scheme::Registry(_))
     }
 
-    pub fn manner(&self) -> Option<Manner> {
+    pub fn options(&self) -> Option<RegistryOptions> {
         match self.scheme {
-            Scheme::Numbered(manner) => Some(manner),
+            Scheme::Registry(options) => Some(options),
             _ => None,
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Task {
+pub struct TaskState {
     pub run: RunId,
     pub slot: Option<Slot>,
     /// Its own seat first, then the free seats that it has borrowed to answer for them.
-    pub seats: Vec<Seat>,
-    pub ask: Option<Ask>,
-    pub orders: Orders,
+    pub seats: Vec<SeatState>,
+    #[serde(rename = "ask")]
+    pub proposal: Option<Proposal>,
+    pub orders: OperatorOrders,
     pub halted: bool,
     pub leaving: bool,
     /// It is leaving, but holds back for other members.
     pub holds_back: bool,
-    #[serde(default, skip_serializing_if = "Gone::is_empty")]
-    pub gone: Gone,
+    #[serde(default, skip_serializing_if = "EndedEngines::is_empty")]
+    pub gone: EndedEngines,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -108,7 +109,7 @@ impl fmt::Display for Slot {
 
 /// A request for promises, so that the asker may begin an epoch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Ask {
+pub struct Proposal {
     pub epoch: u64,
     /// The other seats that must promise, with their names.
     pub seats: BTreeMap<SeatId, String>,
@@ -117,7 +118,7 @@ pub struct Ask {
 
 /// What an operator told one task. Every task that hears of it obeys.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Orders {
+pub struct OperatorOrders {
     pub without: BTreeSet<SeatId>,
     pub adopt: bool,
     /// Members to take off the engine's list.
@@ -126,14 +127,14 @@ pub struct Orders {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Seat {
+pub struct SeatState {
     pub id: SeatId,
     pub name: String,
     /// Exactly what is durable in the seat's record.
     pub membership: Membership,
     /// Meaningful only while the engine is stopped.
     pub data: Data,
-    pub engine: Engine,
+    pub engine: EngineState,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -166,27 +167,30 @@ impl Data {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
-pub enum Engine {
+pub enum EngineState {
     Stopped,
     /// Without a view, the engine did not answer: its state is unknown.
     Running {
-        gate: Gate,
-        view: Option<View>,
+        #[serde(rename = "gate")]
+        phase: Phase,
+        view: Option<EngineView>,
     },
 }
 
 /// An engine starts with its clients shut out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Gate {
-    Founding,
+pub enum Phase {
+    #[serde(rename = "founding")]
+    Bootstrapping,
     Joining,
-    Open,
+    #[serde(rename = "open")]
+    Serving,
 }
 
 /// An engine's own account of its group.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct View {
+pub struct EngineView {
     pub me: EngineId,
     pub quorum: bool,
     pub progress: Progress,
@@ -194,7 +198,7 @@ pub struct View {
     pub position: u64,
     pub origin: String,
     pub members: BTreeMap<EngineId, SeatId>,
-    pub list: Option<List>,
+    pub list: Option<VoterView>,
     /// The engines that it bars from its group, if it says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evicted: Option<BTreeSet<EngineId>>,
@@ -209,17 +213,19 @@ pub enum Progress {
     Synced,
 }
 
-impl View {
+impl EngineView {
     pub fn has(&self, seat: SeatId) -> bool {
         self.members.values().any(|member| *member == seat)
     }
 }
 
-impl Seat {
+impl SeatState {
     /// The view of an engine that takes clients and has quorum.
-    pub fn live_view(&self) -> Option<&View> {
+    pub fn live_view(&self) -> Option<&EngineView> {
         match &self.engine {
-            Engine::Running { gate: Gate::Open, view: Some(view) } if view.quorum => Some(view),
+            EngineState::Running { phase: Phase::Serving, view: Some(view) } if view.quorum => {
+                Some(view)
+            }
             _ => None,
         }
     }
@@ -230,7 +236,7 @@ impl Seat {
 
     /// Live, or too busy to say.
     pub fn may_be_live(&self) -> bool {
-        self.is_live() || self.engine == Engine::Running { gate: Gate::Open, view: None }
+        self.is_live() || self.engine == EngineState::Running { phase: Phase::Serving, view: None }
     }
 
     pub fn serves(&self) -> bool {
@@ -242,21 +248,21 @@ impl Seat {
     }
 
     pub fn is_running(&self) -> bool {
-        self.engine != Engine::Stopped
+        self.engine != EngineState::Stopped
     }
 
     pub fn position(&self) -> Option<u64> {
         match (&self.engine, &self.data) {
-            (Engine::Running { view, .. }, _) => view.as_ref().map(|view| view.position),
-            (Engine::Stopped, Data::At { position, .. }) => Some(*position),
-            (Engine::Stopped, _) => None,
+            (EngineState::Running { view, .. }, _) => view.as_ref().map(|view| view.position),
+            (EngineState::Stopped, Data::At { position, .. }) => Some(*position),
+            (EngineState::Stopped, _) => None,
         }
     }
 
     /// The other members by this seat's record, and all that its engine lists, with their names.
     pub fn known_members(&self) -> BTreeMap<SeatId, String> {
         let mut known = BTreeMap::new();
-        if let Some(View { members, list: Some(list), .. }) = self.live_view() {
+        if let Some(EngineView { members, list: Some(list), .. }) = self.live_view() {
             let name = |id: &SeatId| list.names.get(id).cloned().unwrap_or_else(|| id.to_string());
             known.extend(members.values().map(|id| (*id, name(id))));
         }
@@ -284,23 +290,23 @@ impl Seat {
 }
 
 impl<'a> Facts<'a> {
-    pub(super) fn seat(&self) -> &'a Seat {
+    pub(super) fn seat(&self) -> &'a SeatState {
         &self.me.seats[0]
     }
 
-    pub(super) fn tasks(&self) -> impl Iterator<Item = &'a Task> {
+    pub(super) fn tasks(&self) -> impl Iterator<Item = &'a TaskState> {
         std::iter::once(self.me).chain(self.peers.iter().copied())
     }
 
-    pub fn seats(&self) -> impl Iterator<Item = &'a Seat> {
+    pub fn seats(&self) -> impl Iterator<Item = &'a SeatState> {
         self.tasks().flat_map(|task| &task.seats)
     }
 
-    pub(super) fn peer_seats(&self) -> impl Iterator<Item = &'a Seat> {
+    pub(super) fn peer_seats(&self) -> impl Iterator<Item = &'a SeatState> {
         self.peers.iter().flat_map(|task| &task.seats)
     }
 
-    pub fn live(&self) -> impl Iterator<Item = &'a Seat> {
+    pub fn live(&self) -> impl Iterator<Item = &'a SeatState> {
         self.seats().filter(|seat| seat.is_live())
     }
 }

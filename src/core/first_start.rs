@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::rules::Rule;
-use super::{Facts, Policy, Reason, Seat, SeatId, Slot, Task};
+use super::{Facts, Policy, Reason, SeatId, SeatState, Slot, TaskState};
 
 const DEFAULT_EXPECT: u16 = 3;
 
@@ -26,14 +26,14 @@ fn is_number(slot: Option<&Slot>) -> bool {
 /// The `adopted` seat if there is one, else the lowest slot's, once every expected task is here.
 pub(super) fn founder<'a>(
     facts: &Facts<'a>,
-    adopted: Option<&'a Seat>,
+    adopted: Option<&'a SeatState>,
     without: &BTreeSet<SeatId>,
-) -> Result<&'a Seat, Reason> {
+) -> Result<&'a SeatState, Reason> {
     if !facts.policy.bootstrap && adopted.is_none() {
         return Err(Reason::BootstrapForbidden);
     }
     let expected = expected(facts).ok_or(Reason::ExpectUnset)?;
-    let seated: Vec<&Task> = facts.tasks().filter(|task| !task.seats.is_empty()).collect();
+    let seated: Vec<&TaskState> = facts.tasks().filter(|task| !task.seats.is_empty()).collect();
     let unresolved = facts.unresolved.to_vec();
     if is_number(facts.me.slot.as_ref()) {
         let absent = |slot: &u32| !seated.iter().any(|task| task.slot == Some(Slot::Number(*slot)));

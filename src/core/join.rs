@@ -1,10 +1,10 @@
 //! A cluster is live and this seat's engine is stopped.
 
 use super::rules::Rule;
-use super::{Data, Decision, Delay, Engine, Facts, Gate, Plan, Reason, Seat, names};
+use super::{Data, Decision, Delay, EngineState, Facts, Phase, Plan, Reason, SeatState, names};
 
 /// `live` is the live member that has applied the most.
-pub(super) fn decide(facts: &Facts, live: &Seat) -> Decision {
+pub(super) fn decide(facts: &Facts, live: &SeatState) -> Decision {
     let me = facts.seat();
     if let Some(reason) = mismatch(facts, live) {
         return Decision::halt(reason);
@@ -28,7 +28,7 @@ pub(super) fn decide(facts: &Facts, live: &Seat) -> Decision {
     }
 }
 
-pub(super) fn mismatch(facts: &Facts, live: &Seat) -> Option<Reason> {
+pub(super) fn mismatch(facts: &Facts, live: &SeatState) -> Option<Reason> {
     let me = facts.seat();
     let (mine, theirs) = (&me.membership, &live.membership);
     let replaced = me.gave_way_to(live);
@@ -51,11 +51,11 @@ pub(super) fn compare(
     facts: &Facts,
     position: u64,
     doubtful: bool,
-    live: &Seat,
+    live: &SeatState,
 ) -> Option<Decision> {
     let me = facts.seat();
     // A member forgets this seat's last engine only once it has made that engine's writes durable.
-    let covers = |live: &Seat| {
+    let covers = |live: &SeatState| {
         let entry = live.membership.roster.get(&me.id);
         live.position() >= Some(position) && entry.is_none_or(|entry| entry.engines.is_empty())
     };
@@ -80,9 +80,9 @@ fn ahead_in_line(facts: &Facts) -> Vec<String> {
     let me = facts.seat();
     let active = facts.peers.iter().filter(|task| !task.halted && !task.leaving);
     let joiners = active.filter_map(|task| task.seats.first()).filter(|seat| match seat.engine {
-        Engine::Stopped => seat.id < me.id,
-        Engine::Running { gate, .. } => gate == Gate::Joining,
+        EngineState::Stopped => seat.id < me.id,
+        EngineState::Running { phase, .. } => phase == Phase::Joining,
     });
-    let lingers = facts.live().filter_map(Seat::live_view).any(|view| view.has(me.id));
+    let lingers = facts.live().filter_map(SeatState::live_view).any(|view| view.has(me.id));
     names(joiners.chain(lingers.then_some(me)))
 }

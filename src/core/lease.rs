@@ -16,7 +16,7 @@ use crate::core::{RunId, Slot};
 
 /// How one task reaches the volume. Another task may reach the same volume in another way.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Reach {
+pub struct MountInfo {
     pub family: Family,
     pub locks: Locks,
     /// One mount in one boot of one host. Tasks that share it also share its unsent writes.
@@ -57,8 +57,8 @@ pub enum Takeover {
 
 /// One task's side of every lease on a volume.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Terms {
-    pub reach: Reach,
+pub struct LeaseConfig {
+    pub reach: MountInfo,
     pub ttl: Duration,
     pub takeover: Takeover,
     /// An unclean takeover needs the consent of an operator or a hook.
@@ -69,12 +69,12 @@ pub struct Terms {
 
 /// What a claim's file holds. Only the task that made the claim writes to it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct ClaimRecord {
     /// Random, and the same from a task's claim to its release.
     pub tenure: RunId,
     pub beat: u64,
     pub ttl_ms: u64,
-    pub reach: Reach,
+    pub reach: MountInfo,
     /// Every process of the holder's is gone, and its writes are flushed.
     pub released: bool,
     /// A task has asked for the seat, and has the first right to it.
@@ -96,20 +96,21 @@ pub struct Holder {
     /// Where that program takes connections now.
     pub serves_at: Option<IpAddr>,
     /// The name of the standby that should ask for the seat. Empty means any.
-    pub heir: Option<String>,
+    #[serde(rename = "heir")]
+    pub successor: Option<String>,
 }
 
 /// One reading of the highest claim.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Sight {
+pub enum ClaimRead {
     Unclaimed,
-    Claim(u64, Stamp),
+    Claim(u64, ClaimRecord),
     /// Half written, damaged, or of a later format.
     Garbled(u64, Vec<u8>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Standing {
+pub enum LeaseStatus {
     Free,
     /// Free, but not for this task just yet.
     Promised,
@@ -129,7 +130,7 @@ pub enum Standing {
 /// A contender's knowledge of one lease.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Watch {
-    sight: Option<Sight>,
+    sight: Option<ClaimRead>,
     /// The end of the first reading that gave `sight`, and the start of the last.
     span: (Duration, Duration),
     renews: bool,
@@ -141,23 +142,23 @@ pub struct Watch {
 
 /// A holder's knowledge of its own lease on shared storage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Tenure {
+pub struct HeldLease {
     ttl: Duration,
     /// The start of the last renewal that counts.
     pub renewed: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Upkeep {
+pub enum Renewal {
     /// Take the kernel's lock again, and raise the beat.
     Renew,
     /// Take the kernel's lock again, and win the next number.
     Advance,
 }
 
-impl Terms {
-    pub fn stamp(&self, tenure: RunId, exposed_to: Option<u64>, holder: Holder) -> Stamp {
-        Stamp {
+impl LeaseConfig {
+    pub fn stamp(&self, tenure: RunId, exposed_to: Option<u64>, holder: Holder) -> ClaimRecord {
+        ClaimRecord {
             tenure,
             beat: 0,
             ttl_ms: self.ttl.as_millis() as u64,
@@ -170,15 +171,17 @@ impl Terms {
     }
 
     /// What shuts out the late writes of a holder that vanished: a longer wait, and new inodes.
-    fn precautions(&self, theirs: Option<&Reach>) -> (bool, bool) {
-        let locked = |reach: &Reach| reach.locks == Locks::Taken;
+    fn precautions(&self, theirs: Option<&MountInfo>) -> (bool, bool) {
+        let locked = |reach: &MountInfo| reach.locks == Locks::Taken;
         match theirs {
             _ if self.takeover == Takeover::Fast => (false, false),
             Some(theirs) if theirs.is_local() || theirs.client == self.reach.client => {
                 (false, false)
             }
-            Some(Reach { family: Family::Gluster, .. }) => (Rule::OutwaitLateWrites.holds(), false),
-            Some(Reach { family: Family::Nfs, .. }) => (false, Rule::RenewInodes.holds()),
+            Some(MountInfo { family: Family::Gluster, .. }) => {
+                (Rule::OutwaitLateWrites.holds(), false)
+            }
+            Some(MountInfo { family: Family::Nfs, .. }) => (false, Rule::RenewInodes.holds()),
             // Ceph evicts a client before it gives that client's lock to another.
             Some(theirs)
                 if theirs.family == Family::Ceph && locked(theirs) && locked(&self.reach) =>
@@ -192,7 +195,13 @@ impl Terms {
 
 impl Watch {
     /// Takes one reading, which is `None` if it failed.
-    pub fn see(&mut self, terms: &Terms, sight: Option<Sight>, started: Duration, ended: Duration) {
+    pub fn see(
+        &mut self,
+        terms: &LeaseConfig,
+        sight: Option<ClaimRead>,
+        started: Duration,
+        ended: Duration,
+    ) {
         let stalled = ended - started > terms.ttl / 3;
         if sight == self.sight && !stalled {
             self.span.1 = started;
@@ -205,20 +214,20 @@ impl Watch {
 
     pub fn number(&self) -> Option<u64> {
         match self.sight.as_ref()? {
-            Sight::Unclaimed => Some(0),
-            Sight::Claim(number, _) | Sight::Garbled(number, _) => Some(*number),
+            ClaimRead::Unclaimed => Some(0),
+            ClaimRead::Claim(number, _) | ClaimRead::Garbled(number, _) => Some(*number),
         }
     }
 
-    pub fn stamp(&self) -> Option<&Stamp> {
+    pub fn stamp(&self) -> Option<&ClaimRecord> {
         match &self.sight {
-            Some(Sight::Claim(_, stamp)) => Some(stamp),
+            Some(ClaimRead::Claim(_, stamp)) => Some(stamp),
             _ => None,
         }
     }
 
     /// The stamp of a claim that was not released.
-    pub fn live_stamp(&self) -> Option<&Stamp> {
+    pub fn live_stamp(&self) -> Option<&ClaimRecord> {
         self.stamp().filter(|stamp| !stamp.released)
     }
 
@@ -227,52 +236,55 @@ impl Watch {
     }
 
     /// What the claims say. If that is `Free`, the kernel's lock still has its veto.
-    pub fn standing(&self, terms: &Terms) -> Standing {
+    pub fn standing(&self, terms: &LeaseConfig) -> LeaseStatus {
         let (still, consents) = (self.stillness(), self.consent == self.number());
         let stamp = match &self.sight {
-            None => return Standing::Unproven,
-            Some(Sight::Unclaimed) if still < terms.settle => return Standing::Promised,
-            Some(Sight::Unclaimed) => return Standing::Free,
+            None => return LeaseStatus::Unproven,
+            Some(ClaimRead::Unclaimed) if still < terms.settle => return LeaseStatus::Promised,
+            Some(ClaimRead::Unclaimed) => return LeaseStatus::Free,
             Some(_) => self.stamp(),
         };
         if let Some(stamp) = stamp.filter(|stamp| stamp.released) {
             let promised = stamp.wanted && self.asked != Some(stamp.tenure);
             let wait = if promised { timing::REQUEST_LAPSE } else { terms.settle };
-            return if still < wait { Standing::Promised } else { Standing::Free };
+            return if still < wait { LeaseStatus::Promised } else { LeaseStatus::Free };
         }
         if stamp.is_some_and(|stamp| stamp.reach.is_local()) {
             // It never renews or freezes. Its lock is exact, and an NFS server honours it.
             let sees = matches!(terms.reach.family, Family::Local | Family::Nfs)
                 && terms.reach.locks != Locks::Unusable;
             let free = sees || consents || !Rule::BlindWaits.holds();
-            return if free { Standing::Free } else { Standing::Opaque };
+            return if free { LeaseStatus::Free } else { LeaseStatus::Opaque };
         }
         let theirs = stamp.filter(|_| Rule::HoldersTtl.holds());
         let ttl = theirs.map_or(terms.ttl, |stamp| Duration::from_millis(stamp.ttl_ms));
         let (outwait, _) = terms.precautions(stamp.map(|stamp| &stamp.reach));
-        let needed = if outwait { ttl.max(Tenure::span(ttl) + timing::LATE_WRITES) } else { ttl };
+        let needed =
+            if outwait { ttl.max(HeldLease::span(ttl) + timing::LATE_WRITES) } else { ttl };
         match still {
-            _ if still < Tenure::span(ttl) && self.renews => Standing::Held,
-            _ if still < Tenure::span(ttl) => Standing::Unproven,
-            _ if still < needed => Standing::Silent(needed),
-            _ if (terms.asks_first || stamp.is_none()) && !consents => Standing::Vanished,
-            _ => Standing::Free,
+            _ if still < HeldLease::span(ttl) && self.renews => LeaseStatus::Held,
+            _ if still < HeldLease::span(ttl) => LeaseStatus::Unproven,
+            _ if still < needed => LeaseStatus::Silent(needed),
+            _ if (terms.asks_first || stamp.is_none()) && !consents => LeaseStatus::Vanished,
+            _ => LeaseStatus::Free,
         }
     }
 
     /// Whether a taken kernel lock would be the last holder's, and so forbid a takeover.
-    pub fn heeds_lock(&self, terms: &Terms) -> bool {
+    pub fn heeds_lock(&self, terms: &LeaseConfig) -> bool {
         let may_be_locked =
             self.stamp().is_none_or(|stamp| !stamp.released && stamp.reach.locks == Locks::Taken);
         terms.reach.locks != Locks::Unusable && may_be_locked && Rule::LockVetoes.holds()
     }
 
     /// The claim whose late writes the next holder must shut out with new inodes.
-    pub fn exposure(&self, terms: &Terms) -> Option<u64> {
+    pub fn exposure(&self, terms: &LeaseConfig) -> Option<u64> {
         let number = self.number().filter(|number| *number > 0)?;
         match self.stamp() {
             // That holder never ran its program, so its work on the files can be carried on.
-            Some(Stamp { exposed_to: Some(earlier), .. }) if Rule::ExposureIsInherited.holds() => {
+            Some(ClaimRecord { exposed_to: Some(earlier), .. })
+                if Rule::ExposureIsInherited.holds() =>
+            {
                 Some(*earlier).filter(|_| terms.takeover != Takeover::Fast)
             }
             Some(stamp) if stamp.released => None,
@@ -281,7 +293,7 @@ impl Watch {
     }
 }
 
-impl Tenure {
+impl HeldLease {
     /// `started` is from before the claim was made.
     pub fn new(ttl: Duration, started: Duration) -> Self {
         Self { ttl, renewed: started }
@@ -304,19 +316,23 @@ impl Tenure {
         self.renewed + self.ttl / 5
     }
 
-    pub fn upkeep(&self, now: Duration) -> Upkeep {
-        if self.holds(now) || !Rule::ThawByNumber.holds() { Upkeep::Renew } else { Upkeep::Advance }
+    pub fn upkeep(&self, now: Duration) -> Renewal {
+        if self.holds(now) || !Rule::ThawByNumber.holds() {
+            Renewal::Renew
+        } else {
+            Renewal::Advance
+        }
     }
 
     /// Takes note of an upkeep that worked. Any that fails ends the tenure.
-    pub fn kept(&mut self, upkeep: Upkeep, started: Duration, ended: Duration) {
-        if upkeep == Upkeep::Advance || self.upkeep(ended) == Upkeep::Renew {
+    pub fn kept(&mut self, upkeep: Renewal, started: Duration, ended: Duration) {
+        if upkeep == Renewal::Advance || self.upkeep(ended) == Renewal::Renew {
             self.renewed = if Rule::RenewalFromStart.holds() { started } else { ended };
         }
     }
 }
 
-impl Reach {
+impl MountInfo {
     pub fn is_local(&self) -> bool {
         self.family == Family::Local
     }

@@ -6,42 +6,42 @@
 
 use super::rules::Rule;
 use super::{
-    Data, Decision, Delay, Facts, Gate, Membership, Plan, Progress, Reason, Scheme, Seat, View,
-    join, names, recover,
+    Data, Decision, Delay, EngineView, Facts, Membership, Phase, Plan, Progress, Reason, Scheme,
+    SeatState, join, names, recover,
 };
-use super::{listed, notes};
+use super::{listed, voter_state};
 
-pub(super) fn running(facts: &Facts, gate: Gate, view: Option<&View>) -> Decision {
+pub(super) fn running(facts: &Facts, phase: Phase, view: Option<&EngineView>) -> Decision {
     if is_left_behind(facts) || view.is_some_and(|view| is_deposed(facts, view)) {
         return Decision::now(Plan::StopEngine, Reason::Deposed);
     }
-    if gate != Gate::Founding && is_ordered(facts) {
+    if phase != Phase::Bootstrapping && is_ordered(facts) {
         return Decision::now(Plan::StopEngine, Reason::Stopping);
     }
-    let decision = match (view.filter(|view| view.quorum), gate) {
-        (None, Gate::Founding) => Decision::wait(Reason::Starting),
+    let decision = match (view.filter(|view| view.quorum), phase) {
+        (None, Phase::Bootstrapping) => Decision::wait(Reason::Starting),
         (None, _) => adrift(facts, view),
-        (Some(_), Gate::Founding) => Decision::now(Plan::Open, Reason::Starting),
+        (Some(_), Phase::Bootstrapping) => Decision::now(Plan::Open, Reason::Starting),
         (Some(view), _) if view.progress == Progress::CatchingUp => {
             Decision::wait(match view.leads() {
                 true => Reason::AwaitReplicas { absent: listed::absent_names(facts) },
                 false => Reason::CatchingUp,
             })
         }
-        (Some(_), Gate::Joining) => Decision::now(Plan::Open, Reason::CatchingUp),
-        (Some(view), Gate::Open) => Decision::now(Plan::Serve, listed::serving(facts, view)),
+        (Some(_), Phase::Joining) => Decision::now(Plan::Open, Reason::CatchingUp),
+        (Some(view), Phase::Serving) => Decision::now(Plan::Serve, listed::serving(facts, view)),
     };
     match membership(facts) {
         noted if noted == facts.seat().membership => decision,
-        noted => Decision::now(Plan::Note(noted), decision.reason),
+        noted => Decision::now(Plan::Save(noted), decision.reason),
     }
 }
 
 /// It is a primary that takes no writes, and the others were recovered without it.
 pub(super) fn is_left_behind(facts: &Facts) -> bool {
     let me = facts.seat();
-    let is_later = |live: &Seat| me.membership.history.precedes(&live.membership.history);
-    facts.policy.scheme == Scheme::Led
+    let is_later = |live: &SeatState| me.membership.history.precedes(&live.membership.history);
+    facts.policy.scheme == Scheme::Sentinel
         && me.is_running()
         && !me.serves()
         && facts.live().any(is_later)
@@ -59,14 +59,14 @@ fn is_ordered(facts: &Facts) -> bool {
     facts.working().is_none() && given_up.any(|id| is_missed(*id))
 }
 
-fn is_deposed(facts: &Facts, view: &View) -> bool {
+fn is_deposed(facts: &Facts, view: &EngineView) -> bool {
     let me = facts.seat();
-    let is_ahead = |seat: &Seat| seat.shares_epoch(me) && seat.position() > me.position();
+    let is_ahead = |seat: &SeatState| seat.shares_epoch(me) && seat.position() > me.position();
     view.leads() && (!view.quorum || facts.peer_seats().any(is_ahead)) && Rule::DeposedStops.holds()
 }
 
 /// A replica without a primary may yet see a failover. It stops only if that leads somewhere.
-fn adrift(facts: &Facts, view: Option<&View>) -> Decision {
+fn adrift(facts: &Facts, view: Option<&EngineView>) -> Decision {
     let absent = listed::absent_names(facts);
     let (whole, no_primary) = (absent.is_empty(), Reason::NoMajority { absent });
     match view {
@@ -81,7 +81,7 @@ fn adrift(facts: &Facts, view: Option<&View>) -> Decision {
 
 fn membership(facts: &Facts) -> Membership {
     let me = facts.seat();
-    let mut membership = notes::update(facts, None);
+    let mut membership = voter_state::update(facts, None);
     match facts.leader() {
         Some((leader, _)) if leader.id == me.id => {
             let admits = me.serves() || !Rule::MajorityAdmits.holds();
@@ -98,14 +98,14 @@ fn membership(facts: &Facts) -> Membership {
         }
         _ => {}
     }
-    let Membership { roster, notes, .. } = &mut membership;
-    notes.others.retain(|seat, _| roster.contains_key(seat));
-    notes.replaces.take_if(|seat| !roster.contains_key(seat));
+    let Membership { roster, voter_state, .. } = &mut membership;
+    voter_state.others.retain(|seat, _| roster.contains_key(seat));
+    voter_state.replaces.take_if(|seat| !roster.contains_key(seat));
     membership
 }
 
 /// A cluster is live, and this seat's engine is stopped.
-pub(super) fn join(facts: &Facts, live: &Seat) -> Decision {
+pub(super) fn join(facts: &Facts, live: &SeatState) -> Decision {
     let me = facts.seat();
     if let Some(reason) = join::mismatch(facts, live) {
         return Decision::halt(reason);
@@ -123,11 +123,12 @@ pub(super) fn join(facts: &Facts, live: &Seat) -> Decision {
         Data::At { position, doubtful } => join::compare(facts, position, doubtful, leader),
         _ => None,
     };
-    let mut application = notes::apply(facts, leader, view);
-    application.notes.beat = application.notes.beat.max(notes::known_beat(facts, me.id));
+    let mut application = voter_state::apply(facts, leader, view);
+    application.voter_state.disk_generation =
+        application.voter_state.disk_generation.max(voter_state::known_generation(facts, me.id));
     first.unwrap_or(match view.has(me.id) {
         _ if application != me.membership => {
-            Decision::now(Plan::Note(application), Reason::AwaitAdmission)
+            Decision::now(Plan::Save(application), Reason::AwaitAdmission)
         }
         true => Decision::now(Plan::Join(application), Reason::Joining { live: names([leader]) }),
         false => Decision::wait(Reason::AwaitAdmission),
@@ -139,7 +140,7 @@ pub(super) fn cold(facts: &Facts) -> Decision {
     // An old copy of a primary's disk would pass for the freshest of its term.
     match facts.seat().data {
         Data::At { .. } if listed::is_stale(facts, facts.seat()) => {
-            Decision::now(Plan::StartAnew, Reason::SettingAside { why: listed::OLD_COPY })
+            Decision::now(Plan::ReplaceSeat, Reason::SettingAside { why: listed::OLD_COPY })
         }
         _ => recover::decide(facts),
     }
@@ -148,22 +149,24 @@ pub(super) fn cold(facts: &Facts) -> Decision {
 #[cfg(test)]
 mod tests {
     use super::super::listed::tests::{leader, newcomer, plan_under, voter, without};
-    use super::super::{Engine, SeatId, Task};
+    use super::super::{EngineState, SeatId, TaskState};
     use super::*;
 
-    fn plan(me: Task, peers: &[&Task]) -> (Plan, Task) {
-        plan_under(Scheme::Led, me, peers)
+    fn plan(me: TaskState, peers: &[&TaskState]) -> (Plan, TaskState) {
+        plan_under(Scheme::Sentinel, me, peers)
     }
 
-    fn stopped_at(id: u64, position: u64) -> Task {
+    fn stopped_at(id: u64, position: u64) -> TaskState {
         let mut task = voter(id);
         task.seats[0].data = Data::At { position, doubtful: false };
         task
     }
 
-    fn primary_with(change: impl FnOnce(&mut View)) -> Task {
+    fn primary_with(change: impl FnOnce(&mut EngineView)) -> TaskState {
         let mut task = leader(&[1, 2, 3], &[]);
-        let Engine::Running { view: Some(view), .. } = &mut task.seats[0].engine else { panic!() };
+        let EngineState::Running { view: Some(view), .. } = &mut task.seats[0].engine else {
+            panic!()
+        };
         change(view);
         task
     }
@@ -171,7 +174,7 @@ mod tests {
     #[test]
     fn a_restarted_or_empty_primary_does_not_start_beside_its_replicas() {
         let mut replica = voter(2);
-        replica.seats[0].engine = Engine::Running { gate: Gate::Open, view: None };
+        replica.seats[0].engine = EngineState::Running { phase: Phase::Serving, view: None };
         for returned in [stopped_at(1, 9), newcomer(9, 1)] {
             assert_eq!(plan(returned, &[&replica, &stopped_at(3, 1)]).0, Plan::Wait);
         }
@@ -182,7 +185,7 @@ mod tests {
         assert_eq!(plan(stopped_at(1, 3), &[&stopped_at(3, 2)]).0, Plan::Wait);
         assert_eq!(plan(stopped_at(1, 3), &[&stopped_at(2, 5), &stopped_at(3, 2)]).0, Plan::Wait);
         let (next, _) = plan(stopped_at(2, 5), &[&stopped_at(1, 3), &stopped_at(3, 2)]);
-        assert!(matches!(next, Plan::Ask(..)));
+        assert!(matches!(next, Plan::Propose(..)));
     }
 
     #[test]
@@ -195,7 +198,7 @@ mod tests {
     fn a_primary_that_is_alone_gains_no_majority_from_an_empty_disk() {
         let lone = primary_with(|view| view.progress = Progress::CatchingUp);
         let (waits, applicant) = plan(newcomer(9, 3), &[&lone]);
-        let roster = |primary: &Task| {
+        let roster = |primary: &TaskState| {
             let (_, noted) = plan(primary.clone(), &[&applicant]);
             noted.seats[0].membership.roster.keys().map(|SeatId(id)| *id).collect::<Vec<_>>()
         };
@@ -216,9 +219,9 @@ mod tests {
     #[test]
     fn an_old_copy_of_a_primarys_disk_does_not_lead() {
         let mut old = stopped_at(1, 3);
-        old.seats[0].membership.notes.beat = 4;
+        old.seats[0].membership.voter_state.disk_generation = 4;
         let next = || plan(old.clone(), &[&stopped_at(2, 2), &stopped_at(3, 2)]).0;
-        assert_eq!(next(), Plan::StartAnew);
-        assert!(matches!(without(Rule::StaleNeverVotes, next), Plan::Ask(..)));
+        assert_eq!(next(), Plan::ReplaceSeat);
+        assert!(matches!(without(Rule::StaleNeverVotes, next), Plan::Propose(..)));
     }
 }

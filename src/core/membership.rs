@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::notes::Notes;
 use super::rules::Rule;
-use super::{Ask, ClusterId, EngineId, Epoch, EpochId, History, RunId, Seat, SeatId, View};
+use super::voter_state::VoterState;
+use super::{
+    ClusterId, EngineId, EngineView, Epoch, EpochId, History, Proposal, RunId, SeatId, SeatState,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Membership {
@@ -17,8 +19,9 @@ pub struct Membership {
     /// The other seats that may hold writes that this one lacks.
     pub roster: BTreeMap<SeatId, Entry>,
     pub promise: Option<Promise>,
-    #[serde(default, skip_serializing_if = "Notes::is_empty")]
-    pub notes: Notes,
+    #[serde(default, skip_serializing_if = "VoterState::is_empty")]
+    #[serde(rename = "notes")]
+    pub voter_state: VoterState,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -40,28 +43,28 @@ impl Membership {
         self.history.number().max(self.promise.map_or(0, |promise| promise.epoch))
     }
 
-    pub fn has_promised(&self, ask: &Ask, run: RunId) -> bool {
-        self.promise == Some(Promise { epoch: ask.epoch, run })
+    pub fn has_promised(&self, proposal: &Proposal, run: RunId) -> bool {
+        self.promise == Some(Promise { epoch: proposal.epoch, run })
     }
 
     /// `asker` is `None` for a seat's promise to itself.
-    pub fn promise(&mut self, ask: &Ask, run: RunId, asker: Option<(SeatId, &str)>) {
-        self.promise = Some(Promise { epoch: ask.epoch, run });
+    pub fn promise(&mut self, proposal: &Proposal, run: RunId, asker: Option<(SeatId, &str)>) {
+        self.promise = Some(Promise { epoch: proposal.epoch, run });
         if let Some((seat, name)) = asker.filter(|_| Rule::PromiseJoinsRoster.holds()) {
             self.enter(seat, Some(name));
         }
     }
 
-    /// Begins the epoch that `ask` was promised for. `random` makes its id, and a new cluster's.
+    /// Begins the epoch that `proposal` was promised for. `random` makes its id, and a new cluster's.
     ///
     /// With `retry`, the last epoch never took a client or a joiner. The new one then replaces it,
     /// so that an engine that keeps failing to start does not grow the history.
-    pub fn found(&mut self, ask: &Ask, position: u64, retry: bool, random: u64) {
+    pub fn found(&mut self, proposal: &Proposal, position: u64, retry: bool, random: u64) {
         let mut epoch = Epoch {
-            number: ask.epoch,
+            number: proposal.epoch,
             id: EpochId(random),
             start: position,
-            without: ask.without.clone(),
+            without: proposal.without.clone(),
             named_keys: false,
         };
         if let Some(unused) = self.history.0.pop_if(|_| retry) {
@@ -72,13 +75,13 @@ impl Membership {
         self.history.0.push(epoch);
         self.cluster.get_or_insert(ClusterId(random));
         self.roster.clear();
-        for (seat, name) in &ask.seats {
+        for (seat, name) in &proposal.seats {
             self.enter(*seat, Some(name));
         }
     }
 
     /// Prepares to join `live`. The roster only grows, as that report may be stale.
-    pub fn join(&mut self, me: SeatId, live: &Seat) {
+    pub fn join(&mut self, me: SeatId, live: &SeatState) {
         let theirs = &live.membership;
         if self.history != theirs.history {
             self.roster.values_mut().for_each(|entry| entry.engines.clear());
@@ -102,7 +105,7 @@ impl Membership {
         }
     }
 
-    pub(super) fn note(&mut self, me: SeatId, view: &View) {
+    pub(super) fn note(&mut self, me: SeatId, view: &EngineView) {
         for (engine, seat) in view.members.iter().filter(|(_, seat)| **seat != me) {
             self.enter(*seat, None).engines.insert(engine.clone());
         }
@@ -122,7 +125,7 @@ impl Membership {
     }
 
     /// The absent engines, or `None` if the roster, apart from `me`, has nothing beyond `view`.
-    pub(super) fn absent(&self, me: SeatId, view: &View) -> Option<BTreeSet<EngineId>> {
+    pub(super) fn absent(&self, me: SeatId, view: &EngineView) -> Option<BTreeSet<EngineId>> {
         let others = || self.roster.iter().filter(|(seat, _)| **seat != me);
         let engines = others().flat_map(|(_, entry)| &entry.engines);
         let absent: BTreeSet<EngineId> =
@@ -136,7 +139,7 @@ impl Membership {
         &mut self,
         me: SeatId,
         barred: &BTreeSet<EngineId>,
-        view: &View,
+        view: &EngineView,
         keep: Option<SeatId>,
     ) {
         if !view.quorum {

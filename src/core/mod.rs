@@ -16,14 +16,13 @@ mod leave;
 mod led;
 pub mod listed;
 mod membership;
-mod notes;
 pub mod numbered;
 mod plan;
 pub mod primary;
 mod reason;
 pub mod record;
 mod recover;
-pub mod register;
+pub mod registry;
 pub mod report;
 pub mod rules;
 mod running;
@@ -33,11 +32,13 @@ pub mod seat_choice;
 mod tests;
 pub mod timing;
 pub mod volume;
+mod voter_state;
 
 pub use duty::{Duty, duty};
-pub use eviction::Gone;
+pub use eviction::EndedEngines;
 pub use facts::{
-    Ask, Data, Engine, Facts, Gate, Orders, Policy, Progress, Scheme, Seat, Slot, Task, View,
+    Data, EngineState, EngineView, Facts, OperatorOrders, Phase, Policy, Progress, Proposal,
+    Scheme, SeatState, Slot, TaskState,
 };
 pub use history::{Epoch, History};
 pub use ids::{ClusterId, EngineId, EpochId, RunId, SeatId};
@@ -53,12 +54,12 @@ pub fn decide(facts: &Facts) -> Decision {
     if let Some(reason) = two_clusters(facts).filter(|_| !led::is_left_behind(facts)) {
         return Decision::halt(reason);
     }
-    if let Engine::Running { gate, view } = &facts.seat().engine {
+    if let EngineState::Running { phase, view } = &facts.seat().engine {
         return match scheme {
-            Scheme::Group => running::decide(facts, *gate, view.as_ref()),
-            Scheme::Listed => listed::running(facts, *gate, view.as_ref()),
-            Scheme::Led => led::running(facts, *gate, view.as_ref()),
-            Scheme::Numbered(manner) => numbered::running(facts, manner, *gate, view.as_ref()),
+            Scheme::Group => running::decide(facts, *phase, view.as_ref()),
+            Scheme::Voters => listed::running(facts, *phase, view.as_ref()),
+            Scheme::Sentinel => led::running(facts, *phase, view.as_ref()),
+            Scheme::Registry(options) => numbered::running(facts, options, *phase, view.as_ref()),
         };
     }
     if let Some(decision) = own_fault(facts) {
@@ -66,18 +67,18 @@ pub fn decide(facts: &Facts) -> Decision {
     }
     match (facts.live().max_by_key(|seat| seat.position()), scheme) {
         (Some(live), Scheme::Group) => join::decide(facts, live),
-        (Some(live), Scheme::Listed) => listed::join(facts, live),
-        (Some(live), Scheme::Led) => led::join(facts, live),
+        (Some(live), Scheme::Voters) => listed::join(facts, live),
+        (Some(live), Scheme::Sentinel) => led::join(facts, live),
         (None, Scheme::Group) => recover::decide(facts),
-        (None, Scheme::Listed) => listed::cold(facts),
-        (None, Scheme::Led) => led::cold(facts),
-        (_, Scheme::Numbered(manner)) => numbered::stopped(facts, manner),
+        (None, Scheme::Voters) => listed::cold(facts),
+        (None, Scheme::Sentinel) => led::cold(facts),
+        (_, Scheme::Registry(options)) => numbered::stopped(facts, options),
     }
 }
 
 fn two_clusters(facts: &Facts) -> Option<Reason> {
     let first = facts.live().next()?;
-    let (one, other): (Vec<&Seat>, Vec<&Seat>) =
+    let (one, other): (Vec<&SeatState>, Vec<&SeatState>) =
         facts.live().partition(|seat| seat.shares_epoch(first));
     (!other.is_empty()).then(|| Reason::TwoClusters { one: names(one), other: names(other) })
 }
@@ -97,7 +98,7 @@ fn own_fault(facts: &Facts) -> Option<Decision> {
     }
 }
 
-fn names<'a>(seats: impl IntoIterator<Item = &'a Seat>) -> Vec<String> {
+fn names<'a>(seats: impl IntoIterator<Item = &'a SeatState>) -> Vec<String> {
     let mut names: Vec<String> = seats.into_iter().map(|seat| seat.name.clone()).collect();
     names.sort();
     names

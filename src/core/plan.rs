@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::listed::Amendment;
-use super::register::Turnover;
-use super::{Ask, EngineId, Membership, Reason, SeatId};
+use super::listed::VoterChange;
+use super::registry::RegistryChange;
+use super::{EngineId, Membership, Proposal, Reason, SeatId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
@@ -26,20 +26,20 @@ pub enum Plan {
     /// Move data that slotinit did not create into the seat.
     Adopt,
     /// Make the first data set, before asking for a bootstrap.
-    Initialise,
+    Create,
     /// Make a borrowed seat this task's own.
     Swap(SeatId),
     /// Save the promise to itself, and publish the request.
-    Ask(Ask, Membership),
+    Propose(Proposal, Membership),
     /// Save a held seat's promise. One to another task withdraws this task's own request.
     Promise(SeatId, Membership),
     /// Save the new epoch, then start its first engine.
-    Found(Ask),
+    StartEpoch(Proposal),
     SetAside,
     /// Save the membership, then start the engine towards the live members.
     Join(Membership),
     /// Save the membership.
-    Note(Membership),
+    Save(Membership),
     /// Take the `absent` engines off the roster, after evicting those that may still run.
     /// An open member first makes its view durable. A joiner cannot, and so it keeps the open
     /// member `keep`, which answers for the absent.
@@ -50,15 +50,15 @@ pub enum Plan {
     },
     Evict(BTreeSet<EngineId>),
     /// Lift every eviction.
-    Pardon,
+    ClearEvictions,
     /// Start the engine as the member that it was, to find a majority with the others.
     Resume,
     /// Set the data aside, and go on as a new seat.
-    StartAnew,
+    ReplaceSeat,
     /// Change the engine's list of members.
-    Amend(Amendment),
+    ChangeVoters(VoterChange),
     /// Tell the engine of a change that the register has already.
-    Announce(Turnover),
+    ApplyRegistryChange(RegistryChange),
     /// Let clients in.
     Open,
     StopEngine,
@@ -90,7 +90,11 @@ impl Plan {
     pub fn is_upkeep(&self) -> bool {
         matches!(
             self,
-            Self::Note(_) | Self::Drop { .. } | Self::Evict(_) | Self::Pardon | Self::Amend(_)
+            Self::Save(_)
+                | Self::Drop { .. }
+                | Self::Evict(_)
+                | Self::ClearEvictions
+                | Self::ChangeVoters(_)
         )
     }
 }

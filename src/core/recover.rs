@@ -5,21 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::rules::Rule;
 use super::{
-    Ask, Data, Decision, Delay, Facts, Membership, Plan, Reason, Seat, SeatId, Task, first_start,
-    names,
+    Data, Decision, Delay, Facts, Membership, Plan, Proposal, Reason, SeatId, SeatState, TaskState,
+    first_start, names,
 };
 
 /// The outcome of comparing the seats. Every task that sees the same seats gets the same one.
 struct Election<'a> {
-    leader: &'a Seat,
+    leader: &'a SeatState,
     /// The seats that must promise, the leader among them.
-    needed: Vec<&'a Seat>,
+    needed: Vec<&'a SeatState>,
     without: BTreeSet<SeatId>,
 }
 
 pub(super) fn decide(facts: &Facts) -> Decision {
-    if !facts.strangers.is_empty() && Rule::StrangersBlock.holds() {
-        return Decision::wait(Reason::Strangers { addresses: facts.strangers.to_vec() });
+    if !facts.unverified_peers.is_empty() && Rule::StrangersBlock.holds() {
+        return Decision::wait(Reason::Strangers { addresses: facts.unverified_peers.to_vec() });
     }
     let running = names(facts.seats().filter(|seat| seat.is_running()));
     if !running.is_empty() {
@@ -45,22 +45,22 @@ pub(super) fn decide(facts: &Facts) -> Decision {
 /// seat that promises has nothing to check but the number.
 fn grant(facts: &Facts) -> Option<Decision> {
     facts.peers.iter().find_map(|task| {
-        let (ask, asker) = (task.ask.as_ref()?, task.seats.first()?);
-        let mut asked = facts.me.seats.iter().filter(|seat| ask.seats.contains_key(&seat.id));
-        let seat = asked.find(|seat| ask.epoch > seat.membership.highest_epoch())?;
+        let (proposal, asker) = (task.proposal.as_ref()?, task.seats.first()?);
+        let mut asked = facts.me.seats.iter().filter(|seat| proposal.seats.contains_key(&seat.id));
+        let seat = asked.find(|seat| proposal.epoch > seat.membership.highest_epoch())?;
         let reason = Reason::AwaitLeader { leader: asker.name.clone() };
-        Some(Decision::now(promise(seat, ask, task), reason))
+        Some(Decision::now(promise(seat, proposal, task), reason))
     })
 }
 
-fn promise(seat: &Seat, ask: &Ask, to: &Task) -> Plan {
+fn promise(seat: &SeatState, proposal: &Proposal, to: &TaskState) -> Plan {
     let (mut membership, asker) = (seat.membership.clone(), &to.seats[0]);
-    membership.promise(ask, to.run, Some((asker.id, &asker.name)));
+    membership.promise(proposal, to.run, Some((asker.id, &asker.name)));
     Plan::Promise(seat.id, membership)
 }
 
 fn elect<'a>(facts: &Facts<'a>, without: BTreeSet<SeatId>) -> Result<Election<'a>, Box<Decision>> {
-    let seats: Vec<&Seat> = facts.seats().filter(|seat| !without.contains(&seat.id)).collect();
+    let seats: Vec<&SeatState> = facts.seats().filter(|seat| !without.contains(&seat.id)).collect();
     if let Some(reason) = confusion(&seats) {
         return Err(Decision::halt(reason).into());
     }
@@ -85,7 +85,7 @@ fn elect<'a>(facts: &Facts<'a>, without: BTreeSet<SeatId>) -> Result<Election<'a
     Ok(Election { leader, needed, without })
 }
 
-fn confusion(seats: &[&Seat]) -> Option<Reason> {
+fn confusion(seats: &[&SeatState]) -> Option<Reason> {
     let mut ids = BTreeSet::new();
     if let Some(twin) = seats.iter().find(|seat| !ids.insert(seat.id)) {
         return Some(Reason::Twin { seat: twin.name.clone() });
@@ -94,14 +94,14 @@ fn confusion(seats: &[&Seat]) -> Option<Reason> {
         seat.membership.cluster.is_some() && !seats.iter().any(|other| seat.gave_way_to(other))
     });
     let first = members.clone().min_by_key(|seat| &seat.name)?.membership.cluster;
-    let (one, other): (Vec<&Seat>, Vec<&Seat>) =
+    let (one, other): (Vec<&SeatState>, Vec<&SeatState>) =
         members.partition(|seat| seat.membership.cluster == first);
     (!other.is_empty()).then(|| Reason::MixedClusters { one: names(one), other: names(other) })
 }
 
 /// A seat that is still alone may be another cluster's, which must stay untouched. So it gives
 /// its peers time to appear before it lets the engine write to it.
-fn inspect(facts: &Facts, seats: &[&Seat], without: &BTreeSet<SeatId>) -> Option<Decision> {
+fn inspect(facts: &Facts, seats: &[&SeatState], without: &BTreeSet<SeatId>) -> Option<Decision> {
     let unchecked = || seats.iter().copied().filter(|seat| seat.data == Data::Unchecked);
     let Some(mine) = unchecked().find(|seat| facts.me.seats.iter().any(|own| own.id == seat.id))
     else {
@@ -117,15 +117,15 @@ fn inspect(facts: &Facts, seats: &[&Seat], without: &BTreeSet<SeatId>) -> Option
 }
 
 /// The seat that every other seat with data yields to.
-fn freshest<'a>(seats: &[&'a Seat]) -> Result<Option<&'a Seat>, Reason> {
+fn freshest<'a>(seats: &[&'a SeatState]) -> Result<Option<&'a SeatState>, Reason> {
     let holders = || seats.iter().copied().filter(|seat| seat.position().is_some());
     let leaders = holders().filter(|leader| {
         !Rule::FreshestLeads.holds() || holders().all(|seat| yields(seat, leader))
     });
-    let sound = |seat: &Seat| matches!(seat.data, Data::At { doubtful: false, .. });
-    let rank = |seat: &&Seat| {
-        let Membership { history, notes, .. } = &seat.membership;
-        (sound(seat), history.number(), notes.has_served, Reverse(seat.id))
+    let sound = |seat: &SeatState| matches!(seat.data, Data::At { doubtful: false, .. });
+    let rank = |seat: &&SeatState| {
+        let Membership { history, voter_state, .. } = &seat.membership;
+        (sound(seat), history.number(), voter_state.has_served, Reverse(seat.id))
     };
     match leaders.max_by_key(rank) {
         None if holders().next().is_some() => Err(Reason::Forked { seats: names(holders()) }),
@@ -134,7 +134,7 @@ fn freshest<'a>(seats: &[&'a Seat]) -> Result<Option<&'a Seat>, Reason> {
 }
 
 /// Whether `leader` has all of `seat`'s writes, or a later epoch has already left them behind.
-fn yields(seat: &Seat, leader: &Seat) -> bool {
+fn yields(seat: &SeatState, leader: &SeatState) -> bool {
     let (mine, theirs) = (&seat.membership, &leader.membership);
     let fork = Some(mine.history.fork(&theirs.history));
     match (mine.history.current(), theirs.history.current()) {
@@ -154,10 +154,10 @@ fn yields(seat: &Seat, leader: &Seat) -> bool {
 /// `needed`, the seats on their rosters, and so on. Fails if one of them is not in `seats`.
 fn closure<'a>(
     facts: &Facts,
-    mut needed: Vec<&'a Seat>,
-    seats: &[&'a Seat],
+    mut needed: Vec<&'a SeatState>,
+    seats: &[&'a SeatState],
     without: &BTreeSet<SeatId>,
-) -> Result<Vec<&'a Seat>, Reason> {
+) -> Result<Vec<&'a SeatState>, Reason> {
     let roots = needed.len();
     let mut missing = BTreeMap::new();
     let mut next = 0;
@@ -185,7 +185,7 @@ fn closure<'a>(
 
 /// A seat that cannot say what it holds may hold the last writes. Before a `bootstrap`, so may
 /// one that belonged to a cluster.
-fn unfit(needed: &[&Seat], bootstrap: bool) -> Option<Reason> {
+fn unfit(needed: &[&SeatState], bootstrap: bool) -> Option<Reason> {
     let seats = || needed.iter().copied();
     let stray = names(seats().filter(|seat| seat.data == Data::Stray));
     let broken = names(seats().filter(|seat| {
@@ -213,46 +213,48 @@ fn lead(facts: &Facts, election: &Election) -> Decision {
         };
     }
     if me.data == Data::Empty {
-        return Decision::now(Plan::Initialise, reason);
+        return Decision::now(Plan::Create, reason);
     }
-    let Some(ask) = facts.me.ask.as_ref().filter(|ask| stands(facts, ask, election)) else {
+    let Some(proposal) =
+        facts.me.proposal.as_ref().filter(|proposal| stands(facts, proposal, election))
+    else {
         let highest = facts.seats().map(|seat| seat.membership.highest_epoch()).max();
-        let ask = Ask {
+        let proposal = Proposal {
             epoch: highest.unwrap_or(0).saturating_add(1),
             seats: election.others().map(|seat| (seat.id, seat.name.clone())).collect(),
             without: election.without.clone(),
         };
         let mut membership = me.membership.clone();
-        membership.promise(&ask, facts.me.run, None);
-        let plan = Plan::Ask(ask, membership);
+        membership.promise(&proposal, facts.me.run, None);
+        let plan = Plan::Propose(proposal, membership);
         return if election.without.is_empty() {
             patiently(facts, plan, reason)
         } else {
             Decision::now(plan, reason)
         };
     };
-    let unpromised = |seat: &&Seat| !seat.membership.has_promised(ask, facts.me.run);
-    let mut borrowed = facts.me.seats.iter().filter(|seat| ask.seats.contains_key(&seat.id));
+    let unpromised = |seat: &&SeatState| !seat.membership.has_promised(proposal, facts.me.run);
+    let mut borrowed = facts.me.seats.iter().filter(|seat| proposal.seats.contains_key(&seat.id));
     if let Some(seat) = borrowed.find(unpromised) {
-        return Decision::now(promise(seat, ask, facts.me), reason);
+        return Decision::now(promise(seat, proposal, facts.me), reason);
     }
     let pending = names(election.others().filter(unpromised));
     if pending.is_empty() || !Rule::AwaitPromises.holds() {
-        Decision::now(Plan::Found(ask.clone()), reason)
+        Decision::now(Plan::StartEpoch(proposal.clone()), reason)
     } else {
         Decision::wait(Reason::AwaitPromises { seats: pending })
     }
 }
 
-/// Whether `ask` is for this election, and each seat has promised it or still can.
-fn stands(facts: &Facts, ask: &Ask, election: &Election) -> bool {
-    let open = |seat: &&Seat| {
-        seat.membership.has_promised(ask, facts.me.run)
-            || seat.membership.highest_epoch() < ask.epoch
+/// Whether `proposal` is for this election, and each seat has promised it or still can.
+fn stands(facts: &Facts, proposal: &Proposal, election: &Election) -> bool {
+    let open = |seat: &&SeatState| {
+        seat.membership.has_promised(proposal, facts.me.run)
+            || seat.membership.highest_epoch() < proposal.epoch
     };
     let others: BTreeSet<SeatId> = election.others().map(|seat| seat.id).collect();
-    ask.seats.keys().eq(&others)
-        && ask.without == election.without
+    proposal.seats.keys().eq(&others)
+        && proposal.without == election.without
         && election.needed.iter().all(open)
 }
 
@@ -268,7 +270,7 @@ fn patiently(facts: &Facts, plan: Plan, reason: Reason) -> Decision {
 }
 
 impl Election<'_> {
-    fn others(&self) -> impl Iterator<Item = &Seat> {
+    fn others(&self) -> impl Iterator<Item = &SeatState> {
         self.needed.iter().copied().filter(|seat| seat.id != self.leader.id)
     }
 }

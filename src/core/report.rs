@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::primary::{Role, Runner};
+use super::primary::{Candidate, Role};
 use super::record::Version;
 use super::volume::Stored;
-use super::{Explanation, Task};
+use super::{Explanation, TaskState};
 
 /// What a task says of itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
-    pub task: Task,
+    pub task: TaskState,
     /// Where its engine listens, or would.
     pub address: Option<IpAddr>,
     pub engine_version: Version,
@@ -33,34 +33,34 @@ pub struct Report {
 
 /// What the peers say now.
 #[derive(Clone, Default)]
-pub struct Heard {
+pub struct PeerReports {
     /// One for each other task that answers, with the time since it was asked.
     pub reports: Vec<(Arc<Report>, Duration)>,
     /// Addresses from our own DNS name that answer, but cannot be verified or understood.
-    pub strangers: Vec<String>,
+    pub unverified_peers: Vec<String>,
     pub unresolved: Vec<String>,
     /// DNS lists a task that has not answered.
     pub unanswered: bool,
 }
 
-impl Heard {
-    pub fn runners(&self) -> Vec<Runner<'_>> {
-        self.reports.iter().filter_map(|(report, _)| report.runner()).collect()
+impl PeerReports {
+    pub fn candidates(&self) -> Vec<Candidate<'_>> {
+        self.reports.iter().filter_map(|(report, _)| report.candidate()).collect()
     }
 
-    pub fn tasks(&self) -> Vec<&Task> {
+    pub fn tasks(&self) -> Vec<&TaskState> {
         self.reports.iter().map(|(report, _)| &report.task).collect()
     }
 }
 
 impl Report {
-    pub fn runner(&self) -> Option<Runner<'_>> {
-        Some(Runner { task: &self.task, role: self.role? })
+    pub fn candidate(&self) -> Option<Candidate<'_>> {
+        Some(Candidate { task: &self.task, role: self.role? })
     }
 
     /// It is leaving, or giving up the primary role.
     pub fn is_departing(&self) -> bool {
-        self.task.leaving || self.role.is_some_and(|role| role.heir.is_some())
+        self.task.leaving || self.role.is_some_and(|role| role.successor.is_some())
     }
 
     /// Nothing is about to change, so the peers can ask less often.

@@ -2,20 +2,23 @@
 
 use super::eviction;
 use super::rules::Rule;
-use super::{Decision, Delay, Facts, Gate, Membership, Plan, Progress, Reason, Seat, View, names};
+use super::{
+    Decision, Delay, EngineView, Facts, Membership, Phase, Plan, Progress, Reason, SeatState, names,
+};
 
-pub(super) fn decide(facts: &Facts, gate: Gate, view: Option<&View>) -> Decision {
+pub(super) fn decide(facts: &Facts, phase: Phase, view: Option<&EngineView>) -> Decision {
     let me = facts.seat();
-    let fellows: Vec<&Seat> = facts.peer_seats().filter(|seat| seat.shares_epoch(me)).collect();
+    let fellows: Vec<&SeatState> =
+        facts.peer_seats().filter(|seat| seat.shares_epoch(me)).collect();
     let decision = match view {
-        None => silent(me, gate, &fellows),
+        None => silent(me, phase, &fellows),
         Some(view) if !view.quorum => without_quorum(view, &fellows),
         Some(view) if view.progress == Progress::CatchingUp => Decision::wait(Reason::CatchingUp),
         Some(view) => {
-            let usual = match gate {
-                Gate::Founding => Decision::now(Plan::Open, Reason::Starting),
-                Gate::Joining => enter(facts, view, &fellows),
-                Gate::Open => serve(facts, view),
+            let usual = match phase {
+                Phase::Bootstrapping => Decision::now(Plan::Open, Reason::Starting),
+                Phase::Joining => enter(facts, view, &fellows),
+                Phase::Serving => serve(facts, view),
             };
             match eviction::level(facts, view, &fellows) {
                 Some(plan) => Decision::now(plan, usual.reason),
@@ -23,23 +26,28 @@ pub(super) fn decide(facts: &Facts, gate: Gate, view: Option<&View>) -> Decision
             }
         }
     };
-    let grown = grow(me, gate, view, &fellows);
+    let grown = grow(me, phase, view, &fellows);
     if grown == me.membership {
         decision
     } else {
-        Decision::now(Plan::Note(grown), decision.reason)
+        Decision::now(Plan::Save(grown), decision.reason)
     }
 }
 
 /// A joiner copies the live members' rosters. That way it lists a second joiner even while it
 /// is too deep in a transfer to have a view.
-fn grow(me: &Seat, gate: Gate, view: Option<&View>, fellows: &[&Seat]) -> Membership {
+fn grow(
+    me: &SeatState,
+    phase: Phase,
+    view: Option<&EngineView>,
+    fellows: &[&SeatState],
+) -> Membership {
     let mut grown = me.membership.clone();
     if let Some(view) = view.filter(|view| view.quorum) {
         grown.note(me.id, view);
     }
     for fellow in fellows {
-        if gate == Gate::Joining && fellow.is_live() {
+        if phase == Phase::Joining && fellow.is_live() {
             grown.merge(me.id, &fellow.membership);
         }
         if grown.roster.contains_key(&fellow.id) {
@@ -49,7 +57,7 @@ fn grow(me: &Seat, gate: Gate, view: Option<&View>, fellows: &[&Seat]) -> Member
     grown
 }
 
-fn serve(facts: &Facts, view: &View) -> Decision {
+fn serve(facts: &Facts, view: &EngineView) -> Decision {
     let (me, reason) = (facts.seat(), Reason::Serving { members: view.members.len() });
     match me.membership.absent(me.id, view) {
         Some(absent) => eviction::drop_absent(facts, absent, None, reason),
@@ -59,13 +67,14 @@ fn serve(facts: &Facts, view: &View) -> Decision {
 
 /// A joiner opens once its roster is its view, and each other member lists its engine. No write
 /// is then ever acknowledged by a seat that some member could recover without.
-fn enter(facts: &Facts, view: &View, fellows: &[&Seat]) -> Decision {
+fn enter(facts: &Facts, view: &EngineView, fellows: &[&SeatState]) -> Decision {
     let me = facts.seat();
-    let members: Vec<&Seat> = fellows.iter().copied().filter(|seat| view.has(seat.id)).collect();
+    let members: Vec<&SeatState> =
+        fellows.iter().copied().filter(|seat| view.has(seat.id)).collect();
     let Some(sponsor) = members.iter().find(|seat| seat.is_live()) else {
         return alone(fellows);
     };
-    let agrees = |seat: &Seat| {
+    let agrees = |seat: &SeatState| {
         seat.membership.lists(me.id, &view.me)
             && !(seat.is_live() && seat.membership.absent(me.id, view).is_some())
     };
@@ -84,7 +93,7 @@ fn enter(facts: &Facts, view: &View, fellows: &[&Seat]) -> Decision {
 }
 
 /// An engine learns that it is back in its group only after it has applied all that it missed.
-fn without_quorum(view: &View, fellows: &[&Seat]) -> Decision {
+fn without_quorum(view: &EngineView, fellows: &[&SeatState]) -> Decision {
     let mut live = fellows.iter().filter_map(|seat| seat.live_view());
     if live.any(|theirs| theirs.members.contains_key(&view.me)) {
         Decision::wait(Reason::CatchingUp)
@@ -94,23 +103,23 @@ fn without_quorum(view: &View, fellows: &[&Seat]) -> Decision {
 }
 
 /// An engine that does not answer is judged by what the live members say of it.
-fn silent(me: &Seat, gate: Gate, fellows: &[&Seat]) -> Decision {
-    let live: Vec<&Seat> = fellows.iter().copied().filter(|seat| seat.is_live()).collect();
+fn silent(me: &SeatState, phase: Phase, fellows: &[&SeatState]) -> Decision {
+    let live: Vec<&SeatState> = fellows.iter().copied().filter(|seat| seat.is_live()).collect();
     let attached = live.iter().filter_map(|seat| seat.live_view()).any(|view| view.has(me.id));
-    match gate {
-        Gate::Founding => Decision::wait(Reason::Starting),
-        Gate::Open if attached || live.is_empty() => Decision::wait(Reason::EngineSilent),
-        Gate::Open => adrift(Reason::NoQuorum),
-        Gate::Joining if attached => Decision::wait(Reason::CatchingUp),
-        Gate::Joining if live.is_empty() => alone(fellows),
-        Gate::Joining => {
+    match phase {
+        Phase::Bootstrapping => Decision::wait(Reason::Starting),
+        Phase::Serving if attached || live.is_empty() => Decision::wait(Reason::EngineSilent),
+        Phase::Serving => adrift(Reason::NoQuorum),
+        Phase::Joining if attached => Decision::wait(Reason::CatchingUp),
+        Phase::Joining if live.is_empty() => alone(fellows),
+        Phase::Joining => {
             Decision::after(Delay::Connect, Plan::StopEngine, Reason::Joining { live: names(live) })
         }
     }
 }
 
 /// A joiner without a live member beside it. One that is only too busy to answer still counts.
-fn alone(fellows: &[&Seat]) -> Decision {
+fn alone(fellows: &[&SeatState]) -> Decision {
     if fellows.iter().any(|seat| seat.may_be_live() && !seat.is_live()) {
         Decision::wait(Reason::CatchingUp)
     } else {

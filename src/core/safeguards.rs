@@ -1,7 +1,7 @@
 //! Rules that rest on what only the task itself knows. They come before those of its engine's scheme.
 
 use super::rules::Rule;
-use super::{Decision, Delay, Engine, Facts, Gate, Plan, Reason, Seat, decide, join};
+use super::{Decision, Delay, EngineState, Facts, Phase, Plan, Reason, SeatState, decide, join};
 
 /// What a task knows of its own seat beyond its report.
 #[derive(Clone, Copy, Default)]
@@ -25,7 +25,8 @@ pub fn decide_with(facts: &Facts, insight: Insight) -> Decision {
         return decision;
     }
     let decision = decide(facts);
-    let is_silent = facts.seat().engine == Engine::Running { gate: Gate::Open, view: None };
+    let is_silent =
+        facts.seat().engine == EngineState::Running { phase: Phase::Serving, view: None };
     // A group throws a hung member out, which is the sign that its own rule goes by.
     if decision.plan == Plan::Wait
         && is_silent
@@ -39,7 +40,7 @@ pub fn decide_with(facts: &Facts, insight: Insight) -> Decision {
 
 /// A first start needs the promise of every seat, so one task that objects is enough.
 fn objection_to_first_start(facts: &Facts, insight: Insight) -> Option<Reason> {
-    let is_blank = |seat: &Seat| {
+    let is_blank = |seat: &SeatState| {
         seat.data.is_empty() && !seat.is_running() && seat.membership.cluster.is_none()
     };
     if !facts.seats().all(is_blank) {
@@ -65,7 +66,7 @@ fn replace_broken_data(facts: &Facts, insight: Insight) -> Option<Decision> {
     let plan = if me.is_running() {
         Plan::StopEngine
     } else if facts.policy.has_voters() {
-        Plan::StartAnew
+        Plan::ReplaceSeat
     } else {
         Plan::SetAside
     };
@@ -81,7 +82,7 @@ impl Facts<'_> {
         let mut synced =
             staying.filter_map(|task| task.seats.first()).filter(|seat| seat.is_synced());
         // A primary that needs no majority has all that its replicas have.
-        let has_free_primary = self.policy.manner().is_some_and(|it| it.elects && !it.majority);
+        let has_free_primary = self.policy.options().is_some_and(|it| it.elects && !it.majority);
         if has_free_primary && self.leader().is_some_and(|(leader, _)| leader.id != me.id) {
             return true;
         }
@@ -100,16 +101,16 @@ impl Facts<'_> {
 #[cfg(test)]
 mod tests {
     use super::super::listed::tests::{leader, newcomer, voter, without};
-    use super::super::{Policy, Scheme, SeatId, Task};
+    use super::super::{Policy, Scheme, SeatId, TaskState};
     use super::*;
 
-    fn decision(me: &Task, peers: &[&Task], insight: Insight) -> Decision {
-        let policy = Policy::new(Scheme::Listed);
-        decide_with(&Facts { me, peers, strangers: &[], unresolved: &[], policy }, insight)
+    fn decision(me: &TaskState, peers: &[&TaskState], insight: Insight) -> Decision {
+        let policy = Policy::new(Scheme::Voters);
+        decide_with(&Facts { me, peers, unverified_peers: &[], unresolved: &[], policy }, insight)
     }
 
     /// Voters 1 and 3, which serve.
-    fn others() -> (Task, Task) {
+    fn others() -> (TaskState, TaskState) {
         let (first, mut third) = (leader(&[1, 2, 3], &[]), voter(3));
         third.seats[0].engine = first.seats[0].engine.clone();
         (first, third)
@@ -119,8 +120,9 @@ mod tests {
     fn broken_data_is_replaced_only_beside_a_synced_majority_of_its_own_version() {
         let (first, third) = others();
         let broken = Insight { is_broken: true, same_versions: true, ..Insight::default() };
-        let replaces =
-            |peers: &[&Task], insight| decision(&voter(2), peers, insight).plan == Plan::StartAnew;
+        let replaces = |peers: &[&TaskState], insight| {
+            decision(&voter(2), peers, insight).plan == Plan::ReplaceSeat
+        };
         assert!(replaces(&[&first, &third], broken));
         assert!(!replaces(&[&first, &third], Insight { same_versions: false, ..broken }));
         assert!(!replaces(&[&first, &third], Insight { is_broken: false, ..broken }));
@@ -131,7 +133,7 @@ mod tests {
     #[test]
     fn a_hung_engine_is_restarted_if_the_others_are_a_majority() {
         let ((first, third), mut hung) = (others(), voter(2));
-        hung.seats[0].engine = Engine::Running { gate: Gate::Open, view: None };
+        hung.seats[0].engine = EngineState::Running { phase: Phase::Serving, view: None };
         let Decision { plan, delay, .. } = decision(&hung, &[&first, &third], Insight::default());
         assert_eq!((plan, delay), (Plan::StopEngine, Some(Delay::Hang)));
         assert_eq!(decision(&hung, &[&first], Insight::default()).plan, Plan::Wait);
@@ -142,12 +144,12 @@ mod tests {
         let (mut me, second, third) = (newcomer(7, 1), newcomer(8, 2), newcomer(9, 3));
         let cluttered = Insight { clutter: Some("db"), ..Insight::default() };
         let remembers = Insight { remembers_cluster: true, ..Insight::default() };
-        assert_eq!(decision(&me, &[&second, &third], Insight::default()).plan, Plan::Initialise);
+        assert_eq!(decision(&me, &[&second, &third], Insight::default()).plan, Plan::Create);
         for insight in [cluttered, remembers] {
             assert_eq!(decision(&me, &[&second, &third], insight).plan, Plan::Halt);
             assert_ne!(decision(&me, &[&others().0], insight).plan, Plan::Halt);
         }
         me.orders.without.insert(SeatId(1));
-        assert_eq!(decision(&me, &[&second, &third], remembers).plan, Plan::Initialise);
+        assert_eq!(decision(&me, &[&second, &third], remembers).plan, Plan::Create);
     }
 }

@@ -1,6 +1,6 @@
 //! Which of a volume's seats a task takes.
 
-use super::lease::{Holder, Standing};
+use super::lease::{Holder, LeaseStatus};
 use super::record::Record;
 use crate::core::Slot;
 
@@ -27,8 +27,8 @@ pub enum State {
 
 impl State {
     /// For a seat that is not free.
-    pub fn of(holder: &Holder, standing: Standing, my_slot: Option<&Slot>) -> Self {
-        let alive = matches!(standing, Standing::Held | Standing::Opaque);
+    pub fn of(holder: &Holder, standing: LeaseStatus, my_slot: Option<&Slot>) -> Self {
+        let alive = matches!(standing, LeaseStatus::Held | LeaseStatus::Opaque);
         match holder {
             Holder { borrowed: true, .. } if alive => Self::Borrowed,
             Holder { borrowed: false, slot: Some(slot), .. } if Some(slot) == my_slot => {

@@ -14,12 +14,12 @@ proptest! {
         if me.task.seats.is_empty() {
             return Ok(());
         }
-        let peers: Vec<&Task> = peers.iter().map(|report| &report.task).collect();
-        let strangers = vec![String::new(); stranger.into()];
+        let peers: Vec<&TaskState> = peers.iter().map(|report| &report.task).collect();
+        let unverified_peers = vec![String::new(); stranger.into()];
         let policy = Policy { expect: Some(1), ..Policy::new(Scheme::Group) };
-        let facts = Facts { me: &me.task, peers: &peers, strangers: &strangers, unresolved: &[], policy };
-        let begins = matches!(decide(&facts).plan, Plan::Initialise | Plan::Ask(..) | Plan::Promise(..) | Plan::Found(_));
-        prop_assert!(!(begins && (stranger || facts.seats().any(Seat::is_running))));
+        let facts = Facts { me: &me.task, peers: &peers, unverified_peers: &unverified_peers, unresolved: &[], policy };
+        let begins = matches!(decide(&facts).plan, Plan::Create | Plan::Propose(..) | Plan::Promise(..) | Plan::StartEpoch(_));
+        prop_assert!(!(begins && (stranger || facts.seats().any(SeatState::is_running))));
     }
 }
 
@@ -40,9 +40,9 @@ fn the_runbook_has_an_entry_for_each_reason() {
 }
 
 /// An open member whose view has these seats.
-fn member(id: u64, quorum: bool, members: &[u64]) -> Task {
+fn member(id: u64, quorum: bool, members: &[u64]) -> TaskState {
     let members = members.iter().map(|id| (EngineId(id.to_string()), SeatId(*id))).collect();
-    let view = View {
+    let view = EngineView {
         evicted: None,
         list: None,
         me: EngineId(id.to_string()),
@@ -52,20 +52,20 @@ fn member(id: u64, quorum: bool, members: &[u64]) -> Task {
         origin: String::new(),
         members,
     };
-    let engine = Engine::Running { gate: Gate::Open, view: Some(view) };
-    let seat = Seat {
+    let engine = EngineState::Running { phase: Phase::Serving, view: Some(view) };
+    let seat = SeatState {
         id: SeatId(id),
         name: String::new(),
         membership: Membership::default(),
         data: Data::Unchecked,
         engine,
     };
-    Task {
+    TaskState {
         run: RunId(id),
         slot: None,
         seats: vec![seat],
-        ask: None,
-        orders: Orders::default(),
+        proposal: None,
+        orders: OperatorOrders::default(),
         halted: false,
         leaving: false,
         holds_back: false,
@@ -73,8 +73,8 @@ fn member(id: u64, quorum: bool, members: &[u64]) -> Task {
     }
 }
 
-fn facts<'a>(me: &'a Task, peers: &'a [&'a Task]) -> Facts<'a> {
-    Facts { me, peers, strangers: &[], unresolved: &[], policy: Policy::new(Scheme::Group) }
+fn facts<'a>(me: &'a TaskState, peers: &'a [&'a TaskState]) -> Facts<'a> {
+    Facts { me, peers, unverified_peers: &[], unresolved: &[], policy: Policy::new(Scheme::Group) }
 }
 
 /// It can be busy for minutes with the writes that it missed, and say "no quorum" meanwhile.
@@ -86,8 +86,8 @@ fn an_engine_that_a_live_member_counts_in_is_not_stopped() {
 
 #[test]
 fn leavers_go_one_at_a_time_unless_all_are_leaving() {
-    let leaver = |id, holds_back| Task { leaving: true, holds_back, ..member(id, true, &[]) };
-    let waits = |other: Task, third: Task| {
+    let leaver = |id, holds_back| TaskState { leaving: true, holds_back, ..member(id, true, &[]) };
+    let waits = |other: TaskState, third: TaskState| {
         leave_guard(&facts(&leaver(2, false), &[&other, &third])).is_some()
     };
     let stayer = || member(9, true, &[]);
@@ -101,10 +101,12 @@ fn leavers_go_one_at_a_time_unless_all_are_leaving() {
 
 #[test]
 fn a_role_that_was_handed_over_does_not_pass_for_vacant() {
-    use super::primary::{Role, Runner, next_role};
+    use super::primary::{Candidate, Role, next_role};
     let tasks = [1, 2, 3].map(|id| member(id, true, &[1, 2, 3]));
-    let at =
-        |index: usize, term| Runner { task: &tasks[index], role: Role { term, ..Role::default() } };
+    let at = |index: usize, term| Candidate {
+        task: &tasks[index],
+        role: Role { term, ..Role::default() },
+    };
     let takes = |heirs_term| next_role(at(0, 1), &[at(1, 2), at(2, heirs_term)], true).leads;
     assert_eq!((takes(1), takes(2)), (false, true));
 }

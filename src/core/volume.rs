@@ -5,30 +5,36 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Reason;
-use super::lease::{Holder, Stamp, Standing};
+use super::lease::{ClaimRecord, Holder, LeaseStatus};
 
 /// The seat that this task waits for.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Busy {
     pub seat: String,
-    pub standing: Standing,
+    pub standing: LeaseStatus,
     /// The number and stamp of its claim, unless that is released.
-    pub claim: Option<(u64, Box<Stamp>)>,
+    pub claim: Option<(u64, Box<ClaimRecord>)>,
 }
 
 impl Busy {
     pub fn is_silent(&self) -> bool {
-        matches!(self.standing, Standing::Silent(_) | Standing::Locked | Standing::Vanished)
+        matches!(
+            self.standing,
+            LeaseStatus::Silent(_) | LeaseStatus::Locked | LeaseStatus::Vanished
+        )
     }
     /// What stands in the way, if that is more than a holder at work.
     pub fn obstacle(&self) -> Option<Reason> {
         let holder = name_of(self.claim.as_ref().map(|(_, stamp)| &stamp.holder));
         Some(match self.standing {
-            Standing::Silent(wait) => Reason::HolderSilent { holder, seconds: wait.as_secs() },
-            Standing::Locked => Reason::HolderLocked { holder },
-            Standing::Vanished => Reason::HolderVanished { holder },
-            Standing::Opaque => Reason::HolderUnseen { holder },
-            Standing::Free | Standing::Promised | Standing::Held | Standing::Unproven => {
+            LeaseStatus::Silent(wait) => Reason::HolderSilent { holder, seconds: wait.as_secs() },
+            LeaseStatus::Locked => Reason::HolderLocked { holder },
+            LeaseStatus::Vanished => Reason::HolderVanished { holder },
+            LeaseStatus::Opaque => Reason::HolderUnseen { holder },
+            LeaseStatus::Free
+            | LeaseStatus::Promised
+            | LeaseStatus::Held
+            | LeaseStatus::Unproven => {
                 return None;
             }
         })

@@ -27,11 +27,11 @@ use std::time::Duration;
 
 use crate::config::secret::Secrets;
 use crate::config::table::Values;
-use crate::core::listed::Amendment;
-use crate::core::register::{Register, Turnover};
+use crate::core::listed::VoterChange;
+use crate::core::registry::{Registry, RegistryChange};
 use crate::core::timing;
-use crate::core::{EngineId, EpochId, History, Scheme, SeatId, View};
-use crate::error::Failure;
+use crate::core::{EngineId, EngineView, EpochId, History, Scheme, SeatId};
+use crate::error::FatalError;
 use crate::process::{Exit, Spawn, Supervisor, User};
 use crate::storage::{Layout, SeatDir, Version};
 pub use numbered::host_name;
@@ -44,22 +44,22 @@ pub trait Driver {
 
     fn version(&self) -> Version;
     /// Finds the position of a stopped seat's data.
-    async fn inspect(&mut self, seat: &Self::Seat) -> Result<Found, String>;
+    async fn inspect(&mut self, seat: &Self::Seat) -> Result<Inspection, String>;
     /// Makes a first data set in an empty folder.
-    async fn initialise(&mut self, seat: &Self::Seat) -> Result<(), Failure>;
+    async fn initialise(&mut self, seat: &Self::Seat) -> Result<(), FatalError>;
     /// Starts the engine. It must not talk to another epoch's engines. One of a group must shut
     /// its clients out.
-    async fn start(&mut self, seat: &Self::Seat, launch: &Launch) -> Result<(), String>;
+    async fn start(&mut self, seat: &Self::Seat, launch: &StartSpec) -> Result<(), String>;
     /// How the engine ended, if it has.
     fn exit(&self) -> Option<Exit>;
     /// `None` if the engine does not answer. One that keeps no list is held to these `members`.
-    async fn look(&mut self, members: &BTreeSet<SeatId>) -> Option<View>;
+    async fn look(&mut self, members: &BTreeSet<SeatId>) -> Option<EngineView>;
     /// Lets clients in.
     async fn open(&mut self) -> Result<(), String>;
     /// Ends the engine, by force after `limit`, and all else that the driver has started.
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String>;
     /// Why this engine cannot do that, and what to do instead.
-    fn cannot(&self, _: Feat) -> Option<&'static str> {
+    fn cannot(&self, _: Capability) -> Option<&'static str> {
         None
     }
     /// Whether this version of the engine can open the data in `folder`, which is the seat's own or
@@ -107,7 +107,7 @@ pub trait Driver {
         Err(NOT_ITS_KIND.into())
     }
     /// A view from after this call began. Every write from before that view is durable here.
-    async fn settle(&mut self) -> Result<View, String> {
+    async fn settle(&mut self) -> Result<EngineView, String> {
         Err(NOT_ITS_KIND.into())
     }
 
@@ -118,11 +118,11 @@ pub trait Driver {
         None
     }
     /// It also succeeds if the engine finds it too early, and is then called again.
-    async fn amend(&mut self, _: &Amendment) -> Result<(), String> {
+    async fn amend(&mut self, _: &VoterChange) -> Result<(), String> {
         Err(NOT_ITS_KIND.into())
     }
     /// The member that could take over soonest, if they are not all alike.
-    fn favourite(&self) -> Option<SeatId> {
+    fn preferred_successor(&self) -> Option<SeatId> {
         None
     }
     /// The part of a handover that can be done while writes go on.
@@ -140,15 +140,15 @@ pub trait Driver {
     fn discounts_empty_votes(&self) -> bool {
         false
     }
-    fn note_register(&mut self, _: &Register) {}
+    fn note_registry(&mut self, _: &Registry) {}
     /// It may be called again for the same change, also in another member.
-    async fn announce(&mut self, _: Turnover) -> Result<(), String> {
+    async fn announce(&mut self, _: RegistryChange) -> Result<(), String> {
         Err(NOT_ITS_KIND.into())
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Feat {
+pub enum Capability {
     Adopt,
     Recover,
     HandOver,
@@ -157,7 +157,7 @@ pub enum Feat {
 const NOT_ITS_KIND: &str = "this kind of engine has no such step";
 
 #[derive(Debug, PartialEq)]
-pub enum Found {
+pub enum Inspection {
     /// Part of a copy.
     Incomplete,
     /// Whole data that never was in a cluster.
@@ -169,7 +169,7 @@ pub enum Found {
 }
 
 #[derive(Clone)]
-pub struct Launch {
+pub struct StartSpec {
     pub seat: SeatId,
     pub name: String,
     pub epoch: EpochId,
@@ -183,7 +183,7 @@ pub struct Launch {
     pub leader: Option<SeatId>,
     /// The seats on that leader's list.
     pub listed: Vec<SeatId>,
-    pub register: Register,
+    pub registry: Registry,
     /// The epoch is not the cluster's first.
     pub recovers: bool,
     /// No engine has served from this seat's data.
@@ -251,7 +251,7 @@ const MODES: &[(&str, Mode)] = &[
 ];
 
 impl Mode {
-    pub fn read(values: &Values) -> Result<Self, Failure> {
+    pub fn read(values: &Values) -> Result<Self, FatalError> {
         let mode = values.get("DRIVER", |text| {
             if text.contains('/') || text.ends_with(".toml") {
                 return Ok(Self::Member(Kind::Recipe(Recipe::load(text.as_ref())?)));
@@ -267,7 +267,7 @@ impl Mode {
 
     /// A setting that does nothing in this mode would promise a protection that is not there. The
     /// driver `none` lets a user switch an image's driver off, and leave the rest as it is.
-    pub fn refuse_idle_settings(self, values: &Values) -> Result<(), Failure> {
+    pub fn refuse_idle_settings(self, values: &Values) -> Result<(), FatalError> {
         let (idle, why): (&[&str], _) = match self {
             Self::Plain if values.get("DRIVER", |_| Ok(()))?.is_some() => return Ok(()),
             Self::Plain => (
@@ -353,12 +353,12 @@ impl Context {
     }
 
     /// The engine's release series, which follows `label` in what `ask` prints.
-    async fn version(&self, ask: Command, label: &str) -> Result<Version, Failure> {
+    async fn version(&self, ask: Command, label: &str) -> Result<Version, FatalError> {
         let (exit, output) = self.supervisor.capture(ask, &self.spawn(None)).await?;
         let version = output.split_once(label).and_then(|(_, rest)| series(rest));
         version.filter(|_| exit.success()).ok_or_else(|| {
             let first = output.lines().next().unwrap_or_default();
-            Failure::Settings(format!("the engine ended with {exit}: {first}. Mend the command"))
+            FatalError::Settings(format!("the engine ended with {exit}: {first}. Mend the command"))
         })
     }
 
@@ -390,8 +390,8 @@ async fn has(seat: &SeatDir, path: &str) -> Result<bool, String> {
     seat.exists(seat.data().join(path)).await.map_err(|error| error.to_string())
 }
 
-fn no_first_data(why: String) -> Failure {
-    Failure::Settings(format!("cannot make the first data: {why}. Nothing needs cleaning up"))
+fn no_first_data(why: String) -> FatalError {
+    FatalError::Settings(format!("cannot make the first data: {why}. Nothing needs cleaning up"))
 }
 
 /// The address that an engine listens on, to be reached at `own`.

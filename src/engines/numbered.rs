@@ -8,12 +8,12 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::processes::Processes;
-use super::{Context, Driver, Feat, Found, Launch, NOT_ITS_KIND, Peer, Upkeep};
-use crate::core::listed::List;
-use crate::core::register::{Register, Turnover};
+use super::{Capability, Context, Driver, Inspection, NOT_ITS_KIND, Peer, StartSpec, Upkeep};
+use crate::core::listed::VoterView;
+use crate::core::registry::{Registry, RegistryChange};
 use crate::core::timing;
-use crate::core::{EngineId, Progress, SeatId, View};
-use crate::error::Failure;
+use crate::core::{EngineId, EngineView, Progress, SeatId};
+use crate::error::FatalError;
 use crate::process::{Exit, Signal};
 use crate::storage::{SeatDir, Version};
 
@@ -36,7 +36,7 @@ pub(super) trait Steps {
     /// Writes the engine's files, and returns its command.
     async fn command(&mut self, run: &Run) -> Result<Command, String>;
     /// The error is for a state that is unknown.
-    async fn probe(&mut self, run: &Run) -> Result<Pulse, String>;
+    async fn probe(&mut self, run: &Run) -> Result<ProbeResult, String>;
     /// Asked until it is synced: whether its last probe has shown the sign of a hang that only a
     /// restart ends.
     fn may_hang(&self) -> bool {
@@ -46,10 +46,10 @@ pub(super) trait Steps {
     async fn open(&mut self, _: &Run) -> Result<(), String> {
         Ok(())
     }
-    async fn announce(&mut self, _: &Run, _: Turnover) -> Result<(), String> {
+    async fn announce(&mut self, _: &Run, _: RegistryChange) -> Result<(), String> {
         Ok(())
     }
-    fn favourite(&self) -> Option<u32> {
+    fn preferred_successor(&self) -> Option<u32> {
         None
     }
     /// Asks the engine to make that member its primary.
@@ -62,7 +62,7 @@ pub(super) trait Steps {
     fn stop_signal(&self) -> Signal {
         Signal::TERM
     }
-    fn cannot(&self, _: Feat) -> Option<&'static str> {
+    fn cannot(&self, _: Capability) -> Option<&'static str> {
         None
     }
     /// As [`Driver::can_open`].
@@ -92,7 +92,7 @@ pub(super) trait Steps {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Pulse {
+pub(super) struct ProbeResult {
     pub serves: bool,
     /// It has caught up. That matters only until it is open.
     pub synced: bool,
@@ -117,7 +117,7 @@ pub(super) enum Start {
 pub(super) struct Run {
     pub context: Context,
     pub seat: SeatDir,
-    pub launch: Launch,
+    pub launch: StartSpec,
     pub start: Start,
     pub number: u32,
     pub is_open: bool,
@@ -130,13 +130,13 @@ impl Run {
 
     /// Every member's number.
     pub fn members(&self) -> impl Iterator<Item = u32> {
-        self.launch.register.places.keys().copied()
+        self.launch.registry.entries.keys().copied()
     }
 
     /// The numbers of the members that served at the start.
     pub fn live(&self) -> impl Iterator<Item = u32> {
         let peers = self.launch.join.iter().flatten();
-        peers.filter_map(|peer| self.launch.register.number_of(peer.seat))
+        peers.filter_map(|peer| self.launch.registry.number_of(peer.seat))
     }
 
     /// Runs one of the engine's tools to its end, and returns what it printed.
@@ -192,25 +192,25 @@ impl<S: Steps> Driver for Numbered<S> {
     }
 
     /// These engines have no one position, so all whole copies count as equal.
-    async fn inspect(&mut self, seat: &SeatDir) -> Result<Found, String> {
+    async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, String> {
         Ok(match self.steps.is_whole(seat).await? {
-            true => Found::At { origin: String::new(), position: 0, doubtful: false },
-            false => Found::Incomplete,
+            true => Inspection::At { origin: String::new(), position: 0, doubtful: false },
+            false => Inspection::Incomplete,
         })
     }
 
-    async fn initialise(&mut self, seat: &SeatDir) -> Result<(), Failure> {
+    async fn initialise(&mut self, seat: &SeatDir) -> Result<(), FatalError> {
         self.steps.initialise(&self.context, seat).await.map_err(super::no_first_data)
     }
 
-    async fn start(&mut self, seat: &SeatDir, launch: &Launch) -> Result<(), String> {
+    async fn start(&mut self, seat: &SeatDir, launch: &StartSpec) -> Result<(), String> {
         let start = match &launch.join {
             None if launch.recovers => Start::Recover,
             None if !launch.may_be_established => Start::Bootstrap,
             _ if launch.empty => Start::Join,
             _ => Start::Resume,
         };
-        let number = launch.register.number_of(launch.seat).ok_or("this seat has no number")?;
+        let number = launch.registry.number_of(launch.seat).ok_or("this seat has no number")?;
         tracing::info!("the engine starts as {}", host_name(number));
         let (context, seat, launch) = (self.context.clone(), seat.clone(), launch.clone());
         let run = self.run.insert(Run { context, seat, launch, start, number, is_open: false });
@@ -223,7 +223,7 @@ impl<S: Steps> Driver for Numbered<S> {
         self.processes.exit()
     }
 
-    async fn look(&mut self, members: &BTreeSet<SeatId>) -> Option<View> {
+    async fn look(&mut self, members: &BTreeSet<SeatId>) -> Option<EngineView> {
         let run = self.run.as_ref()?;
         let pulse = self.steps.probe(run).await;
         let pulse = pulse.inspect_err(|error| tracing::debug!("no view: {error}")).ok()?;
@@ -235,7 +235,7 @@ impl<S: Steps> Driver for Numbered<S> {
             tracing::warn!("the engine does not catch up, so it is started again");
             self.processes.signal(self.steps.stop_signal());
         }
-        Some(View {
+        Some(EngineView {
             evicted: None,
             me: engine(&run.launch.seat).0,
             quorum: pulse.serves,
@@ -243,7 +243,7 @@ impl<S: Steps> Driver for Numbered<S> {
             position: 0,
             origin: String::new(),
             members: members.iter().map(engine).collect(),
-            list: pulse.leads.map(|leads| List { leads, ..List::default() }),
+            list: pulse.leads.map(|leads| VoterView { leads, ..VoterView::default() }),
         })
     }
 
@@ -269,7 +269,7 @@ impl<S: Steps> Driver for Numbered<S> {
         self.processes.stop_by(self.steps.stop_signal(), &self.context, rest).await
     }
 
-    fn cannot(&self, feat: Feat) -> Option<&'static str> {
+    fn cannot(&self, feat: Capability) -> Option<&'static str> {
         self.steps.cannot(feat)
     }
 
@@ -292,7 +292,7 @@ impl<S: Steps> Driver for Numbered<S> {
 
     async fn can_spare(&mut self, member: SeatId) -> Result<(), String> {
         let run = self.run.as_ref().ok_or(STOPPED)?;
-        match run.launch.register.number_of(member) {
+        match run.launch.registry.number_of(member) {
             Some(number) => self.steps.can_spare(run, number).await,
             None => Ok(()),
         }
@@ -302,15 +302,23 @@ impl<S: Steps> Driver for Numbered<S> {
         self.upkeep.as_ref()
     }
 
-    fn favourite(&self) -> Option<SeatId> {
-        Some(self.run.as_ref()?.launch.register.places.get(&self.steps.favourite()?)?.seat)
+    fn preferred_successor(&self) -> Option<SeatId> {
+        Some(
+            self.run
+                .as_ref()?
+                .launch
+                .registry
+                .entries
+                .get(&self.steps.preferred_successor()?)?
+                .seat,
+        )
     }
 
-    async fn hand_over(&mut self, heir: &Peer, _: &[Peer]) -> Result<(), String> {
+    async fn hand_over(&mut self, successor: &Peer, _: &[Peer]) -> Result<(), String> {
         let run = self.run.as_ref().ok_or(STOPPED)?;
-        let heir = run.launch.register.number_of(heir.seat).ok_or("it is no member")?;
+        let successor = run.launch.registry.number_of(successor.seat).ok_or("it is no member")?;
         let moved = async {
-            self.steps.hand_over(run, heir).await?;
+            self.steps.hand_over(run, successor).await?;
             while self.steps.probe(run).await.is_ok_and(|pulse| pulse.leads == Some(true)) {
                 tokio::time::sleep(timing::POLL).await;
             }
@@ -324,13 +332,13 @@ impl<S: Steps> Driver for Numbered<S> {
         self.steps.discounts_empty_votes()
     }
 
-    fn note_register(&mut self, register: &Register) {
+    fn note_registry(&mut self, registry: &Registry) {
         if let Some(run) = &mut self.run {
-            run.launch.register.clone_from(register);
+            run.launch.registry.clone_from(registry);
         }
     }
 
-    async fn announce(&mut self, turnover: Turnover) -> Result<(), String> {
-        self.steps.announce(self.run.as_ref().ok_or(STOPPED)?, turnover).await
+    async fn announce(&mut self, change: RegistryChange) -> Result<(), String> {
+        self.steps.announce(self.run.as_ref().ok_or(STOPPED)?, change).await
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::random;
 use crate::storage::files::{self, Owner};
 
@@ -17,21 +17,21 @@ pub(super) struct Private {
 }
 
 impl Private {
-    pub fn new(owner: Owner) -> Result<Self, Failure> {
+    pub fn new(owner: Owner) -> Result<Self, FatalError> {
         let name = format!("slotinit-{:016x}", random::number());
         let make = |parent: PathBuf| {
             let path = parent.join(&name);
             files::make_dir(&path, owner).map(|()| Self { path, owner })
         };
         make("/dev/shm".into()).or_else(|_| make(std::env::temp_dir())).map_err(|error| {
-            Failure::Settings(format!(
+            FatalError::Settings(format!(
                 "cannot make a folder for keys: {error}. Mount a tmpfs at /dev/shm"
             ))
         })
     }
 
     /// Also makes it [`SHOWN`], where an image's variables send the engine's own tools.
-    pub fn shown(owner: Owner) -> Result<Self, Failure> {
+    pub fn shown(owner: Owner) -> Result<Self, FatalError> {
         let private = Self::new(owner)?;
         let _ = std::fs::remove_file(SHOWN);
         if let Err(error) = std::os::unix::fs::symlink(&private.path, SHOWN) {

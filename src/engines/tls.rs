@@ -98,12 +98,12 @@ impl rcgen::SigningKey for Key {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::core::{Ask, Membership};
+    use crate::core::{Membership, Proposal};
 
     #[test]
     fn a_new_clusters_keys_are_its_own_and_an_earlier_one_keeps_those_that_it_has() {
         let secrets = Secrets::parse("one secret for two stacks").unwrap();
-        let ask = Ask { epoch: 1, seats: Default::default(), without: Default::default() };
+        let ask = Proposal { epoch: 1, seats: Default::default(), without: Default::default() };
         let mut new = Membership::default();
         new.found(&ask, 0, false, 1);
         let shop = derive_for(&secrets, "shop", &new.history, None);

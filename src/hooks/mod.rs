@@ -12,20 +12,20 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use crate::config::companions::{Companions, Moment, Sidecar};
+use crate::config::companions::{HookConfig, HookPoint, Sidecar};
 use crate::core::Reason;
 use crate::core::timing;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::process::{Spawn, Supervisor, Tie, User, indirect};
 use probe::Prober;
 
 #[derive(Clone)]
-pub struct Crew(Arc<Shared>);
+pub struct HookRunner(Arc<Shared>);
 
 struct Shared {
     supervisor: Supervisor,
     user: Option<User>,
-    companions: Companions,
+    companions: HookConfig,
     stop_timeout: Duration,
     /// When the stop signal came.
     stop_began: OnceLock<Instant>,
@@ -50,11 +50,11 @@ struct Phase {
     running: BTreeSet<usize>,
 }
 
-impl Crew {
+impl HookRunner {
     pub fn new(
         supervisor: &Supervisor,
         user: Option<User>,
-        companions: Companions,
+        companions: HookConfig,
         stop_timeout: Duration,
     ) -> Self {
         let (supervisor, phase) = (supervisor.clone(), watch::Sender::default());
@@ -75,8 +75,8 @@ impl Crew {
     }
 
     /// Waits for the other services, and then starts the sidecars that need nothing more.
-    pub async fn begin(&self, show: impl Fn(Reason)) -> Result<(), Failure> {
-        let Companions { targets, wait_timeout, .. } = &self.0.companions;
+    pub async fn begin(&self, show: impl Fn(Reason)) -> Result<(), FatalError> {
+        let HookConfig { targets, wait_timeout, .. } = &self.0.companions;
         wait::wait(&self.prober(), targets, *wait_timeout, show).await?;
         self.0.phase.send_modify(|phase| phase.begun = true);
         Ok(())
@@ -89,12 +89,12 @@ impl Crew {
         }
     }
 
-    pub fn has(&self, moment: Moment) -> bool {
+    pub fn has(&self, moment: HookPoint) -> bool {
         self.0.companions.hooks.contains_key(&moment)
     }
 
     /// Runs a hook, if there is one. The error names it.
-    pub async fn hook(&self, moment: Moment, how: Spawn) -> Result<(), String> {
+    pub async fn hook(&self, moment: HookPoint, how: Spawn) -> Result<(), String> {
         let Some(hook) = self.0.companions.hooks.get(&moment) else { return Ok(()) };
         tracing::info!("running SLOTINIT_{}", moment.setting());
         let mut command = indirect::indirect(&hook.argv);
@@ -111,7 +111,7 @@ impl Crew {
     }
 
     /// Runs a hook whose failure holds nothing up.
-    pub async fn announce(&self, moment: Moment) {
+    pub async fn announce(&self, moment: HookPoint) {
         let how = self.0.phase.borrow().engine.clone().unwrap_or_default();
         if let Err(why) = self.hook(moment, how).await {
             tracing::error!("{why}");
@@ -123,7 +123,7 @@ impl Crew {
         self.0.phase.send_modify(|phase| phase.founding = true);
         let this = self.clone();
         tokio::spawn(async move {
-            this.announce(Moment::AfterBootstrap).await;
+            this.announce(HookPoint::AfterBootstrap).await;
             this.0.phase.send_modify(|phase| phase.founding = false);
         });
     }
@@ -171,12 +171,12 @@ impl Crew {
     async fn serve_as_primary(self) {
         loop {
             self.until(|phase| phase.on_duty && !phase.founding).await;
-            self.announce(Moment::Promoted).await;
+            self.announce(HookPoint::Promoted).await;
             self.0.phase.send_modify(|phase| phase.promoted = phase.primary);
             self.until(|phase| !phase.promoted || !phase.primary).await;
             self.0.phase.send_modify(|phase| phase.promoted = false);
             self.await_stop(|sidecar| sidecar.primary).await;
-            self.announce(Moment::Demoted).await;
+            self.announce(HookPoint::Demoted).await;
             self.0.phase.send_modify(|phase| phase.on_duty = phase.primary);
         }
     }

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Crew, Phase};
+use super::{HookRunner, Phase};
 use crate::config::companions::Sidecar;
 use crate::core::timing;
 use crate::counters;
@@ -21,7 +21,7 @@ impl Sidecar {
     }
 }
 
-impl Crew {
+impl HookRunner {
     pub(super) async fn keep_running(self, index: usize) {
         let sidecar = &self.0.companions.sidecars[index];
         let (name, mut phase) = (&sidecar.name, self.0.phase.subscribe());
@@ -53,7 +53,7 @@ impl Crew {
         }
     }
 
-    fn start(&self, sidecar: &Sidecar) -> Result<Child, crate::error::Failure> {
+    fn start(&self, sidecar: &Sidecar) -> Result<Child, crate::error::FatalError> {
         let seat = self.0.phase.borrow().engine.clone().filter(|_| sidecar.is_fenced());
         let tie = if sidecar.is_fenced() { Tie::Lease } else { Tie::None };
         let mut command = indirect::indirect(&sidecar.argv);

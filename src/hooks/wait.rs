@@ -9,7 +9,7 @@ use super::probe::Prober;
 use crate::config::target::Target;
 use crate::core::Reason;
 use crate::core::timing;
-use crate::error::Failure;
+use crate::error::FatalError;
 
 /// Returns once each target has passed one probe. `show` gets what is still awaited.
 pub(super) async fn wait(
@@ -17,7 +17,7 @@ pub(super) async fn wait(
     targets: &[Target],
     limit: Option<Duration>,
     show: impl Fn(Reason),
-) -> Result<(), Failure> {
+) -> Result<(), FatalError> {
     let mut pending: Vec<Option<String>> =
         targets.iter().map(|target| Some(target.to_string())).collect();
     let mut probes = JoinSet::new();
@@ -35,7 +35,7 @@ pub(super) async fn wait(
         show(reason.clone());
         let rest = limit.map_or(Duration::MAX, |limit| limit.saturating_sub(start.elapsed()));
         let Ok(next) = tokio::time::timeout(rest, probes.join_next()).await else {
-            return Err(Failure::TimedOut(format!(
+            return Err(FatalError::TimedOut(format!(
                 "the wait has timed out. {}. Check those services, or raise SLOTINIT_WAIT_TIMEOUT",
                 reason.explain().text
             )));

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use nix::sys::socket::SockaddrStorage;
 
 use crate::config::{AddressChoice, Cluster};
-use crate::error::Failure;
+use crate::error::FatalError;
 
 /// The address that the kernel would send from. Connecting a UDP socket sends nothing.
 pub fn towards(peer: IpAddr) -> Option<IpAddr> {
@@ -18,9 +18,9 @@ pub fn towards(peer: IpAddr) -> Option<IpAddr> {
 }
 
 /// The address that the user has chosen, if any.
-pub fn chosen(settings: &Cluster) -> Result<Option<IpAddr>, Failure> {
+pub fn chosen(settings: &Cluster) -> Result<Option<IpAddr>, FatalError> {
     let found = settings.address.as_ref().map(find).transpose();
-    found.map_err(|why| Failure::Settings(format!("SLOTINIT_ADDRESS: {why}")))
+    found.map_err(|why| FatalError::Settings(format!("SLOTINIT_ADDRESS: {why}")))
 }
 
 fn find(choice: &AddressChoice) -> Result<IpAddr, String> {

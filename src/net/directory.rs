@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Heard, Report};
+use super::{PeerReports, Report};
 use crate::core::RunId;
 use crate::core::timing;
 
@@ -102,8 +102,8 @@ impl Directory {
         }
     }
 
-    pub fn heard(&self, me: RunId) -> Heard {
-        let mut heard = Heard::default();
+    pub fn heard(&self, me: RunId) -> PeerReports {
+        let mut heard = PeerReports::default();
         let mut newest: BTreeMap<RunId, (&Arc<Report>, Instant)> = BTreeMap::new();
         for (address, Contact { outcome, asked, .. }) in &self.contacts {
             match outcome {
@@ -115,7 +115,7 @@ impl Directory {
                     }
                 }
                 _ if !self.is_listed(*address) => {}
-                Outcome::Stranger => heard.strangers.push(address.to_string()),
+                Outcome::Stranger => heard.unverified_peers.push(address.to_string()),
                 _ => heard.unanswered = true,
             }
         }

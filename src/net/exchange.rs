@@ -9,10 +9,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::directory::{Directory, Outcome};
 use super::dns::Dns;
 use super::wire::{self, Answer, Keys, Question, Signed, Unchanged};
-use super::{Heard, Report, address, http};
+use super::{PeerReports, Report, address, http};
 use crate::config::Cluster;
 use crate::core::timing;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::random;
 
 pub struct Exchange {
@@ -38,7 +38,7 @@ impl Exchange {
         settings: &Cluster,
         keys: Keys,
         own: watch::Receiver<Arc<Report>>,
-    ) -> Result<Arc<Self>, Failure> {
+    ) -> Result<Arc<Self>, FatalError> {
         let chosen = address::chosen(settings)?;
         let client = http::client()?;
         let this = Arc::new(Self {
@@ -59,7 +59,7 @@ impl Exchange {
                 tokio::spawn(this.clone().keep_listed(name, None));
             } else {
                 let dns = Dns::new().map_err(|why| {
-                    Failure::Settings(format!(
+                    FatalError::Settings(format!(
                         "cannot look up {name}: {why}. Check /etc/resolv.conf"
                     ))
                 })?;
@@ -70,7 +70,7 @@ impl Exchange {
         Ok(this)
     }
 
-    pub fn heard(&self) -> Heard {
+    pub fn heard(&self) -> PeerReports {
         self.directory().heard(self.own.borrow().task.run)
     }
 

@@ -7,10 +7,10 @@ use reqwest::dns::{Name, Resolve, Resolving};
 use reqwest::{Client, ClientBuilder, Response};
 
 use crate::core::timing;
-use crate::error::Failure;
+use crate::error::FatalError;
 
-pub fn client() -> Result<Client, Failure> {
-    builder().build().map_err(Failure::internal("make an HTTP client"))
+pub fn client() -> Result<Client, FatalError> {
+    builder().build().map_err(FatalError::internal("make an HTTP client"))
 }
 
 pub fn builder() -> ClientBuilder {

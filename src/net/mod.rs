@@ -11,5 +11,5 @@ pub mod http;
 pub mod tests;
 pub mod wire;
 
-pub use crate::core::report::{Heard, Report};
+pub use crate::core::report::{PeerReports, Report};
 pub use exchange::Exchange;

@@ -37,8 +37,8 @@ fn report(run: u64) -> Report {
 }
 
 pub fn at_rest(run: u64) -> Report {
-    let mut runner = TestRunner::deterministic();
-    let samples = std::iter::repeat_with(|| samples::report().new_tree(&mut runner).unwrap());
+    let mut candidate = TestRunner::deterministic();
+    let samples = std::iter::repeat_with(|| samples::report().new_tree(&mut candidate).unwrap());
     let mut report = samples.map(|tree| tree.current()).find(Report::is_steady).unwrap();
     report.task.run = RunId(run);
     report
@@ -93,7 +93,7 @@ fn hear(mut respond: impl FnMut(Question) -> Vec<u8> + Send + 'static) -> (usize
             .await
             .expect("the peer is heard");
         let heard = exchange.heard();
-        (heard.reports.len(), heard.strangers.len())
+        (heard.reports.len(), heard.unverified_peers.len())
     })
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use super::spawn::cannot_run;
-use crate::error::Failure;
+use crate::error::FatalError;
 
 /// The name under which this binary only becomes another program.
 pub const EXEC: &str = "slotinit-exec";
@@ -26,9 +26,9 @@ pub fn indirect(argv: &[impl AsRef<OsStr>]) -> Command {
 }
 
 /// The other half of [`indirect`]. It returns only if the program cannot be run.
-pub fn exec(argv: &[OsString]) -> Failure {
+pub fn exec(argv: &[OsString]) -> FatalError {
     let Some((program, args)) = argv.split_first() else {
-        return Failure::Usage("there is no command to run".into());
+        return FatalError::Usage("there is no command to run".into());
     };
     super::release_signals();
     cannot_run(program, &Command::new(program).args(args).exec())

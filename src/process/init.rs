@@ -12,7 +12,7 @@ use super::spawn::in_foreground;
 use super::tree::signal_everyone;
 use super::{Exit, Relay, Signal, Spawn, User};
 use crate::core::timing;
-use crate::error::Failure;
+use crate::error::FatalError;
 
 /// Runs `argv`, relays signals to it, and returns once it and all that it left behind are gone.
 pub fn run(
@@ -20,8 +20,8 @@ pub fn run(
     relay: &Relay,
     user: Option<User>,
     stop_timeout: Duration,
-) -> Result<Exit, Failure> {
-    let signals = Queue::open(relay).map_err(Failure::internal("take over signals"))?;
+) -> Result<Exit, FatalError> {
+    let signals = Queue::open(relay).map_err(FatalError::internal("take over signals"))?;
     let had_terminal = in_foreground();
     let mut command = Command::new(&argv[0]);
     command.args(&argv[1..]);

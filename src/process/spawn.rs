@@ -13,7 +13,7 @@ use nix::sys::{prctl, signal};
 use nix::unistd;
 
 use super::User;
-use crate::error::Failure;
+use crate::error::FatalError;
 
 #[derive(Clone, Default)]
 pub struct Spawn {
@@ -52,7 +52,7 @@ pub fn raise_file_limit() -> u64 {
 
 impl Spawn {
     /// Call this on the main thread only: a child's death signal follows the thread that forked it.
-    pub(super) fn start(&self, mut command: Command) -> Result<i32, Failure> {
+    pub(super) fn start(&self, mut command: Command) -> Result<i32, FatalError> {
         let has_home = command.get_envs().any(|(name, _)| name == "HOME");
         if let (Some(user), false) = (&self.user, self.plain || has_home) {
             command.env("HOME", &user.home);
@@ -93,11 +93,11 @@ impl Spawn {
     }
 }
 
-pub(super) fn cannot_run(program: &OsStr, error: &io::Error) -> Failure {
+pub(super) fn cannot_run(program: &OsStr, error: &io::Error) -> FatalError {
     if error.kind() == io::ErrorKind::NotFound {
-        Failure::NotFound(format!("cannot find {program:?}. Check its name and PATH"))
+        FatalError::NotFound(format!("cannot find {program:?}. Check its name and PATH"))
     } else {
-        Failure::CannotRun(format!("cannot run {program:?}: {error}"))
+        FatalError::CannotRun(format!("cannot run {program:?}: {error}"))
     }
 }
 

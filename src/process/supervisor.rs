@@ -21,7 +21,7 @@ use super::signals::Inbox;
 use super::tree::descendants;
 use super::{Exit, Relay, Signal, Spawn, Tie};
 use crate::core::timing;
-use crate::error::Failure;
+use crate::error::FatalError;
 
 #[derive(Clone)]
 pub struct Supervisor(Arc<Shared>);
@@ -74,10 +74,10 @@ impl Child {
     }
 }
 
-fn read_output(mut output: File) -> Result<String, Failure> {
+fn read_output(mut output: File) -> Result<String, FatalError> {
     let mut bytes = Vec::new();
     let read = output.rewind().and_then(|()| output.read_to_end(&mut bytes));
-    read.map_err(Failure::internal("read a command's output"))?;
+    read.map_err(FatalError::internal("read a command's output"))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
@@ -131,9 +131,9 @@ impl Supervisor {
         self.children().variables.extend(variables);
     }
 
-    pub fn spawn(&self, mut command: Command, how: &Spawn) -> Result<Child, Failure> {
+    pub fn spawn(&self, mut command: Command, how: &Spawn) -> Result<Child, FatalError> {
         if self.children().frozen && how.tie != Tie::None {
-            return Err(Failure::Volume("the lease is in doubt".into()));
+            return Err(FatalError::Volume("the lease is in doubt".into()));
         }
         command.envs(&self.children().variables).env("SLOTINIT_INSIDE", "1");
         let pid = how.start(command)?;
@@ -147,7 +147,7 @@ impl Supervisor {
     }
 
     /// Spawns the child that gets every signal but the stop signal.
-    pub fn spawn_main(&self, command: Command, how: &Spawn) -> Result<Child, Failure> {
+    pub fn spawn_main(&self, command: Command, how: &Spawn) -> Result<Child, FatalError> {
         let child = self.spawn(command, how)?;
         self.children().main = Some(child.pid);
         Ok(child)
@@ -159,7 +159,11 @@ impl Supervisor {
     }
 
     /// Runs a command to its end, and returns its stdout and stderr together.
-    pub async fn capture(&self, command: Command, how: &Spawn) -> Result<(Exit, String), Failure> {
+    pub async fn capture(
+        &self,
+        command: Command,
+        how: &Spawn,
+    ) -> Result<(Exit, String), FatalError> {
         let (child, output) = self.spawn_captured(command, how)?;
         Ok((child.wait().await, read_output(output)?))
     }
@@ -178,13 +182,17 @@ impl Supervisor {
         Ok((exit, read_output(output).map_err(|failure| failure.to_string())?))
     }
 
-    fn spawn_captured(&self, mut command: Command, how: &Spawn) -> Result<(Child, File), Failure> {
+    fn spawn_captured(
+        &self,
+        mut command: Command,
+        how: &Spawn,
+    ) -> Result<(Child, File), FatalError> {
         let mut attach = || -> io::Result<File> {
             let output = File::from(memfd_create("slotinit", MFdFlags::MFD_CLOEXEC)?);
             command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
             Ok(output)
         };
-        let output = attach().map_err(Failure::internal("make room for a command's output"))?;
+        let output = attach().map_err(FatalError::internal("make room for a command's output"))?;
         Ok((self.spawn(command, how)?, output))
     }
 

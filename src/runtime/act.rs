@@ -7,17 +7,21 @@ use super::room::{need_room, room_for_a_copy};
 use super::world::{Hands, Link, World};
 use super::{Agent, Setback};
 use crate::core::timing;
-use crate::core::{Ask, Data, Engine, Gate, Membership, Plan, Seat, SeatId, View, numbered};
+use crate::core::{
+    Data, EngineState, EngineView, Membership, Phase, Plan, Proposal, SeatId, SeatState, numbered,
+};
 use crate::counters;
-use crate::engines::{Driver, Launch, Peer};
-use crate::net::Heard;
+use crate::engines::{Driver, Peer, StartSpec};
+use crate::net::PeerReports;
 use crate::process::Exit;
 use crate::storage::{Change, Record, Stage, Volume};
 
 impl<W: World> Agent<W> {
-    pub(super) async fn act(&mut self, plan: Plan, heard: &Heard) -> Result<(), Setback> {
+    pub(super) async fn act(&mut self, plan: Plan, heard: &PeerReports) -> Result<(), Setback> {
         let to_itself = |membership: &Membership| {
-            self.ask.as_ref().is_some_and(|ask| membership.has_promised(ask, self.config.run))
+            self.proposal
+                .as_ref()
+                .is_some_and(|proposal| membership.has_promised(proposal, self.config.run))
         };
         let goes_on_asking = match &plan {
             Plan::Inspect(_) => true,
@@ -26,38 +30,38 @@ impl<W: World> Agent<W> {
         };
         if !goes_on_asking {
             // Once a task does anything else, promises that were made to it are void.
-            self.ask = None;
+            self.proposal = None;
         }
         match plan {
             Plan::Serve | Plan::Wait | Plan::Halt => Ok(()),
             Plan::Inspect(seat) => self.inspect(self.index_of(seat)).await,
             Plan::Adopt => self.adopt().await,
-            Plan::Initialise => self.initialise().await,
+            Plan::Create => self.initialise().await,
             Plan::Swap(seat) => {
                 let index = self.index_of(seat);
                 self.volume.swap(&self.held[0].seat, &self.held[index].seat).await?;
                 self.held.swap(0, index);
                 Ok(())
             }
-            Plan::Ask(ask, membership) => {
+            Plan::Propose(proposal, membership) => {
                 self.save(0, |record| record.membership = membership).await?;
-                self.ask = Some(ask);
+                self.proposal = Some(proposal);
                 Ok(())
             }
             Plan::Promise(seat, membership) => {
                 self.save(self.index_of(seat), |record| record.membership = membership).await
             }
-            Plan::Found(ask) => self.found(&ask, heard).await,
+            Plan::StartEpoch(proposal) => self.found(&proposal, heard).await,
             Plan::Resume => self.resume(heard).await,
-            Plan::StartAnew => self.start_anew().await,
-            Plan::Amend(amendment) => Ok(self.driver.amend(&amendment).await?),
-            Plan::Announce(turnover) => self.announce(turnover).await,
+            Plan::ReplaceSeat => self.start_anew().await,
+            Plan::ChangeVoters(amendment) => Ok(self.driver.amend(&amendment).await?),
+            Plan::ApplyRegistryChange(change) => self.announce(change).await,
             Plan::SetAside => self.make_room_for_a_copy(self.held[0].record.clone()).await,
             Plan::Join(membership) => self.join(membership, heard).await,
-            Plan::Note(membership) => self.note(membership).await,
+            Plan::Save(membership) => self.note(membership).await,
             Plan::Drop { absent, evict, keep } => self.drop_absent(&absent, &evict, keep).await,
             Plan::Evict(engines) => Ok(self.driver.evict(&engines).await?),
-            Plan::Pardon => Ok(self.driver.pardon().await?),
+            Plan::ClearEvictions => Ok(self.driver.pardon().await?),
             Plan::Open => self.open().await,
             Plan::StopEngine => {
                 // An engine that answers nothing is unlikely to act on a signal.
@@ -130,24 +134,25 @@ impl<W: World> Agent<W> {
         self.survey(0).await
     }
 
-    async fn found(&mut self, ask: &Ask, heard: &Heard) -> Result<(), Setback> {
+    async fn found(&mut self, proposal: &Proposal, heard: &PeerReports) -> Result<(), Setback> {
         let position = self.held[0].facts().position().unwrap_or(0);
         let mut membership = self.held[0].record.membership.clone();
         membership.found(
-            ask,
+            proposal,
             position,
             self.held[0].record.stage == Stage::Founding,
             self.link.random(),
         );
-        if let Some(manner) = self.config.policy.manner() {
+        if let Some(options) = self.config.policy.options() {
             let Record { seat, name, .. } = &self.held[0].record;
-            let register = membership.notes.register.founded(*seat, name, ask, manner.together);
-            membership.take_register(*seat, register);
+            let registry =
+                membership.voter_state.registry.founded(*seat, name, proposal, options.together);
+            membership.take_registry(*seat, registry);
         }
-        self.start(Gate::Founding, membership, Vec::new(), heard).await
+        self.start(Phase::Bootstrapping, membership, Vec::new(), heard).await
     }
 
-    async fn join(&mut self, membership: Membership, heard: &Heard) -> Result<(), Setback> {
+    async fn join(&mut self, membership: Membership, heard: &PeerReports) -> Result<(), Setback> {
         let peers = live_peers(heard);
         if peers.is_empty() {
             return Err("no live member has given its address".to_owned().into());
@@ -162,23 +167,23 @@ impl<W: World> Agent<W> {
             // The engine would replace data of another origin without a word.
             return self.make_room_for_a_copy(record.clone()).await;
         }
-        self.start(Gate::Joining, membership, peers, heard).await
+        self.start(Phase::Joining, membership, peers, heard).await
     }
 
     pub(super) async fn start(
         &mut self,
-        gate: Gate,
+        phase: Phase,
         mut membership: Membership,
         peers: Vec<Peer>,
-        heard: &Heard,
+        heard: &PeerReports,
     ) -> Result<(), Setback> {
         self.held.truncate(1);
         self.prepare(0).await?;
         self.hands.before_start(&self.held[0].seat).await?;
         let address = self.link.engine_address().ok_or("this task has no address".to_owned())?;
-        let is_numbered = self.config.policy.manner().is_some();
-        let stage = match (gate, self.held[0].record.stage) {
-            (Gate::Founding, _) => Stage::Founding,
+        let is_numbered = self.config.policy.options().is_some();
+        let stage = match (phase, self.held[0].record.stage) {
+            (Phase::Bootstrapping, _) => Stage::Founding,
             // The others have outrun their founder, which still owes the hook of a bootstrap.
             (_, Stage::Founding) if is_numbered && membership.history.0.len() == 1 => {
                 Stage::Founding
@@ -193,7 +198,7 @@ impl<W: World> Agent<W> {
         });
         if self.config.policy.keeps_absent() {
             self.name_members(&membership, heard)?;
-            membership.notes.beat += 1;
+            membership.voter_state.disk_generation += 1;
         }
         let version = Some(self.driver.version());
         self.save(0, |record| {
@@ -203,22 +208,22 @@ impl<W: World> Agent<W> {
         let may_be_established = self.with_facts(heard, numbered::may_be_established);
         let held = &mut self.held[0];
         let membership = &held.record.membership;
-        let launch = Launch {
+        let launch = StartSpec {
             seat: held.record.seat,
             name: held.record.name.clone(),
             epoch: membership.history.current().expect("founding and joining give an epoch").id,
             history: membership.history.clone(),
             position: membership.origin.clone().zip(held.facts().position()),
             address,
-            join: (gate == Gate::Joining).then_some(peers),
+            join: (phase == Phase::Joining).then_some(peers),
             leader,
             listed: listed.unwrap_or_default(),
-            register: membership.notes.register.clone(),
+            registry: membership.voter_state.registry.clone(),
             recovers: membership.history.0.len() > 1,
             empty: held.data.is_empty(),
             may_be_established,
         };
-        held.engine = Engine::Running { gate, view: None };
+        held.engine = EngineState::Running { phase, view: None };
         self.publish();
         if let Err(error) = self.driver.start(&self.held[0].seat, &launch).await {
             self.stop_engine(Duration::ZERO).await?;
@@ -228,19 +233,19 @@ impl<W: World> Agent<W> {
     }
 
     async fn open(&mut self) -> Result<(), Setback> {
-        let Engine::Running { view: Some(view), .. } = &self.held[0].engine else {
+        let EngineState::Running { view: Some(view), .. } = &self.held[0].engine else {
             return Ok(());
         };
-        let (view, founded): (View, bool) =
+        let (view, founded): (EngineView, bool) =
             (view.clone(), self.held[0].record.stage == Stage::Founding);
         let origin = Some(view.origin.clone());
-        let numbered = self.config.policy.manner().is_some();
+        let numbered = self.config.policy.options().is_some();
         let fingerprint = Some(self.config.fingerprint.clone());
         let as_member = |record: &mut Record| {
             record.served_with.clone_from(&fingerprint);
             (record.stage, record.membership.origin) = (Stage::Member, origin.clone());
-            record.membership.notes.has_served = numbered;
-            record.membership.notes.torn = false;
+            record.membership.voter_state.has_served = numbered;
+            record.membership.voter_state.torn = false;
         };
         // With a list, this step ends the founding, which must be done again if it is cut short.
         let opens_first = self.config.policy.has_voters();
@@ -255,7 +260,7 @@ impl<W: World> Agent<W> {
         if opens_first {
             self.save(0, as_member).await?;
         }
-        self.held[0].engine = Engine::Running { gate: Gate::Open, view: Some(view) };
+        self.held[0].engine = EngineState::Running { phase: Phase::Serving, view: Some(view) };
         self.condition.serving_since = Some(self.link.now());
         // Until now, a transfer could still replace the data folder's content.
         self.hands.engine_started(&self.held[0].seat);
@@ -270,11 +275,11 @@ impl<W: World> Agent<W> {
     /// The engine counts as stopped only once its last descendant is gone.
     pub(super) async fn stop_engine(&mut self, limit: Duration) -> Result<Option<Exit>, String> {
         let runs = self.engine_runs();
-        if let Some(Engine::Running { view, .. }) =
+        if let Some(EngineState::Running { view, .. }) =
             self.held.first_mut().map(|held| &mut held.engine)
         {
             // It must not pass for live while it shuts down.
-            *view = view.take().map(|view| View { quorum: false, ..view });
+            *view = view.take().map(|view| EngineView { quorum: false, ..view });
             self.publish();
         }
         // A peer begins the primary's duties once this engine has left its view.
@@ -289,17 +294,17 @@ impl<W: World> Agent<W> {
             let now = self.link.now();
             let held = &mut self.held[0];
             (held.engine, held.data, held.recheck_at) =
-                (Engine::Stopped, Data::Unchecked, Some(now));
+                (EngineState::Stopped, Data::Unchecked, Some(now));
         }
         Ok(exit)
     }
 }
 
-pub(super) fn live_peers(heard: &Heard) -> Vec<Peer> {
-    peers(heard, Seat::is_live)
+pub(super) fn live_peers(heard: &PeerReports) -> Vec<Peer> {
+    peers(heard, SeatState::is_live)
 }
 
-pub(super) fn peers(heard: &Heard, fits: impl Fn(&Seat) -> bool) -> Vec<Peer> {
+pub(super) fn peers(heard: &PeerReports, fits: impl Fn(&SeatState) -> bool) -> Vec<Peer> {
     let peers = heard.reports.iter().filter_map(|(report, _)| {
         let seat = report.task.seats.first().filter(|seat| fits(seat))?;
         let (name, version) = (seat.name.clone(), report.engine_version);

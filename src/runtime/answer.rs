@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::core::primary::Role;
 use crate::core::timing;
-use crate::core::{Engine, Reason};
+use crate::core::{EngineState, Reason};
 use crate::net::Report;
 use crate::storage::Kind;
 
@@ -75,11 +75,12 @@ pub(super) fn correct(last: Arc<Report>, present: &Present) -> Arc<Report> {
     match reason {
         // A frozen task speaks for no seat, since another task may have them by now.
         Reason::Frozen => {
-            (report.task.seats, report.task.ask, report.lease) = (Vec::new(), None, None);
+            (report.task.seats, report.task.proposal, report.lease) = (Vec::new(), None, None);
             (report.ready, report.role) = (false, resigned);
         }
         Reason::EngineEnded => {
-            if let Engine::Running { view: Some(view), .. } = &mut report.task.seats[0].engine {
+            if let EngineState::Running { view: Some(view), .. } = &mut report.task.seats[0].engine
+            {
                 view.quorum = false;
             }
             report.ready = false;
@@ -88,7 +89,7 @@ pub(super) fn correct(last: Arc<Report>, present: &Present) -> Arc<Report> {
         Reason::Busy => {
             report.ready = false;
             // A step that is merely long keeps its member live, or another would begin it too.
-            if let Engine::Running { view, .. } = &mut report.task.seats[0].engine
+            if let EngineState::Running { view, .. } = &mut report.task.seats[0].engine
                 && present.since_report > 2 * timing::ACTION
             {
                 (*view, report.role) = (None, resigned);

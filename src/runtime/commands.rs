@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::world::{Link, World};
 use super::{Agent, Setback, takeover};
-use crate::core::{Data, Facts, Reason, Seat, SeatId};
-use crate::engines::{Driver, Feat};
+use crate::core::{Data, Facts, Reason, SeatId, SeatState};
+use crate::engines::{Capability, Driver};
 use crate::storage::{Change, Kind, Volume};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,9 +42,9 @@ pub type Reply = Result<String, String>;
 impl<W: World> Agent<W> {
     pub(super) async fn obey(&mut self, Command { action, yes }: Command) -> Reply {
         let feat = match &action {
-            Action::Adopt => Some(Feat::Adopt),
-            Action::Handover { .. } => Some(Feat::HandOver),
-            Action::Recover { without } if !without.is_empty() => Some(Feat::Recover),
+            Action::Adopt => Some(Capability::Adopt),
+            Action::Handover { .. } => Some(Capability::HandOver),
+            Action::Recover { without } if !without.is_empty() => Some(Capability::Recover),
             _ => None,
         };
         if let Some(why) = feat.and_then(|feat| self.driver.cannot(feat)) {
@@ -84,7 +84,7 @@ impl<W: World> Agent<W> {
                      there first".into());
             }
             let rest: Vec<String> = facts.seats().filter(|seat| !without.contains(&seat.id)).map(describe).collect();
-            let choice = match facts.policy.manner() {
+            let choice = match facts.policy.options() {
                 Some(_) => "one of these, which it cannot compare. So the others' last writes may be missing too",
                 None => "the freshest of",
             };
@@ -169,7 +169,7 @@ impl<W: World> Agent<W> {
         if self.config.policy.has_voters() {
             record.seat = SeatId(self.link.random());
         }
-        (self.ask, self.remembers_cluster) = (None, false);
+        (self.proposal, self.remembers_cluster) = (None, false);
         self.stop_engine(self.config.stop_timeout).await?;
         self.set_aside(record).await?;
         Ok(format!("set aside the data of {name}"))
@@ -233,7 +233,7 @@ pub(super) fn confirm(yes: bool, stake: &str) -> Result<(), String> {
 /// Takes `NAME`, `ID` or `NAME@ID`. A wiped disk has its old name again, so a plain name means
 /// the absent seat before the present one.
 pub(super) fn resolve(facts: &Facts, text: &str) -> Result<SeatId, String> {
-    let listed: Vec<_> = facts.seats().flat_map(Seat::known_members).collect();
+    let listed: Vec<_> = facts.seats().flat_map(SeatState::known_members).collect();
     let mut known: BTreeMap<SeatId, (&str, bool)> =
         listed.iter().map(|(id, name)| (*id, (name.as_str(), true))).collect();
     known.extend(facts.seats().map(|seat| (seat.id, (seat.name.as_str(), false))));
@@ -260,7 +260,7 @@ pub(super) fn resolve(facts: &Facts, text: &str) -> Result<SeatId, String> {
     }
 }
 
-fn describe(seat: &Seat) -> String {
+fn describe(seat: &SeatState) -> String {
     match (seat.position(), &seat.data) {
         (Some(position), _) => format!("{} (at position {position})", seat.name),
         (None, Data::Empty | Data::Prepared | Data::Lost) => format!("{} (empty)", seat.name),

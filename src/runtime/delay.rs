@@ -12,7 +12,7 @@ pub(super) struct Delayed(Option<(Delay, Duration)>);
 impl Delayed {
     pub fn is_due(&mut self, plan: &Plan, delay: Option<Delay>, now: Duration) -> bool {
         // Each beat of a peer causes a note, which must not start a delay anew.
-        if matches!(plan, Plan::Note(_)) && delay.is_none() {
+        if matches!(plan, Plan::Save(_)) && delay.is_none() {
             return true;
         }
         let since = self.0.filter(|(old, _)| Some(*old) == delay).map_or(now, |(_, since)| since);
@@ -33,7 +33,7 @@ mod tests {
             assert!(delayed.is_due(&between, None, turn / 2));
             delayed.is_due(&Plan::StopEngine, Some(Delay::Turn), turn)
         };
-        assert!(is_due_after(Plan::Note(Default::default())));
+        assert!(is_due_after(Plan::Save(Default::default())));
         assert!(!is_due_after(Plan::Serve));
     }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::world::{Link, World};
 use super::{Agent, Setback};
 use crate::core::timing;
-use crate::core::{Engine, Reason};
+use crate::core::{EngineState, Reason};
 use crate::counters;
 use crate::engines::Driver;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::process::Exit;
 use crate::storage::Stage;
 
@@ -64,7 +64,7 @@ impl<W: World> Agent<W> {
         let failure =
             format!("the engine has ended {MOST_CRASHES} times in a row, last with {exit}");
         if exit.success() {
-            return Setback::Fatal(Failure::Internal(failure));
+            return Setback::Fatal(FatalError::Internal(failure));
         }
         tracing::error!("{failure}");
         Setback::GiveUp(exit)
@@ -96,7 +96,7 @@ impl<W: World> Agent<W> {
     pub(super) fn has_no_view(&self) -> bool {
         self.held
             .first()
-            .is_some_and(|own| matches!(own.engine, Engine::Running { view: None, .. }))
+            .is_some_and(|own| matches!(own.engine, EngineState::Running { view: None, .. }))
     }
 
     /// Why a member that serves by its engine's account does not serve a client on the network.

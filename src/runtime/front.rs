@@ -13,13 +13,13 @@ use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::commands::{Command, Reply};
-use super::{Kit, voice};
+use super::{TaskContext, voice};
 use crate::api::status::Status;
 use crate::api::{local, routes};
 use crate::config::Cluster;
 use crate::core::RunId;
 use crate::core::timing;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::net::forward::Forwarder;
 use crate::process::Exit;
 use crate::storage::files::Owner;
@@ -28,10 +28,10 @@ use crate::storage::{Freezer, Layout, Mounted};
 /// Followed by a witness's id, it asks what this task finds of that witness on its volume.
 pub const WITNESS_PATH: &str = "/witness/v1";
 
-pub type Letter = (Command, oneshot::Sender<Reply>);
+pub type CommandRequest = (Command, oneshot::Sender<Reply>);
 
 /// What the servers answer from. It never waits for the agent's step, nor for the volume.
-pub trait Desk: Send + Sync + 'static {
+pub trait StatusSource: Send + Sync + 'static {
     fn status(&self) -> Status;
     /// Where forwarded connections go now.
     fn route(&self) -> Option<IpAddr>;
@@ -42,29 +42,29 @@ pub trait Desk: Send + Sync + 'static {
 }
 
 /// The operator's commands, each of which must get its reply before another is taken.
-pub struct Mailbox {
-    letters: mpsc::Receiver<Letter>,
-    arrived: Option<Letter>,
+pub struct CommandQueue {
+    letters: mpsc::Receiver<CommandRequest>,
+    arrived: Option<CommandRequest>,
     replying: Option<oneshot::Sender<Reply>>,
 }
 
 /// A task's servers, from before it has a volume until its end.
-pub struct Front<'a> {
-    pub kit: &'a Kit,
+pub struct Servers<'a> {
+    pub kit: &'a TaskContext,
     pub settings: &'a Cluster,
     pub freezer: Freezer,
-    pub desk: Arc<dyn Desk>,
+    pub desk: Arc<dyn StatusSource>,
     pub peer_routes: Router,
 }
 
-impl Front<'_> {
+impl Servers<'_> {
     /// Starts the servers, waits for other services, opens the volume and runs `agent` on it.
     pub async fn run(
         self,
         (root, layout, owner): (&Path, Layout, Owner),
-        agent: impl AsyncFnOnce(Mounted, Mailbox) -> Result<Exit, Failure>,
-    ) -> Result<Exit, Failure> {
-        let (Kit { supervisor, crew, .. }, settings, freezer) =
+        agent: impl AsyncFnOnce(Mounted, CommandQueue) -> Result<Exit, FatalError>,
+    ) -> Result<Exit, FatalError> {
+        let (TaskContext { supervisor, crew, .. }, settings, freezer) =
             (self.kit, self.settings, self.freezer.clone());
         let witnessed = Arc::new(Mutex::new(None));
         let (mailbox, forwarder) = self.serve(witnessed.clone())?;
@@ -85,18 +85,21 @@ impl Front<'_> {
     }
 
     /// The forwarded ports close at the stop signal.
-    fn serve(self, volume: Arc<Mutex<Option<Mounted>>>) -> Result<(Mailbox, Forwarder), Failure> {
+    fn serve(
+        self,
+        volume: Arc<Mutex<Option<Mounted>>>,
+    ) -> Result<(CommandQueue, Forwarder), FatalError> {
         let Self { kit, settings, freezer, desk, peer_routes } = self;
         let witness = get(move |extract::Path(id)| testify(volume, id));
         let peer_routes = peer_routes.route(&format!("{WITNESS_PATH}/{{id}}"), witness);
         routes::serve(desk.clone(), freezer, peer_routes, settings.port).map_err(|error| {
-            Failure::Settings(format!(
+            FatalError::Settings(format!(
                 "SLOTINIT_PORT: cannot listen on {}: {error}. Choose a free port",
                 settings.port
             ))
         })?;
         let (sender, letters) = mpsc::channel(8);
-        local::serve(desk.clone(), sender).map_err(Failure::internal(
+        local::serve(desk.clone(), sender).map_err(FatalError::internal(
             "open the local socket, which one agent in a container can have",
         ))?;
         let (route, routed) = watch::channel(None);
@@ -112,7 +115,7 @@ impl Front<'_> {
             supervisor.stop_requested().await;
             closer.close();
         });
-        Ok((Mailbox { letters, arrived: None, replying: None }, forwarder))
+        Ok((CommandQueue { letters, arrived: None, replying: None }, forwarder))
     }
 }
 
@@ -125,7 +128,7 @@ async fn testify(volume: Arc<Mutex<Option<Mounted>>>, id: RunId) -> Response {
     }
 }
 
-async fn keep_routing(desk: Arc<dyn Desk>, route: watch::Sender<Option<IpAddr>>) {
+async fn keep_routing(desk: Arc<dyn StatusSource>, route: watch::Sender<Option<IpAddr>>) {
     loop {
         let now = desk.route();
         route.send_if_modified(|old| std::mem::replace(old, now) != now);
@@ -139,7 +142,7 @@ async fn keep_routing(desk: Arc<dyn Desk>, route: watch::Sender<Option<IpAddr>>)
     }
 }
 
-impl Mailbox {
+impl CommandQueue {
     pub async fn arrival(&mut self) {
         if self.arrived.is_none() {
             self.arrived = self.letters.recv().await;

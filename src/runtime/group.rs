@@ -7,13 +7,13 @@ use super::world::{Link, World};
 use super::{Agent, Setback};
 use crate::core::rules::Rule;
 use crate::core::timing;
-use crate::core::{Engine, EngineId, Gone, Seat, SeatId, Task, View};
+use crate::core::{EndedEngines, EngineId, EngineState, EngineView, SeatId, SeatState, TaskState};
 use crate::engines::Driver;
-use crate::net::Heard;
+use crate::net::PeerReports;
 
 #[derive(Default)]
 pub(super) struct Group {
-    pub gone: Gone,
+    pub gone: EndedEngines,
     /// The id of this task's running engine, once it has given one.
     own: Option<EngineId>,
     /// What that engine barred when it last said.
@@ -21,7 +21,7 @@ pub(super) struct Group {
 }
 
 impl<W: World> Agent<W> {
-    pub(super) fn note_view(&mut self, seen: Option<View>) {
+    pub(super) fn note_view(&mut self, seen: Option<EngineView>) {
         if let Some(view) = seen.as_ref().filter(|_| !self.config.policy.keeps_absent()) {
             let Group { gone, own, evicted } = &mut self.group;
             if view.members.contains_key(&view.me) {
@@ -33,7 +33,7 @@ impl<W: World> Agent<W> {
                 *evicted = now;
             }
         }
-        if let Engine::Running { view, .. } = &mut self.held[0].engine {
+        if let EngineState::Running { view, .. } = &mut self.held[0].engine {
             *view = seen;
         }
     }
@@ -45,7 +45,7 @@ impl<W: World> Agent<W> {
         evicted.clear();
     }
 
-    pub(super) fn note_gone(&mut self, heard: &Heard) {
+    pub(super) fn note_gone(&mut self, heard: &PeerReports) {
         heard.tasks().iter().for_each(|task| self.group.gone.learn(&task.gone));
     }
 
@@ -56,8 +56,9 @@ impl<W: World> Agent<W> {
     /// A member that did not hear of this engine's end would evict it.
     pub(super) async fn announce_end(&mut self, engine: &EngineId, limit: Duration) {
         let deadline = self.link.now() + limit.min(timing::EXCHANGE);
-        let is_unaware =
-            |task: &&Task| task.seats.iter().any(Seat::is_running) && !task.gone.has(engine);
+        let is_unaware = |task: &&TaskState| {
+            task.seats.iter().any(SeatState::is_running) && !task.gone.has(engine)
+        };
         while self.link.now() < deadline && self.hear().tasks().iter().any(is_unaware) {
             self.link.idle(timing::POLL).await;
         }

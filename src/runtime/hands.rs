@@ -1,13 +1,13 @@
 //! The real sidecars and hooks, as an agent drives them.
 
-use super::Kit;
-use super::world::{Briefing, Hands};
-use crate::config::companions::Moment;
+use super::TaskContext;
+use super::world::{ChildEnv, Hands};
+use crate::config::companions::HookPoint;
 use crate::process::Spawn;
 use crate::storage::{SeatDir, Vanished};
 
-impl Hands<SeatDir> for Kit {
-    fn describe(&self, briefing: Briefing) {
+impl Hands<SeatDir> for TaskContext {
+    fn describe(&self, briefing: ChildEnv) {
         let text = |value: Option<String>| value.unwrap_or_default();
         let peers: Vec<String> = briefing.peers.iter().map(ToString::to_string).collect();
         self.supervisor.set_variables([
@@ -19,7 +19,7 @@ impl Hands<SeatDir> for Kit {
     }
 
     async fn before_start(&self, seat: &SeatDir) -> Result<(), String> {
-        self.crew.hook(Moment::BeforeStart, seat.spawn()).await
+        self.crew.hook(HookPoint::BeforeStart, seat.spawn()).await
     }
 
     fn engine_started(&self, seat: &SeatDir) {
@@ -30,7 +30,7 @@ impl Hands<SeatDir> for Kit {
         self.crew.bootstrapped();
     }
 
-    async fn announce(&self, moment: Moment) {
+    async fn announce(&self, moment: HookPoint) {
         self.crew.announce(moment).await;
     }
 
@@ -50,7 +50,7 @@ impl Hands<SeatDir> for Kit {
     }
 
     fn fences(&self) -> bool {
-        self.crew.has(Moment::Fence)
+        self.crew.has(HookPoint::Fence)
     }
 
     async fn fence(&self, vanished: &Vanished) -> Result<(), String> {
@@ -60,6 +60,6 @@ impl Hands<SeatDir> for Kit {
             ("SLOTINIT_VANISHED_SLOT", slot.map(ToString::to_string).unwrap_or_default()),
             ("SLOTINIT_VANISHED_LEASE", vanished.number.to_string()),
         ];
-        self.crew.hook(Moment::Fence, Spawn { variables, ..Spawn::default() }).await
+        self.crew.hook(HookPoint::Fence, Spawn { variables, ..Spawn::default() }).await
     }
 }

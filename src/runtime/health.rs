@@ -6,9 +6,9 @@
 
 use std::time::Duration;
 
-use crate::core::Seat;
+use crate::core::SeatState;
 use crate::core::timing;
-use crate::net::Heard;
+use crate::net::PeerReports;
 
 #[derive(Default)]
 pub(super) struct Health {
@@ -22,13 +22,13 @@ impl Health {
         self.healthy
     }
 
-    pub fn update(&mut self, now: Duration, own: Option<&Seat>, heard: &Heard) {
+    pub fn update(&mut self, now: Duration, own: Option<&SeatState>, heard: &PeerReports) {
         let mut seats = heard.reports.iter().flat_map(|(report, _)| &report.task.seats);
-        if !heard.strangers.is_empty() || seats.any(Seat::may_be_live) {
+        if !heard.unverified_peers.is_empty() || seats.any(SeatState::may_be_live) {
             self.last_sign = now;
         }
         let unanswered = heard.unanswered && heard.reports.is_empty();
         let settle = if unanswered { timing::SETTLE_UNANSWERED } else { timing::SETTLE };
-        self.healthy |= own.is_some_and(Seat::serves) || now - self.last_sign >= settle;
+        self.healthy |= own.is_some_and(SeatState::serves) || now - self.last_sign >= settle;
     }
 }

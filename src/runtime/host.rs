@@ -19,21 +19,21 @@ use tokio::time::timeout;
 
 use super::answer::{self, Clocks, Present};
 use super::commands::{Command, Reply};
-use super::front::{Desk, Front, Mailbox};
-use super::world::{Briefing, Hands, Link, World};
-use super::{Agent, Config, Kit};
+use super::front::{CommandQueue, Servers, StatusSource};
+use super::world::{ChildEnv, Hands, Link, World};
+use super::{Agent, Config, TaskContext};
 use crate::api::status::Status;
 use crate::config::Cluster;
 use crate::config::forward::Forwarding;
 use crate::config::secret::Secrets;
 use crate::core::primary::{Role, destination};
 use crate::core::timing;
-use crate::core::{Gone, Orders, Policy, Reason, RunId, SeatId, Task};
+use crate::core::{EndedEngines, OperatorOrders, Policy, Reason, RunId, SeatId, TaskState};
 use crate::engines::Driver;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::net::forward;
 use crate::net::wire::{self, Keys};
-use crate::net::{Exchange, Heard, Report, hosts};
+use crate::net::{Exchange, PeerReports, Report, hosts};
 use crate::process::{Exit, Supervisor, User};
 use crate::random;
 use crate::storage::{Freezer, Layout, Mounted, SeatDir, Stored};
@@ -68,7 +68,7 @@ impl MemberDesk {
     }
 }
 
-impl Desk for MemberDesk {
+impl StatusSource for MemberDesk {
     fn status(&self) -> Status {
         let own = (self.report(), self.present().since_report);
         Status::new(&self.cluster, self.expected, own, self.exchange.heard())
@@ -77,7 +77,7 @@ impl Desk for MemberDesk {
     fn route(&self) -> Option<IpAddr> {
         let mut heard = self.exchange.heard();
         heard.reports.push((self.report(), Duration::ZERO));
-        let run = destination(&heard.runners())?.task.run;
+        let run = destination(&heard.candidates())?.task.run;
         heard.reports.iter().find(|(report, _)| report.task.run == run)?.0.address
     }
 
@@ -89,8 +89,8 @@ impl Desk for MemberDesk {
 pub async fn run<D: Driver<Seat = SeatDir>>(
     setup: Setup,
     driver: D,
-    kit: &Kit,
-) -> Result<Exit, Failure> {
+    kit: &TaskContext,
+) -> Result<Exit, FatalError> {
     let Setup { settings, secrets, .. } = setup;
     let supervisor = &kit.supervisor;
     let config = Config {
@@ -103,15 +103,15 @@ pub async fn run<D: Driver<Seat = SeatDir>>(
         name: settings.identity.name.clone(),
         stop_timeout: kit.stop_timeout,
     };
-    if config.policy.manner().is_some() || driver.host(SeatId(0), &config.name).is_some() {
+    if config.policy.options().is_some() || driver.host(SeatId(0), &config.name).is_some() {
         nix::unistd::eaccess("/etc/hosts", AccessFlags::W_OK).map_err(|error| {
-            Failure::Settings(format!(
+            FatalError::Settings(format!(
                 "cannot write the members' names to /etc/hosts: {error}. Remove `user:` and \
                  `read_only:` from the service. The engine runs as its own user all the same"
             ))
         })?;
     }
-    kit.describe(Briefing {
+    kit.describe(ChildEnv {
         name: &config.name,
         slot: config.slot.as_ref(),
         role: "standby",
@@ -132,7 +132,7 @@ pub async fn run<D: Driver<Seat = SeatDir>>(
         freezer: freezer.clone(),
     });
     let peer_routes = Router::new().route(wire::PATH, post(answer_peer)).with_state(desk.clone());
-    let front = Front { kit, settings: &settings, freezer, desk, peer_routes };
+    let front = Servers { kit, settings: &settings, freezer, desk, peer_routes };
     let place = (setup.volume.as_path(), setup.layout, kit.user.as_ref().map(User::owner));
     front
         .run(place, async |volume, mailbox| {
@@ -178,16 +178,16 @@ async fn answer_peer(
 
 fn first_report(config: &Config, driver: &impl Driver) -> Report {
     Report {
-        task: Task {
+        task: TaskState {
             run: config.run,
             slot: config.slot.clone(),
             seats: Vec::new(),
-            ask: None,
-            orders: Orders::default(),
+            proposal: None,
+            orders: OperatorOrders::default(),
             halted: false,
             leaving: false,
             holds_back: false,
-            gone: Gone::default(),
+            gone: EndedEngines::default(),
         },
         address: None,
         engine_version: driver.version(),
@@ -208,7 +208,7 @@ impl<D: Driver<Seat = SeatDir>> World for Host<D> {
     type Volume = Mounted;
     type Driver = D;
     type Link = HostLink;
-    type Hands = Kit;
+    type Hands = TaskContext;
 }
 
 struct HostLink {
@@ -217,7 +217,7 @@ struct HostLink {
     own: watch::Sender<Arc<Report>>,
     clocks: watch::Sender<Clocks>,
     stored: watch::Receiver<Vec<Stored>>,
-    mailbox: Mailbox,
+    mailbox: CommandQueue,
     forwarding: Forwarding,
 }
 
@@ -230,7 +230,7 @@ impl Link for HostLink {
         random::number()
     }
 
-    fn heard(&self) -> Heard {
+    fn heard(&self) -> PeerReports {
         self.exchange.heard()
     }
 

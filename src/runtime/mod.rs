@@ -30,13 +30,13 @@ use std::time::Duration;
 use crate::core::primary::Role;
 use crate::core::timing;
 use crate::core::{
-    Ask, Data, Decision, Engine, Facts, Insight, Orders, Plan, Policy, Reason, RunId, Seat, Slot,
-    decide_with, duty,
+    Data, Decision, EngineState, Facts, Insight, OperatorOrders, Plan, Policy, Proposal, Reason,
+    RunId, SeatState, Slot, decide_with, duty,
 };
 use crate::engines::Driver;
-use crate::error::Failure;
-use crate::hooks::Crew;
-use crate::net::Heard;
+use crate::error::FatalError;
+use crate::hooks::HookRunner;
+use crate::net::PeerReports;
 use crate::process::{Exit, Supervisor, User};
 use delay::Delayed;
 use engine::Condition;
@@ -45,14 +45,14 @@ use group::Group;
 use health::Health;
 use seats::Held;
 use takeover::Fencing;
-use voice::Voice;
+use voice::ReasonLog;
 use world::{Link, World};
 
 /// What a task has under any driver.
 #[derive(Clone)]
-pub struct Kit {
+pub struct TaskContext {
     pub supervisor: Supervisor,
-    pub crew: Crew,
+    pub crew: HookRunner,
     pub user: Option<User>,
     pub stop_timeout: Duration,
 }
@@ -81,14 +81,14 @@ pub struct Agent<W: World> {
     /// Its own seat first, then the borrowed ones.
     held: Vec<Held<W::Seat>>,
     group: Group,
-    ask: Option<Ask>,
-    orders: Orders,
+    proposal: Option<Proposal>,
+    orders: OperatorOrders,
     ordered_at: Duration,
     /// It has given its seat to a successor, and so never asks for one.
     yielded: bool,
     leaving: bool,
     halted: bool,
-    voice: Voice,
+    voice: ReasonLog,
     role: Role,
     /// The last time that every member of the engine's view was heard.
     all_heard_at: Duration,
@@ -110,7 +110,7 @@ pub struct Agent<W: World> {
 /// Why a step did not finish.
 enum Setback {
     Retry(Reason),
-    Fatal(Failure),
+    Fatal(FatalError),
     /// The task ends with the engine's status.
     GiveUp(Exit),
 }
@@ -144,13 +144,13 @@ impl<W: World> Agent<W> {
             fencing: Fencing::default(),
             held: Vec::new(),
             group: Group::default(),
-            ask: None,
-            orders: Orders::default(),
+            proposal: None,
+            orders: OperatorOrders::default(),
             ordered_at: Duration::ZERO,
             yielded: false,
             leaving: false,
             halted: false,
-            voice: Voice::default(),
+            voice: ReasonLog::default(),
             role: Role::default(),
             all_heard_at: Duration::ZERO,
             heir_named_at: Duration::ZERO,
@@ -166,17 +166,17 @@ impl<W: World> Agent<W> {
     }
 
     /// Runs until `stop` resolves, which interrupts any step, or until the task must end.
-    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<Exit, Failure> {
+    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<Exit, FatalError> {
         let ended = tokio::select! {
             biased;
             () = stop => None,
             ended = self.work() => Some(ended),
         };
         let stopped = self.leave().await;
-        ended.unwrap_or_else(|| stopped.map_err(Failure::Internal))
+        ended.unwrap_or_else(|| stopped.map_err(FatalError::Internal))
     }
 
-    async fn work(&mut self) -> Result<Exit, Failure> {
+    async fn work(&mut self) -> Result<Exit, FatalError> {
         loop {
             let pause = match self.step().await {
                 Ok(pause) => pause,
@@ -234,8 +234,9 @@ impl<W: World> Agent<W> {
         let waits = plan == Plan::Wait && !self.engine_runs();
         let blocked = if waits { self.fence().await } else { None };
         // A member that tries a step of its upkeep again goes on saying why the last try failed.
-        let is_retry =
-            acts && self.setbacks.0 > 0 && matches!(plan, Plan::Amend(_) | Plan::Announce(_));
+        let is_retry = acts
+            && self.setbacks.0 > 0
+            && matches!(plan, Plan::ChangeVoters(_) | Plan::ApplyRegistryChange(_));
         if !is_retry {
             self.tell(self.refine(blocked.unwrap_or(reason)));
         }
@@ -245,14 +246,15 @@ impl<W: World> Agent<W> {
             return Ok(if steady { timing::STEADY } else { timing::BUSY });
         }
         // The engine may have put an amendment off.
-        let pause = if matches!(plan, Plan::Amend(_)) { timing::BUSY } else { Duration::ZERO };
+        let pause =
+            if matches!(plan, Plan::ChangeVoters(_)) { timing::BUSY } else { Duration::ZERO };
         self.act(plan, &heard).await?;
         self.setbacks.0 = 0;
         self.publish();
         Ok(pause)
     }
 
-    fn decide(&self, heard: &Heard) -> Decision {
+    fn decide(&self, heard: &PeerReports) -> Decision {
         let insight = Insight {
             is_broken: self.is_broken(),
             same_versions: self.has_same_versions(heard),
@@ -262,13 +264,13 @@ impl<W: World> Agent<W> {
         self.with_facts(heard, |facts| decide_with(facts, insight))
     }
 
-    fn has_same_versions(&self, heard: &Heard) -> bool {
+    fn has_same_versions(&self, heard: &PeerReports) -> bool {
         heard.reports.iter().all(|(report, _)| report.engine_version == self.driver.version())
     }
 
-    fn remember(&mut self, heard: &Heard) {
+    fn remember(&mut self, heard: &PeerReports) {
         let mut seats = heard.reports.iter().flat_map(|(report, _)| &report.task.seats);
-        self.remembers_cluster |= seats.any(Seat::is_live);
+        self.remembers_cluster |= seats.any(SeatState::is_live);
         if !heard.reports.is_empty() {
             self.peer_addresses =
                 heard.reports.iter().filter_map(|(report, _)| report.address).collect();
@@ -276,7 +278,7 @@ impl<W: World> Agent<W> {
     }
 
     /// An old report of a seat's last holder would make that seat look like a twin.
-    fn hear(&self) -> Heard {
+    fn hear(&self) -> PeerReports {
         let (mut heard, now) = (self.link.heard(), self.link.now());
         heard.reports.retain(|(report, age)| {
             let taken_since = |held: &&Held<_>| now - held.since < *age;
@@ -286,7 +288,7 @@ impl<W: World> Agent<W> {
         heard
     }
 
-    fn assign_upkeep(&self, heard: &Heard) {
+    fn assign_upkeep(&self, heard: &PeerReports) {
         if let Some(upkeep) = self.driver.upkeep() {
             let same = self.has_same_versions(heard);
             upkeep.assign(self.with_facts(heard, |facts| duty(facts, same)));
@@ -298,12 +300,12 @@ impl<W: World> Agent<W> {
     }
 
     fn engine_runs(&self) -> bool {
-        self.held.first().is_some_and(|held| held.engine != Engine::Stopped)
+        self.held.first().is_some_and(|held| held.engine != EngineState::Stopped)
     }
 
     /// An order must not outlive the trouble that it was given for.
-    fn expire_orders(&mut self, heard: &Heard) {
-        if self.orders == Orders::default() {
+    fn expire_orders(&mut self, heard: &PeerReports) {
+        if self.orders == OperatorOrders::default() {
             return;
         }
         let (live, stray) = self.with_facts(heard, |facts| {
@@ -319,11 +321,11 @@ impl<W: World> Agent<W> {
         }
     }
 
-    fn with_facts<T>(&self, heard: &Heard, judge: impl FnOnce(&Facts) -> T) -> T {
+    fn with_facts<T>(&self, heard: &PeerReports, judge: impl FnOnce(&Facts) -> T) -> T {
         judge(&Facts {
             me: &self.task(),
             peers: &heard.tasks(),
-            strangers: &heard.strangers,
+            unverified_peers: &heard.unverified_peers,
             unresolved: &heard.unresolved,
             policy: self.config.policy,
         })

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::world::{Link, World};
 use super::{Agent, Setback};
-use crate::core::{Membership, Seat, SeatId};
+use crate::core::{Membership, SeatId, SeatState};
 use crate::engines::{Driver, host_name};
-use crate::net::Heard;
+use crate::net::PeerReports;
 use crate::storage::{Opened, Record, Stage};
 
 impl<W: World> Agent<W> {
@@ -14,7 +14,7 @@ impl<W: World> Agent<W> {
     pub(super) fn name_members(
         &self,
         membership: &Membership,
-        heard: &Heard,
+        heard: &PeerReports,
     ) -> Result<(), Setback> {
         let own = &self.held[0].record;
         let present =
@@ -30,15 +30,15 @@ impl<W: World> Agent<W> {
         let seats = listed
             .chain(present.iter().map(|(seat, address)| (seat.id, &seat.name, *address)))
             .chain([(own.seat, &own.name, self.link.engine_address())]);
-        let register = &membership.notes.register;
-        let host = |id, name| register.number_of(id).map(host_name).or(self.driver.host(id, name));
+        let registry = &membership.voter_state.registry;
+        let host = |id, name| registry.number_of(id).map(host_name).or(self.driver.host(id, name));
         // The engine may still look for a member that has been removed.
-        let numbered = (1..=register.last).map(|number| (host_name(number), None));
+        let numbered = (1..=registry.last).map(|number| (host_name(number), None));
         let named = seats.filter_map(|(id, name, address)| Some((host(id, name)?, address)));
         // A member without a vote is on no roster, and only its id is known while it is absent.
         let running = self.held[0].facts();
         let views = present.iter().map(|(seat, _)| *seat).chain([&running]);
-        let views = views.filter_map(Seat::live_view);
+        let views = views.filter_map(SeatState::live_view);
         let unnamed = views.flat_map(|view| view.members.values()).filter_map(|id| {
             Some((self.driver.host(*id, "").filter(|host| !host.is_empty())?, None))
         });

@@ -8,19 +8,19 @@ use std::sync::Arc;
 use axum::Router;
 use tokio::sync::{mpsc, watch};
 
-use super::Kit;
-use super::front::{Desk, Letter};
+use super::TaskContext;
+use super::front::{CommandRequest, StatusSource};
 use crate::api::status::Status;
 use crate::api::{local, routes};
-use crate::config::companions::Moment;
+use crate::config::companions::HookPoint;
 use crate::core::Reason;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::process::{Exit, Spawn, indirect};
 use crate::storage::Freezer;
 
 struct PlainDesk(watch::Receiver<Reason>);
 
-impl Desk for PlainDesk {
+impl StatusSource for PlainDesk {
     fn status(&self) -> Status {
         let reason = self.0.borrow();
         let runs = *reason == Reason::Supervising;
@@ -40,8 +40,8 @@ impl Desk for PlainDesk {
 }
 
 /// The command does not depend on these servers, so it runs without them if it must.
-fn serve(desk: Arc<PlainDesk>, port: u16, kit: &Kit) {
-    let (sender, mut letters) = mpsc::channel::<Letter>(8);
+fn serve(desk: Arc<PlainDesk>, port: u16, kit: &TaskContext) {
+    let (sender, mut letters) = mpsc::channel::<CommandRequest>(8);
     if let Err(error) = local::serve(desk.clone(), sender) {
         return tracing::debug!("another slotinit answers in this container: {error}");
     }
@@ -59,8 +59,8 @@ fn serve(desk: Arc<PlainDesk>, port: u16, kit: &Kit) {
 }
 
 /// Without a command, it only waits.
-pub async fn run(argv: &[OsString], port: u16, kit: &Kit) -> Result<Exit, Failure> {
-    let Kit { supervisor, crew, .. } = kit;
+pub async fn run(argv: &[OsString], port: u16, kit: &TaskContext) -> Result<Exit, FatalError> {
+    let TaskContext { supervisor, crew, .. } = kit;
     let (reason, shown) = watch::channel(Reason::Looking);
     // A slotinit that runs as the command answers for itself.
     if !argv.is_empty() && !argv.iter().any(|word| Path::new(word).ends_with("slotinit")) {
@@ -69,7 +69,7 @@ pub async fn run(argv: &[OsString], port: u16, kit: &Kit) -> Result<Exit, Failur
     supervisor.set_variables([("SLOTINIT_ROLE", "primary".into())]);
     let before = async {
         crew.begin(|wait| drop(reason.send_replace(wait))).await?;
-        crew.hook(Moment::BeforeStart, Spawn::default()).await.map_err(Failure::Internal)
+        crew.hook(HookPoint::BeforeStart, Spawn::default()).await.map_err(FatalError::Internal)
     };
     tokio::select! {
         biased;
@@ -91,7 +91,7 @@ pub async fn run(argv: &[OsString], port: u16, kit: &Kit) -> Result<Exit, Failur
     }
     reason.send_replace(Reason::Stopping);
     if child.exit().is_none() {
-        crew.announce(Moment::BeforeStop).await;
+        crew.announce(HookPoint::BeforeStop).await;
         crew.resign().await;
         supervisor.stop_main();
     }

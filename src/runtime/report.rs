@@ -3,7 +3,7 @@
 use super::Agent;
 use super::seats::Held;
 use super::world::{Link, World};
-use crate::core::{Reason, Seat, Task};
+use crate::core::{Reason, SeatState, TaskState};
 use crate::engines::{Driver, Risk, Upkeep};
 use crate::net::Report;
 use crate::storage::Volume;
@@ -12,12 +12,12 @@ use crate::storage::Volume;
 const MOST_RISKS: usize = 20;
 
 impl<W: World> Agent<W> {
-    pub(super) fn task(&self) -> Task {
-        Task {
+    pub(super) fn task(&self) -> TaskState {
+        TaskState {
             run: self.config.run,
             slot: self.config.slot.clone(),
             seats: self.held.iter().map(Held::facts).collect(),
-            ask: self.ask.clone(),
+            proposal: self.proposal.clone(),
             orders: self.orders.clone(),
             halted: self.halted,
             leaving: self.leaving,
@@ -35,7 +35,7 @@ impl<W: World> Agent<W> {
         let task = self.task();
         let is_cut_off =
             matches!(self.voice.reason, Reason::NoMajority { .. } | Reason::Unreachable { .. });
-        let serves = task.seats.first().is_some_and(Seat::serves);
+        let serves = task.seats.first().is_some_and(SeatState::serves);
         self.link.publish(Report {
             task,
             address: None,

@@ -2,26 +2,26 @@
 
 use super::Agent;
 use super::commands::Reply;
-use super::world::{Briefing, Hands, Link, World};
-use crate::core::Seat;
+use super::world::{ChildEnv, Hands, Link, World};
+use crate::core::SeatState;
 use crate::core::primary::{
-    Role, Runner, engines_role, fittest, leader, may_begin_duty, next_role,
+    Candidate, Role, engines_role, fittest, leader, may_begin_duty, next_role,
 };
 use crate::core::timing;
-use crate::engines::{Driver, Feat};
-use crate::net::Heard;
+use crate::engines::{Capability, Driver};
+use crate::net::PeerReports;
 
 impl<W: World> Agent<W> {
-    pub(super) fn tend_role(&mut self, heard: &Heard) {
+    pub(super) fn tend_role(&mut self, heard: &PeerReports) {
         let (task, now) = (self.task(), self.link.now());
         // Connections wait for as long as an heir is named, so a wish that fails must lapse.
-        self.role.heir.take_if(|_| {
+        self.role.successor.take_if(|_| {
             self.config.policy.elects() && now - self.heir_named_at > timing::HANDOVER
         });
         if self.leaving && self.role.leads {
-            self.role.heir = self.role.heir.or(self.driver.favourite());
+            self.role.successor = self.role.successor.or(self.driver.preferred_successor());
         }
-        let (me, peers) = (Runner { task: &task, role: self.role }, heard.runners());
+        let (me, peers) = (Candidate { task: &task, role: self.role }, heard.candidates());
         // A member that the engine sees, and that is slow to answer, may well be the primary.
         let heard_of = |id| {
             me.id() == Some(id)
@@ -29,7 +29,7 @@ impl<W: World> Agent<W> {
         };
         let all_heard = me
             .seat()
-            .and_then(Seat::live_view)
+            .and_then(SeatState::live_view)
             .is_some_and(|view| view.members.values().copied().all(heard_of));
         if all_heard {
             self.all_heard_at = now;
@@ -51,20 +51,20 @@ impl<W: World> Agent<W> {
                 next_role(me, &peers, has_waited && !is_new)
             }
         };
-        role.heir.take_if(|_| self.driver.cannot(Feat::HandOver).is_some());
+        role.successor.take_if(|_| self.driver.cannot(Capability::HandOver).is_some());
         if role.leads != self.role.leads {
             tracing::info!(
                 "this member is {} the primary",
                 if role.leads { "now" } else { "no longer" }
             );
         }
-        let me = Runner { role, ..me };
-        let stays = self.role.on_duty && self.role.leads && self.role.term == role.term;
+        let me = Candidate { role, ..me };
+        let stays = self.role.runs_primary_jobs && self.role.leads && self.role.term == role.term;
         let begins = (all_heard || self.config.policy.keeps_absent())
             && me.is_fit()
             && may_begin_duty(me, &peers);
-        let primary = role.leads && role.heir.is_none() && (stays || begins);
-        self.hands.describe(Briefing {
+        let primary = role.leads && role.successor.is_none() && (stays || begins);
+        self.hands.describe(ChildEnv {
             name: task.seats.first().map_or(&self.config.name, |seat| &seat.name),
             slot: task.slot.as_ref(),
             role: if primary {
@@ -76,36 +76,37 @@ impl<W: World> Agent<W> {
             },
             peers: heard.reports.iter().filter_map(|(report, _)| report.address).collect(),
         });
-        self.role = Role { on_duty: self.hands.set_primary(primary), ..role };
+        self.role = Role { runs_primary_jobs: self.hands.set_primary(primary), ..role };
     }
 
     /// Without a name, the primary gives the role away and any other member takes it.
     pub(super) fn hand_over(&mut self, name: Option<&str>) -> Reply {
         let (task, heard) = (self.task(), self.hear());
-        let (me, peers) = (Runner { task: &task, role: self.role }, heard.runners());
+        let (me, peers) = (Candidate { task: &task, role: self.role }, heard.candidates());
         let all = [peers.as_slice(), &[me]].concat();
-        let name_of =
-            |runner: &Runner| runner.seat().map(|seat| seat.name.clone()).unwrap_or_default();
+        let name_of = |candidate: &Candidate| {
+            candidate.seat().map(|seat| seat.name.clone()).unwrap_or_default()
+        };
         let leader = leader(&all).ok_or("no member is the primary just now")?;
-        let heir = match name {
+        let successor = match name {
             Some(name) => {
-                all.iter().copied().find(|runner| name_of(runner).eq_ignore_ascii_case(name))
+                all.iter().copied().find(|candidate| name_of(candidate).eq_ignore_ascii_case(name))
             }
             None if leader.id() == me.id() => fittest(&peers),
             None => Some(me),
         };
-        let Some(heir) = heir.filter(Runner::is_fit) else {
+        let Some(successor) = successor.filter(Candidate::is_fit) else {
             let fit: Vec<String> =
-                all.iter().filter(|runner| runner.is_fit()).map(name_of).collect();
+                all.iter().filter(|candidate| candidate.is_fit()).map(name_of).collect();
             return Err(format!(
                 "there is no such member to take the role. These serve: {}",
                 fit.join(", ")
             ));
         };
-        if heir.id() == leader.id() {
-            return Ok(format!("{} is the primary already", name_of(&heir)));
+        if successor.id() == leader.id() {
+            return Ok(format!("{} is the primary already", name_of(&successor)));
         }
-        (self.role.heir, self.heir_named_at) = (heir.id(), self.link.now());
-        Ok(format!("moving the primary role to {}", name_of(&heir)))
+        (self.role.successor, self.heir_named_at) = (successor.id(), self.link.now());
+        Ok(format!("moving the primary role to {}", name_of(&successor)))
     }
 }

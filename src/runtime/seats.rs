@@ -7,8 +7,8 @@ use super::room::{RESERVE_BYTES, need_room};
 use super::world::{Link, World};
 use super::{Agent, Setback};
 use crate::core::timing;
-use crate::core::{Data, Engine, Membership, Reason, Seat, SeatId};
-use crate::engines::{Driver, Found};
+use crate::core::{Data, EngineState, Membership, Reason, SeatId, SeatState};
+use crate::engines::{Driver, Inspection};
 use crate::storage::{Change, Claim, Opened, Record, Stage, Volume};
 
 pub(super) struct Held<S> {
@@ -16,7 +16,7 @@ pub(super) struct Held<S> {
     /// As it is on the disk. A seat without a readable record has a stand-in, which is unsaved.
     pub record: Record,
     pub data: Data,
-    pub engine: Engine,
+    pub engine: EngineState,
     pub since: Duration,
     /// When to look again at data that could not be used.
     pub recheck_at: Option<Duration>,
@@ -25,8 +25,8 @@ pub(super) struct Held<S> {
 }
 
 impl<S> Held<S> {
-    pub fn facts(&self) -> Seat {
-        Seat {
+    pub fn facts(&self) -> SeatState {
+        SeatState {
             id: self.record.seat,
             name: self.record.name.clone(),
             membership: self.record.membership.clone(),
@@ -66,7 +66,7 @@ impl<W: World> Agent<W> {
         let now = self.link.now();
         for index in 0..self.held.len() {
             let Held { recheck_at, engine, .. } = &self.held[index];
-            if *engine == Engine::Stopped && recheck_at.is_some_and(|time| time <= now) {
+            if *engine == EngineState::Stopped && recheck_at.is_some_and(|time| time <= now) {
                 self.survey(index).await?;
             }
         }
@@ -77,8 +77,10 @@ impl<W: World> Agent<W> {
     /// recovery misses, and before a first start all of them.
     async fn tend_borrowed(&mut self) -> Result<bool, Setback> {
         let heard = self.link.heard();
-        let live =
-            heard.reports.iter().any(|(report, _)| report.task.seats.iter().any(Seat::is_live));
+        let live = heard
+            .reports
+            .iter()
+            .any(|(report, _)| report.task.seats.iter().any(SeatState::is_live));
         if live || self.engine_runs() {
             self.held.truncate(1);
             return Ok(true);
@@ -124,7 +126,7 @@ impl<W: World> Agent<W> {
             seat,
             record,
             data,
-            engine: Engine::Stopped,
+            engine: EngineState::Stopped,
             since: self.link.now(),
             recheck_at: None,
             clutter: None,
@@ -224,7 +226,7 @@ impl<W: World> Agent<W> {
     async fn check_log(&mut self, index: usize) -> Result<(), Setback> {
         let Held { seat, record, .. } = &self.held[index];
         let votes = self.config.policy.has_voters() && record.stage == Stage::Member;
-        if !votes || record.membership.notes.torn {
+        if !votes || record.membership.voter_state.torn {
             return Ok(());
         }
         match self.driver.is_log_whole(seat).await {
@@ -232,7 +234,7 @@ impl<W: World> Agent<W> {
             Ok(false) => tracing::warn!("the engine's log is cut short"),
             Err(why) => tracing::warn!("the engine's log may be cut short: {why}"),
         }
-        self.save(index, |record| record.membership.notes.torn = true).await
+        self.save(index, |record| record.membership.voter_state.torn = true).await
     }
 
     /// Has the engine find the data's position. That runs its crash recovery, which writes.
@@ -247,26 +249,26 @@ impl<W: World> Agent<W> {
         let Record { stage, membership, .. } = &self.held[index].record;
         let (joining, origin) = (*stage == Stage::Joining, membership.origin.clone());
         let data = match found {
-            Ok(Found::Incomplete | Found::Unreplicated) if joining => {
+            Ok(Inspection::Incomplete | Inspection::Unreplicated) if joining => {
                 self.volume.change(&self.held[index].seat, Change::Wipe).await?;
                 Ok(Data::Empty)
             }
-            Ok(Found::Incomplete) if self.founds_without_data(index) => Ok(Data::Prepared),
-            Ok(Found::Declined { why }) => {
+            Ok(Inspection::Incomplete) if self.founds_without_data(index) => Ok(Data::Prepared),
+            Ok(Inspection::Declined { why }) => {
                 self.save(index, |record| record.engine_version = last_version).await?;
                 Err(why)
             }
-            Ok(Found::Incomplete) => Err("its data is incomplete".into()),
-            Ok(Found::Unreplicated) if origin.is_none() => {
+            Ok(Inspection::Incomplete) => Err("its data is incomplete".into()),
+            Ok(Inspection::Unreplicated) if origin.is_none() => {
                 Ok(Data::At { position: 0, doubtful: false })
             }
-            Ok(Found::Unreplicated) => Err("the engine finds no position in its data".into()),
-            Ok(Found::At { origin: found, .. })
+            Ok(Inspection::Unreplicated) => Err("the engine finds no position in its data".into()),
+            Ok(Inspection::At { origin: found, .. })
                 if origin.as_ref().is_some_and(|ours| *ours != found) =>
             {
                 Err(format!("its data folder was replaced by that of another cluster, {found}"))
             }
-            Ok(Found::At { origin: found, position, doubtful }) => {
+            Ok(Inspection::At { origin: found, position, doubtful }) => {
                 if origin.is_none() {
                     self.save(index, |record| record.membership.origin = Some(found)).await?;
                 }
@@ -290,7 +292,7 @@ impl<W: World> Agent<W> {
     /// It founds a cluster whose engine makes its first data only once it runs.
     fn founds_without_data(&self, index: usize) -> bool {
         let Record { stage, membership, .. } = &self.held[index].record;
-        self.config.policy.manner().is_some()
+        self.config.policy.options().is_some()
             && *stage == Stage::Founding
             && membership.origin.is_none()
     }

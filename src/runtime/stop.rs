@@ -2,7 +2,7 @@
 
 use super::Agent;
 use super::world::{Hands, Link, World};
-use crate::config::companions::Moment;
+use crate::config::companions::HookPoint;
 use crate::core::timing;
 use crate::core::{Decision, Reason, decide, leave_guard};
 use crate::process::Exit;
@@ -12,7 +12,7 @@ impl<W: World> Agent<W> {
     /// Ends within `STOP_TIMEOUT`. If the engine cannot be killed, the seat is not released.
     pub(super) async fn leave(&mut self) -> Result<Exit, String> {
         let start = self.link.now();
-        (self.leaving, self.ask) = (true, None);
+        (self.leaving, self.proposal) = (true, None);
         self.tell(Reason::Stopping);
         let led = self.role.leads;
         if let Some(own) = self.held.first() {
@@ -28,7 +28,7 @@ impl<W: World> Agent<W> {
         }
         self.tell(Reason::Stopping);
         if self.engine_runs() {
-            self.hands.announce(Moment::BeforeStop).await;
+            self.hands.announce(HookPoint::BeforeStop).await;
         }
         if led && self.engine_runs() {
             // Each peer asks a steady member for its report only this often.
@@ -71,7 +71,7 @@ impl<W: World> Agent<W> {
         let reason = self.with_facts(&heard, leave_guard);
         // Two leavers see each other only in reports from after they began to leave.
         let stale = heard.reports.iter().any(|(_, age)| *age > self.link.now() - start);
-        let hands_over = self.role.leads && self.role.heir.is_some();
+        let hands_over = self.role.leads && self.role.successor.is_some();
         reason.or(((stale || hands_over) && self.engine_runs()).then_some(Reason::Stopping))
     }
 }

@@ -7,27 +7,27 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use tokio::time::{Instant, sleep};
 
-use super::front::Desk;
+use super::front::StatusSource;
 use crate::api::status::Status;
 use crate::core::timing;
 use crate::core::{Explanation, Reason};
 use crate::storage::Kind;
 
-pub(super) struct Voice {
+pub(super) struct ReasonLog {
     pub reason: Reason,
     pub explanation: Explanation,
     /// The reason's own remedy, and since when it has been the same.
     remedy: (Option<String>, Duration),
 }
 
-impl Default for Voice {
+impl Default for ReasonLog {
     fn default() -> Self {
         let reason = Reason::Looking;
         Self { explanation: reason.explain(), reason, remedy: Default::default() }
     }
 }
 
-impl Voice {
+impl ReasonLog {
     pub fn tell(&mut self, reason: Reason, now: Duration) {
         let mut explanation = reason.explain();
         if explanation.remedy != self.remedy.0 {
@@ -48,7 +48,7 @@ impl Voice {
 }
 
 /// Repeats a lasting wait or step, with its progress: green does not mean serving.
-pub(super) async fn remind(desk: Arc<dyn Desk>) {
+pub(super) async fn remind(desk: Arc<dyn StatusSource>) {
     let (mut code, mut since, mut logged) = (String::new(), Instant::now(), Instant::now());
     let (mut at_rest, mut known) = (false, BTreeSet::new());
     loop {
@@ -118,7 +118,7 @@ mod tests {
 
     #[test]
     fn no_remedy_gives_up_on_a_member_that_may_only_be_slow() {
-        let mut voice = Voice::default();
+        let mut voice = ReasonLog::default();
         let mut advises_at = |seconds, absent: &[&str]| {
             let absent = absent.iter().map(|name| name.to_string()).collect();
             voice.tell(Reason::NoMajority { absent }, Duration::from_secs(seconds));

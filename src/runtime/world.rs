@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::commands::{Command, Reply};
-use crate::config::companions::Moment;
+use crate::config::companions::HookPoint;
 use crate::core::Slot;
 use crate::engines::Driver;
-use crate::net::{Heard, Report};
+use crate::net::{PeerReports, Report};
 use crate::storage::{Vanished, Volume};
 
 pub trait World {
@@ -24,7 +24,7 @@ pub trait Link {
     /// Monotonic time since the task began.
     fn now(&self) -> Duration;
     fn random(&self) -> u64;
-    fn heard(&self) -> Heard;
+    fn heard(&self) -> PeerReports;
     /// Makes `report` this task's answer to peers and to the health check.
     fn publish(&self, report: Report);
     /// The address for the engine. It does not change afterwards.
@@ -47,7 +47,7 @@ pub trait Link {
 }
 
 /// What a task's children are told of it.
-pub struct Briefing<'a> {
+pub struct ChildEnv<'a> {
     pub name: &'a str,
     pub slot: Option<&'a Slot>,
     pub role: &'static str,
@@ -56,12 +56,12 @@ pub struct Briefing<'a> {
 
 /// The user's hooks and sidecars.
 pub trait Hands<Seat> {
-    fn describe(&self, briefing: Briefing);
+    fn describe(&self, briefing: ChildEnv);
     async fn before_start(&self, seat: &Seat) -> Result<(), String>;
     fn engine_started(&self, seat: &Seat);
     fn bootstrapped(&self);
     /// Runs a hook whose failure holds nothing up.
-    async fn announce(&self, moment: Moment);
+    async fn announce(&self, moment: HookPoint);
     /// Ends all else that uses the seat.
     async fn engine_stopped(&self) -> Result<(), String>;
     /// Returns whether anything runs, or still runs, that only the primary may run.

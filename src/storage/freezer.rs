@@ -12,10 +12,10 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::clock;
-use crate::core::lease::Tenure;
+use crate::core::lease::HeldLease;
 use crate::core::{Reason, RunId};
 use crate::counters;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::process::{Signal, Supervisor, Tie};
 
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub struct Freezer {
 #[derive(Default)]
 struct State {
     /// The leases on shared storage.
-    tenures: BTreeMap<RunId, Tenure>,
+    tenures: BTreeMap<RunId, HeldLease>,
     frozen: bool,
     lost: Option<String>,
     /// A long wait or long work, during which the agent says nothing new.
@@ -58,8 +58,8 @@ impl Freezer {
     /// Runs the agent. It stands still while the engine is frozen, and ends with a lost lease.
     pub async fn guard<T>(
         &self,
-        agent: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
+        agent: impl Future<Output = Result<T, FatalError>>,
+    ) -> Result<T, FatalError> {
         let mut agent = pin!(agent);
         let mut changes = self.state.subscribe();
         let why = loop {
@@ -84,7 +84,7 @@ impl Freezer {
             }
         };
         self.supervisor.kill_fenced().await;
-        Err(Failure::Volume(format!(
+        Err(FatalError::Volume(format!(
             "the lease is lost, so the program was killed without a chance to save: {why}. Check \
              this node's link to the storage"
         )))
@@ -99,7 +99,7 @@ impl Freezer {
     }
 
     /// Freezes or thaws, as the leases stand with this news. `None` ends a tenure.
-    pub(super) fn note(&self, id: RunId, tenure: Option<Tenure>) {
+    pub(super) fn note(&self, id: RunId, tenure: Option<HeldLease>) {
         self.state.send_modify(|state| {
             match tenure {
                 Some(tenure) => state.tenures.insert(id, tenure),
@@ -144,7 +144,7 @@ impl Freezer {
     /// The kernel kills all that a container runs when its first process ends.
     fn freeze(&self) {
         if let Err(error) = self.supervisor.freeze() {
-            let failure = Failure::Volume(format!(
+            let failure = FatalError::Volume(format!(
                 "the lease is in doubt, and the program cannot be frozen ({error}), so the task \
                  ends. The container must keep CAP_KILL and /proc"
             ));

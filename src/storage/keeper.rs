@@ -14,7 +14,7 @@ use super::lease::Lease;
 use super::site::Site;
 use super::store::{Setup, Store, Taken};
 use super::{Change, Record, Vanished, files, folders, late_writes, lock_probe};
-use crate::core::lease::{Holder, Stamp, Terms, Upkeep};
+use crate::core::lease::{ClaimRecord, Holder, LeaseConfig, Renewal};
 use crate::core::{RunId, SeatId};
 
 #[derive(Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub(super) enum Job {
     },
     Vanished,
     Consent(Vanished),
-    Inventory(Site, Terms),
+    Inventory(Site, LeaseConfig),
     Lease(RunId, LeaseJob),
     Chore(Site, Chore),
 }
@@ -40,7 +40,7 @@ pub(super) enum Job {
 #[derive(Serialize, Deserialize)]
 pub(super) enum LeaseJob {
     Number,
-    Keep(Upkeep),
+    Keep(Renewal),
     Label(Holder),
     Shielded,
     /// Whether the seat is wanted, or `None` if its lease is gone.
@@ -83,7 +83,7 @@ pub(super) enum Chore {
 pub(super) struct Grant {
     pub path: PathBuf,
     pub number: u64,
-    pub stamp: Stamp,
+    pub stamp: ClaimRecord,
     pub record: Result<Option<Record>, String>,
 }
 

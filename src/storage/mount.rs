@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::Storage;
-pub use crate::core::lease::{Family, Locks, Reach};
+pub use crate::core::lease::{Family, Locks, MountInfo};
 use crate::random;
 
 /// Any other type may be shared: unknown is never "local".
@@ -11,7 +11,7 @@ const LOCAL: &[&str] =
     &["bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "jfs", "overlay", "tmpfs", "xfs", "zfs"];
 
 pub struct Mount {
-    pub reach: Reach,
+    pub reach: MountInfo,
     /// Why the data would go with the task, unless the user has allowed that.
     pub vanishes: Option<&'static str>,
     /// It should be shared, and is the host's own disk, as when the share was not mounted at boot.
@@ -116,7 +116,7 @@ fn judge(entry: &Entry, setting: Option<Storage>, boot: &str) -> Mount {
         ),
     ];
     Mount {
-        reach: Reach { family, locks, client: format!("{boot}/{}", entry.device) },
+        reach: MountInfo { family, locks, client: format!("{boot}/{}", entry.device) },
         vanishes: vanishes(entry).filter(|_| !is_ephemeral),
         lacks_share: setting == Some(Storage::Shared) && LOCAL.contains(&kind),
         remembers_missing_names: family == Family::Nfs

@@ -25,10 +25,10 @@ use super::{
     Vanished, Volume, folders, mount,
 };
 use crate::config::Cluster;
-use crate::core::lease::{Holder, Terms};
+use crate::core::lease::{Holder, LeaseConfig};
 use crate::core::timing;
 use crate::core::{Reason, RunId, SeatId};
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::process::Tie;
 
 #[derive(Clone)]
@@ -36,7 +36,7 @@ pub struct Mounted(Arc<Shared>);
 
 struct Shared {
     site: Site,
-    terms: Terms,
+    terms: LeaseConfig,
     remembers_missing_names: bool,
     keeper: Whereabouts,
     freezer: Freezer,
@@ -57,9 +57,9 @@ impl Mounted {
         owner: Owner,
         settings: &Cluster,
         freezer: Freezer,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, FatalError> {
         let unusable = |error: io::Error| {
-            Failure::Volume(format!(
+            FatalError::Volume(format!(
                 "SLOTINIT_VOLUME: cannot use {}: {error}. Mount a volume there that user {} can write to",
                 root.display(),
                 nix::unistd::Uid::effective()
@@ -71,7 +71,7 @@ impl Mounted {
         let (site, mount, refusal) =
             examined.map_err(io::Error::from).flatten().map_err(unusable)?;
         if let Some(refusal) = refusal {
-            return Err(Failure::Settings(refusal));
+            return Err(FatalError::Settings(refusal));
         }
         Self::try_open(site, mount, settings, freezer).await.map_err(unusable)
     }
@@ -99,7 +99,7 @@ impl Mounted {
         };
         let has_records = matches!(site.layout, Layout::Seats { .. });
         let settle = if shared && has_records { timing::STALE } else { Duration::ZERO };
-        let terms = Terms {
+        let terms = LeaseConfig {
             reach,
             ttl: settings.lease_ttl,
             takeover: settings.takeover,
@@ -109,7 +109,7 @@ impl Mounted {
         let identity = settings.identity.clone();
         let me = Holder { name: identity.name, slot: identity.slot, ..Holder::default() };
         let setup = Setup { site: site.clone(), terms: terms.clone(), me };
-        let found: Terms = keeper.run(Job::Open(setup)).await?;
+        let found: LeaseConfig = keeper.run(Job::Open(setup)).await?;
         if found.reach.locks != terms.reach.locks {
             warnings.push(
                 "it refuses locks (ENOLCK). Only the numbered lease keeps other hosts out, a paused \

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use super::keeper::{Chore, Grant, Job, LeaseJob};
 use super::{Change, Mounted, Room, Volume, site};
 use crate::core::RunId;
-use crate::core::lease::{Holder, Tenure};
+use crate::core::lease::{HeldLease, Holder};
 use crate::core::timing;
 use crate::process::Spawn;
 
@@ -48,7 +48,7 @@ impl SeatDir {
             wanted: false.into(),
             turn: Default::default(),
         });
-        let tenure = volume.is_shared().then(|| Tenure::new(volume.ttl(), asked));
+        let tenure = volume.is_shared().then(|| HeldLease::new(volume.ttl(), asked));
         volume.freezer().note(held.id, tenure);
         let (sender, dropped) = oneshot::channel();
         volume.detach(held.clone().tend(tenure, dropped));
@@ -190,7 +190,7 @@ impl Held {
         self.volume.run(Job::Lease(self.id, job)).await
     }
 
-    async fn tend(self: Arc<Self>, tenure: Option<Tenure>, dropped: oneshot::Receiver<()>) {
+    async fn tend(self: Arc<Self>, tenure: Option<HeldLease>, dropped: oneshot::Receiver<()>) {
         let freezer = self.volume.freezer();
         tokio::select! {
             biased;
@@ -211,7 +211,7 @@ impl Held {
     }
 
     /// Returns only when the lease is lost.
-    async fn keep(&self, tenure: Option<Tenure>) -> io::Error {
+    async fn keep(&self, tenure: Option<HeldLease>) -> io::Error {
         let Some(mut tenure) = tenure else { return std::future::pending().await };
         let freezer = self.volume.freezer();
         loop {

@@ -12,7 +12,7 @@ use super::lease::Contender;
 use super::mount::{self, Mount};
 use super::{Contents, Kind, Room, Stored, in_use};
 use crate::config::Storage;
-use crate::core::lease::{Standing, Terms};
+use crate::core::lease::{LeaseConfig, LeaseStatus};
 use crate::core::timing;
 
 // With a dot in them, these cannot collide with a database's folder in adopted data.
@@ -156,11 +156,15 @@ impl Site {
 
     /// On shared storage it leaves out the seats of other tasks. They report those themselves,
     /// and a look at their files would slow them down.
-    pub(super) fn inventory(&self, terms: &Terms, own: &[PathBuf]) -> io::Result<Vec<Stored>> {
+    pub(super) fn inventory(
+        &self,
+        terms: &LeaseConfig,
+        own: &[PathBuf],
+    ) -> io::Result<Vec<Stored>> {
         let mut folders = Vec::new();
         for seat in self.seats()? {
             match Contender::new(&seat, terms.clone().into(), self.owner).look()? {
-                Standing::Free | Standing::Promised => folders.push((seat, Kind::FreeSeat)),
+                LeaseStatus::Free | LeaseStatus::Promised => folders.push((seat, Kind::FreeSeat)),
                 _ if self.shared && !own.contains(&seat) => {}
                 _ => folders.push((seat, Kind::Seat)),
             }

@@ -12,7 +12,7 @@ use super::lease::{Asker, Contender, Lease, locks};
 use super::mount::Locks;
 use super::site::Site;
 use super::{Busy, Record, Vanished, files, record};
-use crate::core::lease::{Holder, Standing, Terms};
+use crate::core::lease::{Holder, LeaseConfig, LeaseStatus};
 use crate::core::seat_choice::{Candidate, Choice, State, choose};
 use crate::core::{RunId, SeatId};
 
@@ -20,13 +20,13 @@ use crate::core::{RunId, SeatId};
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
     pub site: Site,
-    pub terms: Terms,
+    pub terms: LeaseConfig,
     pub me: Holder,
 }
 
 pub struct Store {
     site: Site,
-    terms: Arc<Terms>,
+    terms: Arc<LeaseConfig>,
     me: Holder,
     contenders: BTreeMap<PathBuf, Contender>,
 }
@@ -37,7 +37,7 @@ pub struct Taken {
     pub record: Result<Option<Record>, String>,
 }
 
-type Surveyed = (PathBuf, Standing);
+type Surveyed = (PathBuf, LeaseStatus);
 
 impl Store {
     pub fn open(Setup { site, mut terms, me }: Setup) -> io::Result<Self> {
@@ -51,7 +51,7 @@ impl Store {
         Ok(Self { site, terms: terms.into(), me, contenders: BTreeMap::new() })
     }
 
-    pub fn terms(&self) -> &Terms {
+    pub fn terms(&self) -> &LeaseConfig {
         &self.terms
     }
 
@@ -60,7 +60,7 @@ impl Store {
         let Some(_turn) = self.site.take_turn()? else {
             return Ok(Err(Busy {
                 seat: self.me.name.clone(),
-                standing: Standing::Promised,
+                standing: LeaseStatus::Promised,
                 claim: None,
             }));
         };
@@ -84,7 +84,7 @@ impl Store {
         let seat = self.site.home();
         let contender = self.contender(&seat);
         let standing = contender.look()?;
-        if standing == Standing::Free {
+        if standing == LeaseStatus::Free {
             return self.take(&seat, false);
         }
         if contender.watch().live_stamp().is_some_and(|stamp| Some(stamp.tenure) == ask) {
@@ -132,9 +132,9 @@ impl Store {
             let contender = self.contender(&seat);
             let standing = contender.look()?;
             let state = match standing {
-                Standing::Free if contender.is_asked_for(Asker::Successor)? => State::Promised,
-                Standing::Free => State::Free,
-                Standing::Promised => State::Promised,
+                LeaseStatus::Free if contender.is_asked_for(Asker::Successor)? => State::Promised,
+                LeaseStatus::Free => State::Free,
+                LeaseStatus::Promised => State::Promised,
                 _ => State::of(&contender.holder(slot.as_ref())?, standing, slot.as_ref()),
             };
             let takeable = matches!(state, State::Free | State::Borrowed);
@@ -162,7 +162,7 @@ impl Store {
     fn take(&mut self, seat: &Path, borrowed: bool) -> io::Result<Result<Taken, Busy>> {
         let holder = Holder { borrowed, ..self.me.clone() };
         let Some(lease) = self.contender(seat).take(holder)? else {
-            return Ok(Err(self.busy(seat, Standing::Promised)));
+            return Ok(Err(self.busy(seat, LeaseStatus::Promised)));
         };
         let record = if self.site.shared {
             // This host may remember the folders as they were before the last holder's work.
@@ -180,7 +180,7 @@ impl Store {
         Ok(Ok(Taken { path: seat.into(), lease, record }))
     }
 
-    fn busy(&mut self, seat: &Path, standing: Standing) -> Busy {
+    fn busy(&mut self, seat: &Path, standing: LeaseStatus) -> Busy {
         let watch = self.contender(seat).watch();
         let claim = watch.number().zip(watch.live_stamp().cloned().map(Box::new));
         Busy { seat: files::name_of(seat), standing, claim }

@@ -8,14 +8,14 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use super::lease::Lease;
-use super::mount::{Family, Locks, Reach};
+use super::mount::{Family, Locks, MountInfo};
 use super::site::Site;
 use super::store::{Setup, Store, Taken};
 use super::*;
 use crate::config::Takeover;
 use crate::core::Slot;
-use crate::core::lease::Standing;
-use crate::core::lease::{Holder, Terms, Upkeep};
+use crate::core::lease::LeaseStatus;
+use crate::core::lease::{Holder, LeaseConfig, Renewal};
 use crate::verify::samples;
 
 fn site(root: &Path) -> Site {
@@ -23,9 +23,9 @@ fn site(root: &Path) -> Site {
     Site { root: root.into(), layout, owner: None, shared: false }
 }
 
-fn terms(family: Family, locks: Locks) -> Terms {
-    let reach = Reach { family, locks, client: String::new() };
-    Terms {
+fn terms(family: Family, locks: Locks) -> LeaseConfig {
+    let reach = MountInfo { family, locks, client: String::new() };
+    LeaseConfig {
         reach,
         ttl: Duration::from_secs(3600),
         takeover: Takeover::Safe,
@@ -35,7 +35,7 @@ fn terms(family: Family, locks: Locks) -> Terms {
 }
 
 /// The folder is local all the same, so locks are as exact as an NFS server makes them.
-fn store_as(root: &Path, slot: u32, terms: Terms) -> Store {
+fn store_as(root: &Path, slot: u32, terms: LeaseConfig) -> Store {
     let me =
         Holder { name: format!("db-{slot}"), slot: Some(Slot::Number(slot)), ..Holder::default() };
     Store::open(Setup { site: Site { shared: !terms.reach.is_local(), ..site(root) }, terms, me })
@@ -54,7 +54,7 @@ fn name(taken: &Taken) -> String {
     files::name_of(&taken.path)
 }
 
-fn standing(store: &mut Store) -> Option<Standing> {
+fn standing(store: &mut Store) -> Option<LeaseStatus> {
     store.claim(true).unwrap().err().map(|busy| busy.standing)
 }
 
@@ -89,7 +89,7 @@ fn of_twenty_tasks_of_one_slot_only_one_gets_a_seat() {
 fn a_request_lasts_as_long_as_its_task_and_keeps_the_seat_for_it() {
     let root = tempfile::tempdir().unwrap();
     let (holder, mut newcomer) = (take(&mut store(root.path(), 1)), store(root.path(), 1));
-    assert_eq!(standing(&mut newcomer), Some(Standing::Held));
+    assert_eq!(standing(&mut newcomer), Some(LeaseStatus::Held));
     assert!(holder.lease.is_wanted().unwrap());
     newcomer = store(root.path(), 1);
     assert!(!holder.lease.is_wanted().unwrap());
@@ -131,7 +131,7 @@ fn numbers_only_grow_also_after_old_claims_are_pruned() {
     let terms = terms(Family::Nfs, Locks::Unusable).into();
     lease().release().unwrap();
     let mut slow = lease::Contender::new(&root.path().join("slotinit.seats/db-1"), terms, None);
-    assert_eq!(slow.look().unwrap(), Standing::Free);
+    assert_eq!(slow.look().unwrap(), LeaseStatus::Free);
     assert!((2..30).all(|number| lease().number().unwrap() == number));
     assert!(!root.path().join("slotinit.seats/db-1/claims/2").exists());
     assert!(slow.take(Holder::default()).unwrap().is_none());
@@ -143,20 +143,20 @@ fn an_nfs_server_and_its_clients_exclude_each_other() {
     let client = |locks| store_as(root.path(), 1, terms(Family::Nfs, locks));
     let on_server = take(&mut store(root.path(), 1));
     let (mut three, mut blind) = (client(Locks::Heeded), client(Locks::Unusable));
-    assert_eq!(standing(&mut three), Some(Standing::Held));
+    assert_eq!(standing(&mut three), Some(LeaseStatus::Held));
     assert!(on_server.lease.is_wanted().unwrap());
     drop(on_server);
-    assert_eq!(standing(&mut blind), Some(Standing::Opaque));
+    assert_eq!(standing(&mut blind), Some(LeaseStatus::Opaque));
 
     // It holds no lock, and the server's own task must wait for it all the same.
     let remote: Lease = take(&mut three).lease;
     let mut server = store(root.path(), 1);
-    assert_eq!(standing(&mut server), Some(Standing::Unproven));
-    remote.keep(Upkeep::Renew).unwrap();
-    assert_eq!(standing(&mut server), Some(Standing::Held));
+    assert_eq!(standing(&mut server), Some(LeaseStatus::Unproven));
+    remote.keep(Renewal::Renew).unwrap();
+    assert_eq!(standing(&mut server), Some(LeaseStatus::Held));
     assert!(remote.is_wanted().unwrap());
     remote.release().unwrap();
-    assert_eq!(standing(&mut client(Locks::Unusable)), Some(Standing::Promised));
+    assert_eq!(standing(&mut client(Locks::Unusable)), Some(LeaseStatus::Promised));
     assert_eq!(take(&mut server).lease.number().unwrap(), 3);
 }
 
@@ -166,8 +166,8 @@ fn a_new_seat_is_made_only_beside_holders_that_are_seen_to_live() {
     let [mut one, mut two] =
         [1, 2].map(|slot| store_as(root.path(), slot, terms(Family::Gluster, Locks::Taken)));
     let first = take(&mut one);
-    assert_eq!(standing(&mut two), Some(Standing::Unproven));
-    first.lease.keep(Upkeep::Renew).unwrap();
+    assert_eq!(standing(&mut two), Some(LeaseStatus::Unproven));
+    first.lease.keep(Renewal::Renew).unwrap();
     assert_eq!(name(&take(&mut two)), "db-2");
 }
 
@@ -177,10 +177,14 @@ fn a_damaged_claim_is_not_a_free_seat() {
     let mut hasty = store_as(
         root.path(),
         1,
-        Terms { ttl: Duration::ZERO, takeover: Takeover::Fast, ..terms(Family::Nfs, Locks::Taken) },
+        LeaseConfig {
+            ttl: Duration::ZERO,
+            takeover: Takeover::Fast,
+            ..terms(Family::Nfs, Locks::Taken)
+        },
     );
     fs::write(take(&mut hasty).path.join("claims/1"), "{").unwrap();
-    assert_eq!(standing(&mut hasty), Some(Standing::Vanished));
+    assert_eq!(standing(&mut hasty), Some(LeaseStatus::Vanished));
     let vanished = hasty.vanished();
     hasty.consent(&vanished[0]);
     assert_eq!(take(&mut hasty).lease.number().unwrap(), 2);
@@ -314,7 +318,7 @@ fn a_record_of_format_1_opens_whole() {
 #[test]
 fn a_claim_of_format_1_opens_whole() {
     let stored = include_bytes!("../../tests/formats/claim-1.json");
-    let stamp = envelope::decode::<crate::core::lease::Stamp>(stored).unwrap();
+    let stamp = envelope::decode::<crate::core::lease::ClaimRecord>(stored).unwrap();
     assert_eq!((stamp.holder.name.as_str(), stamp.ttl_ms, stamp.released), ("ci-1", 15_000, false));
     assert_eq!(envelope::encode(&stamp), stored);
 }

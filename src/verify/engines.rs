@@ -7,8 +7,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::core::{EngineId, EpochId, Progress, SeatId, View};
-use crate::engines::Found;
+use crate::core::{EngineId, EngineView, EpochId, Progress, SeatId};
+use crate::engines::Inspection;
 
 type Members = BTreeMap<EngineId, SeatId>;
 
@@ -80,15 +80,17 @@ impl Engines {
         self.disks[disk].data = Some(Dataset::default());
     }
 
-    pub fn inspect(&self, disk: usize) -> Found {
+    pub fn inspect(&self, disk: usize) -> Inspection {
         match &self.disks[disk].data {
-            Some(Dataset { half: false, origin: None, .. }) => Found::Unreplicated,
-            Some(Dataset { half: false, origin: Some(origin), log, doubtful, .. }) => Found::At {
-                origin: origin.to_string(),
-                position: log.len() as u64,
-                doubtful: *doubtful,
-            },
-            _ => Found::Incomplete,
+            Some(Dataset { half: false, origin: None, .. }) => Inspection::Unreplicated,
+            Some(Dataset { half: false, origin: Some(origin), log, doubtful, .. }) => {
+                Inspection::At {
+                    origin: origin.to_string(),
+                    position: log.len() as u64,
+                    doubtful: *doubtful,
+                }
+            }
+            _ => Inspection::Incomplete,
         }
     }
 
@@ -119,9 +121,9 @@ impl Engines {
         });
     }
 
-    pub fn look(&self, disk: usize) -> Option<View> {
+    pub fn look(&self, disk: usize) -> Option<EngineView> {
         let (engine, data) = (self.disks[disk].engine.as_ref()?, self.disks[disk].data.as_ref()?);
-        (!engine.view.is_empty()).then(|| View {
+        (!engine.view.is_empty()).then(|| EngineView {
             list: None,
             evicted: Some(engine.evicted.clone()),
             me: engine.id.clone(),
@@ -156,7 +158,7 @@ impl Engines {
         self.disks[disk].engine.as_mut().map(|engine| engine.evicted.clear())
     }
 
-    pub fn settle(&mut self, disk: usize) -> Option<View> {
+    pub fn settle(&mut self, disk: usize) -> Option<EngineView> {
         (self.is_whole(disk) && self.engine(disk).synced).then_some(())?;
         self.flush(disk);
         self.look(disk)
@@ -201,15 +203,17 @@ impl Engines {
         }
     }
 
-    /// A disk is lost or given up on, and with it the writes that none of `heirs` has.
-    pub fn write_off(&mut self, lost: usize, heirs: &[usize]) {
+    /// A disk is lost or given up on, and with it the writes that none of `successors` has.
+    pub fn write_off(&mut self, lost: usize, successors: &[usize]) {
         let has = |disk: &usize, write: &u32| {
             self.disks[*disk]
                 .data
                 .as_ref()
                 .is_some_and(|data| data.log[..data.durable].contains(write))
         };
-        self.owed.retain(|write| !has(&lost, write) || heirs.iter().any(|heir| has(heir, write)));
+        self.owed.retain(|write| {
+            !has(&lost, write) || successors.iter().any(|successor| has(successor, write))
+        });
     }
 
     pub fn takes_writes(&self, disk: usize) -> bool {

@@ -6,8 +6,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::core::{
-    Ask, ClusterId, Data, Engine, EngineId, Epoch, EpochId, Gate, History, Membership, Orders,
-    Progress, Reason, RunId, Seat, SeatId, Slot, Task, View,
+    ClusterId, Data, EngineId, EngineState, EngineView, Epoch, EpochId, History, Membership,
+    OperatorOrders, Phase, Progress, Proposal, Reason, RunId, SeatId, SeatState, Slot, TaskState,
 };
 use crate::net::Report;
 use crate::storage::{Record, Stage};
@@ -37,27 +37,27 @@ prop_compose! {
     fn view()(
         me in "[ab]", quorum: bool, position in number(), members in btree_map("[a-c]".prop_map(EngineId), seat_id(), 0..3),
         progress in prop::sample::select(&[Progress::CatchingUp, Progress::Donating, Progress::Synced][..]),
-    ) -> View {
-        View { me: EngineId(me), quorum, progress, position, origin: String::new(), members, list: None, evicted: None }
+    ) -> EngineView {
+        EngineView { me: EngineId(me), quorum, progress, position, origin: String::new(), members, list: None, evicted: None }
     }
 }
 
 prop_compose! {
-    fn ask()(epoch in number(), seats in btree_map(seat_id(), ".{0,5}", 0..3), without in btree_set(seat_id(), 0..2)) -> Ask {
-        Ask { epoch, seats, without }
+    fn proposal()(epoch in number(), seats in btree_map(seat_id(), ".{0,5}", 0..3), without in btree_set(seat_id(), 0..2)) -> Proposal {
+        Proposal { epoch, seats, without }
     }
 }
 
 prop_compose! {
     fn membership()(
-        cluster in option::of(number()), origin in option::of(".{0,5}"), epochs in vec((ask(), number(), number()), 0..3),
-        promise in option::of((ask(), number())), view in view(),
+        cluster in option::of(number()), origin in option::of(".{0,5}"), epochs in vec((proposal(), number(), number()), 0..3),
+        promise in option::of((proposal(), number())), view in view(),
     ) -> Membership {
-        let epoch = |(ask, id, start): (Ask, _, _)| Epoch { number: ask.epoch, id: EpochId(id), start, without: ask.without, named_keys: start == 0 };
+        let epoch = |(proposal, id, start): (Proposal, _, _)| Epoch { number: proposal.epoch, id: EpochId(id), start, without: proposal.without, named_keys: start == 0 };
         let history = History(epochs.into_iter().map(epoch).collect());
         let mut membership = Membership { cluster: cluster.map(ClusterId), origin, history, ..Membership::default() };
         membership.drop_absent(SeatId(9), &Default::default(), &view, None);
-        promise.into_iter().for_each(|(ask, run)| membership.promise(&ask, RunId(run), None));
+        promise.into_iter().for_each(|(proposal, run)| membership.promise(&proposal, RunId(run), None));
         membership
     }
 }
@@ -78,20 +78,20 @@ prop_compose! {
             prop::sample::select(vec![Data::Unchecked, Data::Empty, Data::Prepared, Data::Lost, Data::Stray]),
             (number(), any::<bool>()).prop_map(|(position, doubtful)| Data::At { position, doubtful }),
         ],
-        running in option::of((prop::sample::select(&[Gate::Founding, Gate::Joining, Gate::Open][..]), option::of(view()))),
-    ) -> Seat {
-        let engine = running.map_or(Engine::Stopped, |(gate, view)| Engine::Running { gate, view });
-        Seat { id, name, membership, data, engine }
+        running in option::of((prop::sample::select(&[Phase::Bootstrapping, Phase::Joining, Phase::Serving][..]), option::of(view()))),
+    ) -> SeatState {
+        let engine = running.map_or(EngineState::Stopped, |(phase, view)| EngineState::Running { phase, view });
+        SeatState { id, name, membership, data, engine }
     }
 }
 
 prop_compose! {
     pub fn report()(
-        run in number(), slot in slot(), seats in vec(seat(), 0..3), ask in option::of(ask()), without in btree_set(seat_id(), 0..2),
+        run in number(), slot in slot(), seats in vec(seat(), 0..3), proposal in option::of(proposal()), without in btree_set(seat_id(), 0..2),
         flags: [bool; 5], address: Option<[u8; 4]>, engine_version: [u32; 2], error in ".{0,9}",
     ) -> Report {
         let [adopt, halted, leaving, healthy, ready] = flags;
-        let task = Task { run: RunId(run), slot, seats, ask, orders: Orders { without, adopt, forget: Default::default() }, halted, leaving, holds_back: leaving && ready, gone: Default::default() };
+        let task = TaskState { run: RunId(run), slot, seats, proposal, orders: OperatorOrders { without, adopt, forget: Default::default() }, halted, leaving, holds_back: leaving && ready, gone: Default::default() };
         let reason = Reason::Failed { error }.explain();
         Report { task, address: address.map(Into::into), engine_version, reason, healthy, ready, stored: Vec::new(), role: None, lease: None, risks: Vec::new() }
     }

@@ -7,12 +7,12 @@ use std::fmt;
 
 use crate::api::local::{self, Request};
 use crate::api::status::Status;
-use crate::config::companions::Companions;
+use crate::config::companions::HookConfig;
 use crate::config::table::Values;
 use crate::config::target::Target;
 use crate::config::{self, Basics, Cluster};
 use crate::engines::{Kind, Mode, Profile};
-use crate::error::Failure;
+use crate::error::FatalError;
 
 /// `cargo install` does not read the checkout's `.cargo`, which links it statically.
 pub const NOT_STATIC: Option<&str> = match cfg!(target_feature = "crt-static") {
@@ -114,9 +114,9 @@ fn examine_agents(status: &Status, findings: &mut Findings) {
     }
 }
 
-fn admit(values: &Values) -> Result<Option<Patient>, Failure> {
+fn admit(values: &Values) -> Result<Option<Patient>, FatalError> {
     Basics::read(values)?;
-    Companions::read(values)?;
+    HookConfig::read(values)?;
     values.get_line("READY", Target::parse)?;
     let mode = Mode::read(values)?;
     mode.refuse_idle_settings(values)?;

@@ -12,20 +12,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::notes;
 use super::rules::Rule;
+use super::voter_state;
 use super::{
-    Data, Decision, Delay, Engine, EngineId, Facts, Gate, Membership, Plan, Progress, Reason,
-    Scheme, Seat, SeatId, View, join, recover,
+    Data, Decision, Delay, EngineId, EngineState, EngineView, Facts, Membership, Phase, Plan,
+    Progress, Reason, Scheme, SeatId, SeatState, join, recover,
 };
-pub use leader::Amendment;
+pub use leader::VoterChange;
 
 pub(super) const OTHER_COPY: &str = "the cluster has been started again from another copy";
 pub(super) const OLD_COPY: &str = "it is an old copy of this member's disk";
 
 /// What a view has beyond its members, which here are all that are listed, present or not.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct List {
+pub struct VoterView {
     pub leads: bool,
     pub term: u64,
     /// The members that do not vote yet.
@@ -35,7 +35,7 @@ pub struct List {
     pub names: BTreeMap<SeatId, String>,
 }
 
-impl View {
+impl EngineView {
     pub fn leads(&self) -> bool {
         self.list.as_ref().is_some_and(|list| list.leads)
     }
@@ -48,7 +48,7 @@ impl View {
 
 impl<'a> Facts<'a> {
     /// The live member that leads, and its view.
-    pub fn leader(&self) -> Option<(&'a Seat, &'a View)> {
+    pub fn leader(&self) -> Option<(&'a SeatState, &'a EngineView)> {
         let leading = self.live().filter_map(|seat| {
             let view = seat.live_view()?;
             Some((view.list.as_ref().filter(|list| list.leads)?.term, seat, view))
@@ -57,9 +57,9 @@ impl<'a> Facts<'a> {
     }
 
     /// A live seat that shows the cluster to need no recovery.
-    pub fn working(&self) -> Option<&'a Seat> {
+    pub fn working(&self) -> Option<&'a SeatState> {
         match self.policy.scheme {
-            Scheme::Led => self.leader().map(|(seat, _)| seat).filter(|seat| seat.serves()),
+            Scheme::Sentinel => self.leader().map(|(seat, _)| seat).filter(|seat| seat.serves()),
             _ => self.live().next(),
         }
     }
@@ -69,7 +69,7 @@ impl<'a> Facts<'a> {
     }
 
     /// The seats of this epoch whose tasks are there to stay.
-    pub(super) fn fellows(&self) -> impl Iterator<Item = &'a Seat> {
+    pub(super) fn fellows(&self) -> impl Iterator<Item = &'a SeatState> {
         let working = self.peers.iter().filter(|task| !task.halted && !task.leaving);
         working.filter_map(|task| task.seats.first()).filter(|seat| seat.shares_epoch(self.seat()))
     }
@@ -85,61 +85,61 @@ impl<'a> Facts<'a> {
 
     pub(super) fn is_replaced(&self, id: SeatId) -> bool {
         let mut successors = self.fellows().chain([self.seat()]);
-        !self.is_here(id) && successors.any(|seat| seat.membership.notes.replaces == Some(id))
+        !self.is_here(id) && successors.any(|seat| seat.membership.voter_state.replaces == Some(id))
     }
 }
 
-pub(super) fn running(facts: &Facts, gate: Gate, view: Option<&View>) -> Decision {
+pub(super) fn running(facts: &Facts, phase: Phase, view: Option<&EngineView>) -> Decision {
     let me = facts.seat();
-    if let Some(why) = outcast(facts).filter(|_| gate != Gate::Founding) {
+    if let Some(why) = outcast(facts).filter(|_| phase != Phase::Bootstrapping) {
         // The leader's report can be from before this member's admission.
         let delay = (!is_stale(facts, me)).then_some(Delay::Quorum);
         return Decision { plan: Plan::StopEngine, reason: Reason::SettingAside { why }, delay };
     }
     let quorate = view.filter(|view| view.quorum);
-    let decision = match (quorate, gate) {
-        (None, Gate::Founding) => Decision::wait(Reason::Starting),
+    let decision = match (quorate, phase) {
+        (None, Phase::Bootstrapping) => Decision::wait(Reason::Starting),
         (None, _) if is_ordered(facts) => Decision::now(Plan::StopEngine, Reason::Stopping),
-        (None, Gate::Joining) if facts.live().next().is_some() => {
+        (None, Phase::Joining) if facts.live().next().is_some() => {
             Decision::wait(Reason::CatchingUp)
         }
         (None, _) => Decision::wait(no_majority(facts, me)),
-        (Some(_), Gate::Founding) => Decision::now(Plan::Open, Reason::Starting),
-        (Some(view), Gate::Joining) if view.progress == Progress::CatchingUp => {
+        (Some(_), Phase::Bootstrapping) => Decision::now(Plan::Open, Reason::Starting),
+        (Some(view), Phase::Joining) if view.progress == Progress::CatchingUp => {
             Decision::wait(Reason::CatchingUp)
         }
-        (Some(_), Gate::Joining) => Decision::now(Plan::Open, Reason::CatchingUp),
-        (Some(view), Gate::Open) => serve(facts, view),
+        (Some(_), Phase::Joining) => Decision::now(Plan::Open, Reason::CatchingUp),
+        (Some(view), Phase::Serving) => serve(facts, view),
     };
-    match notes::update(facts, quorate.filter(|view| view.progress != Progress::CatchingUp)) {
+    match voter_state::update(facts, quorate.filter(|view| view.progress != Progress::CatchingUp)) {
         noted if noted == me.membership => decision,
-        noted => Decision::now(Plan::Note(noted), decision.reason),
+        noted => Decision::now(Plan::Save(noted), decision.reason),
     }
 }
 
-pub(super) fn serving(facts: &Facts, view: &View) -> Reason {
+pub(super) fn serving(facts: &Facts, view: &EngineView) -> Reason {
     let voters = &facts.seat().membership.roster;
     let here = 1 + voters.keys().filter(|id| facts.is_here(**id)).count();
     match (absent_names(facts), view.voters().count()) {
         (absent, members) if absent.is_empty() => Reason::Serving { members },
         // The engine takes some seconds to notice, and confirms no write meanwhile.
-        (absent, _) if facts.policy.scheme == Scheme::Listed && 2 * here <= voters.len() + 1 => {
+        (absent, _) if facts.policy.scheme == Scheme::Voters && 2 * here <= voters.len() + 1 => {
             Reason::NoMajority { absent }
         }
         (absent, members) => Reason::MembersAbsent { absent, members },
     }
 }
 
-fn serve(facts: &Facts, view: &View) -> Decision {
+fn serve(facts: &Facts, view: &EngineView) -> Decision {
     let reason = serving(facts, view);
     match leader::amendment(facts, view) {
-        Some((amendment, delay)) => Decision { plan: Plan::Amend(amendment), reason, delay },
+        Some((amendment, delay)) => Decision { plan: Plan::ChangeVoters(amendment), reason, delay },
         None => Decision::now(Plan::Serve, reason),
     }
 }
 
 /// A cluster is live, and this seat's engine is stopped.
-pub(super) fn join(facts: &Facts, live: &Seat) -> Decision {
+pub(super) fn join(facts: &Facts, live: &SeatState) -> Decision {
     let me = facts.seat();
     if let Some(reason) = join::mismatch(facts, live) {
         return Decision::halt(reason);
@@ -155,15 +155,15 @@ pub(super) fn join(facts: &Facts, live: &Seat) -> Decision {
         _ => outcast(facts),
     };
     if let Some(why) = why {
-        return Decision::now(Plan::StartAnew, Reason::SettingAside { why });
+        return Decision::now(Plan::ReplaceSeat, Reason::SettingAside { why });
     }
-    let application = notes::apply(facts, leader, view);
+    let application = voter_state::apply(facts, leader, view);
     if view.has(me.id) && (!empty || application == me.membership) {
         Decision::now(Plan::Join(application), Reason::Joining { live: super::names(facts.live()) })
     } else if application == me.membership {
         Decision::wait(Reason::AwaitAdmission)
     } else {
-        Decision::now(Plan::Note(application), Reason::AwaitAdmission)
+        Decision::now(Plan::Save(application), Reason::AwaitAdmission)
     }
 }
 
@@ -174,11 +174,11 @@ pub(super) fn cold(facts: &Facts) -> Decision {
         return recover::decide(facts);
     };
     // One voter alone can do nothing, and another may know that this disk is an old copy.
-    let knows_me = |seat: &Seat| {
+    let knows_me = |seat: &SeatState| {
         me.membership.roster.contains_key(&seat.id) || seat.membership.roster.contains_key(&me.id)
     };
     let witnessed = me.membership.roster.is_empty() || facts.peer_seats().any(knows_me);
-    let recovers = facts.peers.iter().any(|task| task.ask.is_some());
+    let recovers = facts.peers.iter().any(|task| task.proposal.is_some());
     if can_vote(facts, me) && witnessed && !recovers {
         return Decision::now(Plan::Resume, Reason::Resuming);
     }
@@ -186,7 +186,7 @@ pub(super) fn cold(facts: &Facts) -> Decision {
     match me.data {
         Data::Empty if borrowed => Decision::now(Plan::Swap(member.id), Reason::Resuming),
         // It is founding the cluster, and this seat has promised.
-        _ if matches!(member.engine, Engine::Running { gate: Gate::Founding, .. }) => {
+        _ if matches!(member.engine, EngineState::Running { phase: Phase::Bootstrapping, .. }) => {
             Decision::wait(Reason::AwaitLeader { leader: member.name.clone() })
         }
         _ => Decision::wait(match no_majority(facts, member) {
@@ -207,21 +207,22 @@ fn outcast(facts: &Facts) -> Option<&'static str> {
     }
 }
 
-pub(super) fn is_stale(facts: &Facts, seat: &Seat) -> bool {
-    notes::known_beat(facts, seat.id) > seat.membership.notes.beat && Rule::StaleNeverVotes.holds()
+pub(super) fn is_stale(facts: &Facts, seat: &SeatState) -> bool {
+    voter_state::known_generation(facts, seat.id) > seat.membership.voter_state.disk_generation
+        && Rule::StaleNeverVotes.holds()
 }
 
-fn has_data(seat: &Seat) -> bool {
+fn has_data(seat: &SeatState) -> bool {
     let has_files = seat.is_running() || matches!(seat.data, Data::Unchecked | Data::At { .. });
     has_files && seat.membership.history.current().is_some()
 }
 
 /// A seat that knows the voters: this one, if it can vote.
-fn member<'a>(facts: &Facts<'a>) -> Option<&'a Seat> {
+fn member<'a>(facts: &Facts<'a>) -> Option<&'a SeatState> {
     facts.seats().filter(|seat| has_data(seat)).min_by_key(|seat| !can_vote(facts, seat))
 }
 
-pub(super) fn can_vote(facts: &Facts, seat: &Seat) -> bool {
+pub(super) fn can_vote(facts: &Facts, seat: &SeatState) -> bool {
     is_eligible(facts, seat) && !is_held_back(facts, seat)
 }
 
@@ -230,19 +231,20 @@ pub(super) fn can_vote(facts: &Facts, seat: &Seat) -> bool {
 ///
 /// So a seat with a torn log starts beside a live cluster. Otherwise it starts only once all voters
 /// are here, and only if the whole logs are too few, so that each of those is part of the majority.
-fn is_held_back(facts: &Facts, seat: &Seat) -> bool {
-    let is_torn = |seat: &Seat| seat.membership.notes.torn;
+fn is_held_back(facts: &Facts, seat: &SeatState) -> bool {
+    let is_torn = |seat: &SeatState| seat.membership.voter_state.torn;
     if !is_torn(seat) || facts.live().next().is_some() || !Rule::TornNeverTips.holds() {
         return false;
     }
     let others = &seat.membership.roster;
-    let is_fellow = |other: &&Seat| others.contains_key(&other.id) && is_eligible(facts, other);
-    let here: Vec<&Seat> = facts.seats().filter(is_fellow).collect();
+    let is_fellow =
+        |other: &&SeatState| others.contains_key(&other.id) && is_eligible(facts, other);
+    let here: Vec<&SeatState> = facts.seats().filter(is_fellow).collect();
     let go_first = here.iter().filter(|other| !is_torn(other) || other.id < seat.id).count();
     here.len() < others.len() || 2 * go_first > others.len() + 1
 }
 
-fn is_eligible(facts: &Facts, seat: &Seat) -> bool {
+fn is_eligible(facts: &Facts, seat: &SeatState) -> bool {
     let Membership { history, roster, .. } = &seat.membership;
     // The seat that it has promised to may have begun a new epoch out of sight.
     let is_bound = seat.membership.highest_epoch() > history.number()
@@ -251,18 +253,19 @@ fn is_eligible(facts: &Facts, seat: &Seat) -> bool {
     has_data(seat) && !is_stale(facts, seat) && !is_bound && !is_superseded(facts, seat)
 }
 
-pub(super) fn is_superseded(facts: &Facts, seat: &Seat) -> bool {
-    let number = |seat: &Seat| seat.membership.history.number();
+pub(super) fn is_superseded(facts: &Facts, seat: &SeatState) -> bool {
+    let number = |seat: &SeatState| seat.membership.history.number();
     facts.seats().any(|other| !other.shares_epoch(seat) && number(other) >= number(seat))
 }
 
 /// The voters that cannot vote, if without them there is no majority.
-fn lacking(facts: &Facts, member: &Seat) -> Option<BTreeSet<SeatId>> {
+fn lacking(facts: &Facts, member: &SeatState) -> Option<BTreeSet<SeatId>> {
     let mut voters: BTreeSet<SeatId> =
         member.membership.roster.keys().copied().chain([member.id]).collect();
     let all = voters.len();
     // Where the engine can compare its copies, an order is no ground to pass over one that is here.
-    let is_excluded = |seat: &Seat| facts.policy.manner().is_some() && facts.is_given_up(seat.id);
+    let is_excluded =
+        |seat: &SeatState| facts.policy.options().is_some() && facts.is_given_up(seat.id);
     for seat in facts.seats().filter(|seat| can_vote(facts, seat) && !is_excluded(seat)) {
         voters.remove(&seat.id);
     }
@@ -273,13 +276,13 @@ fn lacking(facts: &Facts, member: &Seat) -> Option<BTreeSet<SeatId>> {
 /// rules. While they can, force could only lose writes.
 pub(super) fn is_ordered(facts: &Facts) -> bool {
     let is_given = facts.tasks().any(|task| !task.orders.without.is_empty());
-    let is_stuck = |member: &Seat| {
+    let is_stuck = |member: &SeatState| {
         lacking(facts, member).is_some() || super::numbered::is_stranded(facts, member)
     };
     is_given && facts.working().is_none() && member(facts).is_none_or(is_stuck)
 }
 
-pub(super) fn no_majority(facts: &Facts, member: &Seat) -> Reason {
+pub(super) fn no_majority(facts: &Facts, member: &SeatState) -> Reason {
     let only_waits = |id: &SeatId| {
         facts
             .seats()
@@ -292,7 +295,7 @@ pub(super) fn no_majority(facts: &Facts, member: &Seat) -> Reason {
 impl Facts<'_> {
     /// Whether enough voters are here, with their data, for the engine to elect a leader unaided.
     pub fn can_elect(&self) -> bool {
-        self.policy.scheme == Scheme::Listed
+        self.policy.scheme == Scheme::Voters
             && member(self).is_some_and(|member| lacking(self, member).is_none())
     }
 }
@@ -303,7 +306,7 @@ pub(super) fn absent_names(facts: &Facts) -> Vec<String> {
 }
 
 /// A wiped disk gets its old name again. Its id tells the two apart in a command.
-fn name_of(facts: &Facts, member: &Seat, id: SeatId) -> String {
+fn name_of(facts: &Facts, member: &SeatState, id: SeatId) -> String {
     let name = member.membership.members().remove(&id).unwrap_or(&member.name);
     match facts.seats().any(|seat| seat.name == name && seat.id != id) {
         true => format!("{name}@{id}"),

@@ -1,30 +1,32 @@
 //! The rules for engines with a list, each on the facts that it is there for.
 
 use super::*;
-use crate::core::notes::Known;
 use crate::core::rules::BROKEN;
-use crate::core::{Epoch, EpochId, Membership, Orders, Policy, RunId, Scheme, Slot, Task, decide};
+use crate::core::voter_state::Known;
+use crate::core::{
+    Epoch, EpochId, Membership, OperatorOrders, Policy, RunId, Scheme, Slot, TaskState, decide,
+};
 
 fn engine(id: u64) -> EngineId {
     EngineId(id.to_string())
 }
 
 /// An empty seat, whose name and slot are those of the member `slot`.
-pub fn newcomer(id: u64, slot: u32) -> Task {
-    let seat = Seat {
+pub fn newcomer(id: u64, slot: u32) -> TaskState {
+    let seat = SeatState {
         id: SeatId(id),
         name: format!("db-{slot}"),
         membership: Membership::default(),
         data: Data::Empty,
-        engine: Engine::Stopped,
+        engine: EngineState::Stopped,
     };
     let (run, slot) = (RunId(id), Some(Slot::Number(slot)));
-    Task {
+    TaskState {
         run,
         slot,
         seats: vec![seat],
-        ask: None,
-        orders: Orders::default(),
+        proposal: None,
+        orders: OperatorOrders::default(),
         halted: false,
         leaving: false,
         holds_back: false,
@@ -33,9 +35,9 @@ pub fn newcomer(id: u64, slot: u32) -> Task {
 }
 
 /// One of the voters 1 to 3, with its engine stopped.
-pub fn voter(id: u64) -> Task {
+pub fn voter(id: u64) -> TaskState {
     let mut task = newcomer(id, id as u32);
-    let Seat { membership, data, .. } = &mut task.seats[0];
+    let SeatState { membership, data, .. } = &mut task.seats[0];
     membership.history.0.push(Epoch {
         number: 1,
         id: EpochId(1),
@@ -43,28 +45,28 @@ pub fn voter(id: u64) -> Task {
         without: BTreeSet::new(),
         named_keys: true,
     });
-    (membership.notes.beat, *data) = (5, Data::Unchecked);
+    (membership.voter_state.disk_generation, *data) = (5, Data::Unchecked);
     for other in (1..=3).filter(|other| *other != id) {
         membership.enter(SeatId(other), Some(&format!("db-{other}")));
-        membership
-            .notes
-            .others
-            .insert(SeatId(other), Known { beat: 5, slot: Some(Slot::Number(other as u32)) });
+        membership.voter_state.others.insert(
+            SeatId(other),
+            Known { disk_generation: 5, slot: Some(Slot::Number(other as u32)) },
+        );
     }
     task
 }
 
 /// Voter 1, which leads these members.
-pub fn leader(members: &[u64], learners: &[u64]) -> Task {
+pub fn leader(members: &[u64], learners: &[u64]) -> TaskState {
     let mut task = voter(1);
-    let list = Some(List {
+    let list = Some(VoterView {
         leads: true,
         term: 1,
         learners: learners.iter().copied().map(engine).collect(),
-        ..List::default()
+        ..VoterView::default()
     });
     let members = members.iter().map(|id| (engine(*id), SeatId(*id))).collect();
-    let view = View {
+    let view = EngineView {
         evicted: None,
         me: engine(1),
         quorum: true,
@@ -74,24 +76,25 @@ pub fn leader(members: &[u64], learners: &[u64]) -> Task {
         members,
         list,
     };
-    task.seats[0].engine = Engine::Running { gate: Gate::Open, view: Some(view) };
+    task.seats[0].engine = EngineState::Running { phase: Phase::Serving, view: Some(view) };
     task
 }
 
 /// The first plan that is more than a note, and the task with its notes.
-pub fn plan_under(scheme: Scheme, mut me: Task, peers: &[&Task]) -> (Plan, Task) {
+pub fn plan_under(scheme: Scheme, mut me: TaskState, peers: &[&TaskState]) -> (Plan, TaskState) {
     let policy = Policy::new(scheme);
     for _ in 0..3 {
-        match decide(&Facts { me: &me, peers, strangers: &[], unresolved: &[], policy }).plan {
-            Plan::Note(membership) => me.seats[0].membership = membership,
+        match decide(&Facts { me: &me, peers, unverified_peers: &[], unresolved: &[], policy }).plan
+        {
+            Plan::Save(membership) => me.seats[0].membership = membership,
             plan => return (plan, me),
         }
     }
     panic!("it never stops taking notes")
 }
 
-fn plan(me: Task, peers: &[&Task]) -> (Plan, Task) {
-    plan_under(Scheme::Listed, me, peers)
+fn plan(me: TaskState, peers: &[&TaskState]) -> (Plan, TaskState) {
+    plan_under(Scheme::Voters, me, peers)
 }
 
 pub fn without<T>(rule: Rule, run: impl FnOnce() -> T) -> T {
@@ -108,8 +111,11 @@ fn a_wiped_member_is_removed_before_its_successor_is_admitted() {
     let next = |members: &[u64], learners: &[u64]| {
         plan(leader(members, learners), &[&voter(2), &applicant]).0
     };
-    assert_eq!(next(&[1, 2, 3], &[]), Plan::Amend(Amendment::Remove(engine(3))));
-    assert_eq!(next(&[1, 2], &[]), Plan::Amend(Amendment::Admit(SeatId(9), "db-3".into())));
+    assert_eq!(next(&[1, 2, 3], &[]), Plan::ChangeVoters(VoterChange::Remove(engine(3))));
+    assert_eq!(
+        next(&[1, 2], &[]),
+        Plan::ChangeVoters(VoterChange::Admit(SeatId(9), "db-3".into()))
+    );
     assert_eq!(next(&[1, 2, 9], &[9]), Plan::Serve);
     assert!(matches!(plan(applicant.clone(), &[&leader(&[1, 2, 9], &[9])]).0, Plan::Join(_)));
 }
@@ -121,7 +127,7 @@ fn a_member_that_is_only_absent_stays_until_it_is_forgotten() {
     second.orders.forget.insert(SeatId(3));
     assert_eq!(
         plan(leader(&[1, 2, 3], &[]), &[&second]).0,
-        Plan::Amend(Amendment::Remove(engine(3)))
+        Plan::ChangeVoters(VoterChange::Remove(engine(3)))
     );
     assert_eq!(plan(leader(&[1, 2, 3], &[]), &[&second, &voter(3)]).0, Plan::Serve);
 }
@@ -139,7 +145,7 @@ fn a_voter_whose_data_is_gone_does_not_start_as_that_voter() {
     let mut emptied = voter(2);
     emptied.seats[0].data = Data::Empty;
     let next = || plan(emptied.clone(), &[&leader(&[1, 2, 3], &[])]).0;
-    assert_eq!(next(), Plan::StartAnew);
+    assert_eq!(next(), Plan::ReplaceSeat);
     assert!(matches!(without(Rule::EmptyNeverVotes, next), Plan::Join(_)));
 }
 
@@ -147,11 +153,11 @@ fn a_voter_whose_data_is_gone_does_not_start_as_that_voter() {
 fn an_old_copy_of_a_voters_disk_does_not_vote() {
     let mut old = voter(2);
     assert_eq!(plan(old.clone(), &[&voter(3)]).0, Plan::Resume);
-    old.seats[0].membership.notes.beat = 4;
+    old.seats[0].membership.voter_state.disk_generation = 4;
     let cold = || plan(old.clone(), &[&voter(3)]).0;
     assert_eq!((cold(), without(Rule::StaleNeverVotes, cold)), (Plan::Wait, Plan::Resume));
     assert_eq!(plan(old.clone(), &[]).0, Plan::Wait);
-    assert_eq!(plan(old, &[&leader(&[1, 2, 3], &[])]).0, Plan::StartAnew);
+    assert_eq!(plan(old, &[&leader(&[1, 2, 3], &[])]).0, Plan::ReplaceSeat);
 }
 
 #[test]
@@ -167,21 +173,22 @@ fn an_order_forces_nothing_while_the_rest_are_a_majority() {
 #[test]
 fn a_voter_that_has_promised_waits_for_whom_it_may_have_promised_to() {
     let mut promised = voter(2);
-    let ask = crate::core::Ask { epoch: 2, seats: Default::default(), without: BTreeSet::new() };
-    promised.seats[0].membership.promise(&ask, RunId(1), None);
+    let proposal =
+        crate::core::Proposal { epoch: 2, seats: Default::default(), without: BTreeSet::new() };
+    promised.seats[0].membership.promise(&proposal, RunId(1), None);
     let next = || plan(promised.clone(), &[&voter(3)]).0;
     assert_eq!((next(), without(Rule::PromiseBelongs, next)), (Plan::Wait, Plan::Resume));
     assert_eq!(plan(promised, &[&voter(1), &voter(3)]).0, Plan::Resume);
 }
 
-fn torn(id: u64) -> Task {
+fn torn(id: u64) -> TaskState {
     let mut task = voter(id);
-    task.seats[0].membership.notes.torn = true;
+    task.seats[0].membership.voter_state.torn = true;
     task
 }
 
-fn facts<'a>(me: &'a Task, peers: &'a [&'a Task]) -> Facts<'a> {
-    Facts { me, peers, strangers: &[], unresolved: &[], policy: Policy::new(Scheme::Listed) }
+fn facts<'a>(me: &'a TaskState, peers: &'a [&'a TaskState]) -> Facts<'a> {
+    Facts { me, peers, unverified_peers: &[], unresolved: &[], policy: Policy::new(Scheme::Voters) }
 }
 
 #[test]
@@ -213,7 +220,7 @@ fn an_order_against_voters_that_are_here_forces_nothing() {
 
 #[test]
 fn a_recovery_never_starts_from_a_copy_that_the_operator_excluded() {
-    let manner = crate::core::numbered::Manner {
+    let options = crate::core::numbered::RegistryOptions {
         in_turn: false,
         majority: false,
         together: false,
@@ -226,16 +233,16 @@ fn a_recovery_never_starts_from_a_copy_that_the_operator_excluded() {
         task
     });
     third.orders.without.extend([SeatId(1), SeatId(2)]);
-    let asks = |me: &Task, peers: &[&Task]| {
-        let policy = Policy::new(Scheme::Numbered(manner));
-        matches!(cold(&Facts { policy, ..facts(me, peers) }).plan, Plan::Ask(..))
+    let asks = |me: &TaskState, peers: &[&TaskState]| {
+        let policy = Policy::new(Scheme::Registry(options));
+        matches!(cold(&Facts { policy, ..facts(me, peers) }).plan, Plan::Propose(..))
     };
     assert_eq!((asks(&first, &[&second, &third]), asks(&third, &[&first, &second])), (false, true));
 }
 
 #[test]
 fn a_leader_that_hears_no_majority_does_not_say_that_it_serves() {
-    let code = |peers: &[&Task]| {
+    let code = |peers: &[&TaskState]| {
         decide(&facts(&plan(leader(&[1, 2, 3], &[]), peers).1, peers)).reason.explain().code
     };
     assert_eq!((code(&[&voter(2)]), code(&[])), ("members-absent".into(), "no-majority".into()));
@@ -251,10 +258,10 @@ fn a_leaver_waits_for_an_absent_voter_that_the_majority_needs() {
 
 #[test]
 fn one_slow_answer_does_not_take_the_role_from_a_primary() {
-    use crate::core::primary::{Role, Runner, engines_role};
+    use crate::core::primary::{Candidate, Role, engines_role};
     let (mut slow, other) = (voter(2), leader(&[1, 2, 3], &[]));
-    slow.seats[0].engine = Engine::Running { gate: Gate::Open, view: None };
+    slow.seats[0].engine = EngineState::Running { phase: Phase::Serving, view: None };
     let role = Role { leads: true, ..Role::default() };
-    let leads = |peers: &[Runner]| engines_role(Runner { task: &slow, role }, peers).leads;
-    assert_eq!((leads(&[]), leads(&[Runner { task: &other, role }])), (true, false));
+    let leads = |peers: &[Candidate]| engines_role(Candidate { task: &slow, role }, peers).leads;
+    assert_eq!((leads(&[]), leads(&[Candidate { task: &other, role }])), (true, false));
 }

@@ -8,16 +8,16 @@ mod steward;
 #[cfg(test)]
 mod tests;
 
-use super::register::{Register, Turnover};
+use super::registry::{Registry, RegistryChange};
 use super::rules::Rule;
 use super::{
-    Data, Decision, Delay, Engine, Facts, Gate, Membership, Plan, Progress, Reason, Seat, SeatId,
-    View, join, names,
+    Data, Decision, Delay, EngineState, EngineView, Facts, Membership, Phase, Plan, Progress,
+    Reason, SeatId, SeatState, join, names,
 };
-use super::{listed, notes};
+use super::{listed, voter_state};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Manner {
+pub struct RegistryOptions {
     /// Members with data start one at a time too, each once the last serves.
     pub in_turn: bool,
     /// A member serves only while a majority runs, whatever it says itself.
@@ -30,15 +30,20 @@ pub struct Manner {
     pub elects: bool,
 }
 
-pub(super) fn running(facts: &Facts, manner: Manner, gate: Gate, view: Option<&View>) -> Decision {
+pub(super) fn running(
+    facts: &Facts,
+    options: RegistryOptions,
+    phase: Phase,
+    view: Option<&EngineView>,
+) -> Decision {
     let me = facts.seat();
-    if let Some(why) = outcast(facts, manner).filter(|_| gate != Gate::Founding) {
+    if let Some(why) = outcast(facts, options).filter(|_| phase != Phase::Bootstrapping) {
         return Decision::now(Plan::StopEngine, Reason::SettingAside { why });
     }
     let (quorate, absent) = (view.filter(|view| view.quorum), listed::absent_names(facts));
-    let decision = match (quorate, gate) {
-        (None, Gate::Founding) if !lost_a_founder(facts) => {
-            let fills = manner.together && facts.live().next().is_none();
+    let decision = match (quorate, phase) {
+        (None, Phase::Bootstrapping) if !lost_a_founder(facts) => {
+            let fills = options.together && facts.live().next().is_none();
             let plan = fills.then(|| steward::fill_up(facts)).flatten();
             let reason = match &absent[..] {
                 [_, ..] if fills && plan.is_none() && needs_every_place(facts) => {
@@ -54,26 +59,26 @@ pub(super) fn running(facts: &Facts, manner: Manner, gate: Gate, view: Option<&V
         }
         (None, _) if listed::is_ordered(facts) => Decision::now(Plan::StopEngine, Reason::Stopping),
         (None, _) => Decision::wait(match listed::no_majority(facts, me) {
-            _ if manner.majority && me.membership.roster.is_empty() && !absent.is_empty() => {
+            _ if options.majority && me.membership.roster.is_empty() && !absent.is_empty() => {
                 Reason::NoMajority { absent }
             }
-            Reason::NoMajority { absent } if absent.is_empty() || manner.in_turn => {
+            Reason::NoMajority { absent } if absent.is_empty() || options.in_turn => {
                 Reason::AwaitReady { why: "its probe fails".into() }
             }
             reason => reason,
         }),
-        (Some(view), Gate::Open) => {
-            let (plan, delay) = steward::change(facts, manner).unwrap_or((Plan::Serve, None));
+        (Some(view), Phase::Serving) => {
+            let (plan, delay) = steward::change(facts, options).unwrap_or((Plan::Serve, None));
             Decision { plan, reason: listed::serving(facts, view), delay }
         }
         (Some(view), _) if view.progress == Progress::CatchingUp => {
             Decision::wait(Reason::CatchingUp)
         }
-        (Some(_), Gate::Founding) => Decision::now(Plan::Open, Reason::Starting),
-        (Some(_), Gate::Joining) => Decision::now(Plan::Open, Reason::CatchingUp),
+        (Some(_), Phase::Bootstrapping) => Decision::now(Plan::Open, Reason::Starting),
+        (Some(_), Phase::Joining) => Decision::now(Plan::Open, Reason::CatchingUp),
     };
-    let mut noted = notes::update(facts, None);
-    noted.take_register(me.id, newest(facts, me).clone());
+    let mut noted = voter_state::update(facts, None);
+    noted.take_registry(me.id, newest(facts, me).clone());
     if quorate.is_some() {
         // The recovery that it was for has not come about.
         noted.promise.take_if(|promise| promise.epoch > me.membership.history.number());
@@ -81,20 +86,20 @@ pub(super) fn running(facts: &Facts, manner: Manner, gate: Gate, view: Option<&V
     if noted == me.membership {
         decision
     } else {
-        Decision::now(Plan::Note(noted), decision.reason)
+        Decision::now(Plan::Save(noted), decision.reason)
     }
 }
 
-pub(super) fn stopped(facts: &Facts, manner: Manner) -> Decision {
+pub(super) fn stopped(facts: &Facts, options: RegistryOptions) -> Decision {
     let me = facts.seat();
-    let host = host(facts, manner);
+    let host = host(facts, options);
     if let Some(reason) = host.and_then(|host| join::mismatch(facts, host)) {
         return Decision::halt(reason);
     }
     if me.data == Data::Unchecked {
         return Decision::now(Plan::Inspect(me.id), Reason::Inspecting);
     }
-    let why = outcast(facts, manner);
+    let why = outcast(facts, options);
     let Some(host) = host else {
         let goes_on = !listed::is_ordered(facts) && !listed::is_superseded(facts, me);
         let decision = match listed::cold(facts) {
@@ -104,7 +109,7 @@ pub(super) fn stopped(facts: &Facts, manner: Manner) -> Decision {
             Decision { plan: Plan::Resume, .. } if why.is_some() => {
                 Decision::wait(Reason::AwaitAdmission)
             }
-            Decision { plan: Plan::Resume, reason, .. } => start(facts, manner, me, reason),
+            Decision { plan: Plan::Resume, reason, .. } => start(facts, options, me, reason),
             decision => decision,
         };
         return match decision.plan {
@@ -116,14 +121,16 @@ pub(super) fn stopped(facts: &Facts, manner: Manner) -> Decision {
         };
     };
     if let Some(why) = why {
-        return Decision::now(Plan::StartAnew, Reason::SettingAside { why });
+        return Decision::now(Plan::ReplaceSeat, Reason::SettingAside { why });
     }
-    let register = newest(facts, host);
-    match (register.number_of(me.id), register.pending) {
-        (Some(mine), Some(Turnover::Add(told) | Turnover::Replace(told))) if mine == told => {
+    let registry = newest(facts, host);
+    match (registry.number_of(me.id), registry.pending) {
+        (Some(mine), Some(RegistryChange::Add(told) | RegistryChange::Replace(told)))
+            if mine == told =>
+        {
             Decision::wait(Reason::AwaitAdmission)
         }
-        (Some(_), _) => start(facts, manner, host, Reason::Joining { live: names([host]) }),
+        (Some(_), _) => start(facts, options, host, Reason::Joining { live: names([host]) }),
         (None, _) => Decision::wait(Reason::AwaitAdmission),
     }
 }
@@ -131,7 +138,7 @@ pub(super) fn stopped(facts: &Facts, manner: Manner) -> Decision {
 /// Whether this member and the others that run are a majority.
 pub fn has_majority(facts: &Facts) -> bool {
     let me = facts.seat();
-    let runs = |seat: &&Seat| seat.is_running() && seat.shares_epoch(me);
+    let runs = |seat: &&SeatState| seat.is_running() && seat.shares_epoch(me);
     let others = &me.membership.roster;
     let running = facts.peer_seats().filter(runs).filter(|seat| others.contains_key(&seat.id));
     2 * (running.count() + 1) > others.len() + 1
@@ -149,38 +156,38 @@ pub fn may_be_established(facts: &Facts) -> bool {
 fn others_have_served(facts: &Facts) -> impl Iterator<Item = Option<bool>> {
     facts.seat().membership.roster.keys().map(|id| {
         let seat = facts.seats().find(|seat| seat.id == *id);
-        seat.map(|seat| seat.membership.notes.has_served)
+        seat.map(|seat| seat.membership.voter_state.has_served)
     })
 }
 
 /// The first founder, which has never opened, and cannot tell whether another member has.
 fn is_founder_in_doubt(facts: &Facts) -> bool {
-    let Seat { id, membership, .. } = facts.seat();
-    membership.notes.register.number_of(*id) == Some(1)
+    let SeatState { id, membership, .. } = facts.seat();
+    membership.voter_state.registry.number_of(*id) == Some(1)
         && membership.origin.is_none()
         && may_be_established(facts)
         && !others_have_served(facts).any(|has_served| has_served == Some(true))
 }
 
 /// Whether `first` is the only member that counts, and has given this seat a place.
-pub fn is_second_to(seat: SeatId, first: &Seat) -> bool {
-    let Membership { roster, notes, .. } = &first.membership;
-    roster.is_empty() && notes.register.number_of(seat).is_some() && first.id != seat
+pub fn is_second_to(seat: SeatId, first: &SeatState) -> bool {
+    let Membership { roster, voter_state, .. } = &first.membership;
+    roster.is_empty() && voter_state.registry.number_of(seat).is_some() && first.id != seat
 }
 
 /// Whether `member` may wait for a seat that was given up, although it has a majority.
-pub(super) fn is_stranded(facts: &Facts, member: &Seat) -> bool {
+pub(super) fn is_stranded(facts: &Facts, member: &SeatState) -> bool {
     let Membership { history, .. } = &member.membership;
     let is_past = |id| history.current().is_some_and(|epoch| epoch.without.contains(&id));
     let members = member.membership.members().into_keys();
     let mut lost = members.filter(|id| facts.is_given_up(*id) && !is_past(*id));
-    facts.policy.manner().is_some_and(|it| lost.any(|id| it.in_turn || is_second_to(id, member)))
+    facts.policy.options().is_some_and(|it| lost.any(|id| it.in_turn || is_second_to(id, member)))
 }
 
 /// Whether this is a recovery whose election waits for a vote from each place.
 fn needs_every_place(facts: &Facts) -> bool {
-    let places = &facts.seat().membership.notes.register.places;
-    facts.policy.discounts_empty_votes && places.values().any(|place| !place.counts)
+    let entries = &facts.seat().membership.voter_state.registry.entries;
+    facts.policy.discounts_empty_votes && entries.values().any(|place| !place.counts)
 }
 
 /// The operator has given up on an absent seat without which this founding cannot go on.
@@ -191,40 +198,40 @@ fn lost_a_founder(facts: &Facts) -> bool {
 
 /// A seat beside which this one may start: one that is live, or founds together with it, or is
 /// the only member and has admitted it, and so has no majority without it.
-fn host<'a>(facts: &Facts<'a>, manner: Manner) -> Option<&'a Seat> {
-    let needs_me = |seat: &&Seat| match seat.engine {
-        Engine::Stopped => false,
-        Engine::Running { gate: Gate::Founding, .. } => manner.together,
-        Engine::Running { .. } => manner.majority && is_second_to(facts.seat().id, seat),
+fn host<'a>(facts: &Facts<'a>, options: RegistryOptions) -> Option<&'a SeatState> {
+    let needs_me = |seat: &&SeatState| match seat.engine {
+        EngineState::Stopped => false,
+        EngineState::Running { phase: Phase::Bootstrapping, .. } => options.together,
+        EngineState::Running { .. } => options.majority && is_second_to(facts.seat().id, seat),
     };
     facts.live().next().or_else(|| facts.seats().find(needs_me))
 }
 
 /// The register of `member`'s epoch.
-fn newest<'a>(facts: &Facts<'a>, member: &'a Seat) -> &'a Register {
+fn newest<'a>(facts: &Facts<'a>, member: &'a SeatState) -> &'a Registry {
     let fellows = facts.seats().filter(|seat| seat.shares_epoch(member));
-    let registers = fellows.map(|seat| &seat.membership.notes.register);
-    registers.max().unwrap_or(&member.membership.notes.register)
+    let registers = fellows.map(|seat| &seat.membership.voter_state.registry);
+    registers.max().unwrap_or(&member.membership.voter_state.registry)
 }
 
-fn is_empty(seat: &Seat) -> bool {
+fn is_empty(seat: &SeatState) -> bool {
     !seat.is_running() && seat.data.is_empty()
 }
 
 /// One of the first founders, whose engine has not written anything yet.
-fn is_unopened(seat: &Seat) -> bool {
+fn is_unopened(seat: &SeatState) -> bool {
     is_empty(seat)
         && seat.membership.history.current().is_some()
         && seat.membership.origin.is_none()
 }
 
 /// Why this seat cannot start as the member that it was.
-fn outcast(facts: &Facts, manner: Manner) -> Option<&'static str> {
+fn outcast(facts: &Facts, options: RegistryOptions) -> Option<&'static str> {
     let me = facts.seat();
-    let host = host(facts, manner).unwrap_or(me);
-    let register = newest(facts, host);
-    let place = register.number_of(me.id).map(|number| &register.places[&number]);
-    let was_recovered = manner.together
+    let host = host(facts, options).unwrap_or(me);
+    let registry = newest(facts, host);
+    let place = registry.number_of(me.id).map(|number| &registry.entries[&number]);
+    let was_recovered = options.together
         && place.is_some_and(|place| place.counts)
         && me.membership.history.current().is_some()
         && me.membership.history.precedes(&host.membership.history);
@@ -233,7 +240,8 @@ fn outcast(facts: &Facts, manner: Manner) -> Option<&'static str> {
         Data::Lost if !me.is_running() => Some("its data is gone"),
         _ if is_empty(me) => {
             let goes_on = is_unopened(me) && me.shares_epoch(host) && place.is_some();
-            let has_run = me.membership.notes.beat > 0 && Rule::EmptyNeverVotes.holds();
+            let has_run =
+                me.membership.voter_state.disk_generation > 0 && Rule::EmptyNeverVotes.holds();
             (has_run && !goes_on).then_some("its data is gone")
         }
         _ if !me.shares_epoch(host) && !was_recovered => Some(listed::OTHER_COPY),
@@ -242,23 +250,23 @@ fn outcast(facts: &Facts, manner: Manner) -> Option<&'static str> {
 }
 
 /// Takes note of `host`'s epoch and register, and then starts when its turn has come.
-fn start(facts: &Facts, manner: Manner, host: &Seat, reason: Reason) -> Decision {
+fn start(facts: &Facts, options: RegistryOptions, host: &SeatState, reason: Reason) -> Decision {
     let me = facts.seat();
     let mut membership = me.membership.clone();
     if !me.shares_epoch(host) {
         membership.join(me.id, host);
     }
-    membership.take_register(me.id, newest(facts, host).clone());
+    membership.take_registry(me.id, newest(facts, host).clone());
     if membership != me.membership {
-        return Decision::now(Plan::Note(membership), reason);
+        return Decision::now(Plan::Save(membership), reason);
     }
-    if !manner.in_turn {
+    if !options.in_turn {
         return Decision::now(Plan::Resume, reason);
     }
-    let number = |seat: &Seat| membership.notes.register.number_of(seat.id);
-    let goes_first = |seat: &&Seat| match seat.engine {
-        Engine::Running { gate, .. } => gate != Gate::Open,
-        Engine::Stopped => {
+    let number = |seat: &SeatState| membership.voter_state.registry.number_of(seat.id);
+    let goes_first = |seat: &&SeatState| match seat.engine {
+        EngineState::Running { phase, .. } => phase != Phase::Serving,
+        EngineState::Stopped => {
             let is_earlier = number(seat) < number(me) || is_empty(me);
             number(seat).is_some() && is_earlier && listed::can_vote(facts, seat)
         }

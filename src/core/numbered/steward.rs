@@ -1,130 +1,133 @@
 //! Changes to the register. One member makes them, one at a time.
 
-use super::{Manner, is_empty};
-use crate::core::register::{Place, Register, Turnover};
+use super::{RegistryOptions, is_empty};
+use crate::core::registry::{Registry, RegistryChange, RegistryEntry};
 use crate::core::rules::Rule;
-use crate::core::{Delay, Facts, Plan, Seat, Task};
+use crate::core::{Delay, Facts, Plan, SeatState, TaskState};
 
 /// The steward is the live member with the lowest id that is not leaving.
-pub(super) fn change(facts: &Facts, manner: Manner) -> Option<(Plan, Option<Delay>)> {
-    let live = facts.tasks().filter(|task| task.seats.first().is_some_and(Seat::is_live));
+pub(super) fn change(facts: &Facts, options: RegistryOptions) -> Option<(Plan, Option<Delay>)> {
+    let live = facts.tasks().filter(|task| task.seats.first().is_some_and(SeatState::is_live));
     let steward = live.min_by_key(|task| (task.leaving, task.seats[0].id))?;
     if steward.run != facts.me.run {
         return None;
     }
-    let register = &facts.seat().membership.notes.register;
-    if !is_copied(facts, manner) {
+    let registry = &facts.seat().membership.voter_state.registry;
+    if !is_copied(facts, options) {
         return None;
     }
     // An earlier steward may have saved another proposal, and crashed before anyone saw it. That
     // one has the same edition, and could win once its disk returns. The confirmation outranks it.
-    if register.is_proposal() {
-        return Some((noting(facts, register.changed(|_| {})), None));
+    if registry.is_proposal() {
+        return Some((noting(facts, registry.changed(|_| {})), None));
     }
-    if let Some(turnover) = register.pending {
-        return Some((Plan::Announce(turnover), None));
+    if let Some(change) = registry.pending {
+        return Some((Plan::ApplyRegistryChange(change), None));
     }
-    let find = |fits: &dyn Fn(&Place) -> bool| {
-        register.places.iter().find(|(_, place)| fits(place)).map(|(number, _)| *number)
+    let find = |fits: &dyn Fn(&RegistryEntry) -> bool| {
+        registry.entries.iter().find(|(_, place)| fits(place)).map(|(number, _)| *number)
     };
-    let note = |next: Register, delay| Some((noting(facts, next), delay));
+    let note = |next: Registry, delay| Some((noting(facts, next), delay));
     let remove = |number| {
-        register.proposed(|next| {
-            next.places.remove(&number);
-            Turnover::Remove(number)
+        registry.proposed(|next| {
+            next.entries.remove(&number);
+            RegistryChange::Remove(number)
         })
     };
-    let serves = |place: &Place| facts.live().any(|seat| seat.id == place.seat);
+    let serves = |place: &RegistryEntry| facts.live().any(|seat| seat.id == place.seat);
     if let Some(number) = find(&|place| !place.counts && serves(place)) {
-        let count = |next: &mut Register| {
-            next.places.entry(number).and_modify(|place| place.counts = true);
+        let count = |next: &mut Registry| {
+            next.entries.entry(number).and_modify(|place| place.counts = true);
         };
-        return note(register.changed(count), None);
+        return note(registry.changed(count), None);
     }
     if let Some(number) = find(&|place| facts.is_forgotten(place.seat)) {
         return note(remove(number), None);
     }
     // Two empty members could outvote one that has the data.
-    let is_on_its_way =
-        |seat: &Seat| register.number_of(seat.id).is_some() && !seat.membership.notes.has_served;
+    let is_on_its_way = |seat: &SeatState| {
+        registry.number_of(seat.id).is_some() && !seat.membership.voter_state.has_served
+    };
     if staying(facts).any(|task| is_on_its_way(&task.seats[0])) && Rule::OneNewcomer.holds() {
         return None;
     }
-    if let Some((seat, vacated)) = applicant(facts, register).filter(|_| !facts.me.leaving) {
-        let admit = |next: &mut Register| match vacated {
+    if let Some((seat, vacated)) = applicant(facts, registry).filter(|_| !facts.me.leaving) {
+        let admit = |next: &mut Registry| match vacated {
             Some(number) => {
                 take(next, number, seat);
-                Turnover::Replace(number)
+                RegistryChange::Replace(number)
             }
-            None => Turnover::Add(next.add(seat.id, &seat.name, false)),
+            None => RegistryChange::Add(next.add(seat.id, &seat.name, false)),
         };
-        return note(register.proposed(admit), None);
+        return note(registry.proposed(admit), None);
     }
     // A fixed list counts such a place all the same, and changes only on an operator's word.
-    let abandoned = find(&|place| !place.counts && !facts.is_here(place.seat) && !manner.together);
+    let abandoned = find(&|place| !place.counts && !facts.is_here(place.seat) && !options.together);
     note(remove(abandoned?), Some(Delay::Turn))
 }
 
 /// Whether the next steward is sure to find this register: a majority has saved it. An engine
 /// that serves without a majority makes do with the members that run.
-fn is_copied(facts: &Facts, manner: Manner) -> bool {
+fn is_copied(facts: &Facts, options: RegistryOptions) -> bool {
     let me = facts.seat();
-    let register = &me.membership.notes.register;
-    let is_member = |seat: &&Seat| me.membership.roster.contains_key(&seat.id);
+    let registry = &me.membership.voter_state.registry;
+    let is_member = |seat: &&SeatState| me.membership.roster.contains_key(&seat.id);
     let others = || facts.peer_seats().filter(is_member).filter(|seat| seat.shares_epoch(me));
-    let has_it = |seat: &&Seat| seat.membership.notes.register == *register;
+    let has_it = |seat: &&SeatState| seat.membership.voter_state.registry == *registry;
     let is_majority = 2 * (others().filter(has_it).count() + 1) > me.membership.roster.len() + 1;
     let mut running = others().filter(|seat| seat.is_running());
-    is_majority || (!manner.majority && running.all(|seat| has_it(&seat)))
+    is_majority || (!options.majority && running.all(|seat| has_it(&seat)))
 }
 
 /// Members that found together cannot serve short of a majority. So a recovery fills it up with
 /// empty seats, but only so far that each member with data must be part of it. An engine that
 /// discounts empty votes sees to that itself, and needs every place filled.
 pub(super) fn fill_up(facts: &Facts) -> Option<Plan> {
-    let register = &facts.seat().membership.notes.register;
-    let is_newcomer = |seat: &Seat| is_empty(seat) || seat.shares_epoch(facts.seat());
-    let is_filled = |place: &&Place| {
+    let registry = &facts.seat().membership.voter_state.registry;
+    let is_newcomer = |seat: &SeatState| is_empty(seat) || seat.shares_epoch(facts.seat());
+    let is_filled = |place: &&RegistryEntry| {
         let mut seats = facts.peer_seats();
         place.counts || seats.any(|seat| seat.id == place.seat && is_newcomer(seat))
     };
-    let filled = register.places.values().filter(is_filled).count();
-    let is_enough = 2 * filled > register.places.len() && !facts.policy.discounts_empty_votes;
+    let filled = registry.entries.values().filter(is_filled).count();
+    let is_enough = 2 * filled > registry.entries.len() && !facts.policy.discounts_empty_votes;
     if is_enough && Rule::OneNewcomer.holds() {
         return None;
     }
-    let (seat, vacated) = applicant(facts, register)?;
-    let number = vacated.filter(|number| !register.places[number].counts)?;
-    Some(noting(facts, register.changed(|next| take(next, number, seat))))
+    let (seat, vacated) = applicant(facts, registry)?;
+    let number = vacated.filter(|number| !registry.entries[number].counts)?;
+    Some(noting(facts, registry.changed(|next| take(next, number, seat))))
 }
 
-fn noting(facts: &Facts, register: Register) -> Plan {
+fn noting(facts: &Facts, registry: Registry) -> Plan {
     let mut membership = facts.seat().membership.clone();
-    membership.take_register(facts.seat().id, register);
-    Plan::Note(membership)
+    membership.take_registry(facts.seat().id, registry);
+    Plan::Save(membership)
 }
 
-fn take(register: &mut Register, number: u32, seat: &Seat) {
-    let place = register.places.entry(number);
+fn take(registry: &mut Registry, number: u32, seat: &SeatState) {
+    let place = registry.entries.entry(number);
     place.and_modify(|place| (place.seat, place.name) = (seat.id, seat.name.clone()));
 }
 
-fn staying<'a>(facts: &Facts<'a>) -> impl Iterator<Item = &'a Task> {
+fn staying<'a>(facts: &Facts<'a>) -> impl Iterator<Item = &'a TaskState> {
     let peers = facts.peers.iter().copied();
     peers.filter(|task| !task.halted && !task.leaving && !task.seats.is_empty())
 }
 
 /// An empty seat without a place, and the absent member's that it takes: by name, else by slot,
 /// else one that does not count.
-fn applicant<'a>(facts: &Facts<'a>, register: &Register) -> Option<(&'a Seat, Option<u32>)> {
-    let applies = |task: &&Task| {
+fn applicant<'a>(facts: &Facts<'a>, registry: &Registry) -> Option<(&'a SeatState, Option<u32>)> {
+    let applies = |task: &&TaskState| {
         let seat = &task.seats[0];
-        is_empty(seat) && seat.membership.notes.beat == 0 && register.number_of(seat.id).is_none()
+        is_empty(seat)
+            && seat.membership.voter_state.disk_generation == 0
+            && registry.number_of(seat.id).is_none()
     };
-    let by_slot = facts.policy.manner().is_some_and(|manner| !manner.only_copies);
-    let known = &facts.seat().membership.notes.others;
-    let claim = |task: &Task| {
-        let absent = register.places.iter().filter(|(_, place)| !facts.is_here(place.seat));
+    let by_slot = facts.policy.options().is_some_and(|options| !options.only_copies);
+    let known = &facts.seat().membership.voter_state.others;
+    let claim = |task: &TaskState| {
+        let absent = registry.entries.iter().filter(|(_, place)| !facts.is_here(place.seat));
         let ranked = absent.filter_map(|(number, place)| {
             let slot = known.get(&place.seat).and_then(|known| known.slot.as_ref());
             let had_slot = by_slot && slot.is_some() && slot == task.slot.as_ref();

@@ -1,18 +1,23 @@
 //! Three or five tasks with engines that need a majority, run step by step.
 
 use super::super::listed::tests::{newcomer, without};
-use super::super::register::Place;
-use super::super::{Policy, Scheme, SeatId, Task, decide};
+use super::super::registry::RegistryEntry;
+use super::super::{Policy, Scheme, SeatId, TaskState, decide};
 use super::*;
 
-const GROWING: Manner =
-    Manner { in_turn: false, majority: true, together: false, only_copies: false, elects: false };
-const TOGETHER: Manner = Manner { together: true, ..GROWING };
-const IN_TURN: Manner = Manner { in_turn: true, majority: false, ..GROWING };
+const GROWING: RegistryOptions = RegistryOptions {
+    in_turn: false,
+    majority: true,
+    together: false,
+    only_copies: false,
+    elects: false,
+};
+const TOGETHER: RegistryOptions = RegistryOptions { together: true, ..GROWING };
+const IN_TURN: RegistryOptions = RegistryOptions { in_turn: true, majority: false, ..GROWING };
 
 struct Swarm {
-    manner: Manner,
-    tasks: Vec<Task>,
+    options: RegistryOptions,
+    tasks: Vec<TaskState>,
     /// The seats whose engines have every write.
     whole: Vec<SeatId>,
     random: fastrand::Rng,
@@ -27,11 +32,11 @@ struct Swarm {
 }
 
 impl Swarm {
-    fn new(manner: Manner, size: u32, seed: u64) -> Self {
+    fn new(options: RegistryOptions, size: u32, seed: u64) -> Self {
         let tasks = (1..=size).map(|slot| newcomer(slot.into(), slot)).collect();
         let random = fastrand::Rng::with_seed(seed);
         Self {
-            manner,
+            options,
             tasks,
             whole: vec![],
             random,
@@ -43,8 +48,8 @@ impl Swarm {
         }
     }
 
-    fn running(manner: Manner, size: u32, seed: u64) -> Self {
-        let mut swarm = Self::new(manner, size, seed);
+    fn running(options: RegistryOptions, size: u32, seed: u64) -> Self {
+        let mut swarm = Self::new(options, size, seed);
         swarm.run();
         assert_eq!((swarm.serving(), swarm.founded), (size as usize, 1));
         swarm.most_empty = 0;
@@ -52,14 +57,15 @@ impl Swarm {
     }
 
     fn serving(&self) -> usize {
-        let is_settled =
-            |seat: &&Seat| seat.serves() && seat.membership.roster.len() + 1 == self.tasks.len();
+        let is_settled = |seat: &&SeatState| {
+            seat.serves() && seat.membership.roster.len() + 1 == self.tasks.len()
+        };
         self.tasks.iter().map(|task| &task.seats[0]).filter(is_settled).count()
     }
 
     fn crash(&mut self, index: usize) {
         let seat = &mut self.tasks[index].seats[0];
-        (seat.engine, seat.data) = (Engine::Stopped, Data::Unchecked);
+        (seat.engine, seat.data) = (EngineState::Stopped, Data::Unchecked);
     }
 
     fn wipe(&mut self, index: usize) {
@@ -79,8 +85,9 @@ impl Swarm {
             self.step(index);
             let seats =
                 || self.tasks.iter().map(|task| &task.seats[0]).filter(|seat| seat.is_running());
-            let starting = seats()
-                .filter(|seat| !matches!(seat.engine, Engine::Running { gate: Gate::Open, .. }));
+            let starting = seats().filter(|seat| {
+                !matches!(seat.engine, EngineState::Running { phase: Phase::Serving, .. })
+            });
             self.most_starting = self.most_starting.max(starting.count());
             self.most_empty =
                 self.most_empty.max(seats().filter(|seat| !self.whole.contains(&seat.id)).count());
@@ -88,16 +95,16 @@ impl Swarm {
     }
 
     fn judge<T>(&self, index: usize, judge: impl FnOnce(&Facts) -> T) -> T {
-        let peers: Vec<&Task> =
+        let peers: Vec<&TaskState> =
             self.tasks.iter().filter(|it| it.run != self.tasks[index].run).collect();
         let expect = Some(self.tasks.len() as u16);
         let discounts_empty_votes = self.discounts_empty_votes;
         let policy =
-            Policy { expect, discounts_empty_votes, ..Policy::new(Scheme::Numbered(self.manner)) };
+            Policy { expect, discounts_empty_votes, ..Policy::new(Scheme::Registry(self.options)) };
         judge(&Facts {
             me: &self.tasks[index],
             peers: &peers,
-            strangers: &[],
+            unverified_peers: &[],
             unresolved: &[],
             policy,
         })
@@ -106,28 +113,30 @@ impl Swarm {
     /// An engine is slow to start, and serves once a majority of its own list runs.
     fn look(&mut self, index: usize) {
         let me = &self.tasks[index].seats[0];
-        let Register { places, pending, .. } = &me.membership.notes.register;
-        let told = places.iter().filter(|(number, _)| *pending != Some(Turnover::Add(**number)));
+        let Registry { entries, pending, .. } = &me.membership.voter_state.registry;
+        let told =
+            entries.iter().filter(|(number, _)| *pending != Some(RegistryChange::Add(**number)));
         let runs =
             |id| self.tasks.iter().any(|task| task.seats[0].id == id && task.seats[0].is_running());
         let is_majority = 2 * told.clone().filter(|it| runs(it.1.seat)).count() > told.count();
-        let is_whole = |place: &&Place| runs(place.seat) && self.whole.contains(&place.seat);
-        let quorum = match self.manner {
+        let is_whole =
+            |place: &&RegistryEntry| runs(place.seat) && self.whole.contains(&place.seat);
+        let quorum = match self.options {
             TOGETHER if self.discounts_empty_votes => {
-                places.values().all(|place| runs(place.seat))
-                    || 2 * places.values().filter(is_whole).count() > places.len()
+                entries.values().all(|place| runs(place.seat))
+                    || 2 * entries.values().filter(is_whole).count() > entries.len()
             }
             TOGETHER => is_majority,
             GROWING => self.judge(index, has_majority) && is_majority,
             _ => !self.is_stuck,
         };
         let (id, answers) = (me.id, self.random.u8(..8) == 0);
-        if let Engine::Running { view, .. } = &mut self.tasks[index].seats[0].engine
+        if let EngineState::Running { view, .. } = &mut self.tasks[index].seats[0].engine
             && (answers || view.is_some())
         {
             let (me, origin) = (super::super::EngineId(id.to_string()), String::new());
             let (members, progress) = ([(me.clone(), id)].into(), Progress::Synced);
-            *view = Some(View {
+            *view = Some(EngineView {
                 me,
                 quorum,
                 progress,
@@ -144,45 +153,45 @@ impl Swarm {
         self.look(index);
         let (plan, works) =
             self.judge(index, |facts| (decide(facts).plan, facts.working().is_some()));
-        let Task { seats, ask, orders, .. } = &mut self.tasks[index];
+        let TaskState { seats, proposal, orders, .. } = &mut self.tasks[index];
         let me = &mut seats[0];
         orders.without.retain(|_| !works);
-        let start = |me: &mut Seat, gate| {
-            me.membership.notes.beat += 1;
-            me.engine = Engine::Running { gate, view: None };
+        let start = |me: &mut SeatState, phase| {
+            me.membership.voter_state.disk_generation += 1;
+            me.engine = EngineState::Running { phase, view: None };
         };
         match plan {
             Plan::Serve | Plan::Wait | Plan::Halt => {}
-            Plan::Initialise => me.data = Data::Prepared,
+            Plan::Create => me.data = Data::Prepared,
             Plan::Inspect(_) => me.data = Data::At { position: 0, doubtful: false },
-            Plan::Note(membership) | Plan::Promise(_, membership) => me.membership = membership,
-            Plan::Ask(new, membership) => (*ask, me.membership) = (Some(new), membership),
-            Plan::Found(asked) => {
+            Plan::Save(membership) | Plan::Promise(_, membership) => me.membership = membership,
+            Plan::Propose(new, membership) => (*proposal, me.membership) = (Some(new), membership),
+            Plan::StartEpoch(asked) => {
                 me.membership.found(&asked, 0, false, self.random.u64(..));
-                let register = me.membership.notes.register.founded(
+                let registry = me.membership.voter_state.registry.founded(
                     me.id,
                     &me.name,
                     &asked,
-                    self.manner.together,
+                    self.options.together,
                 );
-                me.membership.take_register(me.id, register);
-                (*ask, self.founded, self.is_stuck) = (None, self.founded + 1, false);
-                start(me, Gate::Founding);
+                me.membership.take_registry(me.id, registry);
+                (*proposal, self.founded, self.is_stuck) = (None, self.founded + 1, false);
+                start(me, Phase::Bootstrapping);
             }
-            Plan::Resume => start(me, Gate::Joining),
-            Plan::Announce(_) => {
-                let register = &mut me.membership.notes.register;
-                *register = register.changed(|next| next.pending = None);
+            Plan::Resume => start(me, Phase::Joining),
+            Plan::ApplyRegistryChange(_) => {
+                let registry = &mut me.membership.voter_state.registry;
+                *registry = registry.changed(|next| next.pending = None);
             }
             Plan::Open => {
-                let Membership { origin, notes, .. } = &mut me.membership;
-                (*origin, notes.has_served) = (Some(String::new()), true);
-                let Engine::Running { gate, .. } = &mut me.engine else { panic!() };
-                *gate = Gate::Open;
+                let Membership { origin, voter_state, .. } = &mut me.membership;
+                (*origin, voter_state.has_served) = (Some(String::new()), true);
+                let EngineState::Running { phase, .. } = &mut me.engine else { panic!() };
+                *phase = Phase::Serving;
                 self.whole.push(me.id);
             }
             Plan::StopEngine => self.crash(index),
-            Plan::StartAnew => {
+            Plan::ReplaceSeat => {
                 (me.id, me.data) = (SeatId(self.random.u64(100..)), Data::Empty);
                 me.membership = me.membership.without_data();
             }
@@ -192,13 +201,13 @@ impl Swarm {
 
     fn numbers(&self) -> Vec<u32> {
         let seats = self.tasks.iter().map(|task| &task.seats[0]);
-        seats.map(|seat| seat.membership.notes.register.number_of(seat.id).unwrap()).collect()
+        seats.map(|seat| seat.membership.voter_state.registry.number_of(seat.id).unwrap()).collect()
     }
 }
 
 fn each_swarm(size: u32, check: impl Fn(Swarm)) {
-    for manner in [GROWING, TOGETHER, IN_TURN] {
-        (0..20).for_each(|seed| check(Swarm::running(manner, size, seed)));
+    for options in [GROWING, TOGETHER, IN_TURN] {
+        (0..20).for_each(|seed| check(Swarm::running(options, size, seed)));
     }
 }
 
@@ -210,7 +219,7 @@ fn after_an_outage_a_wiped_disk_gets_its_number_back_and_nothing_is_founded() {
         swarm.wipe(0);
         swarm.run();
         assert_eq!((swarm.serving(), swarm.founded, swarm.numbers()), (3, 1, numbers));
-        assert!(!swarm.manner.in_turn || swarm.most_starting == 1);
+        assert!(!swarm.options.in_turn || swarm.most_starting == 1);
     });
 }
 
@@ -261,14 +270,14 @@ fn a_recovery_of_members_that_found_together_keeps_each_copy() {
 
 #[test]
 fn an_old_copy_or_an_emptied_folder_starts_only_as_a_new_seat() {
-    let keeps_its_seat = |spoil: fn(&mut Seat)| {
+    let keeps_its_seat = |spoil: fn(&mut SeatState)| {
         let mut swarm = Swarm::running(TOGETHER, 3, 1);
         swarm.crash(0);
         spoil(&mut swarm.tasks[0].seats[0]);
         swarm.run();
         swarm.tasks[0].seats[0].id == SeatId(1)
     };
-    let old = || keeps_its_seat(|seat| seat.membership.notes.beat -= 1);
+    let old = || keeps_its_seat(|seat| seat.membership.voter_state.disk_generation -= 1);
     let emptied = || keeps_its_seat(|seat| seat.data = Data::Empty);
     assert!(!old() && without(Rule::StaleNeverVotes, old));
     assert!(!emptied() && without(Rule::EmptyNeverVotes, emptied));
@@ -292,12 +301,12 @@ fn a_forgotten_members_number_is_not_used_again() {
 #[test]
 fn a_member_that_may_hold_an_only_copy_is_not_replaced_for_its_slot() {
     for (only_copies, listed) in [(false, 3), (true, 4)] {
-        let mut swarm = Swarm::running(Manner { only_copies, ..GROWING }, 3, 1);
+        let mut swarm = Swarm::running(RegistryOptions { only_copies, ..GROWING }, 3, 1);
         swarm.wipe(0);
         swarm.tasks[0].seats[0].name = "elsewhere".into();
         swarm.run();
         let seat = &swarm.tasks[0].seats[0];
-        assert!(seat.serves() && seat.membership.notes.register.places.len() == listed);
+        assert!(seat.serves() && seat.membership.voter_state.registry.entries.len() == listed);
     }
 }
 
@@ -314,11 +323,11 @@ fn give_up(swarm: &mut Swarm, from: usize) {
 
 #[test]
 fn a_founding_that_loses_the_others_can_be_recovered() {
-    for (manner, listed) in [(TOGETHER, 3), (GROWING, 2)] {
-        let mut swarm = Swarm::new(manner, 3, 1);
+    for (options, listed) in [(TOGETHER, 3), (GROWING, 2)] {
+        let mut swarm = Swarm::new(options, 3, 1);
         swarm.run_until(|swarm| {
-            let register = &swarm.tasks[0].seats[0].membership.notes.register;
-            register.places.len() == listed && register.pending.is_none()
+            let registry = &swarm.tasks[0].seats[0].membership.voter_state.registry;
+            registry.entries.len() == listed && registry.pending.is_none()
         });
         give_up(&mut swarm, 1);
     }
@@ -336,10 +345,13 @@ fn a_seat_that_never_served_does_not_lead_a_recovery() {
     let mut swarm = Swarm::running(TOGETHER, 5, 1);
     let lost: Vec<SeatId> = swarm.tasks.drain(2..).map(|task| task.seats[0].id).collect();
     (0..2).for_each(|index| swarm.crash(index));
-    swarm.tasks[0].seats[0].membership.notes.has_served = false;
+    swarm.tasks[0].seats[0].membership.voter_state.has_served = false;
     swarm.tasks[0].orders.without.extend(lost);
     swarm.run_until(|swarm| swarm.founded == 2);
-    assert!(matches!(swarm.tasks[1].seats[0].engine, Engine::Running { gate: Gate::Founding, .. }));
+    assert!(matches!(
+        swarm.tasks[1].seats[0].engine,
+        EngineState::Running { phase: Phase::Bootstrapping, .. }
+    ));
 }
 
 #[test]
@@ -355,15 +367,15 @@ fn a_fixed_list_keeps_a_place_that_was_given_up() {
 
 #[test]
 fn a_proposal_that_nobody_saw_does_not_undo_what_the_engine_was_told() {
-    let register = |task: &Task| task.seats[0].membership.notes.register.clone();
+    let registry = |task: &TaskState| task.seats[0].membership.voter_state.registry.clone();
     let announces = |swarm: &Swarm| {
         let plan = |index| swarm.judge(index, |facts| decide(facts).plan);
-        (0..swarm.tasks.len()).any(|index| matches!(plan(index), Plan::Announce(_)))
+        (0..swarm.tasks.len()).any(|index| matches!(plan(index), Plan::ApplyRegistryChange(_)))
     };
     for seed in 0..20 {
         let mut swarm = Swarm::running(TOGETHER, 5, seed);
         swarm.tasks.push(newcomer(90, 6));
-        swarm.run_until(|swarm| register(&swarm.tasks[0]).pending.is_some());
+        swarm.run_until(|swarm| registry(&swarm.tasks[0]).pending.is_some());
         swarm.crash(0);
         let unseen = swarm.tasks.remove(0);
 
@@ -371,11 +383,11 @@ fn a_proposal_that_nobody_saw_does_not_undo_what_the_engine_was_told() {
         swarm.tasks[4] = newcomer(80, 7);
         swarm.run_until(announces);
         assert!(announces(&swarm));
-        let told = register(&swarm.tasks[0]);
-        assert!(swarm.tasks[..4].iter().filter(|task| register(task) == told).count() >= 3);
+        let told = registry(&swarm.tasks[0]);
+        assert!(swarm.tasks[..4].iter().filter(|task| registry(task) == told).count() >= 3);
         swarm.tasks[0] = unseen;
         let is_undone = |swarm: &Swarm| {
-            swarm.tasks[1..].iter().any(|task| register(task).number_of(SeatId(90)).is_some())
+            swarm.tasks[1..].iter().any(|task| registry(task).number_of(SeatId(90)).is_some())
         };
         swarm.run_until(is_undone);
         assert!(!is_undone(&swarm) && swarm.tasks[4].seats[0].serves());
@@ -411,6 +423,6 @@ fn a_founder_that_starts_again_bootstraps_only_if_nobody_can_have_served() {
     assert_eq!(judge(&swarm), (false, false));
     swarm.tasks.pop();
     assert_eq!(judge(&swarm), (true, true));
-    swarm.tasks[1].seats[0].membership.notes.has_served = true;
+    swarm.tasks[1].seats[0].membership.voter_state.has_served = true;
     assert_eq!(judge(&swarm), (true, false));
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::config::secret::Secrets;
 use crate::core::timing;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::net::http;
 
 const ACCOUNT: &str = "slotinit";
@@ -81,7 +81,7 @@ impl Api {
     /// The cluster's name keeps the password from opening another cluster that has the same secret.
     /// An account that was made without the name keeps its password until the secret is rotated,
     /// since members of an earlier release, and so a rollback, know no other.
-    pub fn new(address: SocketAddr, secrets: &Secrets, cluster: &str) -> Result<Self, Failure> {
+    pub fn new(address: SocketAddr, secrets: &Secrets, cluster: &str) -> Result<Self, FatalError> {
         let mut passwords = Vec::new();
         for purpose in [&format!("slotinit etcd account of {cluster}"), "slotinit etcd account"] {
             for (index, key) in secrets.keys(purpose).iter().enumerate() {

@@ -7,9 +7,9 @@ use tokio::time::{Instant, timeout};
 
 use super::agreement::{Agreement, Watch};
 use super::api::{self, Api, Status, number};
-use crate::core::listed::List;
+use crate::core::listed::VoterView;
 use crate::core::timing;
-use crate::core::{EngineId, Progress, SeatId, View};
+use crate::core::{EngineId, EngineView, Progress, SeatId};
 use crate::engines::Risk;
 
 /// One slow read, as during an election, does not yet take a member out of service.
@@ -30,7 +30,7 @@ impl Member {
         Self { api, seat, agreement, is_locked_out: false, read_at: None }
     }
 
-    pub async fn view(&mut self) -> Result<View, String> {
+    pub async fn view(&mut self) -> Result<EngineView, String> {
         let status = match self.api.status().await {
             Ok(status) => status,
             Err(error) if error == api::NO_ANSWER => return Err(error),
@@ -40,10 +40,10 @@ impl Member {
             }
         };
         let me = EngineId(status.header.member_id.clone());
-        let mut list = List {
+        let mut list = VoterView {
             leads: status.leader == me.0,
             term: number(&status.raft_term),
-            ..List::default()
+            ..VoterView::default()
         };
         let mut members = BTreeMap::from([(me.clone(), self.seat)]);
         let has_leader = !status.leader.is_empty();
@@ -61,7 +61,7 @@ impl Member {
         }
         let serves = self.read_at.is_some_and(|time| time.elapsed() < READ_STANDS)
             && self.agreement.latest() == Some(Agreement::Agrees);
-        Ok(View {
+        Ok(EngineView {
             evicted: None,
             me,
             quorum: has_leader,
@@ -86,14 +86,14 @@ impl Member {
 
     /// From 3.5.28 on, the status needs a login. A learner refuses that, and so does a member that
     /// has no leader. The metrics need none, and say enough for a member that does not serve.
-    async fn view_without_login(&self) -> Result<View, String> {
+    async fn view_without_login(&self) -> Result<EngineView, String> {
         let metrics = self.api.page("metrics").await?;
         let after = |start| metrics.lines().find_map(|line| line.strip_prefix(start));
         let id = after("etcd_server_id{server_id=\"")
             .and_then(|rest| u64::from_str_radix(rest.split_once('"')?.0, 16).ok());
         let me = EngineId(id.ok_or("the metrics lack the member's id")?.to_string());
         let revision = after("etcd_debugging_mvcc_current_revision ");
-        Ok(View {
+        Ok(EngineView {
             evicted: None,
             quorum: after("etcd_server_has_leader ") == Some("1"),
             progress: Progress::CatchingUp,
@@ -101,7 +101,7 @@ impl Member {
             origin: String::new(),
             members: BTreeMap::from([(me.clone(), self.seat)]),
             me,
-            list: Some(List::default()),
+            list: Some(VoterView::default()),
         })
     }
 }

@@ -23,12 +23,13 @@ use super::private::Private;
 use super::processes::Processes;
 use super::upkeep::Round;
 use super::{
-    Context, Driver, Found, Launch, Peer, Profile, Upkeep, any_address, argv, await_engine, tls,
+    Context, Driver, Inspection, Peer, Profile, StartSpec, Upkeep, any_address, argv, await_engine,
+    tls,
 };
-use crate::core::listed::Amendment;
+use crate::core::listed::VoterChange;
 use crate::core::timing;
-use crate::core::{EngineId, Scheme, SeatId, View};
-use crate::error::Failure;
+use crate::core::{EngineId, EngineView, Scheme, SeatId};
+use crate::error::FatalError;
 use crate::process::Exit;
 use crate::random;
 use crate::storage::{SeatDir, Version};
@@ -42,7 +43,7 @@ pub const PROFILE: Profile = Profile {
     volume: "/var/lib/etcd",
     // The official image's "nonroot".
     user: Some("65532"),
-    scheme: Scheme::Listed,
+    scheme: Scheme::Voters,
     // Debian's service and Bitnami's image keep the data a level down.
     stray_folders: &["", "default", "default.etcd", "data"],
     stray_names: &["member"],
@@ -91,9 +92,9 @@ fn seat_of(member: &api::Member) -> Option<SeatId> {
 }
 
 impl Etcd {
-    pub async fn prepare(context: Context) -> Result<Self, Failure> {
+    pub async fn prepare(context: Context) -> Result<Self, FatalError> {
         options::check(&context.argv[1..], std::env::vars_os(), &context.volume)
-            .map_err(Failure::Settings)?;
+            .map_err(FatalError::Settings)?;
         // etcd reads its flags before it answers this, so a mistyped one fails here.
         let mut ask = command(&context);
         ask.arg("--version");
@@ -101,9 +102,9 @@ impl Etcd {
         if !exit.success() {
             let first = said.lines().next().unwrap_or_default();
             let failure = format!("the engine ended with {exit}: {first}. Mend the command");
-            return Err(Failure::Settings(failure));
+            return Err(FatalError::Settings(failure));
         }
-        let release = Release::read(&said).map_err(Failure::Settings)?;
+        let release = Release::read(&said).map_err(FatalError::Settings)?;
         if !release.guards_maintenance() {
             tracing::warn!(
                 "before etcd 3.5.28, anyone on the network can compact the history or stop all \
@@ -158,7 +159,7 @@ impl Etcd {
 
     /// The lost members may have given out later revisions. If those were used again, a client that
     /// watches from one of them would miss changes. This way it gets an error, and lists anew.
-    async fn skip_revisions(&mut self, seat: &SeatDir, launch: &Launch) -> Result<(), String> {
+    async fn skip_revisions(&mut self, seat: &SeatDir, launch: &StartSpec) -> Result<(), String> {
         self.alone(seat, "--force-new-cluster", async |_| Ok(())).await?;
         let mut restore = Command::new("etcdutl");
         restore.args(["snapshot", "restore"]).arg(seat.data().join(data::DATABASE));
@@ -231,10 +232,10 @@ impl Driver for Etcd {
         self.run.as_ref()?.upkeep.as_ref()
     }
 
-    async fn inspect(&mut self, seat: &SeatDir) -> Result<Found, String> {
+    async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, String> {
         data::finish_restore(seat).await.map_err(|error| error.to_string())?;
         if !super::has(seat, data::LOG).await? {
-            return Ok(Found::Incomplete);
+            return Ok(Inspection::Incomplete);
         }
         let mut status = Command::new("etcdutl");
         status
@@ -248,17 +249,17 @@ impl Driver for Etcd {
         let position = position.ok_or_else(|| {
             format!("etcdutl ended with {exit}: {}", output.lines().last().unwrap_or_default())
         })?;
-        Ok(Found::At { origin: String::new(), position, doubtful: false })
+        Ok(Inspection::At { origin: String::new(), position, doubtful: false })
     }
 
     /// On loopback only, so that no client gets in before there are accounts.
-    async fn initialise(&mut self, seat: &SeatDir) -> Result<(), Failure> {
-        options::root_password().map_err(Failure::Settings)?;
+    async fn initialise(&mut self, seat: &SeatDir) -> Result<(), FatalError> {
+        options::root_password().map_err(FatalError::Settings)?;
         let token = format!("--initial-cluster-token={}", random::text());
         self.alone(seat, &token, secure).await.map_err(super::no_first_data)
     }
 
-    async fn start(&mut self, seat: &SeatDir, launch: &Launch) -> Result<(), String> {
+    async fn start(&mut self, seat: &SeatDir, launch: &StartSpec) -> Result<(), String> {
         let founds = launch.join.is_none();
         data::finish_restore(seat).await.map_err(|error| error.to_string())?;
         if founds {
@@ -304,7 +305,7 @@ impl Driver for Etcd {
         self.processes.exit()
     }
 
-    async fn look(&mut self, _: &BTreeSet<SeatId>) -> Option<View> {
+    async fn look(&mut self, _: &BTreeSet<SeatId>) -> Option<EngineView> {
         let run = self.run.as_mut()?;
         // Someone has deleted the account, or has replaced the secret in one step.
         if run.member.is_locked_out && !run.founds && !run.has_mended_account {
@@ -351,13 +352,13 @@ impl Driver for Etcd {
         Some(host_of(seat))
     }
 
-    async fn amend(&mut self, amendment: &Amendment) -> Result<(), String> {
+    async fn amend(&mut self, amendment: &VoterChange) -> Result<(), String> {
         let (path, body) = match amendment {
-            Amendment::Admit(seat, _) => {
+            VoterChange::Admit(seat, _) => {
                 ("add", json!({"peerURLs": [peer_url(*seat)], "isLearner": true}))
             }
-            Amendment::Promote(EngineId(id)) => ("promote", json!({"ID": id})),
-            Amendment::Remove(EngineId(id)) => ("remove", json!({"ID": id})),
+            VoterChange::Promote(EngineId(id)) => ("promote", json!({"ID": id})),
+            VoterChange::Remove(EngineId(id)) => ("remove", json!({"ID": id})),
         };
         // etcd wants each voter to have been connected for 5 s, a learner to have caught up, and
         // only one learner at a time.
@@ -370,10 +371,13 @@ impl Driver for Etcd {
         }
     }
 
-    async fn hand_over(&mut self, heir: &Peer, _: &[Peer]) -> Result<(), String> {
+    async fn hand_over(&mut self, successor: &Peer, _: &[Peer]) -> Result<(), String> {
         let api = &mut self.member()?.api;
         let mut members = api.members().await?.into_iter();
-        let heir = members.find(|it| seat_of(it) == Some(heir.seat)).ok_or("it is no member")?;
-        api.change("maintenance/transfer-leadership", json!({"targetID": heir.id})).await.map(drop)
+        let successor =
+            members.find(|it| seat_of(it) == Some(successor.seat)).ok_or("it is no member")?;
+        api.change("maintenance/transfer-leadership", json!({"targetID": successor.id}))
+            .await
+            .map(drop)
     }
 }

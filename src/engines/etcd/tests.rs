@@ -12,7 +12,7 @@ use super::member::{Member, risks};
 use super::peer_url;
 use crate::config::secret::Secrets;
 use crate::core::timing;
-use crate::core::{EngineId, Progress, SeatId, View};
+use crate::core::{EngineId, EngineView, Progress, SeatId};
 use crate::engines::await_engine;
 
 const SECRET: &str = "the cluster's first secret";
@@ -93,7 +93,7 @@ async fn stand_in(mut server: Server, secrets: &str, cluster: &str) -> (Shared, 
     (server, Api::new(address, &Secrets::parse(secrets).unwrap(), cluster).unwrap())
 }
 
-async fn await_synced(member: &mut Member) -> View {
+async fn await_synced(member: &mut Member) -> EngineView {
     let synced = async || Ok(member.view().await?.progress == Progress::Synced);
     await_engine("it is synced", timing::FIRST_ANSWER, synced).await.unwrap();
     member.view().await.unwrap()

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::server::{Server, errors};
-use crate::engines::{Found, Launch, has, series};
+use crate::engines::{Inspection, StartSpec, has, series};
 use crate::storage::{SeatDir, Version};
 
 pub(super) const STATE: &str = "grastate.dat";
@@ -13,10 +13,10 @@ const NO_ORIGIN: &str = "00000000-0000-0000-0000-000000000000";
 /// MariaDB 11 renamed it.
 const UPGRADE_MARKS: [&str; 2] = ["mariadb_upgrade_info", "mysql_upgrade_info"];
 
-pub(super) async fn inspect(server: &Server, seat: &SeatDir) -> Result<Found, String> {
+pub(super) async fn inspect(server: &Server, seat: &SeatDir) -> Result<Inspection, String> {
     // A half copy can report the donor's position. A transfer works in `.sst` until it is whole.
     if has(seat, ".sst").await? || !has(seat, "mysql").await? {
-        return Ok(Found::Incomplete);
+        return Ok(Inspection::Incomplete);
     }
     let saved = seat.read(seat.data().join(STATE)).await.map_err(|error| error.to_string())?;
     mend_log_lists(seat).await.map_err(|error| error.to_string())?;
@@ -28,7 +28,7 @@ pub(super) async fn inspect(server: &Server, seat: &SeatDir) -> Result<Found, St
     let ran = context.supervisor.capture(command, &context.spawn(Some(seat))).await;
     let (exit, output) = ran.map_err(|failure| failure.to_string())?;
     judge(&output, saved.as_deref())
-        .filter(|found| exit.success() || matches!(found, Found::Declined { .. }))
+        .filter(|found| exit.success() || matches!(found, Inspection::Declined { .. }))
         .ok_or_else(|| format!("MariaDB's crash recovery ended with {exit}: {}", errors(&output)))
 }
 
@@ -88,23 +88,23 @@ async fn mark(seat: &SeatDir, folder: &Path) -> io::Result<Option<Version>> {
 }
 
 /// `safe_to_bootstrap` is no evidence: it stays set in a lone member that crashed, and in old copies.
-fn judge(output: &str, saved: Option<&str>) -> Option<Found> {
+fn judge(output: &str, saved: Option<&str>) -> Option<Inspection> {
     if output.contains("Upgrade after a crash is not supported") {
         let why = "an older MariaDB crashed on this data. Run that version on it once, and stop it in good order";
-        return Some(Found::Declined { why: why.into() });
+        return Some(Inspection::Declined { why: why.into() });
     }
     let line = output.rsplit_once("Recovered position:")?.1.trim_start();
     let (origin, position) = line.split([',', '\n']).next()?.trim().split_once(':')?;
     let position: i64 = position.parse().ok()?;
     let (Ok(position), false) = (u64::try_from(position), origin == NO_ORIGIN) else {
-        return Some(Found::Unreplicated);
+        return Some(Inspection::Unreplicated);
     };
 
     // Galera zeroes the file during DDL, during a transfer and after an inconsistency.
     let doubtful = field(saved, "uuid:") != Some(origin);
     // Changes of membership take a number that the storage engine may not have seen.
     let at_stop = field(saved, "seqno:").and_then(|seqno| seqno.parse().ok()).filter(|_| !doubtful);
-    Some(Found::At {
+    Some(Inspection::At {
         origin: origin.into(),
         position: position.max(at_stop.unwrap_or(0)),
         doubtful,
@@ -116,7 +116,7 @@ fn field<'a>(saved: Option<&'a str>, name: &str) -> Option<&'a str> {
 }
 
 /// Readies the folder for a start. Returns the data's origin, if Galera vouches for it.
-pub(super) async fn ready(seat: &SeatDir, launch: &Launch) -> io::Result<Option<String>> {
+pub(super) async fn ready(seat: &SeatDir, launch: &StartSpec) -> io::Result<Option<String>> {
     // The transfer script trusts a pid file, and process numbers repeat in containers.
     let mut stale = vec!["wsrep_sst.pid", "rsync_sst.pid", "sst_in_progress", "gvwstate.dat"];
     let origin = launch.position.as_ref().map(|(origin, _)| origin.clone());
@@ -171,7 +171,7 @@ mod tests {
 
     const ORIGIN: &str = "8bcf4a34-aedb-11ee-9a7c-2f0c5d1b3e10";
 
-    fn found(recovered: &str, saved: Option<(&str, i64)>) -> Option<Found> {
+    fn found(recovered: &str, saved: Option<(&str, i64)>) -> Option<Inspection> {
         let saved = saved.map(|(uuid, seqno)| {
             format!("# x\nuuid:    {uuid}\nseqno:   {seqno}\nsafe_to_bootstrap: 1\n  ")
         });
@@ -181,8 +181,8 @@ mod tests {
         )
     }
 
-    fn at(position: u64, doubtful: bool) -> Option<Found> {
-        Some(Found::At { origin: ORIGIN.into(), position, doubtful })
+    fn at(position: u64, doubtful: bool) -> Option<Inspection> {
+        Some(Inspection::At { origin: ORIGIN.into(), position, doubtful })
     }
 
     #[test]
@@ -201,13 +201,16 @@ mod tests {
     fn the_log_of_an_older_version_that_crashed_is_left_to_that_version() {
         let said =
             "[ERROR] InnoDB: Upgrade after a crash is not supported. The redo log was created with";
-        assert!(matches!(judge(said, None), Some(Found::Declined { .. })));
+        assert!(matches!(judge(said, None), Some(Inspection::Declined { .. })));
     }
 
     #[test]
     fn a_zero_origin_is_no_position_whatever_its_number() {
         for number in [-1, 0, 1] {
-            assert_eq!(found(&format!("{NO_ORIGIN}:{number}"), None), Some(Found::Unreplicated));
+            assert_eq!(
+                found(&format!("{NO_ORIGIN}:{number}"), None),
+                Some(Inspection::Unreplicated)
+            );
         }
         assert_eq!(judge("[ERROR] InnoDB: Missing FILE_CHECKPOINT", None), None);
     }

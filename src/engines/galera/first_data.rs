@@ -8,7 +8,7 @@ use crate::core::timing;
 use crate::engines::await_engine;
 use crate::engines::init_scripts;
 use crate::engines::variables::from_environment;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::process::{Child, Signal};
 use crate::storage::SeatDir;
 
@@ -24,12 +24,12 @@ const ALONE: [&str; 6] = [
     "--loose-innodb-buffer-pool-dump-at-shutdown=0",
 ];
 
-pub(super) async fn make(server: &Server, seat: &SeatDir) -> Result<(), Failure> {
-    let accounts = Accounts::read(from_environment).map_err(Failure::Settings)?;
+pub(super) async fn make(server: &Server, seat: &SeatDir) -> Result<(), FatalError> {
+    let accounts = Accounts::read(from_environment).map_err(FatalError::Settings)?;
     let context = &server.context;
     let how = context.spawn(Some(seat));
     let failed = |why| {
-        Failure::Settings(format!(
+        FatalError::Settings(format!(
             "cannot make the first database: {why}. Nothing needs cleaning up"
         ))
     };

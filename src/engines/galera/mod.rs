@@ -22,10 +22,10 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::{Context, Driver, Found, Launch, Profile, Upkeep};
+use super::{Context, Driver, Inspection, Profile, StartSpec, Upkeep};
 use crate::core::timing;
-use crate::core::{EngineId, Scheme, SeatId, View};
-use crate::error::Failure;
+use crate::core::{EngineId, EngineView, Scheme, SeatId};
+use crate::error::FatalError;
 use crate::process::{Child, Exit, Signal};
 use crate::storage::{SeatDir, Version};
 use server::Server;
@@ -93,13 +93,13 @@ struct Open {
 }
 
 impl Galera {
-    pub async fn prepare(context: Context) -> Result<Self, Failure> {
+    pub async fn prepare(context: Context) -> Result<Self, FatalError> {
         let server = Server::prepare(context).await?;
-        let may_upgrade = accounts::may_upgrade().map_err(Failure::Settings)?;
+        let may_upgrade = accounts::may_upgrade().map_err(FatalError::Settings)?;
         Ok(Self { session: server.own_session(), server, may_upgrade, run: None })
     }
 
-    async fn launch(&self, seat: &SeatDir, launch: &Launch) -> io::Result<Run> {
+    async fn launch(&self, seat: &SeatDir, launch: &StartSpec) -> io::Result<Run> {
         let context = &self.server.context;
         if launch.join.is_some() {
             tables::guard(seat).await?;
@@ -155,15 +155,15 @@ impl Driver for Galera {
         self.server.wishes.version
     }
 
-    async fn inspect(&mut self, seat: &SeatDir) -> Result<Found, String> {
+    async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, String> {
         data::inspect(&self.server, seat).await
     }
 
-    async fn initialise(&mut self, seat: &SeatDir) -> Result<(), Failure> {
+    async fn initialise(&mut self, seat: &SeatDir) -> Result<(), FatalError> {
         first_data::make(&self.server, seat).await
     }
 
-    async fn start(&mut self, seat: &SeatDir, launch: &Launch) -> Result<(), String> {
+    async fn start(&mut self, seat: &SeatDir, launch: &StartSpec) -> Result<(), String> {
         self.run = Some(self.launch(seat, launch).await.map_err(|error| error.to_string())?);
         Ok(())
     }
@@ -189,7 +189,7 @@ impl Driver for Galera {
         self.run.as_ref()?.child.exit()
     }
 
-    async fn look(&mut self, _: &BTreeSet<SeatId>) -> Option<View> {
+    async fn look(&mut self, _: &BTreeSet<SeatId>) -> Option<EngineView> {
         let view = match self.check_for_clients().await {
             Ok(()) => self.session.view().await,
             Err(error) => Err(error),
@@ -209,7 +209,7 @@ impl Driver for Galera {
         self.session.run("SET GLOBAL wsrep_provider_options='evs.evict='").await
     }
 
-    async fn settle(&mut self) -> Result<View, String> {
+    async fn settle(&mut self) -> Result<EngineView, String> {
         self.session.await_cluster().await?;
         let view = self.session.view().await?;
         // Applied writes are committed without a flush, since another member has them too.

@@ -14,8 +14,8 @@ use super::wishes::{self, Wishes};
 use super::{accounts, healthcheck};
 use crate::core::SeatId;
 use crate::engines::private::Private;
-use crate::engines::{Context, Launch, tls};
-use crate::error::Failure;
+use crate::engines::{Context, StartSpec, tls};
+use crate::error::FatalError;
 use crate::random;
 use crate::storage::{SeatDir, files};
 
@@ -33,7 +33,7 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub async fn prepare(context: Context) -> Result<Self, Failure> {
+    pub async fn prepare(context: Context) -> Result<Self, FatalError> {
         let private = Private::new(context.owner())?;
         let wishes = Wishes::read(&context, &private).await?;
         let socket = wishes.socket.clone().filter(|socket| can_make(&context, socket));
@@ -52,7 +52,7 @@ impl Server {
         let check_account = healthcheck::prepare(&server)?;
         server
             .write_files(&check_account)
-            .map_err(Failure::internal("write the engine's config"))?;
+            .map_err(FatalError::internal("write the engine's config"))?;
         Ok(server)
     }
 
@@ -82,7 +82,7 @@ impl Server {
     }
 
     /// A member of the cluster, with its clients shut out.
-    pub fn member(&self, seat: &SeatDir, launch: &Launch) -> io::Result<Command> {
+    pub fn member(&self, seat: &SeatDir, launch: &StartSpec) -> io::Result<Command> {
         // A socket that a killed server left would make the next one wait for it.
         files::remove(&self.socket)?;
         let Context { secrets, cluster, .. } = &self.context;

@@ -9,7 +9,7 @@ use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, OptsBuilder, Row};
 
 use crate::core::timing;
-use crate::core::{EngineId, Progress, SeatId, View};
+use crate::core::{EngineId, EngineView, Progress, SeatId};
 use crate::net::forward;
 
 /// Every session's first statement. [`text`] relies on it.
@@ -95,7 +95,7 @@ impl Session {
         })
     }
 
-    pub async fn view(&mut self) -> Result<View, String> {
+    pub async fn view(&mut self) -> Result<EngineView, String> {
         // Galera writes this table in order with the writes, so it never runs ahead of them.
         let members = self
             .rows("SELECT node_uuid, node_name FROM mysql.wsrep_cluster_members", timing::PROBE)
@@ -105,7 +105,10 @@ impl Session {
     }
 }
 
-fn view(status: &HashMap<String, String>, members: Vec<(String, String)>) -> Result<View, String> {
+fn view(
+    status: &HashMap<String, String>,
+    members: Vec<(String, String)>,
+) -> Result<EngineView, String> {
     let value = |name: &str| status.get(name).map_or("", String::as_str);
     let member = |(uuid, name): (String, String)| {
         let seat = name.rsplit_once('.').and_then(|(_, id)| SeatId::try_from(id.to_owned()).ok());
@@ -132,7 +135,7 @@ fn view(status: &HashMap<String, String>, members: Vec<(String, String)>) -> Res
     let evicted = status.get("wsrep_evs_evict_list").filter(|_| quorum).map(|list| {
         list.split(',').filter(|id| !id.is_empty()).map(|id| EngineId(id.into())).collect()
     });
-    Ok(View {
+    Ok(EngineView {
         list: None,
         evicted,
         me,

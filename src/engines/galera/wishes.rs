@@ -10,7 +10,7 @@ use super::options::{self, ALLOW_UNSAFE, Options, Remark, Setting, plain_name};
 use super::server::{errors, joined, tool};
 use crate::engines::private::Private;
 use crate::engines::{Context, series, variables};
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::storage::{Version, mount};
 
 const PROVIDERS: &[&str] =
@@ -41,7 +41,7 @@ struct Asker<'a> {
 }
 
 impl Wishes {
-    pub async fn read(context: &Context, private: &Private) -> Result<Self, Failure> {
+    pub async fn read(context: &Context, private: &Private) -> Result<Self, FatalError> {
         let (mut sources, mut arguments) = (Sources::Usual { extra: None }, Vec::new());
         for argument in &context.argv[1..] {
             match Sources::parse(&argument.to_string_lossy()) {
@@ -53,18 +53,19 @@ impl Wishes {
         let home: PathBuf = home.or(std::env::home_dir()).unwrap_or_default();
         // The home is the volume in the official image, and a hung volume must not hang this thread.
         let config = tokio::task::spawn_blocking(move || Config::read(sources, &home)).await;
-        let mut config = config.expect("it does not panic").map_err(Failure::Settings)?;
+        let mut config = config.expect("it does not panic").map_err(FatalError::Settings)?;
         private
             .write(FILE, config.text())
-            .map_err(Failure::internal("write the engine's config"))?;
+            .map_err(FatalError::internal("write the engine's config"))?;
         let defaults = joined("--defaults-file=", private.join(FILE));
         let asker = Asker { context, config: &config, arguments: &arguments };
 
         let given = asker.options(&defaults).await?;
-        let allows_unsafe = variables::flag(ALLOW_UNSAFE).map_err(Failure::Settings)? == Some(true);
+        let allows_unsafe =
+            variables::flag(ALLOW_UNSAFE).map_err(FatalError::Settings)? == Some(true);
         let vanishes = |path: &Path| mount::examine(path, None).vanishes.is_some();
         let verdict = given.check(&Setting { volume: &context.volume, allows_unsafe, vanishes });
-        let verdict = verdict.map_err(|refusal| Failure::Settings(asker.placed(&refusal)))?;
+        let verdict = verdict.map_err(|refusal| FatalError::Settings(asker.placed(&refusal)))?;
         verdict.remarks.iter().for_each(|remark| tracing::warn!("{}", asker.placed(remark)));
 
         // A mistyped option must fail here: on a seat, it can cost a full copy.
@@ -84,7 +85,9 @@ impl Wishes {
         };
         let provider_options = value("wsrep-provider-options").unwrap_or_default();
         options::check_provider(&provider_options).map_err(|text| {
-            Failure::Settings(asker.placed(&Remark { name: "wsrep-provider-options".into(), text }))
+            FatalError::Settings(
+                asker.placed(&Remark { name: "wsrep-provider-options".into(), text }),
+            )
         })?;
         // The tool that puts a full copy in place does not let the last value win.
         for name in &verdict.dropped {
@@ -108,7 +111,7 @@ impl Wishes {
 }
 
 impl Asker<'_> {
-    async fn options(&self, defaults: &OsString) -> Result<Options, Failure> {
+    async fn options(&self, defaults: &OsString) -> Result<Options, FatalError> {
         let from_args: Vec<_> = self.arguments.iter().map(|arg| arg.to_string_lossy()).collect();
         let suffix = from_args.iter().find(|arg| arg.starts_with("--defaults-group-suffix="));
         let mut print = tool("my_print_defaults");
@@ -118,7 +121,7 @@ impl Asker<'_> {
         Ok(Options::parse(in_files.chain(from_args.iter().map(AsRef::as_ref))))
     }
 
-    async fn ask(&self, command: Command) -> Result<String, Failure> {
+    async fn ask(&self, command: Command) -> Result<String, FatalError> {
         let Context { supervisor, .. } = self.context;
         let (exit, output) = supervisor.capture(command, &self.context.spawn(None)).await?;
         if exit.success() {
@@ -129,7 +132,7 @@ impl Asker<'_> {
         let mut quoted = errors.split('\'').map(|word| plain_name(word.trim_start_matches('-')).0);
         let name = quoted.find(|name| self.config.place_of(name).is_some()).unwrap_or_default();
         let text = format!("mariadbd rejects its options: {errors}. Mend or remove that option");
-        Err(Failure::Settings(self.placed(&Remark { name, text })))
+        Err(FatalError::Settings(self.placed(&Remark { name, text })))
     }
 
     /// The remark, after the place of its option. The command line wins over the files.
@@ -143,20 +146,20 @@ impl Asker<'_> {
     }
 }
 
-fn version(help: &str) -> Result<Version, Failure> {
+fn version(help: &str) -> Result<Version, FatalError> {
     match help.split_once(" Ver ").and_then(|(_, rest)| series(rest)) {
         Some(version) if version >= OLDEST => Ok(version),
-        Some([major, minor]) => Err(Failure::Settings(format!(
+        Some([major, minor]) => Err(FatalError::Settings(format!(
             "MariaDB {major}.{minor} acknowledges writes that it does not replicate. Use 10.6 or later"
         ))),
-        None => Err(Failure::CannotRun("mariadbd does not say its version".into())),
+        None => Err(FatalError::CannotRun("mariadbd does not say its version".into())),
     }
 }
 
-fn provider(given: &Options) -> Result<String, Failure> {
+fn provider(given: &Options) -> Result<String, FatalError> {
     let usual = || PROVIDERS.iter().copied().find(|path| Path::new(path).exists());
     given.value("wsrep-provider").or_else(usual).map(str::to_owned).ok_or_else(|| {
-        Failure::Settings(
+        FatalError::Settings(
             "this image has no Galera library. Install galera-4, or name it with --wsrep-provider"
                 .into(),
         )

@@ -11,7 +11,7 @@ use std::process::Command;
 use super::options::{self, Verdict};
 use crate::config::secret;
 use crate::engines::Context;
-use crate::error::Failure;
+use crate::error::FatalError;
 
 const PARAMETER: &str = "setParameter.";
 const QUIESCE: &str = "setParameter.shutdownTimeoutMillisForSignaledShutdown";
@@ -40,14 +40,14 @@ pub(super) enum Server {
 }
 
 impl Config {
-    pub async fn read(context: &Context) -> Result<Self, Failure> {
+    pub async fn read(context: &Context) -> Result<Self, FatalError> {
         let args = &context.argv[1..];
-        let refuse = |name: &str, why: &str| Failure::Settings(refusal(args, name, why));
+        let refuse = |name: &str, why: &str| FatalError::Settings(refusal(args, name, why));
         let mut ask = context.program();
         ask.args(args).arg("--outputConfig");
         let (exit, output) = context.supervisor.capture(ask, &context.spawn(None)).await?;
         if !exit.success() {
-            return Err(Failure::Settings(complaint(args, &output)));
+            return Err(FatalError::Settings(complaint(args, &output)));
         }
         let mut config = Self { set_name: "rs0".into(), settings: Vec::new() };
         for mut setting in parse(&output) {

@@ -20,13 +20,13 @@ use bson::{RawDocumentBuf, Timestamp, rawdoc};
 use super::private::Private;
 use super::processes::Processes;
 use super::{
-    Context, Driver, Found, Launch, Peer, Profile, Upkeep, any_address, argv, await_engine,
+    Context, Driver, Inspection, Peer, Profile, StartSpec, Upkeep, any_address, argv, await_engine,
     variables,
 };
-use crate::core::listed::Amendment;
+use crate::core::listed::VoterChange;
 use crate::core::timing;
-use crate::core::{Scheme, SeatId, View};
-use crate::error::Failure;
+use crate::core::{EngineView, Scheme, SeatId};
+use crate::error::FatalError;
 use crate::process::Exit;
 use crate::storage::{SeatDir, Version};
 use config::{Config, Server};
@@ -42,7 +42,7 @@ pub const PROFILE: Profile = Profile {
     name: "mongodb",
     volume: "/data/db",
     user: Some("mongodb"),
-    scheme: Scheme::Listed,
+    scheme: Scheme::Voters,
     // Bitnami's image keeps the data two levels down.
     stray_folders: &["", "data/db"],
     stray_names: &[CATALOGUE],
@@ -73,12 +73,12 @@ fn position(term: u64, time: Timestamp) -> u64 {
 }
 
 impl MongoDb {
-    pub async fn prepare(context: Context) -> Result<Self, Failure> {
+    pub async fn prepare(context: Context) -> Result<Self, FatalError> {
         let mut ask = context.program();
         ask.arg("--version");
         let (exit, said) = context.supervisor.capture(ask, &context.spawn(None)).await?;
-        let version = versions::of_server(exit, &said).map_err(Failure::Settings)?;
-        let allows_unsafe = variables::flag(upkeep::ALLOW_UNSAFE).map_err(Failure::Settings)?;
+        let version = versions::of_server(exit, &said).map_err(FatalError::Settings)?;
+        let allows_unsafe = variables::flag(upkeep::ALLOW_UNSAFE).map_err(FatalError::Settings)?;
         let mut trial = Command::new(INTERLEAVE[0]);
         trial.args([INTERLEAVE[1], "true"]);
         let trial = context.supervisor.capture(trial, &context.spawn(None)).await;
@@ -197,27 +197,27 @@ impl Driver for MongoDb {
         self.upkeep.as_ref()
     }
 
-    async fn inspect(&mut self, seat: &SeatDir) -> Result<Found, String> {
+    async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, String> {
         if !super::has(seat, CATALOGUE).await? {
-            return Ok(Found::Incomplete);
+            return Ok(Inspection::Incomplete);
         }
         self.alone(seat, async |_, client| {
             let state = last(client, "replset.minvalid").await?;
             if state.is_some_and(|state| state.get_bool("doingInitialSync").unwrap_or(false)) {
-                return Ok(Found::Incomplete);
+                return Ok(Inspection::Incomplete);
             }
             let Some(entry) = last(client, "oplog.rs").await? else {
-                return Ok(Found::Unreplicated);
+                return Ok(Inspection::Unreplicated);
             };
             let time = entry.get_timestamp("ts").map_err(|error| error.to_string())?;
             let position = position(number(&entry, "t").unwrap_or(0).max(0) as u64, time);
-            Ok(Found::At { origin: String::new(), position, doubtful: false })
+            Ok(Inspection::At { origin: String::new(), position, doubtful: false })
         })
         .await
     }
 
-    async fn initialise(&mut self, seat: &SeatDir) -> Result<(), Failure> {
-        let root = Root::read().map_err(Failure::Settings)?;
+    async fn initialise(&mut self, seat: &SeatDir) -> Result<(), FatalError> {
+        let root = Root::read().map_err(FatalError::Settings)?;
         let made = self.alone(seat, async |context, client| {
             first_data::make_root(client, &root).await?;
             first_data::run_scripts(context, seat, &root).await
@@ -225,7 +225,7 @@ impl Driver for MongoDb {
         made.await.map_err(super::no_first_data)
     }
 
-    async fn start(&mut self, seat: &SeatDir, launch: &Launch) -> Result<(), String> {
+    async fn start(&mut self, seat: &SeatDir, launch: &StartSpec) -> Result<(), String> {
         let keys = self.context.passwords("slotinit mongodb key", launch.epoch);
         // A key file takes two, and no rotation needs more.
         let list: String = keys.iter().take(2).map(|key| format!("- \"{key}\"\n")).collect();
@@ -245,7 +245,7 @@ impl Driver for MongoDb {
         self.processes.exit()
     }
 
-    async fn look(&mut self, _: &BTreeSet<SeatId>) -> Option<View> {
+    async fn look(&mut self, _: &BTreeSet<SeatId>) -> Option<EngineView> {
         let view = self.set.as_mut()?.view().await;
         view.inspect_err(|error| tracing::debug!("no view: {error}")).ok()
     }
@@ -271,11 +271,11 @@ impl Driver for MongoDb {
         Some(name.to_lowercase())
     }
 
-    async fn amend(&mut self, amendment: &Amendment) -> Result<(), String> {
+    async fn amend(&mut self, amendment: &VoterChange) -> Result<(), String> {
         self.set.as_mut().ok_or("it does not run")?.amend(amendment).await
     }
 
-    async fn hand_over(&mut self, heir: &Peer, others: &[Peer]) -> Result<(), String> {
-        self.set.as_mut().ok_or("it does not run")?.hand_over(heir, others).await
+    async fn hand_over(&mut self, successor: &Peer, others: &[Peer]) -> Result<(), String> {
+        self.set.as_mut().ok_or("it does not run")?.hand_over(successor, others).await
     }
 }

@@ -7,10 +7,10 @@ use bson::{Bson, Document, RawDocument, RawDocumentBuf, doc, rawdoc};
 
 use super::wire::{Client, each, number};
 use super::{PORT, first_data, position};
-use crate::core::listed::{Amendment, List};
+use crate::core::listed::{VoterChange, VoterView};
 use crate::core::timing;
-use crate::core::{EngineId, Progress, SeatId, View};
-use crate::engines::{Launch, Peer, await_engine};
+use crate::core::{EngineId, EngineView, Progress, SeatId};
+use crate::engines::{Peer, StartSpec, await_engine};
 
 const PRIMARY: i64 = 1;
 const SECONDARY: i64 = 2;
@@ -43,7 +43,7 @@ fn seat_of(member: &RawDocument) -> Option<SeatId> {
 }
 
 impl Set {
-    pub fn new(name: &str, launch: &Launch, key: &str) -> Self {
+    pub fn new(name: &str, launch: &StartSpec, key: &str) -> Self {
         Self {
             client: Client::new(SocketAddr::new(launch.address, PORT), Some(key.into())),
             name: name.into(),
@@ -58,7 +58,7 @@ impl Set {
         self.client.another()
     }
 
-    pub async fn view(&mut self) -> Result<View, String> {
+    pub async fn view(&mut self) -> Result<EngineView, String> {
         if self.founds {
             self.found().await.inspect_err(|error| {
                 if !error.contains("refused") {
@@ -69,7 +69,7 @@ impl Set {
         }
         let (status, config) =
             (self.look(rawdoc! {"replSetGetStatus": 1}).await?, self.config().await?);
-        let (mut list, mut members) = (List::default(), BTreeMap::new());
+        let (mut list, mut members) = (VoterView::default(), BTreeMap::new());
         for member in each(&config, "members") {
             // One that a person has added has no seat. It counts all the same, and can be forgotten.
             let seat = seat_of(member).unwrap_or(SeatId(number(member, "_id").unwrap_or(0) as u64));
@@ -94,7 +94,7 @@ impl Set {
         self.is_off_the_oplog = primary.is_some() && status.get_bool("tooStale").unwrap_or(false);
         let lags = primary.is_some_and(|primary| seconds(own) + MOST_LAG < seconds(primary));
         let learns = lags || list.learners.contains(&me);
-        Ok(View {
+        Ok(EngineView {
             evicted: None,
             quorum: list.leads || (state == Some(SECONDARY) && primary.is_some()),
             progress: if learns { Progress::CatchingUp } else { Progress::Synced },
@@ -140,20 +140,20 @@ impl Set {
         }
     }
 
-    pub async fn amend(&mut self, amendment: &Amendment) -> Result<(), String> {
+    pub async fn amend(&mut self, amendment: &VoterChange) -> Result<(), String> {
         let (config, mut members) = (self.config().await?, Vec::new());
         for raw in each(&config, "members") {
             let mut member = Document::try_from(raw).map_err(|error| error.to_string())?;
             match amendment {
-                Amendment::Remove(engine) if *engine == engine_of(raw) => continue,
-                Amendment::Promote(engine) if *engine == engine_of(raw) => {
+                VoterChange::Remove(engine) if *engine == engine_of(raw) => continue,
+                VoterChange::Promote(engine) if *engine == engine_of(raw) => {
                     member.extend(doc! {"votes": 1, "priority": 1})
                 }
                 _ => {}
             }
             members.push(member);
         }
-        if let Amendment::Admit(seat, name) = amendment {
+        if let VoterChange::Admit(seat, name) = amendment {
             members.push(member(next_id(&config), *seat, name, 0));
         }
         let limit = timing::PROBE.as_millis() as i64;
@@ -171,10 +171,10 @@ impl Set {
 
     /// A primary that steps down asks one secondary to stand, and does not know which are frozen.
     /// Unless the heir is asked too, the election may so come only after its time-out of 10 s.
-    pub async fn hand_over(&mut self, heir: &Peer, others: &[Peer]) -> Result<(), String> {
+    pub async fn hand_over(&mut self, successor: &Peer, others: &[Peer]) -> Result<(), String> {
         let client = |peer: &Peer| self.client.at(SocketAddr::new(peer.address, PORT));
-        let (mut heir, mut others): (_, Vec<_>) =
-            (client(heir), others.iter().map(client).collect());
+        let (mut successor, mut others): (_, Vec<_>) =
+            (client(successor), others.iter().map(client).collect());
         let wait = timing::DOWN_AFTER.as_secs() as i64;
         freeze(&mut others, wait + 1).await;
         let done = self
@@ -183,7 +183,7 @@ impl Set {
         if done.is_ok() {
             let stand = rawdoc! {"replSetStepUp": 1};
             let stands =
-                async || Ok(heir.call("admin", stand.clone(), timing::STEADY).await.is_ok());
+                async || Ok(successor.call("admin", stand.clone(), timing::STEADY).await.is_ok());
             // If it cannot win, another member does later.
             let _ = await_engine("the heir is elected", timing::PROBE, stands).await;
         }

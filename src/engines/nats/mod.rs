@@ -20,13 +20,13 @@ mod witness;
 use std::ffi::OsString;
 use std::process::Command;
 
-use super::numbered::{Numbered, Pulse, Run, Steps};
+use super::numbered::{Numbered, ProbeResult, Run, Steps};
 use super::private::Private;
-use super::{Context, Feat, Profile, Upkeep, argv, has, host_name, variables};
+use super::{Capability, Context, Profile, Upkeep, argv, has, host_name, variables};
 use crate::core::Scheme;
-use crate::core::numbered::Manner;
-use crate::core::register::Turnover;
-use crate::error::Failure;
+use crate::core::numbered::RegistryOptions;
+use crate::core::registry::RegistryChange;
+use crate::error::FatalError;
 use crate::process::Signal;
 use crate::storage::{SeatDir, Version};
 use config::{Config, Keys, Member};
@@ -38,7 +38,7 @@ pub const PROFILE: Profile = Profile {
     name: "nats",
     volume: "/data",
     user: Some("65532"),
-    scheme: Scheme::Numbered(Manner {
+    scheme: Scheme::Registry(RegistryOptions {
         in_turn: false,
         majority: true,
         together: true,
@@ -71,18 +71,18 @@ pub struct Nats {
 }
 
 impl Nats {
-    pub async fn prepare(context: Context) -> Result<Numbered<Self>, Failure> {
-        let (config, options) = settings(&context).map_err(Failure::Settings)?;
+    pub async fn prepare(context: Context) -> Result<Numbered<Self>, FatalError> {
+        let (config, options) = settings(&context).map_err(FatalError::Settings)?;
         let mut ask = context.program();
         ask.arg("--version");
         let version = context.version(ask, ": v").await?;
         if version < OLDEST {
             let [major, minor] = version;
             let why = format!("NATS {major}.{minor} is too old. Use an image with 2.10 or later");
-            return Err(Failure::Settings(why));
+            return Err(FatalError::Settings(why));
         }
         let private = Private::new(context.owner())?;
-        trial::run(&context, &private, &config, &options).await.map_err(Failure::Settings)?;
+        trial::run(&context, &private, &config, &options).await.map_err(FatalError::Settings)?;
         let steps = Self { version, config, options, private, server: None };
         Ok(Numbered::new(context, version, steps))
     }
@@ -146,7 +146,7 @@ impl Steps for Nats {
         Ok(command)
     }
 
-    async fn probe(&mut self, run: &Run) -> Result<Pulse, String> {
+    async fn probe(&mut self, run: &Run) -> Result<ProbeResult, String> {
         self.server()?.probe(run).await
     }
 
@@ -166,12 +166,14 @@ impl Steps for Nats {
         self.server()?.compare().await?.can_spare(&host_name(member))
     }
 
-    async fn announce(&mut self, _: &Run, turnover: Turnover) -> Result<(), String> {
-        match turnover {
-            Turnover::Add(_) => Ok(()),
-            Turnover::Remove(number) => self.server()?.remove(&host_name(number)).await.map(drop),
+    async fn announce(&mut self, _: &Run, change: RegistryChange) -> Result<(), String> {
+        match change {
+            RegistryChange::Add(_) => Ok(()),
+            RegistryChange::Remove(number) => {
+                self.server()?.remove(&host_name(number)).await.map(drop)
+            }
             // A replacement is the same peer, and gets its streams back by itself.
-            Turnover::Replace(number) => {
+            RegistryChange::Replace(number) => {
                 let comparison = self.server()?.compare().await?;
                 comparison.can_replace(&host_name(number))?;
                 for name in comparison.out_of_reach()? {
@@ -193,8 +195,8 @@ impl Steps for Nats {
         Signal(libc::SIGINT)
     }
 
-    fn cannot(&self, feat: Feat) -> Option<&'static str> {
-        (feat == Feat::Adopt).then_some(
+    fn cannot(&self, feat: Capability) -> Option<&'static str> {
+        (feat == Capability::Adopt).then_some(
             "a cluster deletes the streams that it finds on a disk and did not make. Start on \
              empty volumes, and move each stream with `nats stream backup` and `restore`",
         )

@@ -20,7 +20,7 @@ use super::witness::Witness;
 use super::{relay, upkeep};
 use crate::core::timing;
 use crate::engines::Upkeep;
-use crate::engines::numbered::{Pulse, Run};
+use crate::engines::numbered::{ProbeResult, Run};
 use crate::storage::Version;
 
 pub struct Server {
@@ -86,7 +86,7 @@ impl Server {
         }
     }
 
-    pub async fn probe(&mut self, run: &Run) -> Result<Pulse, String> {
+    pub async fn probe(&mut self, run: &Run) -> Result<ProbeResult, String> {
         let members = run.members().count();
         self.members.send_if_modified(|old| std::mem::replace(old, members) != members);
         self.may_hang = false;
@@ -110,7 +110,7 @@ impl Server {
         };
         if let Some(why) = obstacle {
             self.complain(format!("the server is not ready: {why}"));
-            return Ok(Pulse::default());
+            return Ok(ProbeResult::default());
         }
         let shortfall = if run.is_open { None } else { self.shortfall().await };
         if let Some(why) = &shortfall {
@@ -118,10 +118,10 @@ impl Server {
         } else {
             self.complaint.clear();
         }
-        if run.launch.register.places.values().filter(|place| place.counts).count() > 1 {
+        if run.launch.registry.entries.values().filter(|place| place.counts).count() > 1 {
             self.retire_witness(run).await?;
         }
-        Ok(Pulse { serves: true, synced: shortfall.is_none(), leads: None })
+        Ok(ProbeResult { serves: true, synced: shortfall.is_none(), leads: None })
     }
 
     fn complain(&mut self, complaint: String) {

@@ -36,7 +36,7 @@ impl Keeper {
     async fn round(&mut self, duty: &Duty) -> Result<Round, String> {
         let findings = self.latest.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
         let findings = findings.ok_or("the server has stopped")?;
-        let members = duty.register.places.len();
+        let members = duty.registry.entries.len();
         self.failures.retain(|name, _| findings.comparison.later.streams.contains_key(name));
         if duty.is_steward && duty.all_synced {
             for stream in findings.comparison.streams().filter(|stream| stream.is_settled()) {

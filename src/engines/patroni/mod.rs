@@ -10,13 +10,13 @@ use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::numbered::{Numbered, Pulse, Run, Start, Steps};
+use super::numbered::{Numbered, ProbeResult, Run, Start, Steps};
 use super::private::Private;
 use super::{Context, Profile, argv, await_engine, has, host_name, init_scripts, variables};
 use crate::core::Scheme;
-use crate::core::numbered::Manner;
+use crate::core::numbered::RegistryOptions;
 use crate::core::timing;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::net::{hosts, http};
 use crate::storage::{SeatDir, Version};
 use config::{API_PORT, Config};
@@ -25,7 +25,7 @@ pub const PROFILE: Profile = Profile {
     name: "patroni",
     volume: "/var/lib/postgresql/data",
     user: Some("postgres"),
-    scheme: Scheme::Numbered(Manner {
+    scheme: Scheme::Registry(RegistryOptions {
         in_turn: false,
         majority: false,
         together: false,
@@ -64,9 +64,9 @@ pub struct Patroni {
 }
 
 impl Patroni {
-    pub async fn prepare(context: Context) -> Result<Numbered<Self>, Failure> {
+    pub async fn prepare(context: Context) -> Result<Numbered<Self>, FatalError> {
         let folder = Private::shown(context.owner())?;
-        let config = Config::read(folder, &context.argv[1..]).map_err(Failure::Settings)?;
+        let config = Config::read(folder, &context.argv[1..]).map_err(FatalError::Settings)?;
         let mut ask = Command::new("postgres");
         ask.arg("--version");
         // PostgreSQL's second number counts only fixes.
@@ -228,9 +228,9 @@ impl Steps for Patroni {
         Ok(command)
     }
 
-    async fn probe(&mut self, run: &Run) -> Result<Pulse, String> {
+    async fn probe(&mut self, run: &Run) -> Result<ProbeResult, String> {
         let Ok((has_key, state)) = self.state(run.launch.address).await else {
-            return Ok(Pulse { leads: Some(false), ..Pulse::default() });
+            return Ok(ProbeResult { leads: Some(false), ..ProbeResult::default() });
         };
         if self.holds_back && self.may_race(run, &state).await? {
             self.config.write(run, false)?;
@@ -253,17 +253,17 @@ impl Steps for Patroni {
         let place = |name: &str| state["xlog"][name].as_u64().unwrap_or(0);
         let lags = place("replayed_location") + MOST_LAG < place("received_location");
         let serves = leads || state["replication_state"] == "streaming";
-        Ok(Pulse { serves, synced: !lags && !self.holds_back, leads: Some(leads) })
+        Ok(ProbeResult { serves, synced: !lags && !self.holds_back, leads: Some(leads) })
     }
 
-    fn favourite(&self) -> Option<u32> {
+    fn preferred_successor(&self) -> Option<u32> {
         self.synchronous.first().copied()
     }
 
     /// Only a synchronous replica is sure to have every commit, so another heir first becomes one.
-    async fn hand_over(&mut self, run: &Run, heir: u32) -> Result<(), String> {
-        let switch = json!({"leader": run.host(), "candidate": host_name(heir)});
-        if self.synchronous.is_empty() || self.synchronous.contains(&heir) {
+    async fn hand_over(&mut self, run: &Run, successor: u32) -> Result<(), String> {
+        let switch = json!({"leader": run.host(), "candidate": host_name(successor)});
+        if self.synchronous.is_empty() || self.synchronous.contains(&successor) {
             return self.change(run, Method::POST, "switchover", switch).await;
         }
         let settings = self.settings(run).await?;

@@ -9,7 +9,7 @@ use super::listener::Listener;
 use super::node::{self, Reply};
 use crate::engines::private::Private;
 use crate::engines::{Context, series, variables};
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::storage::Version;
 
 pub const ENV_FILE: &str = "RABBITMQ_CONF_ENV_FILE";
@@ -44,41 +44,41 @@ struct Understood {
 }
 
 impl Config {
-    pub async fn read(context: &Context, private: &Private) -> Result<Self, Failure> {
+    pub async fn read(context: &Context, private: &Private) -> Result<Self, FatalError> {
         if context.argv.iter().any(|argument| argument == "-detached") {
-            return Err(Failure::Settings(
+            return Err(FatalError::Settings(
                 "remove the engine's option -detached: slotinit must see the server end".into(),
             ));
         }
         let given = std::env::vars_os().filter(|(_, value)| !value.is_empty());
         let mut names = given.filter_map(|(name, _)| name.into_string().ok());
         if let Some(name) = names.find(|name| RETIRED.iter().any(|it| name.starts_with(it))) {
-            return Err(Failure::Settings(format!(
+            return Err(FatalError::Settings(format!(
                 "RabbitMQ no longer reads {name}. Unset it, and put the setting in a file in \
                  /etc/rabbitmq/conf.d"
             )));
         }
-        let allows_classic = variables::flag(ALLOW_UNSAFE).map_err(Failure::Settings)?;
+        let allows_classic = variables::flag(ALLOW_UNSAFE).map_err(FatalError::Settings)?;
         let allows_classic = allows_classic.unwrap_or(false);
         let settings = json!({"volume": context.volume, "allows_classic": allows_classic});
         let written = private.write(node::SETTINGS, settings.to_string());
-        written.map_err(Failure::internal("write the engine's settings"))?;
+        written.map_err(FatalError::internal("write the engine's settings"))?;
 
         let env_file = users_env_file(private);
         let mut command = node::server(context, private, "slotinit_config");
         command.env(ENV_FILE, &env_file);
         let (exit, output) = context.supervisor.capture(command, &context.spawn(None)).await?;
         let Ok(checked) = std::fs::read(private.join("checked.json")) else {
-            return Err(Failure::Settings(format!(
+            return Err(FatalError::Settings(format!(
                 "the engine ended with {exit} before it read its settings: {}. Mend the command, or {}",
                 output.trim(),
                 env_file.display()
             )));
         };
         let Checked { version, verdict } = serde_json::from_slice(&checked)
-            .map_err(Failure::internal("read what the engine made of its settings"))?;
+            .map_err(FatalError::internal("read what the engine made of its settings"))?;
         let Some(version) = series(&version).filter(|series| *series >= OLDEST) else {
-            return Err(Failure::Settings(format!(
+            return Err(FatalError::Settings(format!(
                 "this image has RabbitMQ {version}. Build on an image of RabbitMQ 4.0 or later"
             )));
         };
@@ -86,7 +86,7 @@ impl Config {
             Reply::Ok(Understood { listener, has_account }) => {
                 Ok(Self { version, listener, has_account, allows_classic, env_file })
             }
-            Reply::Error(why) => Err(Failure::Settings(why)),
+            Reply::Error(why) => Err(FatalError::Settings(why)),
         }
     }
 }

@@ -15,22 +15,22 @@ use serde_json::json;
 
 use self::config::Config;
 use self::node::{Request, Socket, State};
-use super::numbered::{Numbered, Pulse, Run, Start, Steps};
+use super::numbered::{Numbered, ProbeResult, Run, Start, Steps};
 use super::private::Private;
 use super::upkeep::Round;
-use super::{Context, Feat, Profile, Upkeep, argv, has, host_name, variables};
+use super::{Capability, Context, Profile, Upkeep, argv, has, host_name, variables};
 use crate::core::Scheme;
-use crate::core::numbered::Manner;
-use crate::core::register::Turnover;
+use crate::core::numbered::RegistryOptions;
+use crate::core::registry::RegistryChange;
 use crate::core::timing;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::storage::{SeatDir, Version};
 
 pub const PROFILE: Profile = Profile {
     name: "rabbitmq",
     volume: "/var/lib/rabbitmq",
     user: Some("rabbitmq"),
-    scheme: Scheme::Numbered(Manner {
+    scheme: Scheme::Registry(RegistryOptions {
         in_turn: false,
         majority: true,
         together: false,
@@ -64,7 +64,7 @@ fn node_name(number: u32) -> String {
 }
 
 impl RabbitMq {
-    pub async fn prepare(context: Context) -> Result<Numbered<Self>, Failure> {
+    pub async fn prepare(context: Context) -> Result<Numbered<Self>, FatalError> {
         let private = Private::shown(context.owner())?;
         node::compile(&context, &private).await?;
         let config = Config::read(&context, &private).await?;
@@ -162,12 +162,13 @@ impl Steps for RabbitMq {
         Ok(command)
     }
 
-    async fn probe(&mut self, run: &Run) -> Result<Pulse, String> {
+    async fn probe(&mut self, run: &Run) -> Result<ProbeResult, String> {
         let state = self.socket.try_ask(Request::State, timing::PROBE).await?;
         let State { serves, is_clustered, synced } = state.unwrap_or_default();
         // A node that has lost its metadata boots as a cluster of its own.
-        let places = run.launch.register.places.iter();
-        let has_fellows = places.filter(|(_, place)| place.counts).any(|(it, _)| *it != run.number);
+        let entries = run.launch.registry.entries.iter();
+        let has_fellows =
+            entries.filter(|(_, place)| place.counts).any(|(it, _)| *it != run.number);
         let serves = serves
             && (is_clustered || !has_fellows)
             && self.config.listener.answers(run.launch.address).await?;
@@ -175,7 +176,7 @@ impl Steps for RabbitMq {
         if serves && run.start == Start::Join {
             self.mark(run).await?;
         }
-        Ok(Pulse { serves, synced, leads: None })
+        Ok(ProbeResult { serves, synced, leads: None })
     }
 
     async fn open(&mut self, run: &Run) -> Result<(), String> {
@@ -197,10 +198,10 @@ impl Steps for RabbitMq {
         self.socket.tell(Request::Spare { node: node_name(member) }, timing::STATEMENT).await
     }
 
-    async fn announce(&mut self, _: &Run, turnover: Turnover) -> Result<(), String> {
-        match turnover {
-            Turnover::Add(_) => Ok(()),
-            Turnover::Remove(number) | Turnover::Replace(number) => {
+    async fn announce(&mut self, _: &Run, change: RegistryChange) -> Result<(), String> {
+        match change {
+            RegistryChange::Add(_) => Ok(()),
+            RegistryChange::Remove(number) | RegistryChange::Replace(number) => {
                 self.socket.tell(Request::Forget { node: node_name(number) }, timing::ACTION).await
             }
         }
@@ -210,8 +211,8 @@ impl Steps for RabbitMq {
         self.socket.tell(Request::Drain, timing::HANDOVER).await
     }
 
-    fn cannot(&self, feat: Feat) -> Option<&'static str> {
-        (feat == Feat::Adopt).then_some(
+    fn cannot(&self, feat: Capability) -> Option<&'static str> {
+        (feat == Capability::Adopt).then_some(
             "a node's data is tied to its name. Start on empty volumes, import the old node's \
              definitions, and move its messages with a shovel",
         )

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use crate::engines::Context;
 use crate::engines::private::Private;
-use crate::error::Failure;
+use crate::error::FatalError;
 
 macro_rules! modules {
     ($($name:literal),+ $(,)?) => { &[$(($name, include_str!(concat!("node/", $name)))),+] };
@@ -89,15 +89,15 @@ pub fn server(context: &Context, private: &Path, module: &str) -> Command {
 
 /// Compiled code does not run on an older Erlang, so the image's own compiler makes it. RabbitMQ
 /// needs that compiler too.
-pub async fn compile(context: &Context, private: &Private) -> Result<(), Failure> {
+pub async fn compile(context: &Context, private: &Private) -> Result<(), FatalError> {
     for (name, source) in MODULES {
-        private.write(name, source).map_err(Failure::internal("write an Erlang module"))?;
+        private.write(name, source).map_err(FatalError::internal("write an Erlang module"))?;
     }
     let mut command = program(private, "erl");
     command.args(["-noshell", "-eval", COMPILE]);
     match context.supervisor.capture(command, &context.spawn(None)).await? {
         (exit, _) if exit.success() => Ok(()),
-        (exit, output) => Err(Failure::Settings(format!(
+        (exit, output) => Err(FatalError::Settings(format!(
             "the image's Erlang compiler ended with {exit}: {}. Build on an image of RabbitMQ 4",
             output.trim()
         ))),

@@ -12,12 +12,12 @@ use super::step::{Callee, Miss, Reach, Step};
 use super::template::Filling;
 use super::{Argument, Recipe, STARTS, Situation};
 use crate::core::Scheme;
-use crate::core::register::Turnover;
+use crate::core::registry::RegistryChange;
 use crate::core::timing;
-use crate::engines::numbered::{Pulse, Run, Steps};
+use crate::engines::numbered::{ProbeResult, Run, Steps};
 use crate::engines::private::Private;
-use crate::engines::{Context, Feat, has};
-use crate::error::Failure;
+use crate::engines::{Capability, Context, has};
+use crate::error::FatalError;
 use crate::process::Signal;
 use crate::process::indirect::indirect;
 use crate::storage::{SeatDir, files};
@@ -25,21 +25,21 @@ use crate::storage::{SeatDir, files};
 /// Stands in for a recipe's `data`, from when the engine is first ready.
 const MARK: &str = ".slotinit";
 
-pub struct Cook {
+pub struct RecipeEngine {
     recipe: &'static Recipe,
     given: BTreeMap<String, String>,
     private: Private,
     /// What the engine has said last.
-    pulse: Pulse,
+    pulse: ProbeResult,
     /// When that was, if it took a command, which is too dear to run at every look.
     probed: Option<Instant>,
     /// Why the engine was last found not ready.
     complaint: String,
 }
 
-impl Cook {
-    pub fn new(recipe: &'static Recipe, context: &Context) -> Result<Self, Failure> {
-        recipe.preview().map_err(Failure::Settings)?;
+impl RecipeEngine {
+    pub fn new(recipe: &'static Recipe, context: &Context) -> Result<Self, FatalError> {
+        recipe.preview().map_err(FatalError::Settings)?;
         let lines = STARTS.map(|(start, _)| recipe.line(start));
         let needs = lines.iter().any(|line| line[0] == Argument::Command);
         let takes = lines.iter().any(|line| line.contains(&Argument::Command));
@@ -50,15 +50,15 @@ impl Cook {
                 .then_some("the recipe has no {{command}}. Take the container's command out"),
         };
         if let Some(why) = misfit {
-            return Err(Failure::Settings(why.into()));
+            return Err(FatalError::Settings(why.into()));
         }
-        let given = recipe.given().map_err(Failure::Settings)?;
+        let given = recipe.given().map_err(FatalError::Settings)?;
         let private = Private::new(context.owner())?;
         Ok(Self {
             recipe,
             given,
             private,
-            pulse: Pulse::default(),
+            pulse: ProbeResult::default(),
             probed: None,
             complaint: String::new(),
         })
@@ -147,17 +147,17 @@ fn verdict(answer: Result<(), Miss>, was_yes: bool) -> Result<bool, String> {
     }
 }
 
-impl Steps for Cook {
+impl Steps for RecipeEngine {
     async fn is_whole(&self, seat: &SeatDir) -> Result<bool, String> {
         match (self.recipe.data(), self.recipe.profile.scheme) {
             // A founder may have confirmed writes before it has the mark.
-            (None, Scheme::Numbered(manner)) if manner.together => Ok(true),
+            (None, Scheme::Registry(options)) if options.together => Ok(true),
             (path, _) => has(seat, path.unwrap_or(MARK)).await,
         }
     }
 
     async fn command(&mut self, run: &Run) -> Result<Command, String> {
-        (self.pulse, self.probed) = (Pulse::default(), None);
+        (self.pulse, self.probed) = (ProbeResult::default(), None);
         let filling = self.filling(run);
         for (path, text) in &self.recipe.files {
             let path = path.fill(&filling, None)?;
@@ -169,7 +169,7 @@ impl Steps for Cook {
         Ok(command)
     }
 
-    async fn probe(&mut self, run: &Run) -> Result<Pulse, String> {
+    async fn probe(&mut self, run: &Run) -> Result<ProbeResult, String> {
         if self.probed.is_some_and(|time| time.elapsed() < timing::STEADY) {
             return Ok(self.pulse);
         }
@@ -182,7 +182,7 @@ impl Steps for Cook {
             self.complaint = why;
         }
         let serves = verdict(served, self.pulse.serves && run.is_open)?;
-        let mut pulse = Pulse { serves, synced: true, leads: None };
+        let mut pulse = ProbeResult { serves, synced: true, leads: None };
         if let Some(step) = synced.as_ref().filter(|_| serves && !run.is_open) {
             pulse.synced = self.ask(step, run).await.is_ok();
         }
@@ -207,18 +207,18 @@ impl Steps for Cook {
         }
     }
 
-    async fn announce(&mut self, run: &Run, turnover: Turnover) -> Result<(), String> {
-        if let Turnover::Remove(number) | Turnover::Replace(number) = turnover {
+    async fn announce(&mut self, run: &Run, change: RegistryChange) -> Result<(), String> {
+        if let RegistryChange::Remove(number) | RegistryChange::Replace(number) = change {
             self.act("remove", &self.recipe.remove, run, Some(number)).await?;
         }
-        if let Turnover::Add(number) | Turnover::Replace(number) = turnover {
+        if let RegistryChange::Add(number) | RegistryChange::Replace(number) = change {
             self.act("admit", &self.recipe.admit, run, Some(number)).await?;
         }
         Ok(())
     }
 
-    async fn hand_over(&mut self, run: &Run, heir: u32) -> Result<(), String> {
-        self.act("handover", &self.recipe.handover, run, Some(heir)).await
+    async fn hand_over(&mut self, run: &Run, successor: u32) -> Result<(), String> {
+        self.act("handover", &self.recipe.handover, run, Some(successor)).await
     }
 
     async fn before_stop(&mut self, run: &Run) -> Result<(), String> {
@@ -229,18 +229,18 @@ impl Steps for Cook {
         self.recipe.stop_signal
     }
 
-    fn cannot(&self, feat: Feat) -> Option<&'static str> {
+    fn cannot(&self, feat: Capability) -> Option<&'static str> {
         let Recipe { profile, primary, handover, recover, .. } = self.recipe;
-        let Scheme::Numbered(manner) = profile.scheme else { return None };
-        let needs_force = manner.majority && !manner.together;
+        let Scheme::Registry(options) = profile.scheme else { return None };
+        let needs_force = options.majority && !options.together;
         match feat {
-            Feat::Adopt if manner.together => Some(
+            Capability::Adopt if options.together => Some(
                 "this engine's founders start together, so the empty ones could outvote the data. Restore a backup into a new cluster instead",
             ),
-            Feat::HandOver if primary.is_some() && handover.is_none() => Some(
+            Capability::HandOver if primary.is_some() && handover.is_none() => Some(
                 "this engine chooses its primary, and its recipe has no `handover` under [actions]",
             ),
-            Feat::Recover if needs_force && recover.is_none() => Some(
+            Capability::Recover if needs_force && recover.is_none() => Some(
                 "this engine needs a majority. Give its recipe a `recover` under [start] that makes one member a cluster",
             ),
             _ => None,

@@ -12,7 +12,7 @@ use super::step::{Reach, Step};
 use super::template::{COMMON, Place, Scope, Template, is_word};
 use super::{Argument, Recipe, Variable};
 use crate::core::Scheme;
-use crate::core::numbered::Manner;
+use crate::core::numbered::RegistryOptions;
 use crate::engines::Profile;
 use crate::process::Signal;
 
@@ -201,7 +201,7 @@ impl Reader<'_> {
         if let Some(together) = together {
             self.require(file.majority, together.span(), "`together` needs `majority = true`")?;
         }
-        let manner = Manner {
+        let options = RegistryOptions {
             in_turn: !file.majority,
             majority: file.majority,
             together: together.is_some(),
@@ -212,7 +212,7 @@ impl Reader<'_> {
             name: name.unwrap_or("recipe"),
             volume: volume.unwrap_or("/data"),
             user: file.user.clone().map(|user| &*user.leak()),
-            scheme: Scheme::Numbered(manner),
+            scheme: Scheme::Registry(options),
             stray_folders: &[""],
             stray_names: Vec::from_iter(data).leak(),
             command: |line| Some(line.to_vec()),

@@ -19,7 +19,7 @@ use super::numbered::Start;
 use super::{Profile, host_name, variables};
 use crate::config::secret;
 use crate::process::Signal;
-pub use cook::Cook;
+pub use cook::RecipeEngine;
 use step::Step;
 use template::{Filling, Template};
 

@@ -7,7 +7,7 @@ use super::data::{LOG, LOG_FOLDER};
 use super::grammar::Directive;
 use super::options::Options;
 use crate::core::timing;
-use crate::engines::{Launch, any_address};
+use crate::engines::{StartSpec, any_address};
 use crate::storage::SeatDir;
 
 pub(super) const ACCOUNT: &str = "slotinit";
@@ -22,7 +22,7 @@ pub(super) const CLOSED: usize = 999;
 pub(super) fn server(
     options: &Options,
     seat: &SeatDir,
-    launch: &Launch,
+    launch: &StartSpec,
     passwords: &[String],
     primary: IpAddr,
 ) -> String {
@@ -44,7 +44,7 @@ pub(super) fn server(
 /// It takes part in no failover before it is told how many members there are.
 pub(super) fn sentinel(
     options: &Options,
-    launch: &Launch,
+    launch: &StartSpec,
     passwords: &[String],
     primary: IpAddr,
     term: u64,
@@ -69,7 +69,7 @@ pub(super) fn sentinel(
     format!("{}user default {clients}\nport {SENTINEL_PORT}\n{lines}", common(launch, passwords))
 }
 
-fn common(launch: &Launch, passwords: &[String]) -> String {
+fn common(launch: &StartSpec, passwords: &[String]) -> String {
     let own: Vec<String> = passwords.iter().map(|password| hashed(password.as_bytes())).collect();
     format!(
         "bind {}\nprotected-mode no\ndaemonize no\nuser {ACCOUNT} on {} ~* &* +@all\n",

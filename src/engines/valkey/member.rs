@@ -8,10 +8,10 @@ use tokio::time::Instant;
 use super::config::{CLOSED, PORT, SENTINEL_PORT, SET};
 use super::mark::Mark;
 use super::resp::{Client, Fields};
-use crate::core::listed::List;
+use crate::core::listed::VoterView;
 use crate::core::timing;
-use crate::core::{EngineId, Progress, SeatId, View};
-use crate::engines::{Launch, Peer, await_engine};
+use crate::core::{EngineId, EngineView, Progress, SeatId};
+use crate::engines::{Peer, StartSpec, await_engine};
 use crate::storage::SeatDir;
 
 pub(super) struct Member {
@@ -34,7 +34,7 @@ pub(super) struct Member {
 }
 
 impl Member {
-    pub fn new(seat: &SeatDir, launch: &Launch, password: &str, mark: Mark) -> Self {
+    pub fn new(seat: &SeatDir, launch: &StartSpec, password: &str, mark: Mark) -> Self {
         let client = |port| Client::new(SocketAddr::new(launch.address, port), password);
         Self {
             seat: seat.clone(),
@@ -51,7 +51,7 @@ impl Member {
         }
     }
 
-    pub async fn view(&mut self, members: &BTreeSet<SeatId>) -> Result<View, String> {
+    pub async fn view(&mut self, members: &BTreeSet<SeatId>) -> Result<EngineView, String> {
         let (info, set) = (self.server.info().await?, self.set().await?);
         let (term, needed) = (set.number("config-epoch"), members.len() / 2);
         // In a failover, a Sentinel has the new term beside the old address.
@@ -87,7 +87,7 @@ impl Member {
         };
         let engine = |seat: &SeatId| (EngineId(seat.to_string()), *seat);
         let is_primary = self.mark.primary && (loaded || !leads);
-        Ok(View {
+        Ok(EngineView {
             evicted: None,
             me: engine(&self.id).0,
             quorum: if self.mark.primary { leads && loaded } else { linked || copies > 0 || leads },
@@ -95,7 +95,11 @@ impl Member {
             position: self.mark.position(),
             origin: String::new(),
             members: members.iter().map(engine).collect(),
-            list: Some(List { leads: is_primary, term: self.mark.term, ..List::default() }),
+            list: Some(VoterView {
+                leads: is_primary,
+                term: self.mark.term,
+                ..VoterView::default()
+            }),
         })
     }
 
@@ -108,8 +112,8 @@ impl Member {
         self.server.call(command).await.map(drop)
     }
 
-    /// Shuts writes out, and notes when the replicas have them all, the `heir` among them.
-    pub async fn flush(&mut self, heir: Option<&str>) -> Result<(), String> {
+    /// Shuts writes out, and notes when the replicas have them all, the `successor` among them.
+    pub async fn flush(&mut self, successor: Option<&str>) -> Result<(), String> {
         if !self.mark.primary {
             let offset = self.mark.offset.max(offset(&self.server.info().await?));
             return if self.has_copy {
@@ -124,7 +128,8 @@ impl Member {
         let _ = self.server.call("WAIT 1000 1").await;
         await_engine("the replicas have caught up", timing::PROBE, async || {
             let replicas = self.server.info().await?.replicas();
-            let has_heir = heir.is_none_or(|heir| replicas.iter().any(|it| it.text("ip") == heir));
+            let has_heir = successor
+                .is_none_or(|successor| replicas.iter().any(|it| it.text("ip") == successor));
             let enough = has_heir && replicas.len() >= self.members.len() / 2;
             enough.then_some(()).ok_or("too few replicas follow")?;
             Ok(replicas.iter().all(|replica| replica.number("offset") >= end))
@@ -134,20 +139,20 @@ impl Member {
     }
 
     /// Sentinel does the failover, and picks the replica whose priority is lowest.
-    pub async fn prefer(&mut self, heir: &Peer) -> Result<(), String> {
-        self.set_priority(heir, 1).await?;
-        let heir = heir.address.to_string();
+    pub async fn prefer(&mut self, successor: &Peer) -> Result<(), String> {
+        self.set_priority(successor, 1).await?;
+        let successor = successor.address.to_string();
         await_engine("the Sentinel prefers the heir", timing::PROBE, async || {
             let words = self.sentinel.call(&format!("SENTINEL REPLICAS {SET}")).await?;
-            let mut rest = words.chunks_exact(2).skip_while(|pair| *pair != ["ip", &heir]);
+            let mut rest = words.chunks_exact(2).skip_while(|pair| *pair != ["ip", &successor]);
             Ok(rest.find(|pair| pair[0] == "slave-priority").is_some_and(|pair| pair[1] == "1"))
         })
         .await
     }
 
-    pub async fn hand_over(&mut self, heir: &Peer) -> Result<(), String> {
-        let moved = self.fail_over(&heir.address.to_string()).await;
-        moved.and(self.set_priority(heir, 100).await)
+    pub async fn hand_over(&mut self, successor: &Peer) -> Result<(), String> {
+        let moved = self.fail_over(&successor.address.to_string()).await;
+        moved.and(self.set_priority(successor, 100).await)
     }
 
     /// On a new connection, as Sentinel closes all of a server's when it promotes it.
@@ -156,8 +161,8 @@ impl Member {
         theirs.call(&format!("CONFIG SET replica-priority {priority}")).await.map(drop)
     }
 
-    async fn fail_over(&mut self, heir: &str) -> Result<(), String> {
-        self.flush(Some(heir)).await?;
+    async fn fail_over(&mut self, successor: &str) -> Result<(), String> {
+        self.flush(Some(successor)).await?;
         self.sentinel.call(&format!("SENTINEL FAILOVER {SET}")).await?;
         let mut primary = self.address.to_string();
         await_engine("the failover is done", timing::DOWN_AFTER, async || {

@@ -22,9 +22,9 @@ use tokio::time::{Instant, timeout};
 
 use super::private::Private;
 use super::processes::Processes;
-use super::{Context, Driver, Found, Launch, Peer, Profile, has, variables};
-use crate::core::{Scheme, SeatId, View};
-use crate::error::Failure;
+use super::{Context, Driver, Inspection, Peer, Profile, StartSpec, has, variables};
+use crate::core::{EngineView, Scheme, SeatId};
+use crate::error::FatalError;
 use crate::process::Exit;
 use crate::storage::{SeatDir, Version};
 use data::{LOG, LOG_FOLDER, SNAPSHOT};
@@ -36,7 +36,7 @@ pub const PROFILE: Profile = Profile {
     name: "valkey",
     volume: "/data",
     user: Some("valkey"),
-    scheme: Scheme::Led,
+    scheme: Scheme::Sentinel,
     stray_folders: &["", "data"],
     stray_names: &[SNAPSHOT, LOG_FOLDER, LOG],
     command: |line| image::command(line, &["valkey-server", "redis-server"]),
@@ -60,17 +60,17 @@ pub struct Valkey {
 }
 
 impl Valkey {
-    pub async fn prepare(mut context: Context) -> Result<Self, Failure> {
+    pub async fn prepare(mut context: Context) -> Result<Self, FatalError> {
         // With this, the image of Redis runs the server as the container's own user.
-        if variables::flag("SKIP_DROP_PRIVS").map_err(Failure::Settings)? == Some(true) {
+        if variables::flag("SKIP_DROP_PRIVS").map_err(FatalError::Settings)? == Some(true) {
             context.user = None;
         }
-        let options = image::options(&context).map_err(Failure::Settings)?;
+        let options = image::options(&context).map_err(FatalError::Settings)?;
         let mut ask = context.program();
         ask.arg("--version");
         let version = context.version(ask, " v=").await?;
         if let [major @ ..7, minor] = version {
-            return Err(Failure::Settings(format!(
+            return Err(FatalError::Settings(format!(
                 "this image has version {major}.{minor} of the engine. Use Valkey, or Redis 7 or later"
             )));
         }
@@ -118,22 +118,22 @@ impl Driver for Valkey {
         self.options.names.check(seat, folder, is_valkey).await
     }
 
-    async fn inspect(&mut self, seat: &SeatDir) -> Result<Found, String> {
-        let Some(mark) = Mark::load(seat).await? else { return Ok(Found::Unreplicated) };
+    async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, String> {
+        let Some(mark) = Mark::load(seat).await? else { return Ok(Inspection::Unreplicated) };
         // The server would start empty, and its replicas would copy that.
         if !has(seat, LOG_FOLDER).await? && !has(seat, LOG).await? {
-            return Ok(Found::Incomplete);
+            return Ok(Inspection::Incomplete);
         }
         let doubtful = mark.primary && !mark.flushed;
-        Ok(Found::At { origin: String::new(), position: mark.position(), doubtful })
+        Ok(Inspection::At { origin: String::new(), position: mark.position(), doubtful })
     }
 
-    async fn initialise(&mut self, seat: &SeatDir) -> Result<(), Failure> {
+    async fn initialise(&mut self, seat: &SeatDir) -> Result<(), FatalError> {
         let log = seat.replace(seat.data().join(LOG), String::new()).await;
-        log.map_err(|error| Failure::Volume(error.to_string()))
+        log.map_err(|error| FatalError::Volume(error.to_string()))
     }
 
-    async fn start(&mut self, seat: &SeatDir, launch: &Launch) -> Result<(), String> {
+    async fn start(&mut self, seat: &SeatDir, launch: &StartSpec) -> Result<(), String> {
         let old = Mark::load(seat).await?;
         if old.is_none() && launch.join.is_none() {
             self.options.names.take_over(seat).await?;
@@ -170,7 +170,7 @@ impl Driver for Valkey {
         self.processes.exit()
     }
 
-    async fn look(&mut self, members: &BTreeSet<SeatId>) -> Option<View> {
+    async fn look(&mut self, members: &BTreeSet<SeatId>) -> Option<EngineView> {
         let view = self.member.as_mut()?.view(members).await;
         view.inspect_err(|error| tracing::debug!("no view: {error}")).ok()
     }
@@ -193,11 +193,11 @@ impl Driver for Valkey {
         self.processes.stop(&self.context, limit.saturating_sub(start.elapsed())).await
     }
 
-    async fn prefer(&mut self, heir: &Peer) -> Result<(), String> {
-        self.member.as_mut().ok_or("it does not run")?.prefer(heir).await
+    async fn prefer(&mut self, successor: &Peer) -> Result<(), String> {
+        self.member.as_mut().ok_or("it does not run")?.prefer(successor).await
     }
 
-    async fn hand_over(&mut self, heir: &Peer, _: &[Peer]) -> Result<(), String> {
-        self.member.as_mut().ok_or("it does not run")?.hand_over(heir).await
+    async fn hand_over(&mut self, successor: &Peer, _: &[Peer]) -> Result<(), String> {
+        self.member.as_mut().ok_or("it does not run")?.hand_over(successor).await
     }
 }

@@ -11,13 +11,13 @@ use super::options::Options;
 use crate::core::timing;
 use crate::engines::Context;
 use crate::engines::private::Private;
-use crate::error::Failure;
+use crate::error::FatalError;
 
 /// The error has the place of the setting that the server refuses.
-pub(super) async fn run(context: &Context, options: &Options) -> Result<(), Failure> {
+pub(super) async fn run(context: &Context, options: &Options) -> Result<(), FatalError> {
     let folder = Private::new(context.owner())?;
     let directives = [options.directives(&folder, &folder), options.accounts.users.clone()];
-    start(context, &folder, &directives.concat()).await.map_err(Failure::Settings)
+    start(context, &folder, &directives.concat()).await.map_err(FatalError::Settings)
 }
 
 async fn start(

@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 use crate::config::forward::{Forwarding, Pair};
 use crate::core::timing;
 use crate::counters;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::process;
 pub use drain::drain;
 pub use target::{closed_port, closed_target};
@@ -52,7 +52,7 @@ struct Shared {
 }
 
 impl Forwarder {
-    pub fn start(settings: &Forwarding, route: Route, grace: Duration) -> Result<Self, Failure> {
+    pub fn start(settings: &Forwarding, route: Route, grace: Duration) -> Result<Self, FatalError> {
         let files = if settings.pairs.is_empty() { 0 } else { process::raise_file_limit() };
         let most = (files.saturating_sub(RESERVED_FILES) / 2).clamp(16, MOST_CONNECTIONS) as u32;
         let this = Self(Arc::new(Shared {
@@ -69,7 +69,7 @@ impl Forwarder {
             // Its connections inherit the options.
             let tuned = |listener| tune(&listener).map(|()| listener);
             let listener = listen(pair.listen).and_then(tuned).map_err(|error| {
-                Failure::Settings(format!(
+                FatalError::Settings(format!(
                     "SLOTINIT_FORWARD: cannot listen on {}: {error}. Choose a free port",
                     pair.listen
                 ))

@@ -68,14 +68,16 @@ impl Single {
         if name.len() > crate::config::LONGEST_NAME {
             return Err(absent);
         }
-        seat.label(|holder| holder.heir = Some(name)).await.map_err(|error| error.to_string())?;
+        seat.label(|holder| holder.successor = Some(name))
+            .await
+            .map_err(|error| error.to_string())?;
         let asked = async {
             while !seat.is_wanted() {
                 sleep(timing::POLL).await;
             }
         };
         let asked = timeout(timing::HEIR, asked).await;
-        seat.label(|holder| holder.heir = None).await.map_err(|error| error.to_string())?;
+        seat.label(|holder| holder.successor = None).await.map_err(|error| error.to_string())?;
         asked
             .map(|()| "stopping the program, which a standby then starts".into())
             .map_err(|_| absent)

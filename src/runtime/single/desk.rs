@@ -9,27 +9,27 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::callers::Callers;
-use super::rivals::{self, Card, Seen, State};
+use super::rivals::{self, Seen, SingleReport, State};
 use crate::api::routes;
 use crate::api::status::{Member, Status};
 use crate::core::Reason;
-use crate::core::lease::Stamp;
+use crate::core::lease::ClaimRecord;
 use crate::core::timing;
-use crate::runtime::front::Desk;
+use crate::runtime::front::StatusSource;
 use crate::storage::Freezer;
 
 /// What the agent last found.
 pub(super) struct Own {
-    pub card: Card,
+    pub card: SingleReport,
     pub healthy: bool,
     pub route: Option<IpAddr>,
     pub routed_at: Instant,
     /// The claim of the task that this one stands by for.
-    pub holder: Option<(u64, Box<Stamp>)>,
+    pub holder: Option<(u64, Box<ClaimRecord>)>,
 }
 
 impl Own {
-    pub fn new(card: Card) -> Self {
+    pub fn new(card: SingleReport) -> Self {
         Self { card, healthy: false, route: None, routed_at: Instant::now(), holder: None }
     }
 }
@@ -47,12 +47,12 @@ impl SingleDesk {
         let answer = move |Extension(caller): Extension<IpAddr>| async move {
             self.callers.note(caller);
             let card = self.card();
-            routes::json(&Card { reason: card.reason.without_raw_text(), ..card })
+            routes::json(&SingleReport { reason: card.reason.without_raw_text(), ..card })
         };
         Router::new().route(rivals::PATH, get(answer))
     }
 
-    fn card(&self) -> Card {
+    fn card(&self) -> SingleReport {
         let mut card = self.own.borrow().card.clone();
         if let Some(reason) = self.freezer.reason() {
             card.reason = reason.explain();
@@ -62,7 +62,7 @@ impl SingleDesk {
     }
 }
 
-impl Desk for SingleDesk {
+impl StatusSource for SingleDesk {
     fn status(&self) -> Status {
         let (card, own, seen) = (self.card(), self.own.borrow(), self.seen.borrow());
         let mut members: Vec<Member> = seen
@@ -113,7 +113,7 @@ impl Desk for SingleDesk {
     }
 }
 
-fn row(address: IpAddr, card: &Card) -> Member {
+fn row(address: IpAddr, card: &SingleReport) -> Member {
     let state = serde_json::to_value(card.state).expect("a state is a word");
     Member {
         name: Some(card.name.clone()),

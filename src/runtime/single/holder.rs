@@ -9,11 +9,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Single;
 use super::rivals::State;
-use crate::config::companions::Moment;
+use crate::config::companions::HookPoint;
 use crate::config::target::Target;
 use crate::core::Reason;
 use crate::core::timing;
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::hooks::probe::Prober;
 use crate::net::forward;
 use crate::process::{Child, Exit, Spawn, indirect};
@@ -78,7 +78,7 @@ impl Single {
         if let Some(Program { child, was_ready, .. }) = &holding.program
             && let Some(exit) = child.exit()
         {
-            let early = Failure::Internal("the program ended before it was ready".into());
+            let early = FatalError::Internal("the program ended before it was ready".into());
             return Err(if exit.success() && !was_ready {
                 Setback::Fatal(early)
             } else {
@@ -172,7 +172,10 @@ impl Single {
         self.own.send_modify(|own| own.card.on_trial |= is_unused && !self.trusts_volume);
         self.show(State::Starting, None);
         // A hook that fails here may work in another task, so this one gives way.
-        self.kit.before_start(seat).await.map_err(|why| Setback::Fatal(Failure::Internal(why)))?;
+        self.kit
+            .before_start(seat)
+            .await
+            .map_err(|why| Setback::Fatal(FatalError::Internal(why)))?;
         let is_first = !seat.exists(seat.path().join(SERVED)).await?;
         if is_unused {
             seat.replace(seat.path().join(USED), String::new()).await?;
@@ -233,7 +236,7 @@ impl Single {
     }
 
     /// If a process cannot be killed, the seat is not released.
-    pub(super) async fn give_up_seat(&mut self) -> Result<Exit, Failure> {
+    pub(super) async fn give_up_seat(&mut self) -> Result<Exit, FatalError> {
         let exit = self.stop_program().await?;
         if let Some(Holding { seat, .. }) = &self.holding
             && self.volume.is_shared()
@@ -249,7 +252,7 @@ impl Single {
     }
 
     /// Ends within `STOP_TIMEOUT`. The stop signal may interrupt it, and then calls it again.
-    async fn stop_program(&mut self) -> Result<Exit, Failure> {
+    async fn stop_program(&mut self) -> Result<Exit, FatalError> {
         let mut exit = Exit(0);
         if let Some(Holding { seat, program: Some(program), .. }) = &mut self.holding {
             program.probing.abort_all();
@@ -260,7 +263,7 @@ impl Single {
             };
             exit = self.kit.supervisor.wind_down(&child, deadline).await;
         }
-        self.kit.engine_stopped().await.map_err(Failure::Internal)?;
+        self.kit.engine_stopped().await.map_err(FatalError::Internal)?;
         self.holding.iter_mut().for_each(|holding| holding.program = None);
         Ok(exit)
     }
@@ -269,7 +272,7 @@ impl Single {
     async fn tell_to_stop(&mut self, seat: &SeatDir, child: &Child) -> Instant {
         self.tell(Reason::Stopping);
         if child.exit().is_none() {
-            self.kit.announce(Moment::BeforeStop).await;
+            self.kit.announce(HookPoint::BeforeStop).await;
         }
         let served = self.own.borrow().route.is_some();
         self.show(State::Stopping, None);

@@ -15,23 +15,23 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::front::{Front, Mailbox};
+use super::front::{CommandQueue, Servers};
 use super::takeover::Fencing;
-use super::voice::Voice;
-use super::world::{Briefing, Hands};
-use super::{Kit, Setback};
+use super::voice::ReasonLog;
+use super::world::{ChildEnv, Hands};
+use super::{Setback, TaskContext};
 use crate::config::Cluster;
 use crate::config::target::Target;
 use crate::core::timing;
 use crate::core::{Reason, RunId};
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::process::Exit;
 use crate::random;
 use crate::storage::{Claim, Freezer, Layout, Mounted};
 use callers::Callers;
 use desk::{Own, SingleDesk};
 use holder::Holding;
-use rivals::{Card, Seen, State};
+use rivals::{Seen, SingleReport, State};
 
 pub struct Setup {
     pub argv: Vec<OsString>,
@@ -42,13 +42,13 @@ pub struct Setup {
 
 struct Single {
     setup: Setup,
-    kit: Kit,
+    kit: TaskContext,
     fencing: Fencing,
     volume: Mounted,
-    mailbox: Mailbox,
+    mailbox: CommandQueue,
     own: watch::Sender<Own>,
     seen: watch::Receiver<Seen>,
-    voice: Voice,
+    voice: ReasonLog,
     born: Instant,
     holding: Option<Holding>,
     /// It has not looked at the lease yet.
@@ -60,10 +60,10 @@ struct Single {
     healthy_since: Option<Instant>,
 }
 
-pub async fn run(setup: Setup, kit: &Kit) -> Result<Exit, Failure> {
+pub async fn run(setup: Setup, kit: &TaskContext) -> Result<Exit, FatalError> {
     let (settings, root) = (setup.settings.clone(), setup.volume.clone());
-    let card = Card::new(RunId(random::number()), &settings);
-    kit.describe(Briefing {
+    let card = SingleReport::new(RunId(random::number()), &settings);
+    kit.describe(ChildEnv {
         name: &card.name,
         slot: card.slot.as_ref(),
         role: "standby",
@@ -81,7 +81,7 @@ pub async fn run(setup: Setup, kit: &Kit) -> Result<Exit, Failure> {
         freezer: freezer.clone(),
         forwards,
     });
-    let front = Front {
+    let front = Servers {
         kit,
         settings: &settings,
         freezer,
@@ -96,7 +96,7 @@ pub async fn run(setup: Setup, kit: &Kit) -> Result<Exit, Failure> {
         mailbox,
         own,
         seen,
-        voice: Voice::default(),
+        voice: ReasonLog::default(),
         born: Instant::now(),
         holding: None,
         newcomer: true,
@@ -112,7 +112,7 @@ pub async fn run(setup: Setup, kit: &Kit) -> Result<Exit, Failure> {
 }
 
 impl Single {
-    async fn run(mut self) -> Result<Exit, Failure> {
+    async fn run(mut self) -> Result<Exit, FatalError> {
         let supervisor = self.kit.supervisor.clone();
         let ended = tokio::select! {
             biased;
@@ -123,7 +123,7 @@ impl Single {
         ended.unwrap_or(stopped)
     }
 
-    async fn work(&mut self) -> Result<Exit, Failure> {
+    async fn work(&mut self) -> Result<Exit, FatalError> {
         let mut failing_since = None;
         loop {
             let stepped =
@@ -136,7 +136,7 @@ impl Single {
                     // Some mounts stay dead, and a new task gets a new one.
                     let since = failing_since.get_or_insert_with(Instant::now);
                     if self.holding.is_none() && since.elapsed() > timing::DEAD_MOUNT {
-                        return Err(Failure::Volume(format!(
+                        return Err(FatalError::Volume(format!(
                             "giving up on the volume. {}",
                             reason.explain().text
                         )));
@@ -185,8 +185,11 @@ impl Single {
                 .or(replaces.then_some(stamp.tenure));
             self.trusts_volume |= stamp.holder.runs;
         }
-        let named = |heir: &String| heir.is_empty() || heir.eq_ignore_ascii_case(&me.name);
-        if let Some(stamp) = stamp.filter(|stamp| stamp.holder.heir.as_ref().is_some_and(named)) {
+        let named =
+            |successor: &String| successor.is_empty() || successor.eq_ignore_ascii_case(&me.name);
+        if let Some(stamp) =
+            stamp.filter(|stamp| stamp.holder.successor.as_ref().is_some_and(named))
+        {
             self.ask = Some(stamp.tenure);
         }
         let obstacle = busy.obstacle();
@@ -215,7 +218,7 @@ impl Single {
 
     fn show(&self, state: State, route: Option<IpAddr>) {
         let me = &self.setup.settings.identity;
-        self.kit.describe(Briefing {
+        self.kit.describe(ChildEnv {
             name: &me.name,
             slot: me.slot.as_ref(),
             role: if matches!(state, State::Starting | State::Serving) {

@@ -16,7 +16,7 @@ use super::desk::Own;
 use crate::config::Cluster;
 use crate::core::timing;
 use crate::core::{Explanation, Reason, RunId, Slot};
-use crate::error::Failure;
+use crate::error::FatalError;
 use crate::net::dns::Dns;
 use crate::net::{address, http};
 
@@ -26,7 +26,7 @@ const LARGEST_CARD: usize = 16 * 1024;
 
 /// What a task says of itself.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Card {
+pub(super) struct SingleReport {
     pub run: RunId,
     pub cluster: String,
     pub name: String,
@@ -67,15 +67,15 @@ pub(super) enum State {
 pub(super) struct Seen {
     /// When that round began.
     pub asked: Option<Instant>,
-    pub others: Vec<(IpAddr, Card)>,
+    pub others: Vec<(IpAddr, SingleReport)>,
     /// The tasks that have called, and that DNS does not list.
-    pub unlisted: Vec<(IpAddr, Card)>,
+    pub unlisted: Vec<(IpAddr, SingleReport)>,
     /// Since when DNS has listed this task.
     pub listed_since: Option<Instant>,
     pub own_address: IpAddr,
 }
 
-impl Card {
+impl SingleReport {
     pub fn new(run: RunId, settings: &Cluster) -> Self {
         Self {
             run,
@@ -102,7 +102,7 @@ impl Card {
 
 impl Seen {
     /// The holder of another volume that has the better right. `me` has held since `since`.
-    pub fn winner_over(&self, me: &Card, since: Instant) -> Option<Card> {
+    pub fn winner_over(&self, me: &SingleReport, since: Instant) -> Option<SingleReport> {
         let mine = me.rank().filter(|_| self.asked >= Some(since))?;
         let mut cards = self.others.iter().map(|(_, card)| card);
         cards.find(|card| card.rank().is_some_and(|theirs| theirs > mine)).cloned()
@@ -110,7 +110,8 @@ impl Seen {
 
     /// Whether some task remembers the program on a volume other than its own.
     pub fn has_witness(&self) -> bool {
-        let is_witness = |card: &Card| card.state == State::Refused && card.knows_used_volume;
+        let is_witness =
+            |card: &SingleReport| card.state == State::Refused && card.knows_used_volume;
         self.others.iter().chain(&self.unlisted).any(|(_, card)| is_witness(card))
     }
 
@@ -127,7 +128,7 @@ pub(super) fn watch(
     settings: &Cluster,
     own: watch::Receiver<Own>,
     callers: Callers,
-) -> Result<watch::Receiver<Seen>, Failure> {
+) -> Result<watch::Receiver<Seen>, FatalError> {
     let chosen = address::chosen(settings)?;
     let own_address = chosen.or_else(address::any).unwrap_or(Ipv4Addr::LOCALHOST.into());
     let (seen, receiver) = watch::channel(Seen {
@@ -179,7 +180,7 @@ pub(super) fn watch(
     Ok(receiver)
 }
 
-async fn ask(client: reqwest::Client, server: SocketAddr) -> Option<(IpAddr, Card)> {
+async fn ask(client: reqwest::Client, server: SocketAddr) -> Option<(IpAddr, SingleReport)> {
     let response = client.get(format!("http://{server}{PATH}")).send().await.ok()?;
     let card = serde_json::from_slice(&http::body(response, LARGEST_CARD).await.ok()??).ok()?;
     Some((server.ip(), card))

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::core::RunId;
-use crate::core::lease::{Sight, Stamp};
+use crate::core::lease::{ClaimRead, ClaimRecord};
 use crate::random;
 use crate::storage::envelope;
 use crate::storage::files::{self, Owner};
@@ -60,19 +60,19 @@ impl Claims {
         self.path(number).try_exists()
     }
 
-    pub fn read(&self, number: u64) -> io::Result<Sight> {
+    pub fn read(&self, number: u64) -> io::Result<ClaimRead> {
         if number == 0 {
-            return Ok(Sight::Unclaimed);
+            return Ok(ClaimRead::Unclaimed);
         }
         let bytes = self.read_uncached(&self.path(number))?;
         Ok(match envelope::decode(&bytes) {
-            Ok(stamp) => Sight::Claim(number, stamp),
-            Err(_) => Sight::Garbled(number, bytes),
+            Ok(stamp) => ClaimRead::Claim(number, stamp),
+            Err(_) => ClaimRead::Garbled(number, bytes),
         })
     }
 
     /// Returns the claim's file, or `None` if another task has the number or a higher one.
-    pub fn make(&self, number: u64, stamp: &Stamp) -> io::Result<Option<File>> {
+    pub fn make(&self, number: u64, stamp: &ClaimRecord) -> io::Result<Option<File>> {
         files::make_dir(&self.dir, self.owner)?;
         // Each claim gets its own inode, which keeps an old holder's late writes out of it.
         let (draft, path) = (self.dir.join(format!(".{}", random::text())), self.path(number));
@@ -81,7 +81,7 @@ impl Claims {
         files::remove(&draft)?;
         // NFS can report a failure for a link that it has made, so only the content decides.
         let won = match (linked?, self.read(number)) {
-            (_, Ok(Sight::Claim(_, read))) => read == *stamp,
+            (_, Ok(ClaimRead::Claim(_, read))) => read == *stamp,
             (Err(error), _) if error.kind() != ErrorKind::AlreadyExists => {
                 let remedy = "The volume must allow hard links";
                 return Err(io::Error::new(

@@ -9,15 +9,15 @@ use std::time::Instant;
 
 use super::claims::{Asker, Claims, Request};
 use super::locks::{LockFile, Mark};
-use crate::core::lease::{Holder, Stamp, Upkeep};
+use crate::core::lease::{ClaimRecord, Holder, Renewal};
 use crate::core::timing;
-use crate::storage::mount::{Locks, Reach};
+use crate::storage::mount::{Locks, MountInfo};
 
 /// To other tasks, dropping it without [`Lease::release`] is the same as a crash.
 pub struct Lease {
     claims: Claims,
     locks: LockFile,
-    reach: Reach,
+    reach: MountInfo,
     claim: Mutex<Claim>,
     asked: Mutex<Asked>,
 }
@@ -26,7 +26,7 @@ struct Claim {
     number: u64,
     /// `None` while a full local disk has no room for it.
     file: Option<File>,
-    stamp: Stamp,
+    stamp: ClaimRecord,
 }
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl Lease {
         claims: Claims,
         locks: LockFile,
         last: u64,
-        stamp: Stamp,
+        stamp: ClaimRecord,
         may_defer: bool,
     ) -> io::Result<Option<Self>> {
         let file = match claims.make(last + 1, &stamp) {
@@ -69,7 +69,7 @@ impl Lease {
         self.reach.is_local().then(|| self.locks.0.clone())
     }
 
-    pub fn stamp(&self) -> (u64, Stamp) {
+    pub fn stamp(&self) -> (u64, ClaimRecord) {
         let claim = self.claim_now();
         (claim.number, claim.stamp.clone())
     }
@@ -84,7 +84,7 @@ impl Lease {
     }
 
     /// Returns the number. After an error the lease is lost.
-    pub fn keep(&self, upkeep: Upkeep) -> io::Result<u64> {
+    pub fn keep(&self, upkeep: Renewal) -> io::Result<u64> {
         let mut claim = self.claim_now();
         // GlusterFS drops locks without a word.
         if self.reach.locks == Locks::Taken && !self.locks.set(Mark::Held)? {
@@ -92,9 +92,9 @@ impl Lease {
         }
         claim.stamp.beat += 1;
         match upkeep {
-            Upkeep::Renew if self.claims.exists(claim.number + 1)? => return Err(overtaken()),
-            Upkeep::Renew => self.write(&claim)?,
-            Upkeep::Advance => {
+            Renewal::Renew if self.claims.exists(claim.number + 1)? => return Err(overtaken()),
+            Renewal::Renew => self.write(&claim)?,
+            Renewal::Advance => {
                 claim.file =
                     Some(self.claims.make(claim.number + 1, &claim.stamp)?.ok_or_else(overtaken)?);
                 claim.number += 1;
@@ -115,7 +115,7 @@ impl Lease {
 
     /// Whether another task asks for the seat.
     pub fn is_wanted(&self) -> io::Result<bool> {
-        let (_, Stamp { tenure, holder, .. }) = self.stamp();
+        let (_, ClaimRecord { tenure, holder, .. }) = self.stamp();
         let asker = if holder.borrowed { Asker::Reclaimer } else { Asker::Successor };
         let by_lock = self.reach.is_local() && self.locks.shows(asker.into())?;
         let request = self.claims.request(asker)?.filter(|request| request.tenure == tenure);
@@ -146,7 +146,7 @@ impl Lease {
         self.amend(|stamp| (stamp.released, stamp.wanted) = (true, wanted))
     }
 
-    fn amend(&self, change: impl FnOnce(&mut Stamp)) -> io::Result<()> {
+    fn amend(&self, change: impl FnOnce(&mut ClaimRecord)) -> io::Result<()> {
         let mut claim = self.claim_now();
         change(&mut claim.stamp);
         // A stamp never repeats, or a contender could take two changes for none.

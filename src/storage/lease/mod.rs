@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::Vanished;
 use super::files::Owner;
 use super::mount::Locks;
-use crate::core::lease::{Holder, Standing, Terms, Watch};
+use crate::core::lease::{Holder, LeaseConfig, LeaseStatus, Watch};
 use crate::core::timing;
 use crate::core::{RunId, Slot};
 use crate::random;
@@ -24,20 +24,20 @@ use locks::{LockFile, Mark};
 /// One seat's lease, as a task that does not hold it follows it.
 pub struct Contender {
     seat: PathBuf,
-    terms: Arc<Terms>,
+    terms: Arc<LeaseConfig>,
     owner: Owner,
     claims: Claims,
     watch: Watch,
     born: Instant,
     listed: Option<Instant>,
     /// The outcome of the last look.
-    standing: Standing,
+    standing: LeaseStatus,
     /// A request by kernel lock. It stands for as long as this file is open.
     request: Option<LockFile>,
 }
 
 impl Contender {
-    pub fn new(seat: &Path, terms: Arc<Terms>, owner: Owner) -> Self {
+    pub fn new(seat: &Path, terms: Arc<LeaseConfig>, owner: Owner) -> Self {
         Self {
             seat: seat.into(),
             claims: Claims::new(seat, !terms.reach.is_local(), owner),
@@ -46,7 +46,7 @@ impl Contender {
             watch: Watch::default(),
             born: Instant::now(),
             listed: None,
-            standing: Standing::Unproven,
+            standing: LeaseStatus::Unproven,
             request: None,
         }
     }
@@ -55,29 +55,29 @@ impl Contender {
         &self.watch
     }
 
-    pub fn look(&mut self) -> io::Result<Standing> {
-        self.standing = Standing::Unproven;
+    pub fn look(&mut self) -> io::Result<LeaseStatus> {
+        self.standing = LeaseStatus::Unproven;
         self.standing = self.judge()?;
         Ok(self.standing)
     }
 
-    fn judge(&mut self) -> io::Result<Standing> {
+    fn judge(&mut self) -> io::Result<LeaseStatus> {
         let started = self.born.elapsed();
         let sight = self.number().and_then(|number| self.claims.read(number));
         self.watch.see(&self.terms, sight.as_ref().ok().cloned(), started, self.born.elapsed());
         sight?;
         let standing = self.watch.standing(&self.terms);
         let exact = self.is_exact();
-        let decides = matches!(standing, Standing::Free | Standing::Vanished)
+        let decides = matches!(standing, LeaseStatus::Free | LeaseStatus::Vanished)
             && self.watch.heeds_lock(&self.terms);
         if !((exact || decides) && self.lock_file()?.shows(Mark::Held)?) {
             return Ok(standing);
         }
         Ok(match self.watch.live_stamp() {
-            _ if exact => Standing::Held,
-            Some(stamp) if stamp.reach.is_local() => Standing::Held,
-            Some(_) => Standing::Locked,
-            None => Standing::Promised,
+            _ if exact => LeaseStatus::Held,
+            Some(stamp) if stamp.reach.is_local() => LeaseStatus::Held,
+            Some(_) => LeaseStatus::Locked,
+            None => LeaseStatus::Promised,
         })
     }
 
@@ -127,12 +127,12 @@ impl Contender {
 
     /// The last holder, if its replacement waits for consent.
     pub fn vanished(&self) -> Option<Vanished> {
-        let waits = matches!(self.standing, Standing::Vanished | Standing::Opaque);
+        let waits = matches!(self.standing, LeaseStatus::Vanished | LeaseStatus::Opaque);
         (waits && self.watch.consent != self.watch.number()).then(|| Vanished {
             seat: self.seat.clone(),
             number: self.watch.number().unwrap_or(0),
             holder: self.watch.stamp().map(|stamp| stamp.holder.clone()),
-            unseen: self.standing == Standing::Opaque,
+            unseen: self.standing == LeaseStatus::Opaque,
         })
     }
 
@@ -163,7 +163,7 @@ impl Contender {
 
     /// Listing the claims writes to a shared volume, so a claim that is renewed is only reread.
     fn number(&mut self) -> io::Result<u64> {
-        let doubted = |stamp: &crate::core::lease::Stamp| {
+        let doubted = |stamp: &crate::core::lease::ClaimRecord| {
             let quiet = self.watch.stillness() > Duration::from_millis(stamp.ttl_ms) / 3;
             (quiet || stamp.reach.is_local())
                 && self.listed.is_none_or(|at| at.elapsed() > timing::STEADY)

@@ -7,9 +7,11 @@ use stateright::{Checker, Model, Property};
 
 use crate::config::Takeover;
 use crate::core::RunId;
-use crate::core::lease::{Holder, Sight, Stamp, Standing, Tenure, Terms, Upkeep, Watch};
+use crate::core::lease::{
+    ClaimRead, ClaimRecord, HeldLease, Holder, LeaseConfig, LeaseStatus, Renewal, Watch,
+};
 use crate::core::rules::{BROKEN, Rule};
-use crate::storage::mount::{Family, Locks, Reach};
+use crate::storage::mount::{Family, Locks, MountInfo};
 
 const TICK: Duration = Duration::from_secs(10);
 /// After a cut of this length, GlusterFS frees the client's lock, and the client drops its writes.
@@ -37,9 +39,9 @@ enum Action {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Call {
-    Read(Option<(Sight, bool)>),
-    Claim(u64, Stamp, Option<bool>),
-    Keep(Upkeep, u64, Stamp, Option<bool>),
+    Read(Option<(ClaimRead, bool)>),
+    Claim(u64, ClaimRecord, Option<bool>),
+    Keep(Renewal, u64, ClaimRecord, Option<bool>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -47,7 +49,7 @@ struct Task {
     watch: Watch,
     read_at: Option<Duration>,
     may_claim: bool,
-    held: Option<(u64, Stamp, Tenure)>,
+    held: Option<(u64, ClaimRecord, HeldLease)>,
     call: Option<(Duration, Call)>,
     cut_at: Option<Duration>,
     dead: bool,
@@ -61,7 +63,7 @@ struct Task {
 struct State {
     now: Duration,
     tasks: Vec<Task>,
-    highest: Sight,
+    highest: ClaimRead,
     lock: Option<usize>,
     inodes: u8,
     /// The task whose program ran last, and its number.
@@ -72,7 +74,7 @@ struct State {
 
 #[derive(Clone)]
 struct Scene {
-    terms: Vec<Terms>,
+    terms: Vec<LeaseConfig>,
     /// They strike in this order, at any moments.
     faults: Vec<(Fault, usize)>,
     ticks: u32,
@@ -81,12 +83,12 @@ struct Scene {
 
 impl State {
     fn number(&self) -> u64 {
-        if let Sight::Claim(number, _) = self.highest { number } else { 0 }
+        if let ClaimRead::Claim(number, _) = self.highest { number } else { 0 }
     }
 
     fn runs(&self, index: usize) -> bool {
         let Task { held, dead, paused, .. } = &self.tasks[index];
-        let may = |(_, stamp, tenure): &(u64, Stamp, Tenure)| {
+        let may = |(_, stamp, tenure): &(u64, ClaimRecord, HeldLease)| {
             stamp.exposed_to.is_none() && (stamp.reach.is_local() || tenure.holds(self.now))
         };
         !dead && paused.unwrap_or(held.as_ref().is_some_and(may))
@@ -117,7 +119,7 @@ impl State {
         }
     }
 
-    fn take_lock(&mut self, index: usize, terms: &Terms) -> bool {
+    fn take_lock(&mut self, index: usize, terms: &LeaseConfig) -> bool {
         let free = !Rule::LockVetoes.holds() || self.lock.is_none_or(|holder| holder == index);
         if terms.reach.locks == Locks::Taken && free {
             self.lock = Some(index);
@@ -125,21 +127,21 @@ impl State {
         free || terms.reach.locks != Locks::Taken
     }
 
-    fn link(&mut self, number: u64, stamp: &Stamp) -> bool {
+    fn link(&mut self, number: u64, stamp: &ClaimRecord) -> bool {
         let free = self.number() < number;
         if free {
-            self.highest = Sight::Claim(number, stamp.clone());
+            self.highest = ClaimRead::Claim(number, stamp.clone());
         }
         free
     }
 
-    fn rewrite(&mut self, number: u64, stamp: &Stamp) {
+    fn rewrite(&mut self, number: u64, stamp: &ClaimRecord) {
         if self.number() == number {
-            self.highest = Sight::Claim(number, stamp.clone());
+            self.highest = ClaimRead::Claim(number, stamp.clone());
         }
     }
 
-    fn send(&mut self, index: usize, terms: &Terms) -> Option<()> {
+    fn send(&mut self, index: usize, terms: &LeaseConfig) -> Option<()> {
         let (now, task) = (self.now, &mut self.tasks[index]);
         task.call.is_none().then_some(())?;
         let call = match &mut task.held {
@@ -161,7 +163,7 @@ impl State {
         Some(())
     }
 
-    fn effect(&mut self, index: usize, terms: &Terms) -> Option<()> {
+    fn effect(&mut self, index: usize, terms: &LeaseConfig) -> Option<()> {
         let (sent, call) =
             self.tasks[index].call.clone().filter(|_| self.tasks[index].cut_at.is_none())?;
         let done = match call {
@@ -172,10 +174,10 @@ impl State {
             }
             Call::Keep(upkeep, number, stamp, None) => {
                 let locked = self.take_lock(index, terms);
-                if locked && upkeep == Upkeep::Renew {
+                if locked && upkeep == Renewal::Renew {
                     self.rewrite(number, &stamp);
                 }
-                let kept = locked && (upkeep == Upkeep::Renew || self.link(number + 1, &stamp));
+                let kept = locked && (upkeep == Renewal::Renew || self.link(number + 1, &stamp));
                 Call::Keep(upkeep, number, stamp, Some(kept))
             }
             _ => return None,
@@ -184,21 +186,21 @@ impl State {
         Some(())
     }
 
-    fn answer(&mut self, index: usize, terms: &Terms) -> Option<()> {
+    fn answer(&mut self, index: usize, terms: &LeaseConfig) -> Option<()> {
         let (now, task) = (self.now, &mut self.tasks[index]);
         match task.call.take()? {
             (sent, Call::Read(Some((sight, locked)))) => {
                 task.watch.see(terms, Some(sight), sent, now);
-                task.may_claim = task.watch.standing(terms) == Standing::Free
+                task.may_claim = task.watch.standing(terms) == LeaseStatus::Free
                     && !(locked && task.watch.heeds_lock(terms));
             }
             (sent, Call::Claim(number, stamp, Some(true))) => {
-                task.held = Some((number, stamp, Tenure::new(terms.ttl, sent)))
+                task.held = Some((number, stamp, HeldLease::new(terms.ttl, sent)))
             }
             (_, Call::Claim(_, _, Some(false))) => _ = self.lock.take_if(|holder| *holder == index),
             (sent, Call::Keep(upkeep, _, _, Some(kept))) => {
                 let (number, _, tenure) = task.held.as_mut()?;
-                *number += u64::from(upkeep == Upkeep::Advance);
+                *number += u64::from(upkeep == Renewal::Advance);
                 tenure.kept(upkeep, sent, now);
                 task.dead = !kept;
             }
@@ -231,7 +233,7 @@ impl State {
             Fault::Release => {
                 let idle = task.call.is_none() && task.cut_at.is_none() && !task.dead;
                 let (number, stamp, _) = task.held.take().filter(|_| idle)?;
-                self.rewrite(number, &Stamp { released: true, ..stamp });
+                self.rewrite(number, &ClaimRecord { released: true, ..stamp });
                 self.lock.take_if(|holder| *holder == index);
             }
         }
@@ -240,7 +242,7 @@ impl State {
     }
 
     /// What the file system does by itself about dead and absent clients.
-    fn expire(&mut self, terms: &[Terms]) {
+    fn expire(&mut self, terms: &[LeaseConfig]) {
         for (index, task) in self.tasks.iter_mut().enumerate() {
             let gluster = terms[index].reach.family == Family::Gluster;
             let gone = gluster && task.cut_at.is_some_and(|time| self.now - time > PING);
@@ -262,9 +264,9 @@ impl Model for Scene {
     fn init_states(&self) -> Vec<State> {
         let stamp = self.terms[0].stamp(RunId(1), None, Holder::default());
         let mut tasks = vec![Task::default(); self.terms.len()];
-        tasks[0].held = Some((1, stamp.clone(), Tenure::new(self.terms[0].ttl, Duration::ZERO)));
+        tasks[0].held = Some((1, stamp.clone(), HeldLease::new(self.terms[0].ttl, Duration::ZERO)));
         let lock = (self.terms[0].reach.locks == Locks::Taken).then_some(0);
-        let highest = Sight::Claim(1, stamp);
+        let highest = ClaimRead::Claim(1, stamp);
         vec![State {
             now: Duration::ZERO,
             tasks,
@@ -317,8 +319,8 @@ impl Model for Scene {
 
 /// Each task is on a host of its own, with a TTL in ticks.
 fn scene(tasks: &[(Family, Locks, u32)], faults: &[(Fault, usize)], ticks: u32) -> Scene {
-    let terms = tasks.iter().enumerate().map(|(index, &(family, locks, ttl))| Terms {
-        reach: Reach { family, locks, client: index.to_string() },
+    let terms = tasks.iter().enumerate().map(|(index, &(family, locks, ttl))| LeaseConfig {
+        reach: MountInfo { family, locks, client: index.to_string() },
         ttl: TICK * ttl,
         takeover: Takeover::Safe,
         asks_first: false,

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use crate::core::rules::Rule;
 use crate::core::{
-    Ask, Data, Delay, Engine, EngineId, Facts, Gate, Gone, Membership, Orders, Plan, Policy, RunId,
-    Scheme, Seat, SeatId, Slot, Task, decide,
+    Data, Delay, EndedEngines, EngineId, EngineState, Facts, Membership, OperatorOrders, Phase,
+    Plan, Policy, Proposal, RunId, Scheme, SeatId, SeatState, Slot, TaskState, decide,
 };
-use crate::engines::Found;
+use crate::engines::Inspection;
 use crate::verify::engines::{Disk, Engines, Step};
 
 /// What happens to the cluster, each to the disk that it names.
@@ -50,10 +50,10 @@ struct Node {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct Running {
-    gate: Option<Gate>,
-    ask: Option<Ask>,
-    orders: Orders,
-    stale: Option<Vec<Task>>,
+    phase: Option<Phase>,
+    proposal: Option<Proposal>,
+    orders: OperatorOrders,
+    stale: Option<Vec<TaskState>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -129,8 +129,10 @@ impl State {
             Event::CatchUp(disk) => self.nodes[disk].task.as_mut()?.stale = None,
             Event::GiveUp(disk, on) => {
                 self.nodes[disk].task.as_mut()?.orders.without = BTreeSet::from([seat(on)]);
-                self.engines
-                    .write_off(on, &self.disks().filter(|heir| *heir != on).collect::<Vec<_>>());
+                self.engines.write_off(
+                    on,
+                    &self.disks().filter(|successor| *successor != on).collect::<Vec<_>>(),
+                );
             }
             Event::SwapSecret(disk) => self.nodes[disk].other_secret = true,
             Event::Seal(disk) => {
@@ -180,22 +182,22 @@ impl State {
             if let (Some(task), None) =
                 (&mut self.nodes[disk].task, &self.engines.disks[disk].engine)
             {
-                task.gate = None;
+                task.phase = None;
             }
         }
     }
 
     fn plan(&self, disk: usize) -> Option<Plan> {
-        let me = Task { gone: self.gone(), ..self.report(disk)? };
+        let me = TaskState { gone: self.gone(), ..self.report(disk)? };
         let stale = self.nodes[disk].task.as_ref()?.stale.clone();
         let peers = stale.unwrap_or_else(|| self.reports(disk, false));
-        let strangers = vec![String::new(); self.reports(disk, true).len()];
+        let unverified_peers = vec![String::new(); self.reports(disk, true).len()];
         let policy = Policy::new(Scheme::Group);
-        let peers: Vec<&Task> = peers.iter().collect();
+        let peers: Vec<&TaskState> = peers.iter().collect();
         let decision = decide(&Facts {
             me: &me,
             peers: &peers,
-            strangers: &strangers,
+            unverified_peers: &unverified_peers,
             unresolved: &[],
             policy,
         });
@@ -204,8 +206,8 @@ impl State {
     }
 
     /// Each task knows of every end at once, and so evicts as little as any could.
-    fn gone(&self) -> Gone {
-        let mut gone = Gone::default();
+    fn gone(&self) -> EndedEngines {
+        let mut gone = EndedEngines::default();
         let all = self
             .disks()
             .flat_map(|disk| (0..self.nodes[disk].starts).map(move |it| engine(disk, it)));
@@ -213,45 +215,45 @@ impl State {
         gone
     }
 
-    fn reports(&self, disk: usize, strangers: bool) -> Vec<Task> {
+    fn reports(&self, disk: usize, unverified_peers: bool) -> Vec<TaskState> {
         let near = |other: &usize| {
             *other != disk && self.engines.disks[*other].side == self.engines.disks[disk].side
         };
         let kind = |other: &usize| {
-            (self.nodes[*other].other_secret != self.nodes[disk].other_secret) == strangers
+            (self.nodes[*other].other_secret != self.nodes[disk].other_secret) == unverified_peers
         };
         self.disks().filter(near).filter(kind).filter_map(|other| self.report(other)).collect()
     }
 
-    fn report(&self, disk: usize) -> Option<Task> {
+    fn report(&self, disk: usize) -> Option<TaskState> {
         let node = &self.nodes[disk];
         let task = node.task.as_ref()?;
         let data = match self.engines.inspect(disk) {
-            _ if task.gate.is_some() => Data::Unchecked,
+            _ if task.phase.is_some() => Data::Unchecked,
             _ if node.prepared => Data::Prepared,
-            Found::At { position, doubtful, .. } => Data::At { position, doubtful },
+            Inspection::At { position, doubtful, .. } => Data::At { position, doubtful },
             _ => Data::Empty,
         };
-        let engine = task.gate.map_or(Engine::Stopped, |gate| Engine::Running {
-            gate,
+        let engine = task.phase.map_or(EngineState::Stopped, |phase| EngineState::Running {
+            phase,
             view: self.engines.look(disk),
         });
-        Some(Task {
+        Some(TaskState {
             run: self.run(disk),
             slot: node.slot.clone(),
-            seats: vec![Seat {
+            seats: vec![SeatState {
                 id: seat(disk),
                 name: String::new(),
                 membership: node.membership.clone(),
                 data,
                 engine,
             }],
-            ask: task.ask.clone(),
+            proposal: task.proposal.clone(),
             orders: task.orders.clone(),
             halted: false,
             leaving: false,
             holds_back: false,
-            gone: Gone::default(),
+            gone: EndedEngines::default(),
         })
     }
 
@@ -270,25 +272,27 @@ impl State {
             Plan::Inspect(_) | Plan::Adopt | Plan::Swap(_) => {
                 unreachable!("{plan:?} is left to the simulation")
             }
-            Plan::Initialise => {
+            Plan::Create => {
                 engines.initialise(disk);
                 node.prepared = true;
             }
-            Plan::Ask(ask, membership) => (asked, node.membership) = (Some(ask), membership),
-            Plan::Promise(_, membership) | Plan::Note(membership) => node.membership = membership,
+            Plan::Propose(proposal, membership) => {
+                (asked, node.membership) = (Some(proposal), membership)
+            }
+            Plan::Promise(_, membership) | Plan::Save(membership) => node.membership = membership,
             Plan::SetAside => {
                 engines.set_aside(disk);
                 node.membership = node.membership.without_data();
             }
-            Plan::Found(ask) => {
-                node.membership.found(&ask, position, node.founding, unique);
-                task.gate = Some(Gate::Founding);
+            Plan::StartEpoch(proposal) => {
+                node.membership.found(&proposal, position, node.founding, unique);
+                task.phase = Some(Phase::Bootstrapping);
             }
             Plan::Join(membership) => {
-                (node.membership, task.gate) = (membership, Some(Gate::Joining))
+                (node.membership, task.phase) = (membership, Some(Phase::Joining))
             }
             Plan::Evict(evict) => engines.evict(disk, &evict)?,
-            Plan::Pardon => engines.pardon(disk)?,
+            Plan::ClearEvictions => engines.pardon(disk)?,
             Plan::Drop { absent, evict, keep } => {
                 let mut after = engines.clone();
                 if Rule::EvictBeforeDrop.holds() {
@@ -303,21 +307,24 @@ impl State {
             }
             Plan::Open => {
                 engines.open(disk)?;
-                (task.gate, task.orders, node.founding) =
-                    (Some(Gate::Open), Orders::default(), false);
+                (task.phase, task.orders, node.founding) =
+                    (Some(Phase::Serving), OperatorOrders::default(), false);
             }
-            Plan::Resume | Plan::StartAnew | Plan::Amend(_) | Plan::Announce(_) => {
+            Plan::Resume
+            | Plan::ReplaceSeat
+            | Plan::ChangeVoters(_)
+            | Plan::ApplyRegistryChange(_) => {
                 unreachable!("a group has no list")
             }
             Plan::StopEngine => {
                 engines.stop(disk);
-                task.gate = None;
+                task.phase = None;
             }
         }
-        task.ask = asked;
-        if let (Some(gate), None) = (task.gate, &engines.disks[disk].engine) {
+        task.proposal = asked;
+        if let (Some(phase), None) = (task.phase, &engines.disks[disk].engine) {
             (node.starts, node.prepared, node.founding) =
-                (node.starts + 1, false, gate == Gate::Founding);
+                (node.starts + 1, false, phase == Phase::Bootstrapping);
             let epoch = node.membership.history.current()?.id;
             engines.start(disk, engine(disk, node.starts - 1), seat(disk), epoch, node.founding);
         }

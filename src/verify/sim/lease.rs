@@ -6,16 +6,16 @@ use std::time::Duration;
 use super::world::Shared;
 use crate::config::Takeover;
 use crate::core::RunId;
-use crate::core::lease::{Holder, Sight, Standing, Tenure, Terms, Upkeep};
+use crate::core::lease::{ClaimRead, HeldLease, Holder, LeaseConfig, LeaseStatus, Renewal};
 use crate::core::timing;
-use crate::storage::mount::{Family, Locks, Reach};
+use crate::storage::mount::{Family, Locks, MountInfo};
 
 /// A node that is cut off from the storage keeps its locks for this long.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(45);
 
-pub fn terms(locks: Locks) -> Terms {
-    Terms {
-        reach: Reach { family: Family::Nfs, locks, client: String::new() },
+pub fn terms(locks: Locks) -> LeaseConfig {
+    LeaseConfig {
+        reach: MountInfo { family: Family::Nfs, locks, client: String::new() },
         ttl: Duration::from_secs(15),
         takeover: Takeover::Fast,
         asks_first: false,
@@ -34,15 +34,15 @@ impl Shared {
         !task.paused && task.tenures.values().all(|(_, tenure)| tenure.holds(self.now))
     }
 
-    pub fn standing(&mut self, task: usize, disk: usize) -> Standing {
+    pub fn standing(&mut self, task: usize, disk: usize) -> LeaseStatus {
         let holder = self.folders[disk].holder;
         let Some(terms) = &self.terms else {
-            return holder.map_or(Standing::Free, |_| Standing::Held);
+            return holder.map_or(LeaseStatus::Free, |_| LeaseStatus::Held);
         };
         let sight = self.folders[disk]
             .claim
             .clone()
-            .map_or(Sight::Unclaimed, |(n, stamp)| Sight::Claim(n, stamp));
+            .map_or(ClaimRead::Unclaimed, |(n, stamp)| ClaimRead::Claim(n, stamp));
         let locked = holder.is_some_and(|holder| {
             let cut_at = self.nodes[self.tasks[holder].node].storage_cut_at;
             cut_at.is_none_or(|time| self.now - time < LOCK_TIMEOUT)
@@ -50,7 +50,7 @@ impl Shared {
         let watch = self.tasks[task].watches.entry(disk).or_default();
         watch.see(terms, Some(sight), self.now, self.now);
         match watch.standing(terms) {
-            Standing::Free if locked && watch.heeds_lock(terms) => Standing::Locked,
+            LeaseStatus::Free if locked && watch.heeds_lock(terms) => LeaseStatus::Locked,
             standing => standing,
         }
     }
@@ -68,7 +68,7 @@ impl Shared {
         let number = self.folders[disk].claim.as_ref().map_or(1, |(number, _)| number + 1);
         self.folders[disk].claim =
             Some((number, terms.stamp(RunId(self.random.u64(..)), None, holder)));
-        self.tasks[task].tenures.insert(disk, (number, Tenure::new(terms.ttl, self.now)));
+        self.tasks[task].tenures.insert(disk, (number, HeldLease::new(terms.ttl, self.now)));
     }
 
     pub fn release(&mut self, task: usize, disk: usize) {
@@ -92,10 +92,10 @@ impl Shared {
                 _ if self.now < tenure.due() => continue,
                 Some((highest, stamp)) => {
                     stamp.beat += 1;
-                    *highest += u64::from(upkeep == Upkeep::Advance);
+                    *highest += u64::from(upkeep == Renewal::Advance);
                     *number = *highest;
                 }
-                None if upkeep == Upkeep::Advance => return false,
+                None if upkeep == Renewal::Advance => return false,
                 None => self.fault = Some("a task renews a lease that another has taken"),
             }
             tenure.kept(upkeep, self.now, self.now);

@@ -291,7 +291,7 @@ impl Story {
     fn heal(&mut self) -> Outcome {
         let whole = |swarm: &Swarm| {
             let shared = swarm.get();
-            shared.tasks.iter().filter(|task| task.alive && task.on_duty).count() == 1
+            shared.tasks.iter().filter(|task| task.alive && task.runs_primary_jobs).count() == 1
                 && swarm.placements.iter().all(|placement| {
                     match placement.task.map(|task| &shared.tasks[task]) {
                         Some(task) => {

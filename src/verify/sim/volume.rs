@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use super::world::{Fake, Shared};
-use crate::core::lease::{Holder, Stamp, Standing};
+use crate::core::lease::{ClaimRecord, Holder, LeaseStatus};
 use crate::core::seat_choice::{Candidate, Choice, State, choose};
 use crate::core::{SeatId, Slot};
 use crate::storage::{
@@ -21,7 +21,7 @@ pub struct Folder {
     /// What its last holder said of itself.
     label: Holder,
     /// On a shared volume, its highest claim.
-    pub claim: Option<(u64, Stamp)>,
+    pub claim: Option<(u64, ClaimRecord)>,
     /// The task that has asked for it, and whether it did so as the holder's successor.
     wanted: Option<(usize, bool)>,
 }
@@ -69,9 +69,9 @@ impl Shared {
         let (standing, slot) = (self.standing(task, disk), Slot::Number(self.tasks[task].slot));
         let Folder { name, record, label, .. } = &self.folders[disk];
         let state = match standing {
-            Standing::Free if self.is_wanted(disk, true) => State::Promised,
-            Standing::Free => State::Free,
-            Standing::Promised => State::Promised,
+            LeaseStatus::Free if self.is_wanted(disk, true) => State::Promised,
+            LeaseStatus::Free => State::Free,
+            LeaseStatus::Promised => State::Promised,
             _ => State::of(label, standing, Some(&slot)),
         };
         Candidate { name: name.clone(), record: record.clone(), state }
@@ -145,7 +145,7 @@ impl Volume for Fake {
 
     async fn claim(&mut self, may_ask: bool) -> io::Result<Claim<Lease>> {
         self.operate(|_| ()).await;
-        let busy = |seat| Claim::Busy(Busy { seat, standing: Standing::Held, claim: None });
+        let busy = |seat| Claim::Busy(Busy { seat, standing: LeaseStatus::Held, claim: None });
         Ok(self.pick(may_ask).map_or_else(busy, |disk| Claim::Taken(self.take(disk, false).into())))
     }
 

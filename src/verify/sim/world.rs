@@ -11,16 +11,16 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::volume::{Folder, Lease};
-use crate::config::companions::Moment;
-use crate::core::lease::{Tenure, Terms, Watch};
+use crate::config::companions::HookPoint;
+use crate::core::lease::{HeldLease, LeaseConfig, Watch};
 use crate::core::timing;
-use crate::core::{EngineId, SeatId, View};
-use crate::engines::{Driver, Found, Launch};
-use crate::error::Failure;
-use crate::net::{Heard, Report};
+use crate::core::{EngineId, EngineView, SeatId};
+use crate::engines::{Driver, Inspection, StartSpec};
+use crate::error::FatalError;
+use crate::net::{PeerReports, Report};
 use crate::process::Exit;
 use crate::runtime::commands::{Command, Reply};
-use crate::runtime::world::{Briefing, Hands, Link, World};
+use crate::runtime::world::{ChildEnv, Hands, Link, World};
 use crate::storage::{Vanished, Version};
 use crate::verify::engines::{Dataset, Engines};
 
@@ -40,7 +40,7 @@ pub struct Shared {
     pub stormy: bool,
     pub trace: Option<String>,
     /// Set if all nodes share one volume.
-    pub terms: Option<Terms>,
+    pub terms: Option<LeaseConfig>,
     /// A broken promise that the engines cannot see.
     pub fault: Option<&'static str>,
 }
@@ -78,9 +78,9 @@ pub struct Task {
     pub disk: Option<usize>,
     /// On a shared volume, by disk: what it has seen of each lease, and those that it holds.
     pub watches: BTreeMap<usize, Watch>,
-    pub tenures: BTreeMap<usize, (u64, Tenure)>,
+    pub tenures: BTreeMap<usize, (u64, HeldLease)>,
     /// It runs what only the primary may run.
-    pub on_duty: bool,
+    pub runs_primary_jobs: bool,
 }
 
 impl Shared {
@@ -179,7 +179,7 @@ impl Link for Fake {
         self.get().random.u64(..)
     }
 
-    fn heard(&self) -> Heard {
+    fn heard(&self) -> PeerReports {
         let shared = &mut *self.get();
         let now = shared.now;
         for peer in 0..shared.tasks.len() {
@@ -198,9 +198,9 @@ impl Link for Fake {
         }
         let heard = &mut shared.tasks[self.task].heard;
         heard.retain(|_, (_, time)| now - *time <= timing::REPORT_AGE);
-        Heard {
+        PeerReports {
             reports: heard.values().map(|(report, time)| (report.clone(), now - *time)).collect(),
-            ..Heard::default()
+            ..PeerReports::default()
         }
     }
 
@@ -247,7 +247,7 @@ impl Link for Fake {
 
 /// Each hook only takes its time.
 impl Hands<Lease> for Fake {
-    fn describe(&self, _: Briefing) {}
+    fn describe(&self, _: ChildEnv) {}
 
     async fn before_start(&self, _: &Lease) -> Result<(), String> {
         self.operate(|_| Ok(())).await
@@ -257,7 +257,7 @@ impl Hands<Lease> for Fake {
 
     fn bootstrapped(&self) {}
 
-    async fn announce(&self, _: Moment) {
+    async fn announce(&self, _: HookPoint) {
         self.operate(|_| ()).await;
     }
 
@@ -266,7 +266,7 @@ impl Hands<Lease> for Fake {
     }
 
     fn set_primary(&self, primary: bool) -> bool {
-        self.get().tasks[self.task].on_duty = primary;
+        self.get().tasks[self.task].runs_primary_jobs = primary;
         primary
     }
 
@@ -290,11 +290,11 @@ impl Driver for Fake {
         [1, 0]
     }
 
-    async fn inspect(&mut self, seat: &Lease) -> Result<Found, String> {
+    async fn inspect(&mut self, seat: &Lease) -> Result<Inspection, String> {
         Ok(self.operate(|shared| shared.engines.inspect(seat.disk)).await)
     }
 
-    async fn initialise(&mut self, seat: &Lease) -> Result<(), Failure> {
+    async fn initialise(&mut self, seat: &Lease) -> Result<(), FatalError> {
         self.operate(|shared| {
             shared.engines.disks[seat.disk].data =
                 Some(Dataset { half: true, ..Dataset::default() })
@@ -304,7 +304,7 @@ impl Driver for Fake {
         Ok(())
     }
 
-    async fn start(&mut self, seat: &Lease, launch: &Launch) -> Result<(), String> {
+    async fn start(&mut self, seat: &Lease, launch: &StartSpec) -> Result<(), String> {
         let start = |shared: &mut Shared| {
             let id = EngineId(format!("{:x}", shared.random.u32(..)));
             shared.engines.start(seat.disk, id, launch.seat, launch.epoch, launch.join.is_none());
@@ -319,7 +319,7 @@ impl Driver for Fake {
         shared.engines.disks[shared.tasks[self.task].disk?].engine.is_none().then_some(Exit::KILLED)
     }
 
-    async fn look(&mut self, _: &BTreeSet<SeatId>) -> Option<View> {
+    async fn look(&mut self, _: &BTreeSet<SeatId>) -> Option<EngineView> {
         let view = self.with_engine(|engines, disk| engines.look(disk)).await.ok();
         let shared = &mut *self.get();
         view.filter(|_| !shared.stormy || shared.random.u8(..50) > 0)
@@ -333,7 +333,7 @@ impl Driver for Fake {
         self.with_engine(Engines::pardon).await
     }
 
-    async fn settle(&mut self) -> Result<View, String> {
+    async fn settle(&mut self) -> Result<EngineView, String> {
         self.with_engine(Engines::settle).await
     }
 

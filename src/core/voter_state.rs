@@ -4,19 +4,21 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::register::Register;
-use super::{Facts, Membership, Seat, SeatId, Slot, View};
+use super::registry::Registry;
+use super::{EngineView, Facts, Membership, SeatId, SeatState, Slot};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Notes {
+pub struct VoterState {
     /// Grows at each start, and while the engine runs. An old copy of the disk has a lower one.
-    pub beat: u64,
+    #[serde(rename = "beat")]
+    pub disk_generation: u64,
     /// The member that is to be removed for this one, once it is absent.
     pub replaces: Option<SeatId>,
     /// The other voters, as they were last seen.
     pub others: BTreeMap<SeatId, Known>,
-    #[serde(default, skip_serializing_if = "Register::is_empty")]
-    pub register: Register,
+    #[serde(default, skip_serializing_if = "Registry::is_empty")]
+    #[serde(rename = "register")]
+    pub registry: Registry,
     /// Kept only beside a register.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_served: bool,
@@ -28,11 +30,12 @@ pub struct Notes {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Known {
-    pub beat: u64,
+    #[serde(rename = "beat")]
+    pub disk_generation: u64,
     pub slot: Option<Slot>,
 }
 
-impl Notes {
+impl VoterState {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -41,26 +44,28 @@ impl Notes {
 impl Membership {
     /// Whether the two differ at most in what they have seen of the other voters.
     pub fn differs_only_in_sightings(&self, other: &Self) -> bool {
-        let notes = Notes { others: other.notes.others.clone(), ..self.notes.clone() };
-        Self { notes, ..self.clone() } == *other
+        let voter_state =
+            VoterState { others: other.voter_state.others.clone(), ..self.voter_state.clone() };
+        Self { voter_state, ..self.clone() } == *other
     }
 }
 
 /// The latest beat at which any seat has seen this one.
-pub fn known_beat(facts: &Facts, id: SeatId) -> u64 {
-    let known = |seat: &Seat| Some(seat.membership.notes.others.get(&id)?.beat);
+pub fn known_generation(facts: &Facts, id: SeatId) -> u64 {
+    let known =
+        |seat: &SeatState| Some(seat.membership.voter_state.others.get(&id)?.disk_generation);
     facts.seats().filter_map(known).max().unwrap_or(0)
 }
 
 /// The membership of a running seat. With a `view`, its roster becomes that view's voters.
-pub fn update(facts: &Facts, view: Option<&View>) -> Membership {
+pub fn update(facts: &Facts, view: Option<&EngineView>) -> Membership {
     let me = facts.seat();
     let mut membership = me.membership.clone();
     if let Some(view) = view {
         let voters: Vec<SeatId> = view.voters().filter(|seat| *seat != me.id).collect();
         membership.roster.retain(|seat, _| voters.contains(seat));
-        membership.notes.others.retain(|seat, _| voters.contains(seat));
-        membership.notes.replaces.take_if(|seat| !voters.contains(seat));
+        membership.voter_state.others.retain(|seat, _| voters.contains(seat));
+        membership.voter_state.replaces.take_if(|seat| !voters.contains(seat));
         // The recovery that it was for has not come about.
         membership.promise.take_if(|promise| promise.epoch > me.membership.history.number());
         let rosters = || facts.peer_seats().map(|seat| &seat.membership.roster);
@@ -75,17 +80,22 @@ pub fn update(facts: &Facts, view: Option<&View>) -> Membership {
             continue;
         };
         membership.enter(seat.id, Some(&seat.name));
-        let known = membership.notes.others.entry(seat.id).or_default();
-        *known =
-            Known { beat: known.beat.max(seat.membership.notes.beat), slot: task.slot.clone() };
+        let known = membership.voter_state.others.entry(seat.id).or_default();
+        *known = Known {
+            disk_generation: known.disk_generation.max(seat.membership.voter_state.disk_generation),
+            slot: task.slot.clone(),
+        };
         // It has moved to another slot, and so is there to stay.
-        membership.notes.replaces.take_if(|old| *old == seat.id && task.slot != facts.me.slot);
+        membership
+            .voter_state
+            .replaces
+            .take_if(|old| *old == seat.id && task.slot != facts.me.slot);
     }
     membership
 }
 
 /// The membership with which a seat asks `leader` to admit it, or returns to its cluster.
-pub fn apply(facts: &Facts, leader: &Seat, view: &View) -> Membership {
+pub fn apply(facts: &Facts, leader: &SeatState, view: &EngineView) -> Membership {
     let (me, theirs) = (facts.seat(), &leader.membership);
     if me.shares_epoch(leader) {
         return me.membership.clone();
@@ -101,10 +111,14 @@ pub fn apply(facts: &Facts, leader: &Seat, view: &View) -> Membership {
     let had_my_slot = |id: &SeatId| {
         let task =
             facts.peers.iter().find(|task| task.seats.first().is_some_and(|seat| seat.id == *id));
-        let slot =
-            task.map(|task| &task.slot).or(theirs.notes.others.get(id).map(|known| &known.slot));
+        let slot = task.map(|task| &task.slot).or(theirs
+            .voter_state
+            .others
+            .get(id)
+            .map(|known| &known.slot));
         facts.me.slot.is_some() && slot == Some(&facts.me.slot)
     };
-    membership.notes.replaces = view.voters().find(had_my_name).or(view.voters().find(had_my_slot));
+    membership.voter_state.replaces =
+        view.voters().find(had_my_name).or(view.voters().find(had_my_slot));
     membership
 }
