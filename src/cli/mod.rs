@@ -15,9 +15,9 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 use crate::api::local::{self, Request};
 use crate::config::table::{SETTINGS, Values};
 use crate::error::FatalError;
-use crate::process::{self, User, indirect};
+use crate::process::{self, User, reexec};
 use crate::runtime::commands::{self, Action, Reply};
-use crate::storage::helper;
+use crate::storage::worker_process;
 
 const EXAMPLES: &str = "Each setting is also a variable: --stop-timeout is SLOTINIT_STOP_TIMEOUT. These are only variables:
   SLOTINIT_SIDECAR_<NAME>        A command to keep running beside the engine
@@ -131,8 +131,8 @@ pub fn dispatch(argv: Vec<OsString>) -> Result<u8, FatalError> {
         ));
     }
     match argv.first().and_then(|name| name.to_str()) {
-        Some(indirect::EXEC) => return Err(indirect::exec(&argv[1..])),
-        Some(helper::ROLE) => return Ok(helper::serve()),
+        Some(reexec::EXEC) => return Err(reexec::exec(&argv[1..])),
+        Some(worker_process::ROLE) => return Ok(worker_process::serve()),
         _ => {}
     }
     // Building the parser takes longer than all else that these two do.

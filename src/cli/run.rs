@@ -14,7 +14,7 @@ use crate::engines::{Context, Kind, Mode};
 use crate::error::FatalError;
 use crate::hooks::HookRunner;
 use crate::log;
-use crate::process::{Exit, Relay, Signal, Supervisor, User, capabilities, init};
+use crate::process::{Exit, Signal, SignalPolicy, Supervisor, User, capabilities, init};
 use crate::runtime::{TaskContext, host, plain, single};
 
 #[derive(Args, Default)]
@@ -63,7 +63,7 @@ struct Launch<'a> {
     values: &'a Values,
     basics: Basics,
     companions: HookConfig,
-    relay: Relay,
+    signals: SignalPolicy,
 }
 
 pub fn run(options: Options, values: &Values) -> Result<u8, FatalError> {
@@ -112,13 +112,13 @@ fn launch(
         capabilities::need(capabilities::TO_RUN_AS_ANOTHER).map_err(FatalError::Settings)?;
     }
     let group = options.group || std::env::var_os("TINI_KILL_PROCESS_GROUP").is_some();
-    let relay = Relay {
+    let signals = SignalPolicy {
         group: group && !options.single_child,
         rewrites: options.rewrite,
         parent_death: options.parent_death,
         rewrites_stop: false,
     };
-    let launch = Launch { values, basics, companions, relay };
+    let launch = Launch { values, basics, companions, signals };
     let Exit(status) = match mode {
         Mode::Plain if launch.companions.is_empty() => launch.plainly(&options.command),
         Mode::Plain => launch.accompanied(&options.command),
@@ -140,11 +140,11 @@ fn launch(
 
 impl Launch<'_> {
     fn plainly(self, argv: &[OsString]) -> Result<Exit, FatalError> {
-        init::run(argv, &self.relay, self.basics.user.flatten(), self.basics.stop_timeout)
+        init::run(argv, &self.signals, self.basics.user.flatten(), self.basics.stop_timeout)
     }
 
     fn accompanied(mut self, argv: &[OsString]) -> Result<Exit, FatalError> {
-        self.relay.rewrites_stop = true;
+        self.signals.rewrites_stop = true;
         let port = config::port(self.values)?;
         self.supervised(async |kit| plain::run(argv, port, kit).await)
     }
@@ -153,7 +153,7 @@ impl Launch<'_> {
         let settings = Cluster::read_single(self.values, &config::host_name()?)?;
         let (volume, ready) =
             (settings.volume_or(None), self.values.get_line("READY", Target::parse)?);
-        self.relay.rewrites_stop = true;
+        self.signals.rewrites_stop = true;
         self.supervised(async |kit| {
             single::run(single::Setup { argv, settings, volume, ready }, kit).await
         })
@@ -201,8 +201,8 @@ impl Launch<'_> {
         work: impl AsyncFnOnce(&TaskContext) -> Result<Exit, FatalError>,
     ) -> Result<Exit, FatalError> {
         super::block_on(async {
-            let supervisor =
-                Supervisor::start(self.relay).map_err(FatalError::internal("take over signals"))?;
+            let supervisor = Supervisor::start(self.signals)
+                .map_err(FatalError::internal("take over signals"))?;
             let (user, stop_timeout) = (self.basics.user.flatten(), self.basics.stop_timeout);
             let crew = HookRunner::new(&supervisor, user.clone(), self.companions, stop_timeout);
             let kit = TaskContext { supervisor, crew, user, stop_timeout };

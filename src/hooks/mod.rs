@@ -16,7 +16,7 @@ use crate::config::companions::{HookConfig, HookPoint, Sidecar};
 use crate::core::Reason;
 use crate::core::timing;
 use crate::error::FatalError;
-use crate::process::{Spawn, Supervisor, Tie, User, indirect};
+use crate::process::{KillScope, Spawn, Supervisor, User, reexec};
 use probe::Prober;
 
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub struct HookRunner(Arc<Shared>);
 struct Shared {
     supervisor: Supervisor,
     user: Option<User>,
-    companions: HookConfig,
+    config: HookConfig,
     stop_timeout: Duration,
     /// When the stop signal came.
     stop_began: OnceLock<Instant>,
@@ -54,19 +54,19 @@ impl HookRunner {
     pub fn new(
         supervisor: &Supervisor,
         user: Option<User>,
-        companions: HookConfig,
+        config: HookConfig,
         stop_timeout: Duration,
     ) -> Self {
         let (supervisor, phase) = (supervisor.clone(), watch::Sender::default());
         let this = Self(Arc::new(Shared {
             supervisor,
             user,
-            companions,
+            config,
             stop_timeout,
             stop_began: OnceLock::new(),
             phase,
         }));
-        (0..this.0.companions.sidecars.len())
+        (0..this.0.config.sidecars.len())
             .for_each(|index| drop(tokio::spawn(this.clone().keep_running(index))));
         tokio::spawn(this.clone().serve_as_primary());
         let clock = this.clone();
@@ -76,7 +76,7 @@ impl HookRunner {
 
     /// Waits for the other services, and then starts the sidecars that need nothing more.
     pub async fn begin(&self, show: impl Fn(Reason)) -> Result<(), FatalError> {
-        let HookConfig { targets, wait_timeout, .. } = &self.0.companions;
+        let HookConfig { targets, wait_timeout, .. } = &self.0.config;
         wait::wait(&self.prober(), targets, *wait_timeout, show).await?;
         self.0.phase.send_modify(|phase| phase.begun = true);
         Ok(())
@@ -89,17 +89,17 @@ impl HookRunner {
         }
     }
 
-    pub fn has(&self, moment: HookPoint) -> bool {
-        self.0.companions.hooks.contains_key(&moment)
+    pub fn has(&self, point: HookPoint) -> bool {
+        self.0.config.hooks.contains_key(&point)
     }
 
     /// Runs a hook, if there is one. The error names it.
-    pub async fn hook(&self, moment: HookPoint, how: Spawn) -> Result<(), String> {
-        let Some(hook) = self.0.companions.hooks.get(&moment) else { return Ok(()) };
-        tracing::info!("running SLOTINIT_{}", moment.setting());
-        let mut command = indirect::indirect(&hook.argv);
+    pub async fn hook(&self, point: HookPoint, how: Spawn) -> Result<(), String> {
+        let Some(hook) = self.0.config.hooks.get(&point) else { return Ok(()) };
+        tracing::info!("running SLOTINIT_{}", point.setting());
+        let mut command = reexec::reexec(&hook.argv);
         command.stdin(Stdio::null());
-        let how = Spawn { user: self.0.user.clone(), tie: Tie::Lease, ..how };
+        let how = Spawn { user: self.0.user.clone(), scope: KillScope::Lease, ..how };
         let ran = tokio::select! {
             biased;
             () = self.stop_has_lasted(timing::stop_hooks(self.0.stop_timeout)) => {
@@ -107,13 +107,13 @@ impl HookRunner {
             }
             ran = self.0.supervisor.run_within(command, &how, hook.timeout) => ran,
         };
-        ran.map_err(|why| format!("SLOTINIT_{} has failed: {why}", moment.setting()))
+        ran.map_err(|why| format!("SLOTINIT_{} has failed: {why}", point.setting()))
     }
 
     /// Runs a hook whose failure holds nothing up.
-    pub async fn announce(&self, moment: HookPoint) {
+    pub async fn announce(&self, point: HookPoint) {
         let how = self.0.phase.borrow().engine.clone().unwrap_or_default();
-        if let Err(why) = self.hook(moment, how).await {
+        if let Err(why) = self.hook(point, how).await {
             tracing::error!("{why}");
         }
     }
@@ -191,7 +191,7 @@ impl HookRunner {
     }
 
     async fn await_stop(&self, which: impl Fn(&Sidecar) -> bool) {
-        let sidecars = &self.0.companions.sidecars;
+        let sidecars = &self.0.config.sidecars;
         self.until(|phase| !phase.running.iter().any(|index| which(&sidecars[*index]))).await;
     }
 

@@ -16,7 +16,7 @@ use crate::core::Reason;
 use crate::core::timing;
 use crate::net::dns::Dns;
 use crate::net::http;
-use crate::process::{Spawn, Supervisor, indirect};
+use crate::process::{Spawn, Supervisor, reexec};
 
 #[derive(Clone)]
 pub struct Prober {
@@ -44,7 +44,7 @@ impl Prober {
             },
             Target::Ready { service, port, members } => serves(service, *port, *members).await,
             Target::Command(argv) => {
-                let mut command = indirect::indirect(argv);
+                let mut command = reexec::reexec(argv);
                 command.stdin(Stdio::null()).stdout(Stdio::null());
                 self.supervisor.run_within(command, &self.how, timing::STATEMENT).await
             }

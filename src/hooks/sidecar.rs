@@ -8,7 +8,7 @@ use super::{HookRunner, Phase};
 use crate::config::companions::Sidecar;
 use crate::core::timing;
 use crate::counters;
-use crate::process::{Child, Signal, Spawn, Tie, indirect};
+use crate::process::{Child, KillScope, Signal, Spawn, reexec};
 
 impl Sidecar {
     fn may_run(&self, phase: &Phase) -> bool {
@@ -23,7 +23,7 @@ impl Sidecar {
 
 impl HookRunner {
     pub(super) async fn keep_running(self, index: usize) {
-        let sidecar = &self.0.companions.sidecars[index];
+        let sidecar = &self.0.config.sidecars[index];
         let (name, mut phase) = (&sidecar.name, self.0.phase.subscribe());
         let mut pause = timing::BACK_OFF;
         while phase.wait_for(|phase| sidecar.may_run(phase)).await.is_ok() {
@@ -55,12 +55,12 @@ impl HookRunner {
 
     fn start(&self, sidecar: &Sidecar) -> Result<Child, crate::error::FatalError> {
         let seat = self.0.phase.borrow().engine.clone().filter(|_| sidecar.is_fenced());
-        let tie = if sidecar.is_fenced() { Tie::Lease } else { Tie::None };
-        let mut command = indirect::indirect(&sidecar.argv);
+        let scope = if sidecar.is_fenced() { KillScope::Lease } else { KillScope::None };
+        let mut command = reexec::reexec(&sidecar.argv);
         command.stdin(Stdio::null());
         self.0
             .supervisor
-            .spawn(command, &Spawn { user: self.0.user.clone(), tie, ..seat.unwrap_or_default() })
+            .spawn(command, &Spawn { user: self.0.user.clone(), scope, ..seat.unwrap_or_default() })
     }
 
     /// Ends its whole process group, so that a restart never gives a second copy.

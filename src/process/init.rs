@@ -6,22 +6,22 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use super::reap::{Left, reap};
+use super::reap::{ReapResult, reap};
 use super::signals::Queue;
 use super::spawn::in_foreground;
 use super::tree::signal_everyone;
-use super::{Exit, Relay, Signal, Spawn, User};
+use super::{Exit, Signal, SignalPolicy, Spawn, User};
 use crate::core::timing;
 use crate::error::FatalError;
 
 /// Runs `argv`, relays signals to it, and returns once it and all that it left behind are gone.
 pub fn run(
     argv: &[OsString],
-    relay: &Relay,
+    policy: &SignalPolicy,
     user: Option<User>,
     stop_timeout: Duration,
 ) -> Result<Exit, FatalError> {
-    let signals = Queue::open(relay).map_err(FatalError::internal("take over signals"))?;
+    let signals = Queue::open(policy).map_err(FatalError::internal("take over signals"))?;
     let had_terminal = in_foreground();
     let mut command = Command::new(&argv[0]);
     command.args(&argv[1..]);
@@ -36,7 +36,7 @@ pub fn run(
     let _ = std::env::set_current_dir("/");
     close_inherited_descriptors();
 
-    let exit = supervise(&signals, relay, child);
+    let exit = supervise(&signals, policy, child);
     if had_terminal {
         let _ = nix::unistd::tcsetpgrp(std::io::stdin(), nix::unistd::getpgrp());
     }
@@ -44,17 +44,17 @@ pub fn run(
     Ok(exit)
 }
 
-fn supervise(signals: &Queue, relay: &Relay, child: i32) -> Exit {
+fn supervise(signals: &Queue, policy: &SignalPolicy, child: i32) -> Exit {
     loop {
         let mut exit = None;
         let left = reap(|pid, status| exit = exit.or((pid == child).then_some(status)));
         let limit = match exit {
             Some(exit) => return exit,
-            None if left == Left::MoreDead => Duration::ZERO,
+            None if left == ReapResult::MoreDead => Duration::ZERO,
             None => Duration::MAX,
         };
-        if let Some(signal) = signals.wait(limit).and_then(|signal| relay.rewrite(signal)) {
-            relay.forward(signal, child);
+        if let Some(signal) = signals.wait(limit).and_then(|signal| policy.rewrite(signal)) {
+            policy.forward(signal, child);
         }
     }
 }
@@ -82,10 +82,10 @@ fn await_nobody(signals: &Queue, limit: Duration) -> bool {
     let start = Instant::now();
     loop {
         match (reap(|_, _| {}), limit.checked_sub(start.elapsed())) {
-            (Left::Nobody, _) => return true,
+            (ReapResult::Nobody, _) => return true,
             (_, None) => return false,
-            (Left::MoreDead, _) => {}
-            (Left::Living, Some(rest)) => drop(signals.wait(rest)),
+            (ReapResult::MoreDead, _) => {}
+            (ReapResult::Living, Some(rest)) => drop(signals.wait(rest)),
         }
     }
 }

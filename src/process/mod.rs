@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 pub mod capabilities;
-pub mod indirect;
 pub mod init;
 mod reap;
+pub mod reexec;
 mod signals;
 mod spawn;
 mod supervisor;
@@ -12,7 +12,7 @@ mod tree;
 mod user;
 
 pub use reap::Exit;
-pub use signals::{Relay, Signal, hold_signals, release_signals};
-pub use spawn::{Spawn, Tie, raise_file_limit};
+pub use signals::{Signal, SignalPolicy, hold_signals, release_signals};
+pub use spawn::{KillScope, Spawn, raise_file_limit};
 pub use supervisor::{Child, Supervisor};
 pub use user::User;

@@ -60,7 +60,7 @@ impl FromStr for Signal {
 
 /// How signals reach the main child.
 #[derive(Clone, Debug, Default)]
-pub struct Relay {
+pub struct SignalPolicy {
     /// Signal the child's whole process group.
     pub group: bool,
     /// Pairs of (received, sent). Sending 0 drops the signal.
@@ -71,7 +71,7 @@ pub struct Relay {
     pub rewrites_stop: bool,
 }
 
-impl Relay {
+impl SignalPolicy {
     /// Rewrites once: the result is not looked up again.
     pub(super) fn rewrite(&self, signal: Signal) -> Option<Signal> {
         let rewrite = self.rewrites.iter().rev().find(|(from, _)| *from == signal);
@@ -93,11 +93,11 @@ pub fn release_signals() {
 }
 
 /// Makes this process the reaper of its descendants' orphans, and returns the signals to catch.
-fn take_over(relay: &Relay) -> io::Result<impl Iterator<Item = i32> + use<>> {
+fn take_over(policy: &SignalPolicy) -> io::Result<impl Iterator<Item = i32> + use<>> {
     use libc::{SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP};
     const FAULTS: [i32; 6] = [SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP];
     nix::sys::prctl::set_child_subreaper(true)?;
-    if let Some(signal) = relay.parent_death {
+    if let Some(signal) = policy.parent_death {
         // SAFETY: this prctl option takes a number.
         Errno::result(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, signal.0) })?;
     }
@@ -122,8 +122,8 @@ fn for_child(info: libc::siginfo_t) -> Option<Signal> {
 pub(super) struct Queue(());
 
 impl Queue {
-    pub fn open(relay: &Relay) -> io::Result<Self> {
-        for signal in take_over(relay)? {
+    pub fn open(policy: &SignalPolicy) -> io::Result<Self> {
+        for signal in take_over(policy)? {
             // SAFETY: it installs no handler. An inherited "ignore" would reach the child, and on
             // CHLD would lose exit statuses.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
@@ -148,9 +148,9 @@ impl Queue {
 pub(super) struct Inbox(SignalDelivery<UnixStream, WithRawSiginfo>);
 
 impl Inbox {
-    pub fn open(relay: &Relay) -> io::Result<Self> {
+    pub fn open(policy: &SignalPolicy) -> io::Result<Self> {
         let (read, write) = UnixStream::pair()?;
-        let delivery = SignalDelivery::with_pipe(read, write, WithRawSiginfo, take_over(relay)?)?;
+        let delivery = SignalDelivery::with_pipe(read, write, WithRawSiginfo, take_over(policy)?)?;
         // With TTOU blocked, a terminal takes our log lines although the child is in front.
         SigSet::from(nix::sys::signal::SIGTTOU).thread_set_mask()?;
         Ok(Self(delivery))

@@ -26,12 +26,12 @@ pub struct Spawn {
     pub terminal: bool,
     /// Let the child outlive slotinit, as a plain init does.
     pub plain: bool,
-    pub tie: Tie,
+    pub scope: KillScope,
 }
 
 /// Whose fate a child's process group shares.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-pub enum Tie {
+pub enum KillScope {
     /// It is frozen and killed for the lease, and killed when the engine stops.
     #[default]
     Engine,

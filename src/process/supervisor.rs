@@ -16,10 +16,10 @@ use tokio::io::{Interest, unix::AsyncFd};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::reap::{Left, reap};
+use super::reap::{ReapResult, reap};
 use super::signals::Inbox;
 use super::tree::descendants;
-use super::{Exit, Relay, Signal, Spawn, Tie};
+use super::{Exit, KillScope, Signal, SignalPolicy, Spawn};
 use crate::core::timing;
 use crate::error::FatalError;
 
@@ -28,7 +28,7 @@ pub struct Supervisor(Arc<Shared>);
 
 struct Shared {
     children: Mutex<Children>,
-    relay: Relay,
+    policy: SignalPolicy,
     /// The stop signal, as the main child is to get it.
     stop: watch::Sender<Option<Signal>>,
     /// True while there is no child at all, ours or adopted.
@@ -41,7 +41,7 @@ struct Children {
     /// The child that signals are relayed to.
     main: Option<i32>,
     /// The process groups that are not the engine's.
-    ties: BTreeMap<i32, Tie>,
+    scopes: BTreeMap<i32, KillScope>,
     /// What every child is told of this task.
     variables: BTreeMap<&'static str, String>,
     /// Nothing but a thaw may wake the engine.
@@ -97,14 +97,14 @@ impl Drop for KillOnDrop {
 
 impl Supervisor {
     /// Needs a single-threaded runtime, so that no child is reaped before it is listed.
-    pub fn start(relay: Relay) -> io::Result<Self> {
-        let mut inbox = Inbox::open(&relay)?;
+    pub fn start(policy: SignalPolicy) -> io::Result<Self> {
+        let mut inbox = Inbox::open(&policy)?;
         let copy = inbox.as_fd().try_clone_to_owned()?;
         // SAFETY: the AsyncFd owns the descriptor, which so stays open and the same.
         let readable = unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?;
         let this = Self(Arc::new(Shared {
             children: Mutex::default(),
-            relay,
+            policy,
             stop: watch::Sender::new(None),
             alone: watch::Sender::new(false),
         }));
@@ -112,7 +112,7 @@ impl Supervisor {
         tokio::spawn(async move {
             loop {
                 inbox.take().into_iter().for_each(|signal| this.deliver(signal));
-                if this.reap() == Left::MoreDead {
+                if this.reap() == ReapResult::MoreDead {
                     tokio::task::yield_now().await;
                 } else {
                     readable.readable().await.expect("the runtime is up").clear_ready();
@@ -132,15 +132,15 @@ impl Supervisor {
     }
 
     pub fn spawn(&self, mut command: Command, how: &Spawn) -> Result<Child, FatalError> {
-        if self.children().frozen && how.tie != Tie::None {
+        if self.children().frozen && how.scope != KillScope::None {
             return Err(FatalError::Volume("the lease is in doubt".into()));
         }
         command.envs(&self.children().variables).env("SLOTINIT_INSIDE", "1");
         let pid = how.start(command)?;
         let (sender, exit) = watch::channel(None);
         self.children().unreaped.insert(pid, sender);
-        if how.tie != Tie::Engine {
-            self.children().ties.insert(pid, how.tie);
+        if how.scope != KillScope::Engine {
+            self.children().scopes.insert(pid, how.scope);
         }
         self.0.alone.send_replace(false);
         Ok(Child { pid, exit })
@@ -214,15 +214,15 @@ impl Supervisor {
 
     /// Passes the stop signal on to the main child. If none has come, that is TERM.
     pub fn stop_main(&self) {
-        let signal = self.0.stop.borrow().or(self.0.relay.rewrite(Signal::TERM));
+        let signal = self.0.stop.borrow().or(self.0.policy.rewrite(Signal::TERM));
         signal.into_iter().for_each(|signal| self.signal_main(signal));
     }
 
     /// Waits for the main child, and then gives what it left behind TERM and the rest of the time.
     pub async fn wind_down(&self, main: &Child, deadline: Instant) -> Exit {
         let exit = timeout_at(deadline, main.wait()).await.unwrap_or(Exit::KILLED);
-        self.signal_all(Tie::Engine, Signal::TERM);
-        if timeout_at(deadline, self.await_all(Tie::Engine)).await.is_err() {
+        self.signal_all(KillScope::Engine, Signal::TERM);
+        if timeout_at(deadline, self.await_all(KillScope::Engine)).await.is_err() {
             tracing::warn!("killing the processes that outlasted SLOTINIT_STOP_TIMEOUT");
             self.kill_all().await;
         }
@@ -232,14 +232,16 @@ impl Supervisor {
     /// For a child that is not the engine's. Only KILL reaches a frozen one.
     pub fn signal_group(&self, leader: &Child, signal: Signal) {
         let children = self.children();
-        let thawed = |tie: &Tie| !children.frozen || *tie == Tie::None || signal == Signal::KILL;
-        if children.ties.get(&leader.pid).is_some_and(thawed) {
+        let thawed = |scope: &KillScope| {
+            !children.frozen || *scope == KillScope::None || signal == Signal::KILL
+        };
+        if children.scopes.get(&leader.pid).is_some_and(thawed) {
             signal.send(-leader.pid);
         }
     }
 
     pub async fn await_group(&self, leader: &Child) {
-        self.await_reaping(|| !self.children().ties.contains_key(&leader.pid)).await;
+        self.await_reaping(|| !self.children().scopes.contains_key(&leader.pid)).await;
     }
 
     /// Stops every descendant that is tied to the lease.
@@ -248,7 +250,7 @@ impl Supervisor {
         let mut stopped = BTreeSet::new();
         // A process can fork between the look and the signal, but not after it.
         for _ in 0..100 {
-            let mut new = self.tied(Tie::Lease)?;
+            let mut new = self.tied(KillScope::Lease)?;
             new.retain(|pid| stopped.insert(*pid));
             if new.is_empty() {
                 return Ok(());
@@ -263,29 +265,29 @@ impl Supervisor {
 
     pub fn thaw(&self) {
         self.children().frozen = false;
-        self.signal_all(Tie::Lease, Signal::CONT);
+        self.signal_all(KillScope::Lease, Signal::CONT);
     }
 
     /// Children go first, since the kernel wakes a stopped group that has lost its parent.
-    pub fn signal_all(&self, loosest: Tie, signal: Signal) {
+    pub fn signal_all(&self, loosest: KillScope, signal: Signal) {
         self.tied(loosest).into_iter().flatten().rev().for_each(|pid| signal.send(pid));
     }
 
     /// Kills all that is the engine's. Returns false if a process outlasts the deadline.
     pub async fn kill_all(&self) -> bool {
-        self.kill(Tie::Engine).await
+        self.kill(KillScope::Engine).await
     }
 
     /// The same for all that is tied to the lease.
     pub async fn kill_fenced(&self) -> bool {
-        self.kill(Tie::Lease).await
+        self.kill(KillScope::Lease).await
     }
 
     pub fn is_stuck(&self) -> bool {
         self.children().stuck
     }
 
-    async fn kill(&self, loosest: Tie) -> bool {
+    async fn kill(&self, loosest: KillScope) -> bool {
         let sweep = async {
             loop {
                 self.signal_all(loosest, Signal::KILL);
@@ -300,8 +302,8 @@ impl Supervisor {
     }
 
     /// A look at `/proc` misses no family: its eldest stays listed until this thread reaps it.
-    async fn await_all(&self, loosest: Tie) {
-        let has_others = || !self.children().ties.is_empty();
+    async fn await_all(&self, loosest: KillScope) {
+        let has_others = || !self.children().scopes.is_empty();
         self.await_reaping(|| {
             *self.0.alone.borrow()
                 || (has_others() && self.tied(loosest).is_ok_and(|left| left.is_empty()))
@@ -316,20 +318,20 @@ impl Supervisor {
         }
     }
 
-    fn tied(&self, loosest: Tie) -> io::Result<Vec<i32>> {
+    fn tied(&self, loosest: KillScope) -> io::Result<Vec<i32>> {
         let looser = self
             .children()
-            .ties
+            .scopes
             .iter()
-            .filter(|(_, tie)| **tie > loosest)
+            .filter(|(_, scope)| **scope > loosest)
             .map(|(group, _)| *group)
             .collect();
         descendants(&looser)
     }
 
     fn deliver(&self, received: Signal) {
-        let Some(signal) = self.0.relay.rewrite(received) else { return };
-        if signal.means_stop() || (self.0.relay.rewrites_stop && received.means_stop()) {
+        let Some(signal) = self.0.policy.rewrite(received) else { return };
+        if signal.means_stop() || (self.0.policy.rewrites_stop && received.means_stop()) {
             self.0.stop.send_replace(Some(signal));
         } else {
             self.signal_main(signal);
@@ -338,11 +340,11 @@ impl Supervisor {
 
     fn signal_main(&self, signal: Signal) {
         if let Children { main: Some(main), frozen: false, .. } = *self.children() {
-            self.0.relay.forward(signal, main);
+            self.0.policy.forward(signal, main);
         }
     }
 
-    fn reap(&self) -> Left {
+    fn reap(&self) -> ReapResult {
         let mut children = self.children();
         let left = reap(|pid, exit| {
             children.main.take_if(|main| *main == pid);
@@ -351,8 +353,8 @@ impl Supervisor {
             }
         });
         // A group's number is free for another only once its last member is reaped.
-        children.ties.retain(|group, _| killpg(Pid::from_raw(*group), None) != Err(Errno::ESRCH));
-        self.0.alone.send_replace(left == Left::Nobody);
+        children.scopes.retain(|group, _| killpg(Pid::from_raw(*group), None) != Err(Errno::ESRCH));
+        self.0.alone.send_replace(left == ReapResult::Nobody);
         left
     }
 

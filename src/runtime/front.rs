@@ -25,8 +25,8 @@ use crate::process::Exit;
 use crate::storage::files::Owner;
 use crate::storage::{Freezer, Layout, Mounted};
 
-/// Followed by a witness's id, it asks what this task finds of that witness on its volume.
-pub const WITNESS_PATH: &str = "/witness/v1";
+/// Followed by a lock probe's id, it asks what this task finds of that probe on its volume.
+pub const LOCK_PROBE_PATH: &str = "/witness/v1";
 
 pub type CommandRequest = (Command, oneshot::Sender<Reply>);
 
@@ -90,8 +90,8 @@ impl Servers<'_> {
         volume: Arc<Mutex<Option<Mounted>>>,
     ) -> Result<(CommandQueue, Forwarder), FatalError> {
         let Self { kit, settings, freezer, desk, peer_routes } = self;
-        let witness = get(move |extract::Path(id)| testify(volume, id));
-        let peer_routes = peer_routes.route(&format!("{WITNESS_PATH}/{{id}}"), witness);
+        let probe = get(move |extract::Path(id)| check_lock(volume, id));
+        let peer_routes = peer_routes.route(&format!("{LOCK_PROBE_PATH}/{{id}}"), probe);
         routes::serve(desk.clone(), freezer, peer_routes, settings.port).map_err(|error| {
             FatalError::Settings(format!(
                 "SLOTINIT_PORT: cannot listen on {}: {error}. Choose a free port",
@@ -120,10 +120,10 @@ impl Servers<'_> {
 }
 
 /// One at a time, even if its client hangs up, so that a hung volume gathers no more.
-async fn testify(volume: Arc<Mutex<Option<Mounted>>>, id: RunId) -> Response {
-    let look = async move { volume.try_lock().ok()?.as_ref()?.testify(id).await.ok() };
+async fn check_lock(volume: Arc<Mutex<Option<Mounted>>>, id: RunId) -> Response {
+    let look = async move { volume.try_lock().ok()?.as_ref()?.check_lock(id).await.ok() };
     match tokio::spawn(look).await {
-        Ok(Some(testimony)) => routes::json(&testimony),
+        Ok(Some(answer)) => routes::json(&answer),
         _ => StatusCode::SERVICE_UNAVAILABLE.into_response(),
     }
 }

@@ -40,7 +40,7 @@ use crate::net::PeerReports;
 use crate::process::{Exit, Supervisor, User};
 use delay::Delayed;
 use engine::Condition;
-pub use front::WITNESS_PATH;
+pub use front::LOCK_PROBE_PATH;
 use group::Group;
 use health::Health;
 use seats::Held;

@@ -15,7 +15,7 @@ use crate::api::{local, routes};
 use crate::config::companions::HookPoint;
 use crate::core::Reason;
 use crate::error::FatalError;
-use crate::process::{Exit, Spawn, indirect};
+use crate::process::{Exit, Spawn, reexec};
 use crate::storage::Freezer;
 
 struct PlainDesk(watch::Receiver<Reason>);
@@ -81,7 +81,7 @@ pub async fn run(argv: &[OsString], port: u16, kit: &TaskContext) -> Result<Exit
         return Ok(Exit(0));
     }
     let how = Spawn { user: kit.user.clone(), terminal: true, ..Spawn::default() };
-    let child = supervisor.spawn_main(indirect::indirect(argv), &how)?;
+    let child = supervisor.spawn_main(reexec::reexec(argv), &how)?;
     crew.engine_started(Spawn::default());
     crew.set_primary(true);
     reason.send_replace(Reason::Supervising);

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::site::{ASIDE, Site};
+use super::layout::{ASIDE, VolumeLayout};
 use super::{files, record};
 
 /// In a seat: its record from before it was changed for setting the data aside.
@@ -14,7 +14,7 @@ const LAST_RECORD: &str = "aside.json";
 /// In a seat: second names for files of its data, which the engine may be about to delete.
 const KEPT: &str = "kept";
 
-impl Site {
+impl VolumeLayout {
     /// The record says where the data forked, and the seat's own is about to forget that.
     pub(super) fn keep_record(&self, seat: &Path) -> io::Result<()> {
         match fs::read(seat.join(record::FILE)) {

@@ -16,7 +16,7 @@ use crate::core::lease::HeldLease;
 use crate::core::{Reason, RunId};
 use crate::counters;
 use crate::error::FatalError;
-use crate::process::{Signal, Supervisor, Tie};
+use crate::process::{KillScope, Signal, Supervisor};
 
 #[derive(Clone)]
 pub struct Freezer {
@@ -128,7 +128,7 @@ impl Freezer {
     pub(super) fn lose(&self, why: &str) {
         // Frozen first, so that no process lives to see another die.
         self.freeze();
-        self.supervisor.signal_all(Tie::Lease, Signal::KILL);
+        self.supervisor.signal_all(KillScope::Lease, Signal::KILL);
         self.state.send_modify(|state| _ = state.lost.get_or_insert_with(|| why.into()));
     }
 

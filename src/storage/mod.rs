@@ -1,25 +1,25 @@
 //! Seats, their records and their leases.
 
+mod allocator;
 mod aside;
 mod clock;
 mod envelope;
 pub mod files;
 mod folders;
 mod freezer;
-pub mod helper;
 mod in_use;
-mod keeper;
 mod late_writes;
+mod layout;
 mod lease;
 pub mod lock_probe;
 pub mod mount;
 mod mounted;
 mod record;
 mod seat;
-mod site;
-mod store;
 #[cfg(test)]
 mod tests;
+mod worker;
+pub mod worker_process;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -31,9 +31,9 @@ use crate::core::SeatId;
 pub use crate::core::record::{Record, Stage, Version};
 pub use crate::core::volume::{Busy, Kind, Room, Stored, Vanished};
 pub use freezer::Freezer;
+pub use layout::{Layout, VolumeLayout};
 pub use mounted::Mounted;
 pub use seat::SeatDir;
-pub use site::{Layout, Site};
 
 /// What the agent asks of a volume. Each change is durable when it returns, and safe to repeat.
 pub trait Volume {

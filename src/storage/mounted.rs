@@ -12,14 +12,14 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
+use super::allocator::Setup;
 use super::files::{self, Owner};
-use super::helper::Helper;
-use super::keeper::{Chore, Grant, Job, Keeper};
 use super::late_writes::Progress;
-use super::lock_probe::Testimony;
+use super::layout::VolumeLayout;
+use super::lock_probe::ProbeAnswer;
 use super::mount::Family;
-use super::site::Site;
-use super::store::Setup;
+use super::worker::{FileOp, Grant, Job, VolumeWorker};
+use super::worker_process::WorkerProcess;
 use super::{
     Busy, Change, Claim, Contents, Freezer, Layout, Opened, Record, Room, SeatDir, Stored,
     Vanished, Volume, folders, mount,
@@ -29,25 +29,25 @@ use crate::core::lease::{Holder, LeaseConfig};
 use crate::core::timing;
 use crate::core::{Reason, RunId, SeatId};
 use crate::error::FatalError;
-use crate::process::Tie;
+use crate::process::KillScope;
 
 #[derive(Clone)]
 pub struct Mounted(Arc<Shared>);
 
 struct Shared {
-    site: Site,
+    layout: VolumeLayout,
     terms: LeaseConfig,
     remembers_missing_names: bool,
-    keeper: Whereabouts,
+    worker: WorkerKind,
     freezer: Freezer,
     changed: Notify,
     /// Each task that may still release a seat has a receiver.
     detached: watch::Sender<()>,
 }
 
-enum Whereabouts {
-    Thread(Arc<Keeper>),
-    Process(Helper),
+enum WorkerKind {
+    Thread(Arc<VolumeWorker>),
+    Process(WorkerProcess),
 }
 
 impl Mounted {
@@ -65,39 +65,41 @@ impl Mounted {
                 nix::unistd::Uid::effective()
             ))
         };
-        let (site, storage) =
-            (Site { root: root.into(), layout, owner, shared: false }, settings.storage);
-        let examined = tokio::task::spawn_blocking(move || site.examine(storage)).await;
-        let (site, mount, refusal) =
+        let (layout, storage) = (
+            VolumeLayout { root: root.into(), kind: layout, owner, shared: false },
+            settings.storage,
+        );
+        let examined = tokio::task::spawn_blocking(move || layout.examine(storage)).await;
+        let (layout, mount, refusal) =
             examined.map_err(io::Error::from).flatten().map_err(unusable)?;
         if let Some(refusal) = refusal {
             return Err(FatalError::Settings(refusal));
         }
-        Self::try_open(site, mount, settings, freezer).await.map_err(unusable)
+        Self::try_open(layout, mount, settings, freezer).await.map_err(unusable)
     }
 
     async fn try_open(
-        site: Site,
+        layout: VolumeLayout,
         mount::Mount { reach, remembers_missing_names, warnings, .. }: mount::Mount,
         settings: &Cluster,
         freezer: Freezer,
     ) -> io::Result<Self> {
         let mut warnings: Vec<&str> = warnings.into_iter().map(|(_, text)| text).collect();
-        let shared = site.shared;
-        let keeper = if shared {
-            let helper = Helper::start(&freezer.supervisor, Tie::None)?;
-            let (process, freezer) = (helper.process.clone(), freezer.clone());
+        let shared = layout.shared;
+        let worker = if shared {
+            let worker = WorkerProcess::start(&freezer.supervisor, KillScope::None)?;
+            let (process, freezer) = (worker.process.clone(), freezer.clone());
             tokio::spawn(async move {
                 freezer.lose(&format!(
                     "the volume's helper process ended with {}",
                     process.wait().await
                 ));
             });
-            Whereabouts::Process(helper)
+            WorkerKind::Process(worker)
         } else {
-            Whereabouts::Thread(Arc::default())
+            WorkerKind::Thread(Arc::default())
         };
-        let has_records = matches!(site.layout, Layout::Seats { .. });
+        let has_records = matches!(layout.kind, Layout::Seats { .. });
         let settle = if shared && has_records { timing::STALE } else { Duration::ZERO };
         let terms = LeaseConfig {
             reach,
@@ -108,8 +110,8 @@ impl Mounted {
         };
         let identity = settings.identity.clone();
         let me = Holder { name: identity.name, slot: identity.slot, ..Holder::default() };
-        let setup = Setup { site: site.clone(), terms: terms.clone(), me };
-        let found: LeaseConfig = keeper.run(Job::Open(setup)).await?;
+        let setup = Setup { layout: layout.clone(), terms: terms.clone(), me };
+        let found: LeaseConfig = worker.run(Job::Open(setup)).await?;
         if found.reach.locks != terms.reach.locks {
             warnings.push(
                 "it refuses locks (ENOLCK). Only the numbered lease keeps other hosts out, a paused \
@@ -119,13 +121,13 @@ impl Mounted {
         }
         warnings
             .iter()
-            .for_each(|text| tracing::warn!("the volume {}: {text}", site.root.display()));
+            .for_each(|text| tracing::warn!("the volume {}: {text}", layout.root.display()));
         let (changed, detached) = (Notify::new(), watch::Sender::new(()));
         Ok(Self(Arc::new(Shared {
-            site,
+            layout,
             terms: found,
             remembers_missing_names,
-            keeper,
+            worker,
             freezer,
             changed,
             detached,
@@ -133,7 +135,7 @@ impl Mounted {
     }
 
     pub fn is_shared(&self) -> bool {
-        self.0.site.shared
+        self.0.layout.shared
     }
 
     /// Takes the seat of a volume that has only one. The holder `ask` is asked to yield.
@@ -152,8 +154,8 @@ impl Mounted {
         }
     }
 
-    pub async fn testify(&self, witness: RunId) -> io::Result<Testimony> {
-        self.chore(Chore::Testify(witness)).await
+    pub async fn check_lock(&self, probe: RunId) -> io::Result<ProbeAnswer> {
+        self.chore(FileOp::Testify(probe)).await
     }
 
     /// Keeps measuring what is stored, in the background, and more often while it `grows`.
@@ -176,8 +178,8 @@ impl Mounted {
         receiver
     }
 
-    pub(super) fn site(&self) -> &Site {
-        &self.0.site
+    pub(super) fn layout(&self) -> &VolumeLayout {
+        &self.0.layout
     }
 
     pub(super) fn ttl(&self) -> Duration {
@@ -189,27 +191,27 @@ impl Mounted {
     }
 
     pub(super) fn inheritable(&self, tenure: RunId) -> Option<Arc<File>> {
-        match &self.0.keeper {
-            Whereabouts::Thread(keeper) => keeper.lease(tenure)?.inheritable(),
-            Whereabouts::Process(_) => None,
+        match &self.0.worker {
+            WorkerKind::Thread(worker) => worker.lease(tenure)?.inheritable(),
+            WorkerKind::Process(_) => None,
         }
     }
 
     pub(super) async fn run<T: DeserializeOwned>(&self, job: Job) -> io::Result<T> {
-        self.0.keeper.run(job).await
+        self.0.worker.run(job).await
     }
 
     /// On shared storage, each change gets a process that is frozen and killed with the engine.
-    pub(super) async fn chore<T: DeserializeOwned>(&self, chore: Chore) -> io::Result<T> {
+    pub(super) async fn chore<T: DeserializeOwned>(&self, chore: FileOp) -> io::Result<T> {
         let fenced = chore.writes() && self.is_shared();
-        let job = Job::Chore(self.0.site.clone(), chore);
+        let job = Job::FileOp(self.0.layout.clone(), chore);
         if !fenced {
             return self.run(job).await;
         }
         if !self.0.freezer.holds() {
             return Err(io::Error::other("the lease is in doubt"));
         }
-        let worker = Helper::start(&self.0.freezer.supervisor, Tie::Engine)?;
+        let worker = WorkerProcess::start(&self.0.freezer.supervisor, KillScope::Engine)?;
         let (answer, process) = (worker.run(job).await, worker.process.clone());
         drop(worker);
         process.wait().await;
@@ -236,18 +238,18 @@ impl Mounted {
             io::Result::Ok(granted.map(|grant| (SeatDir::new(&this, &grant, asked), grant)))
         });
         Ok(match taken.await?? {
-            Ok((seat, grant)) => Claim::Taken(self.shield(seat, grant).await?.into()),
+            Ok((seat, grant)) => Claim::Taken(self.fence_late_writes(seat, grant).await?.into()),
             Err(busy) => Claim::Busy(busy),
         })
     }
 
     /// Shuts out the late writes of a holder that vanished, before anything reads the data.
-    async fn shield(&self, seat: SeatDir, grant: Grant) -> io::Result<Opened<SeatDir>> {
+    async fn fence_late_writes(&self, seat: SeatDir, grant: Grant) -> io::Result<Opened<SeatDir>> {
         if self.0.remembers_missing_names {
-            seat.chore::<()>(Chore::ForgetMissingNames(seat.path())).await?;
+            seat.chore::<()>(FileOp::ForgetMissingNames(seat.path())).await?;
         }
         if seat.exists(folders::notes(&seat.path())).await? {
-            seat.chore::<()>(Chore::RestoreFolders(seat.path())).await?;
+            seat.chore::<()>(FileOp::RestoreFolders(seat.path())).await?;
         }
         if let Some(exposed_to) = grant.stamp.exposed_to {
             let renewed = tokio::select! {
@@ -261,7 +263,7 @@ impl Mounted {
                      SLOTINIT_TAKEOVER=fast once its host is off"
                 ))
             })?;
-            seat.note_shielded().await?;
+            seat.note_late_writes_fenced().await?;
             tracing::info!("every file has a new inode, which no late write can reach");
         }
         self.0.changed.notify_one();
@@ -271,16 +273,16 @@ impl Mounted {
     async fn renew(&self, seat: &SeatDir, exposed_to: u64) -> io::Result<()> {
         // A local disk is exposed only as the export of an NFS server.
         if matches!(self.0.terms.reach.family, Family::Nfs | Family::Local) {
-            seat.chore::<()>(Chore::RenewFolders(seat.path())).await?;
+            seat.chore::<()>(FileOp::RenewFolders(seat.path())).await?;
         }
-        seat.chore(Chore::RenewInodes(seat.path(), exposed_to)).await
+        seat.chore(FileOp::RenewInodes(seat.path(), exposed_to)).await
     }
 
     async fn show_progress<T>(&self, seat: &SeatDir, exposed_to: u64) -> T {
         tracing::info!("{}", Reason::Shielding { done_of_all_mib: None }.explain());
         loop {
             let progress: Option<Progress> =
-                self.chore(Chore::Progress(seat.path())).await.ok().flatten();
+                self.chore(FileOp::Progress(seat.path())).await.ok().flatten();
             let progress = progress.filter(|progress| progress.exposed_to == exposed_to);
             let reason = Reason::Shielding {
                 done_of_all_mib: progress.map(|it| (it.done_bytes >> 20, it.all_bytes >> 20)),
@@ -296,13 +298,13 @@ impl Mounted {
     }
 }
 
-impl Whereabouts {
+impl WorkerKind {
     async fn run<T: DeserializeOwned>(&self, job: Job) -> io::Result<T> {
         let answer = match self {
-            Self::Process(helper) => helper.run(job).await,
-            Self::Thread(keeper) => {
-                let keeper = keeper.clone();
-                tokio::task::spawn_blocking(move || keeper.run(job)).await?
+            Self::Process(worker) => worker.run(job).await,
+            Self::Thread(worker) => {
+                let worker = worker.clone();
+                tokio::task::spawn_blocking(move || worker.run(job)).await?
             }
         };
         Ok(serde_json::from_value(answer?)?)
@@ -329,7 +331,7 @@ impl Volume for Mounted {
         let Some(taken) = taken.await?? else { return Ok(None) };
         let mut opened = Vec::new();
         for (seat, grant) in taken {
-            opened.push(self.shield(seat, grant).await?);
+            opened.push(self.fence_late_writes(seat, grant).await?);
         }
         Ok(Some(opened))
     }
@@ -360,11 +362,11 @@ impl Volume for Mounted {
     }
 
     async fn save(&self, seat: &SeatDir, record: &Record) -> io::Result<()> {
-        self.remeasure(seat.chore(Chore::Save(seat.path(), record.clone().into())).await)
+        self.remeasure(seat.chore(FileOp::Save(seat.path(), record.clone().into())).await)
     }
 
     async fn contents(&self, seat: &SeatDir) -> io::Result<Contents> {
-        seat.chore(Chore::Contents(seat.path())).await
+        seat.chore(FileOp::Contents(seat.path())).await
     }
 
     async fn room(&self, seat: &SeatDir) -> io::Result<Room> {
@@ -376,7 +378,7 @@ impl Volume for Mounted {
             seat.secure_number().await?;
         }
         let aside: Option<PathBuf> =
-            self.remeasure(seat.chore(Chore::Change(seat.path(), change)).await)?;
+            self.remeasure(seat.chore(FileOp::Change(seat.path(), change)).await)?;
         if let Some(place) = aside {
             tracing::warn!("the data is set aside in {}, until `slotinit prune`", place.display());
         }
@@ -384,10 +386,10 @@ impl Volume for Mounted {
     }
 
     async fn inventory(&self) -> io::Result<Vec<Stored>> {
-        self.run(Job::Inventory(self.0.site.clone(), self.0.terms.clone())).await
+        self.run(Job::Inventory(self.0.layout.clone(), self.0.terms.clone())).await
     }
 
     async fn prune(&self, name: &str) -> io::Result<()> {
-        self.remeasure(self.chore(Chore::Prune(name.into())).await)
+        self.remeasure(self.chore(FileOp::Prune(name.into())).await)
     }
 }

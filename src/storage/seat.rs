@@ -11,8 +11,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::keeper::{Chore, Grant, Job, LeaseJob};
-use super::{Change, Mounted, Room, Volume, site};
+use super::worker::{FileOp, Grant, Job, LeaseJob};
+use super::{Change, Mounted, Room, Volume, layout};
 use crate::core::RunId;
 use crate::core::lease::{HeldLease, Holder};
 use crate::core::timing;
@@ -60,11 +60,11 @@ impl SeatDir {
     }
 
     pub fn data(&self) -> PathBuf {
-        self.held.volume.site().data(&self.held.path)
+        self.held.volume.layout().data(&self.held.path)
     }
 
     pub fn scratch(&self) -> PathBuf {
-        site::scratch(&self.held.path)
+        layout::scratch(&self.held.path)
     }
 
     /// How to run a program on this seat: with the fencing token, and on a local disk the lock.
@@ -103,58 +103,58 @@ impl SeatDir {
         Ok(())
     }
 
-    pub(super) async fn note_shielded(&self) -> io::Result<()> {
+    pub(super) async fn note_late_writes_fenced(&self) -> io::Result<()> {
         self.held.run(LeaseJob::Shielded).await
     }
 
     pub async fn exists(&self, path: PathBuf) -> io::Result<bool> {
-        self.chore(Chore::Exists(path)).await
+        self.chore(FileOp::Exists(path)).await
     }
 
     /// A small text file. `None` only if there is no such file.
     pub async fn read(&self, path: PathBuf) -> io::Result<Option<String>> {
-        self.chore(Chore::Read(path)).await
+        self.chore(FileOp::Read(path)).await
     }
 
     /// A part of a file, which is shorter than `length` only at the file's end. It passes through
     /// memory several times, so a large file is read a megabyte or so at a time.
     pub async fn read_at(&self, path: PathBuf, offset: u64, length: u64) -> io::Result<Vec<u8>> {
-        let encoded: String = self.chore(Chore::ReadAt(path, offset, length)).await?;
+        let encoded: String = self.chore(FileOp::ReadAt(path, offset, length)).await?;
         BASE64_STANDARD.decode(encoded).map_err(io::Error::other)
     }
 
     /// The regular files at any depth below `folder`, in order, each with its size.
     pub async fn files(&self, folder: PathBuf) -> io::Result<Vec<(PathBuf, u64)>> {
-        self.chore(Chore::Files(folder)).await
+        self.chore(FileOp::Files(folder)).await
     }
 
     /// Replaces a file, whole or not at all. Only the engine's user can read it.
     pub async fn replace(&self, path: PathBuf, text: String) -> io::Result<()> {
-        self.chore(Chore::Replace(path, text)).await
+        self.chore(FileOp::Replace(path, text)).await
     }
 
     /// Writes into a file in place, and flushes it.
     pub async fn write_at(&self, path: PathBuf, offset: u64, bytes: Vec<u8>) -> io::Result<()> {
-        self.chore(Chore::WriteAt(path, offset, bytes)).await
+        self.chore(FileOp::WriteAt(path, offset, bytes)).await
     }
 
     /// Makes a symbolic link, unless something has that name already.
     pub async fn symlink(&self, link: PathBuf, target: PathBuf) -> io::Result<()> {
-        self.chore(Chore::Symlink(link, target)).await
+        self.chore(FileOp::Symlink(link, target)).await
     }
 
     pub async fn modified(&self, path: PathBuf) -> io::Result<SystemTime> {
-        self.chore(Chore::Modified(path)).await
+        self.chore(FileOp::Modified(path)).await
     }
 
     pub async fn room(&self) -> io::Result<Room> {
-        self.chore(Chore::Room(self.path())).await
+        self.chore(FileOp::Room(self.path())).await
     }
 
     /// Guards these files of the data against being deleted or replaced, until [`Self::release_kept`].
     pub async fn keep(&self, paths: Vec<PathBuf>) -> io::Result<()> {
         self.release_kept().await?;
-        self.chore(Chore::Keep(self.path(), paths)).await
+        self.chore(FileOp::Keep(self.path(), paths)).await
     }
 
     /// Sets aside those of the kept files that the data no longer has.
@@ -163,18 +163,18 @@ impl SeatDir {
     }
 
     pub async fn rename(&self, from: PathBuf, to: PathBuf) -> io::Result<()> {
-        self.chore(Chore::Rename(from, to)).await
+        self.chore(FileOp::Rename(from, to)).await
     }
 
     pub async fn remove(&self, paths: Vec<PathBuf>) -> io::Result<()> {
-        self.chore(Chore::Remove(paths)).await
+        self.chore(FileOp::Remove(paths)).await
     }
 
     /// The seat stays leased until the chore has ended, even if nobody waits for it any more.
     /// A change that was abandoned so also ends before the next begins, and cannot undo that one.
     pub(super) async fn chore<T: DeserializeOwned + Send + 'static>(
         &self,
-        chore: Chore,
+        chore: FileOp,
     ) -> io::Result<T> {
         let seat = self.clone();
         tokio::spawn(async move {

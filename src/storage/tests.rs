@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
+use super::allocator::{SeatAllocator, Setup, Taken};
+use super::layout::VolumeLayout;
 use super::lease::Lease;
 use super::mount::{Family, Locks, MountInfo};
-use super::site::Site;
-use super::store::{Setup, Store, Taken};
 use super::*;
 use crate::config::Takeover;
 use crate::core::Slot;
@@ -18,9 +18,9 @@ use crate::core::lease::LeaseStatus;
 use crate::core::lease::{Holder, LeaseConfig, Renewal};
 use crate::verify::samples;
 
-fn site(root: &Path) -> Site {
-    let layout = Layout::Seats { strays: vec![(String::new(), "table".into())] };
-    Site { root: root.into(), layout, owner: None, shared: false }
+fn layout(root: &Path) -> VolumeLayout {
+    let kind = Layout::Seats { strays: vec![(String::new(), "table".into())] };
+    VolumeLayout { root: root.into(), kind, owner: None, shared: false }
 }
 
 fn terms(family: Family, locks: Locks) -> LeaseConfig {
@@ -35,27 +35,31 @@ fn terms(family: Family, locks: Locks) -> LeaseConfig {
 }
 
 /// The folder is local all the same, so locks are as exact as an NFS server makes them.
-fn store_as(root: &Path, slot: u32, terms: LeaseConfig) -> Store {
+fn allocator_as(root: &Path, slot: u32, terms: LeaseConfig) -> SeatAllocator {
     let me =
         Holder { name: format!("db-{slot}"), slot: Some(Slot::Number(slot)), ..Holder::default() };
-    Store::open(Setup { site: Site { shared: !terms.reach.is_local(), ..site(root) }, terms, me })
-        .unwrap()
+    SeatAllocator::open(Setup {
+        layout: VolumeLayout { shared: !terms.reach.is_local(), ..layout(root) },
+        terms,
+        me,
+    })
+    .unwrap()
 }
 
-fn store(root: &Path, slot: u32) -> Store {
-    store_as(root, slot, terms(Family::Local, Locks::Taken))
+fn allocator(root: &Path, slot: u32) -> SeatAllocator {
+    allocator_as(root, slot, terms(Family::Local, Locks::Taken))
 }
 
-fn take(store: &mut Store) -> Taken {
-    store.claim(false).unwrap().unwrap()
+fn take(allocator: &mut SeatAllocator) -> Taken {
+    allocator.claim(false).unwrap().unwrap()
 }
 
 fn name(taken: &Taken) -> String {
     files::name_of(&taken.path)
 }
 
-fn standing(store: &mut Store) -> Option<LeaseStatus> {
-    store.claim(true).unwrap().err().map(|busy| busy.standing)
+fn standing(allocator: &mut SeatAllocator) -> Option<LeaseStatus> {
+    allocator.claim(true).unwrap().err().map(|busy| busy.standing)
 }
 
 fn names(folder: &Path) -> Vec<String> {
@@ -65,17 +69,17 @@ fn names(folder: &Path) -> Vec<String> {
 #[test]
 fn each_slot_gets_its_own_seat_and_a_free_one_is_used_before_a_new_one() {
     let root = tempfile::tempdir().unwrap();
-    let [one, two] = [1, 2].map(|slot| take(&mut store(root.path(), slot)));
+    let [one, two] = [1, 2].map(|slot| take(&mut allocator(root.path(), slot)));
     assert_eq!([name(&one), name(&two)], ["db-1", "db-2"]);
     drop(one);
-    assert_eq!(name(&take(&mut store(root.path(), 7))), "db-1");
+    assert_eq!(name(&take(&mut allocator(root.path(), 7))), "db-1");
 }
 
 #[test]
 fn of_twenty_tasks_of_one_slot_only_one_gets_a_seat() {
     for terms in [terms(Family::Local, Locks::Taken), terms(Family::Nfs, Locks::Unusable)] {
         let root = tempfile::tempdir().unwrap();
-        let race = || store_as(root.path(), 1, terms.clone()).claim(true).unwrap();
+        let race = || allocator_as(root.path(), 1, terms.clone()).claim(true).unwrap();
         let claims: Vec<_> = std::thread::scope(|scope| {
             let racers: Vec<_> = (0..20).map(|_| scope.spawn(race)).collect();
             racers.into_iter().map(|racer| racer.join().unwrap()).collect()
@@ -88,32 +92,32 @@ fn of_twenty_tasks_of_one_slot_only_one_gets_a_seat() {
 #[test]
 fn a_request_lasts_as_long_as_its_task_and_keeps_the_seat_for_it() {
     let root = tempfile::tempdir().unwrap();
-    let (holder, mut newcomer) = (take(&mut store(root.path(), 1)), store(root.path(), 1));
+    let (holder, mut newcomer) = (take(&mut allocator(root.path(), 1)), allocator(root.path(), 1));
     assert_eq!(standing(&mut newcomer), Some(LeaseStatus::Held));
     assert!(holder.lease.is_wanted().unwrap());
-    newcomer = store(root.path(), 1);
+    newcomer = allocator(root.path(), 1);
     assert!(!holder.lease.is_wanted().unwrap());
 
     standing(&mut newcomer);
     drop(holder);
-    assert!(standing(&mut store(root.path(), 2)).is_some());
+    assert!(standing(&mut allocator(root.path(), 2)).is_some());
     assert_eq!(standing(&mut newcomer), None);
 }
 
 #[test]
 fn a_task_waits_for_a_leavers_seat_rather_than_make_another() {
     let root = tempfile::tempdir().unwrap();
-    let leaver = take(&mut store(root.path(), 1));
+    let leaver = take(&mut allocator(root.path(), 1));
     leaver.lease.label(Holder { leaving: true, ..leaver.lease.stamp().1.holder }).unwrap();
-    assert!(standing(&mut store(root.path(), 2)).is_some());
+    assert!(standing(&mut allocator(root.path(), 2)).is_some());
     drop(leaver);
-    assert_eq!(name(&take(&mut store(root.path(), 2))), "db-1");
+    assert_eq!(name(&take(&mut allocator(root.path(), 2))), "db-1");
 }
 
 #[test]
 fn a_borrowed_seat_goes_to_a_task_that_needs_one() {
     let root = tempfile::tempdir().unwrap();
-    let (mut first, mut second) = (store(root.path(), 1), store(root.path(), 2));
+    let (mut first, mut second) = (allocator(root.path(), 1), allocator(root.path(), 2));
     let _own = take(&mut first);
     drop(take(&mut second));
     let borrowed = first.borrow(None).unwrap().unwrap();
@@ -127,7 +131,7 @@ fn a_borrowed_seat_goes_to_a_task_that_needs_one() {
 #[test]
 fn numbers_only_grow_also_after_old_claims_are_pruned() {
     let root = tempfile::tempdir().unwrap();
-    let lease = || take(&mut store(root.path(), 1)).lease;
+    let lease = || take(&mut allocator(root.path(), 1)).lease;
     let terms = terms(Family::Nfs, Locks::Unusable).into();
     lease().release().unwrap();
     let mut slow = lease::Contender::new(&root.path().join("slotinit.seats/db-1"), terms, None);
@@ -140,8 +144,8 @@ fn numbers_only_grow_also_after_old_claims_are_pruned() {
 #[test]
 fn an_nfs_server_and_its_clients_exclude_each_other() {
     let root = tempfile::tempdir().unwrap();
-    let client = |locks| store_as(root.path(), 1, terms(Family::Nfs, locks));
-    let on_server = take(&mut store(root.path(), 1));
+    let client = |locks| allocator_as(root.path(), 1, terms(Family::Nfs, locks));
+    let on_server = take(&mut allocator(root.path(), 1));
     let (mut three, mut blind) = (client(Locks::Heeded), client(Locks::Unusable));
     assert_eq!(standing(&mut three), Some(LeaseStatus::Held));
     assert!(on_server.lease.is_wanted().unwrap());
@@ -150,7 +154,7 @@ fn an_nfs_server_and_its_clients_exclude_each_other() {
 
     // It holds no lock, and the server's own task must wait for it all the same.
     let remote: Lease = take(&mut three).lease;
-    let mut server = store(root.path(), 1);
+    let mut server = allocator(root.path(), 1);
     assert_eq!(standing(&mut server), Some(LeaseStatus::Unproven));
     remote.keep(Renewal::Renew).unwrap();
     assert_eq!(standing(&mut server), Some(LeaseStatus::Held));
@@ -164,7 +168,7 @@ fn an_nfs_server_and_its_clients_exclude_each_other() {
 fn a_new_seat_is_made_only_beside_holders_that_are_seen_to_live() {
     let root = tempfile::tempdir().unwrap();
     let [mut one, mut two] =
-        [1, 2].map(|slot| store_as(root.path(), slot, terms(Family::Gluster, Locks::Taken)));
+        [1, 2].map(|slot| allocator_as(root.path(), slot, terms(Family::Gluster, Locks::Taken)));
     let first = take(&mut one);
     assert_eq!(standing(&mut two), Some(LeaseStatus::Unproven));
     first.lease.keep(Renewal::Renew).unwrap();
@@ -174,7 +178,7 @@ fn a_new_seat_is_made_only_beside_holders_that_are_seen_to_live() {
 #[test]
 fn a_damaged_claim_is_not_a_free_seat() {
     let root = tempfile::tempdir().unwrap();
-    let mut hasty = store_as(
+    let mut hasty = allocator_as(
         root.path(),
         1,
         LeaseConfig {
@@ -260,11 +264,11 @@ fn an_adoption_that_was_killed_after_any_move_is_finished() {
             let folder: &Path = if index < moved { &incoming } else { root.path() };
             fs::write(folder.join(name), name).unwrap();
         }
-        let (site, seat) = (site(root.path()), take(&mut store(root.path(), 1)).path);
-        assert!(site.contents(&seat).unwrap().stray.is_some(), "half-moved data is not empty");
-        site.adopt(&seat).unwrap();
-        site.adopt(&seat).unwrap();
-        assert_eq!(names(&site.data(&seat)), entries);
+        let (layout, seat) = (layout(root.path()), take(&mut allocator(root.path(), 1)).path);
+        assert!(layout.contents(&seat).unwrap().stray.is_some(), "half-moved data is not empty");
+        layout.adopt(&seat).unwrap();
+        layout.adopt(&seat).unwrap();
+        assert_eq!(names(&layout.data(&seat)), entries);
         assert_eq!(names(root.path()), ["lost+found", "slotinit.seats"]);
     }
 }
@@ -276,9 +280,9 @@ fn data_that_a_server_has_open_is_not_adopted() {
     let lock =
         libc::flock { l_type: libc::F_WRLCK as i16, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
     nix::fcntl::fcntl(&table, nix::fcntl::FcntlArg::F_OFD_SETLK(&lock)).unwrap();
-    let seat = take(&mut store(root.path(), 1)).path;
+    let seat = take(&mut allocator(root.path(), 1)).path;
     assert!(
-        site(root.path()).adopt(&seat).unwrap_err().to_string().contains("a server still uses")
+        layout(root.path()).adopt(&seat).unwrap_err().to_string().contains("a server still uses")
     );
     assert_eq!(names(root.path()), ["slotinit.seats", "table"]);
 }
@@ -286,12 +290,12 @@ fn data_that_a_server_has_open_is_not_adopted() {
 #[test]
 fn data_that_is_set_aside_is_whole_and_listed() {
     let root = tempfile::tempdir().unwrap();
-    let (site, seat) = (site(root.path()), take(&mut store(root.path(), 1)));
-    site.prepare(&seat.path).unwrap();
-    fs::write(site.data(&seat.path).join("table"), [7; 9000]).unwrap();
-    assert!(site.set_aside(&seat.path).unwrap().is_some());
-    assert!(site.set_aside(&seat.path).unwrap().is_none());
-    let stored = site.inventory(&terms(Family::Local, Locks::Taken), &[]).unwrap();
+    let (layout, seat) = (layout(root.path()), take(&mut allocator(root.path(), 1)));
+    layout.prepare(&seat.path).unwrap();
+    fs::write(layout.data(&seat.path).join("table"), [7; 9000]).unwrap();
+    assert!(layout.set_aside(&seat.path).unwrap().is_some());
+    assert!(layout.set_aside(&seat.path).unwrap().is_none());
+    let stored = layout.inventory(&terms(Family::Local, Locks::Taken), &[]).unwrap();
     let [held, aside] = &stored[..] else { panic!("expected two folders") };
     assert_eq!((held.kind, aside.kind, aside.bytes >= 9000), (Kind::Seat, Kind::SetAside, true));
     assert_eq!(fs::read(PathBuf::from(&aside.path).join("data/table")).unwrap(), [7; 9000]);
@@ -343,41 +347,41 @@ proptest! {
 #[test]
 fn data_that_is_set_aside_has_the_record_from_before_the_seat_forgot_it() {
     let root = tempfile::tempdir().unwrap();
-    let (site, seat) = (site(root.path()), take(&mut store(root.path(), 1)).path);
-    site.prepare(&seat).unwrap();
-    fs::write(site.data(&seat).join("table"), "rows").unwrap();
+    let (layout, seat) = (layout(root.path()), take(&mut allocator(root.path(), 1)).path);
+    layout.prepare(&seat).unwrap();
+    fs::write(layout.data(&seat).join("table"), "rows").unwrap();
     fs::write(seat.join("seat.json"), "epoch 7").unwrap();
-    site.keep_record(&seat).unwrap();
+    layout.keep_record(&seat).unwrap();
     fs::write(seat.join("seat.json"), "blank").unwrap();
-    let place = site.set_aside(&seat).unwrap().unwrap();
+    let place = layout.set_aside(&seat).unwrap().unwrap();
     assert_eq!(fs::read_to_string(place.join("seat.json")).unwrap(), "epoch 7");
 }
 
 #[test]
 fn a_kept_file_is_set_aside_only_if_the_data_has_lost_it() {
     let root = tempfile::tempdir().unwrap();
-    let (site, seat) = (site(root.path()), take(&mut store(root.path(), 1)).path);
-    site.prepare(&seat).unwrap();
-    fs::create_dir(site.data(&seat).join("shop")).unwrap();
-    let paths = ["shop/stays", "shop/goes"].map(|name| site.data(&seat).join(name));
+    let (layout, seat) = (layout(root.path()), take(&mut allocator(root.path(), 1)).path);
+    layout.prepare(&seat).unwrap();
+    fs::create_dir(layout.data(&seat).join("shop")).unwrap();
+    let paths = ["shop/stays", "shop/goes"].map(|name| layout.data(&seat).join(name));
     paths.iter().for_each(|path| fs::write(path, "rows").unwrap());
-    site.keep(&seat, &paths).unwrap();
-    assert_eq!(site.release_kept(&seat).unwrap(), None);
-    site.keep(&seat, &paths).unwrap();
+    layout.keep(&seat, &paths).unwrap();
+    assert_eq!(layout.release_kept(&seat).unwrap(), None);
+    layout.keep(&seat, &paths).unwrap();
     fs::remove_file(&paths[1]).unwrap();
-    let place = site.release_kept(&seat).unwrap().unwrap();
+    let place = layout.release_kept(&seat).unwrap().unwrap();
     assert_eq!(files::below(&place).unwrap(), [(place.join("data/shop/goes"), 4)]);
 }
 
 #[test]
 fn any_file_in_the_root_may_be_data_unless_it_is_hidden() {
     let root = tempfile::tempdir().unwrap();
-    let (site, seat) = (site(root.path()), take(&mut store(root.path(), 1)).path);
+    let (layout, seat) = (layout(root.path()), take(&mut allocator(root.path(), 1)).path);
     fs::create_dir_all(root.path().join("18/docker")).unwrap();
     fs::write(root.path().join(".bash_history"), "ls").unwrap();
-    assert_eq!(site.contents(&seat).unwrap().foreign, None);
+    assert_eq!(layout.contents(&seat).unwrap().foreign, None);
     fs::write(root.path().join("18/docker/rows"), "").unwrap();
-    assert_eq!(site.contents(&seat).unwrap().foreign.as_deref(), Some("18"));
+    assert_eq!(layout.contents(&seat).unwrap().foreign.as_deref(), Some("18"));
 }
 
 #[test]

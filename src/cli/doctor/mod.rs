@@ -30,7 +30,7 @@ pub struct Findings {
 }
 
 /// What is being examined.
-struct Patient {
+struct DoctorInput {
     settings: Cluster,
     /// `None` for `single`.
     profile: Option<&'static Profile>,
@@ -68,8 +68,8 @@ pub async fn examine(values: &Values) -> Findings {
         .warnings
         .iter()
         .for_each(|warning| findings.fault("setting", warning.trim_end_matches('.')));
-    let patient = match admit(values) {
-        Ok(Some(patient)) => patient,
+    let input = match read_input(values) {
+        Ok(Some(input)) => input,
         Ok(None) => {
             findings.fine("The settings are valid. With no driver there is nothing more to check");
             return findings;
@@ -80,16 +80,16 @@ pub async fn examine(values: &Values) -> Findings {
         }
     };
     findings.fine("The settings are valid");
-    match &patient.preview {
+    match &input.preview {
         Some(Ok(preview)) => findings.fine(format!(
             "The recipe is valid:\n\n{preview}\nThat is for member 1 of 3, with no secret shown"
         )),
         Some(Err(why)) => findings.fault("setting", why),
         None => {}
     }
-    let peers = network::examine(&patient, &mut findings).await;
-    volume::examine(&patient, &peers, &mut findings).await;
-    match &patient.status {
+    let peers = network::examine(&input, &mut findings).await;
+    volume::examine(&input, &peers, &mut findings).await;
+    match &input.status {
         Some(status) => examine_agents(status, &mut findings),
         None => findings.unknown("No agent runs here, so its state is not checked"),
     }
@@ -114,7 +114,7 @@ fn examine_agents(status: &Status, findings: &mut Findings) {
     }
 }
 
-fn admit(values: &Values) -> Result<Option<Patient>, FatalError> {
+fn read_input(values: &Values) -> Result<Option<DoctorInput>, FatalError> {
     Basics::read(values)?;
     HookConfig::read(values)?;
     values.get_line("READY", Target::parse)?;
@@ -126,5 +126,5 @@ fn admit(values: &Values) -> Result<Option<Patient>, FatalError> {
         Mode::Member(kind) => (Cluster::read(values, &config::host_name()?)?, Some(kind)),
     };
     let (profile, preview) = (kind.map(Kind::profile), kind.and_then(Kind::preview));
-    Ok(Some(Patient { settings, profile, preview, status: local::ask(&Request::Status).ok() }))
+    Ok(Some(DoctorInput { settings, profile, preview, status: local::ask(&Request::Status).ok() }))
 }

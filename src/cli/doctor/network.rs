@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use reqwest::StatusCode;
 
-use super::{Findings, Patient};
+use super::{DoctorInput, Findings};
 use crate::config::secret::Secrets;
 use crate::net::dns::Dns;
 use crate::net::wire::{self, Keys, Question};
@@ -16,15 +16,15 @@ use crate::random;
 const DOCKER_DNS: &str = "127.0.0.11";
 
 /// Returns the other tasks that answer.
-pub(super) async fn examine(patient: &Patient, findings: &mut Findings) -> Vec<SocketAddr> {
-    let listed = resolve(patient, findings).await;
+pub(super) async fn examine(input: &DoctorInput, findings: &mut Findings) -> Vec<SocketAddr> {
+    let listed = resolve(input, findings).await;
     // A task that is still starting is not in DNS, and the agent may know it all the same.
-    let members = patient.status.iter().flat_map(|status| &status.members);
+    let members = input.status.iter().flat_map(|status| &status.members);
     let known = listed.iter().copied().chain(members.filter_map(|member| member.address));
     let others: BTreeSet<IpAddr> = known.filter(|address| !address::is_own(*address)).collect();
     let client = http::builder().build().expect("it has no TLS to set up");
     let mut peers = Vec::new();
-    for peer in others.into_iter().map(|address| SocketAddr::new(address, patient.settings.port)) {
+    for peer in others.into_iter().map(|address| SocketAddr::new(address, input.settings.port)) {
         match client.get(format!("http://{peer}/health")).send().await {
             Ok(_) => peers.push(peer),
             Err(_) => findings.fault(
@@ -33,13 +33,13 @@ pub(super) async fn examine(patient: &Patient, findings: &mut Findings) -> Vec<S
             ),
         }
     }
-    if let Some(profile) = patient.profile {
-        count(patient, peers.len() + 1, findings);
-        match Secrets::read(&patient.settings.secret_file) {
+    if let Some(profile) = input.profile {
+        count(input, peers.len() + 1, findings);
+        match Secrets::read(&input.settings.secret_file) {
             Ok(secrets) => {
                 compare(
                     &client,
-                    &Keys::new(&secrets, profile.name, &patient.settings.name),
+                    &Keys::new(&secrets, profile.name, &input.settings.name),
                     &peers,
                     findings,
                 )
@@ -51,8 +51,8 @@ pub(super) async fn examine(patient: &Patient, findings: &mut Findings) -> Vec<S
     peers
 }
 
-async fn resolve(patient: &Patient, findings: &mut Findings) -> Vec<IpAddr> {
-    let names = &patient.settings.peers;
+async fn resolve(input: &DoctorInput, findings: &mut Findings) -> Vec<IpAddr> {
+    let names = &input.settings.peers;
     let resolver = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
     let has_docker_dns =
         resolver.lines().any(|line| line.split_whitespace().eq(["nameserver", DOCKER_DNS]));
@@ -85,8 +85,8 @@ async fn resolve(patient: &Patient, findings: &mut Findings) -> Vec<IpAddr> {
     listed
 }
 
-fn count(patient: &Patient, here: usize, findings: &mut Findings) {
-    match patient.settings.policy.expected(patient.settings.identity.slot.as_ref()) {
+fn count(input: &DoctorInput, here: usize, findings: &mut Findings) {
+    match input.settings.policy.expected(input.settings.identity.slot.as_ref()) {
         Some(expected) if here >= expected.into() => findings.fine(format!("{here} tasks answer")),
         Some(expected) => findings.fault(
             "too-few",

@@ -5,31 +5,31 @@ use std::net::SocketAddr;
 
 use tokio::time::timeout;
 
-use super::{Findings, Patient};
+use super::{DoctorInput, Findings};
 use crate::core::RunId;
 use crate::core::timing;
 use crate::net::http;
-use crate::runtime::WITNESS_PATH;
-use crate::storage::lock_probe::{self, Testimony, Witness};
-use crate::storage::{Layout, Site};
+use crate::runtime::LOCK_PROBE_PATH;
+use crate::storage::lock_probe::{self, LockProbe, ProbeAnswer};
+use crate::storage::{Layout, VolumeLayout};
 
-pub(super) async fn examine(patient: &Patient, peers: &[SocketAddr], findings: &mut Findings) {
+pub(super) async fn examine(input: &DoctorInput, peers: &[SocketAddr], findings: &mut Findings) {
     let (root, storage) =
-        (patient.settings.volume_or(patient.profile.map(|it| it.volume)), patient.settings.storage);
-    let layout = patient.profile.map_or(Layout::Whole, |profile| profile.layout());
+        (input.settings.volume_or(input.profile.map(|it| it.volume)), input.settings.storage);
+    let kind = input.profile.map_or(Layout::Whole, |profile| profile.layout());
     let shown = root.display().to_string();
     let look = tokio::task::spawn_blocking(move || -> io::Result<_> {
-        let (site, mount, refusal) =
-            Site { root, layout, owner: None, shared: false }.examine(storage)?;
+        let (layout, mount, refusal) =
+            VolumeLayout { root, kind, owner: None, shared: false }.examine(storage)?;
         // A witness would make the volume pass for a used one.
         if let Some(refusal) = refusal {
             return Ok(Err(refusal));
         }
-        let witness = Witness::place(&site)?;
-        let own = lock_probe::testify(&site, witness.id)?;
-        Ok(Ok((mount, witness, own)))
+        let probe = LockProbe::place(&layout)?;
+        let own = lock_probe::check_lock(&layout, probe.id)?;
+        Ok(Ok((mount, probe, own)))
     });
-    let (mount, witness, own) = match timeout(timing::STATEMENT, look).await {
+    let (mount, probe, own) = match timeout(timing::STATEMENT, look).await {
         Ok(Ok(Ok(Ok(found)))) => found,
         Ok(Ok(Ok(Err(refusal)))) => return findings.fault("not-mounted", refusal),
         Ok(Ok(Err(error))) => {
@@ -46,46 +46,46 @@ pub(super) async fn examine(patient: &Patient, peers: &[SocketAddr], findings: &
         }
     };
     mount.warnings.iter().for_each(|(code, text)| findings.fault(code, format!("{shown}: {text}")));
-    let must_share = patient.profile.is_none() || !mount.reach.is_local();
-    let mut testimonies = vec![("this task".to_owned(), Some(own))];
+    let must_share = input.profile.is_none() || !mount.reach.is_local();
+    let mut answers = vec![("this task".to_owned(), Some(own))];
     for peer in peers {
-        testimonies.push((peer.ip().to_string(), ask(*peer, witness.id).await));
+        answers.push((peer.ip().to_string(), ask(*peer, probe.id).await));
     }
-    for (who, testimony) in &testimonies {
-        match testimony {
-            Some(Testimony::Locked) => findings.fine(format!("{who} has this volume, and sees a lock on it")),
-            Some(Testimony::Unlocked) => findings.fault(
+    for (who, answer) in &answers {
+        match answer {
+            Some(ProbeAnswer::Locked) => findings.fine(format!("{who} has this volume, and sees a lock on it")),
+            Some(ProbeAnswer::Unlocked) => findings.fault(
                 "locks",
                 format!(
                     "A lock on {shown} does not exclude {who}. Mount it with working locks, and do not set SLOTINIT_STORAGE=local"
                 ),
             ),
-            Some(Testimony::Absent) if must_share => findings.fault(
+            Some(ProbeAnswer::Absent) if must_share => findings.fault(
                 "not-shared",
                 format!("{who} has another volume at {shown}. Mount the same shared one on every node"),
             ),
-            Some(Testimony::Absent) => findings.fine(format!("{who} has a volume of its own")),
+            Some(ProbeAnswer::Absent) => findings.fine(format!("{who} has a volume of its own")),
             None => findings.unknown(format!("{who} did not say which volume it has")),
         }
     }
-    if patient.profile.is_some() {
+    if input.profile.is_some() {
         let stays = mount.reach.is_local()
-            && testimonies.iter().any(|(_, it)| *it == Some(Testimony::Absent));
-        examine_name(patient, stays, findings);
+            && answers.iter().any(|(_, it)| *it == Some(ProbeAnswer::Absent));
+        examine_name(input, stays, findings);
     }
 }
 
-async fn ask(peer: SocketAddr, id: RunId) -> Option<Testimony> {
+async fn ask(peer: SocketAddr, id: RunId) -> Option<ProbeAnswer> {
     let client = http::builder().timeout(timing::STATEMENT).build().ok()?;
-    let response = client.get(format!("http://{peer}{WITNESS_PATH}/{id}")).send().await.ok()?;
+    let response = client.get(format!("http://{peer}{LOCK_PROBE_PATH}/{id}")).send().await.ok()?;
     serde_json::from_slice(&http::body(response, 64).await.ok()??).ok()
 }
 
 /// With `stays`, each disk stays on its node while the slots move.
-fn examine_name(patient: &Patient, stays: bool, findings: &mut Findings) {
-    let identity = &patient.settings.identity;
+fn examine_name(input: &DoctorInput, stays: bool, findings: &mut Findings) {
+    let identity = &input.settings.identity;
     let name = &identity.name;
-    let members = || patient.status.iter().flat_map(|status| &status.members);
+    let members = || input.status.iter().flat_map(|status| &status.members);
     let seat = members().find(|member| member.this).and_then(|member| member.name.as_ref());
     let is_container_id = name.len() == 12 && name.chars().all(|c| c.is_ascii_hexdigit());
     let by_slot = identity.slot.as_ref().is_some_and(|slot| name.ends_with(&format!("-{slot}")));

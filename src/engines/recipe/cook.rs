@@ -19,7 +19,7 @@ use crate::engines::private::Private;
 use crate::engines::{Capability, Context, has};
 use crate::error::FatalError;
 use crate::process::Signal;
-use crate::process::indirect::indirect;
+use crate::process::reexec::reexec;
 use crate::storage::{SeatDir, files};
 
 /// Stands in for a recipe's `data`, from when the engine is first ready.
@@ -164,7 +164,7 @@ impl Steps for RecipeEngine {
             let written = self.write(run, path.as_ref(), text.fill(&filling, None)?).await;
             written.map_err(|error| format!("cannot write the recipe's file {path}: {error}"))?;
         }
-        let mut command = indirect(&self.recipe.argv(run.start, &filling, &run.context.argv)?);
+        let mut command = reexec(&self.recipe.argv(run.start, &filling, &run.context.argv)?);
         command.stdin(Stdio::null()).envs(self.recipe.variables(&filling)?);
         Ok(command)
     }

@@ -12,7 +12,7 @@ use super::template::{Filling, Template};
 use crate::core::timing;
 use crate::engines::numbered::Run;
 use crate::net::http;
-use crate::process::indirect::indirect;
+use crate::process::reexec::reexec;
 
 const LARGEST_ANSWER: usize = 1 << 20;
 
@@ -91,7 +91,7 @@ impl Call {
     async fn answer(&self, run: &Run, heard: &mut Vec<u8>) -> Result<String, String> {
         match &self.to {
             Callee::Program { argv, env } => {
-                let mut command = indirect(argv);
+                let mut command = reexec(argv);
                 command.envs(env.iter().cloned());
                 run.tool(command, Duration::MAX).await
             }

@@ -16,7 +16,7 @@ use crate::core::timing;
 use crate::error::FatalError;
 use crate::hooks::probe::Prober;
 use crate::net::forward;
-use crate::process::{Child, Exit, Spawn, indirect};
+use crate::process::{Child, Exit, Spawn, reexec};
 use crate::runtime::Setback;
 use crate::runtime::world::Hands;
 use crate::storage::{Change, SeatDir, Volume};
@@ -183,7 +183,7 @@ impl Single {
         }
         let probe = Spawn { user: self.kit.user.clone(), ..seat.spawn() };
         let how = Spawn { terminal: true, ..probe.clone() };
-        let child = self.kit.supervisor.spawn_main(indirect::indirect(&self.setup.argv), &how);
+        let child = self.kit.supervisor.spawn_main(reexec::reexec(&self.setup.argv), &how);
         let child = child.map_err(Setback::Fatal)?;
         self.kit.engine_started(seat);
         let port = self.setup.settings.forwarding.pairs.first().map(|pair| pair.target);

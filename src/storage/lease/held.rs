@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use super::claims::{Asker, Claims, Request};
-use super::locks::{LockFile, Mark};
+use super::locks::{LockByte, LockFile};
 use crate::core::lease::{ClaimRecord, Holder, Renewal};
 use crate::core::timing;
 use crate::storage::mount::{Locks, MountInfo};
@@ -87,7 +87,7 @@ impl Lease {
     pub fn keep(&self, upkeep: Renewal) -> io::Result<u64> {
         let mut claim = self.claim_now();
         // GlusterFS drops locks without a word.
-        if self.reach.locks == Locks::Taken && !self.locks.set(Mark::Held)? {
+        if self.reach.locks == Locks::Taken && !self.locks.set(LockByte::Held)? {
             return Err(overtaken());
         }
         claim.stamp.beat += 1;
@@ -109,7 +109,7 @@ impl Lease {
     }
 
     /// Notes that no late write can reach the files any more.
-    pub fn shielded(&self) -> io::Result<()> {
+    pub fn note_late_writes_fenced(&self) -> io::Result<()> {
         self.amend(|stamp| stamp.exposed_to = None)
     }
 
@@ -163,16 +163,16 @@ impl Lease {
         if !self.reach.is_local() {
             return Ok(());
         }
-        let slot = holder.slot.as_ref().map(Mark::Slot);
+        let slot = holder.slot.as_ref().map(LockByte::Slot);
         let (set, clear) = if holder.borrowed {
-            (Some(Mark::Borrowed), slot)
+            (Some(LockByte::Borrowed), slot)
         } else {
-            (slot, Some(Mark::Borrowed))
+            (slot, Some(LockByte::Borrowed))
         };
-        for mark in set.into_iter().chain(holder.leaving.then_some(Mark::Leaving)) {
-            self.locks.set(mark)?;
+        for byte in set.into_iter().chain(holder.leaving.then_some(LockByte::Leaving)) {
+            self.locks.set(byte)?;
         }
-        clear.map_or(Ok(()), |mark| self.locks.clear(mark))
+        clear.map_or(Ok(()), |byte| self.locks.clear(byte))
     }
 
     fn claim_now(&self) -> MutexGuard<'_, Claim> {

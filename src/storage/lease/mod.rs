@@ -19,7 +19,7 @@ use crate::random;
 pub use claims::Asker;
 use claims::Claims;
 pub use held::Lease;
-use locks::{LockFile, Mark};
+use locks::{LockByte, LockFile};
 
 /// One seat's lease, as a task that does not hold it follows it.
 pub struct Contender {
@@ -70,7 +70,7 @@ impl Contender {
         let exact = self.is_exact();
         let decides = matches!(standing, LeaseStatus::Free | LeaseStatus::Vanished)
             && self.watch.heeds_lock(&self.terms);
-        if !((exact || decides) && self.lock_file()?.shows(Mark::Held)?) {
+        if !((exact || decides) && self.lock_file()?.shows(LockByte::Held)?) {
             return Ok(standing);
         }
         Ok(match self.watch.live_stamp() {
@@ -87,11 +87,12 @@ impl Contender {
             self.watch.live_stamp().map(|stamp| stamp.holder.clone()).unwrap_or_default();
         if self.is_exact() {
             let locks = self.lock_file()?;
-            holder.borrowed = locks.shows(Mark::Borrowed)?;
-            holder.leaving = locks.shows(Mark::Leaving)?;
+            holder.borrowed = locks.shows(LockByte::Borrowed)?;
+            holder.leaving = locks.shows(LockByte::Leaving)?;
             if let Some(slot) = my_slot {
                 holder.slot.take_if(|theirs| theirs == slot);
-                holder.slot = locks.shows(Mark::Slot(slot))?.then(|| slot.clone()).or(holder.slot);
+                holder.slot =
+                    locks.shows(LockByte::Slot(slot))?.then(|| slot.clone()).or(holder.slot);
             }
         }
         Ok(holder)
@@ -144,7 +145,7 @@ impl Contender {
     pub fn take(&mut self, holder: Holder) -> io::Result<Option<Lease>> {
         let Some(last) = self.watch.number() else { return Ok(None) };
         let locks = self.lock_file()?;
-        if self.terms.reach.locks == Locks::Taken && !locks.set(Mark::Held)? {
+        if self.terms.reach.locks == Locks::Taken && !locks.set(LockByte::Held)? {
             return Ok(None);
         }
         let stamp =
@@ -184,7 +185,7 @@ impl Contender {
     }
 }
 
-impl From<Asker> for Mark<'_> {
+impl From<Asker> for LockByte<'_> {
     fn from(asker: Asker) -> Self {
         match asker {
             Asker::Successor => Self::Successor,

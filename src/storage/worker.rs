@@ -10,9 +10,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
+use super::allocator::{SeatAllocator, Setup, Taken};
+use super::layout::VolumeLayout;
 use super::lease::Lease;
-use super::site::Site;
-use super::store::{Setup, Store, Taken};
 use super::{Change, Record, Vanished, files, folders, late_writes, lock_probe};
 use crate::core::lease::{ClaimRecord, Holder, LeaseConfig, Renewal};
 use crate::core::{RunId, SeatId};
@@ -32,9 +32,9 @@ pub(super) enum Job {
     },
     Vanished,
     Consent(Vanished),
-    Inventory(Site, LeaseConfig),
+    Inventory(VolumeLayout, LeaseConfig),
     Lease(RunId, LeaseJob),
-    Chore(Site, Chore),
+    FileOp(VolumeLayout, FileOp),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,7 +50,7 @@ pub(super) enum LeaseJob {
 
 /// Work that needs nothing but paths.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Chore {
+pub(super) enum FileOp {
     Contents(PathBuf),
     Room(PathBuf),
     Exists(PathBuf),
@@ -88,45 +88,45 @@ pub(super) struct Grant {
 }
 
 #[derive(Default)]
-pub(super) struct Keeper {
-    store: OnceLock<Mutex<Store>>,
+pub(super) struct VolumeWorker {
+    allocator: OnceLock<Mutex<SeatAllocator>>,
     leases: Mutex<HashMap<RunId, (PathBuf, Arc<Lease>)>>,
 }
 
-impl Keeper {
+impl VolumeWorker {
     /// Jobs may run side by side, so that no slow one holds up a renewal.
     pub fn run(&self, job: Job) -> io::Result<Value> {
         Ok(match job {
             Job::Open(setup) => {
-                let store = Store::open(setup)?;
-                let terms = to_value(store.terms());
-                self.store.get_or_init(|| store.into());
+                let allocator = SeatAllocator::open(setup)?;
+                let terms = to_value(allocator.terms());
+                self.allocator.get_or_init(|| allocator.into());
                 terms
             }
             Job::Claim { may_ask } => {
-                to_value(self.store().claim(may_ask)?.map(|it| self.grant(it)))
+                to_value(self.allocator().claim(may_ask)?.map(|it| self.grant(it)))
             }
             Job::ClaimWhole { ask } => {
-                to_value(self.store().claim_whole(ask)?.map(|it| self.grant(it)))
+                to_value(self.allocator().claim_whole(ask)?.map(|it| self.grant(it)))
             }
             Job::Borrow { only } => {
-                let taken = self.store().borrow(only.as_ref())?;
+                let taken = self.allocator().borrow(only.as_ref())?;
                 to_value(
                     taken.map(|all| all.into_iter().map(|it| self.grant(it)).collect::<Vec<_>>()),
                 )
             }
-            Job::Vanished => to_value(self.store().vanished()),
+            Job::Vanished => to_value(self.allocator().vanished()),
             Job::Consent(vanished) => {
-                self.store().consent(&vanished);
+                self.allocator().consent(&vanished);
                 Ok(Value::Null)
             }
-            Job::Inventory(site, terms) => {
+            Job::Inventory(layout, terms) => {
                 let own: Vec<PathBuf> =
                     self.leases().values().map(|(path, _)| path.clone()).collect();
-                to_value(site.inventory(&terms, &own)?)
+                to_value(layout.inventory(&terms, &own)?)
             }
             Job::Lease(tenure, job) => return self.on_lease(tenure, job),
-            Job::Chore(site, chore) => return chore.run(&site),
+            Job::FileOp(layout, chore) => return chore.run(&layout),
         }?)
     }
 
@@ -141,7 +141,7 @@ impl Keeper {
             LeaseJob::Number => to_value(lease.number()?),
             LeaseJob::Keep(upkeep) => to_value(lease.keep(upkeep)?),
             LeaseJob::Label(holder) => to_value(lease.label(holder)?),
-            LeaseJob::Shielded => to_value(lease.shielded()?),
+            LeaseJob::Shielded => to_value(lease.note_late_writes_fenced()?),
             LeaseJob::IsWanted if lease.is_uprooted(&seat)? => Ok(Value::Null),
             LeaseJob::IsWanted => to_value(lease.is_wanted()?),
             LeaseJob::Release => {
@@ -157,8 +157,12 @@ impl Keeper {
         Grant { path, number, stamp, record }
     }
 
-    fn store(&self) -> MutexGuard<'_, Store> {
-        self.store.get().expect("the first job opens it").lock().expect("a panic ends the process")
+    fn allocator(&self) -> MutexGuard<'_, SeatAllocator> {
+        self.allocator
+            .get()
+            .expect("the first job opens it")
+            .lock()
+            .expect("a panic ends the process")
     }
 
     fn leases(&self) -> MutexGuard<'_, HashMap<RunId, (PathBuf, Arc<Lease>)>> {
@@ -166,7 +170,7 @@ impl Keeper {
     }
 }
 
-impl Chore {
+impl FileOp {
     /// Whether it must stop, as the engine does, when the lease is in doubt.
     pub fn writes(&self) -> bool {
         !matches!(
@@ -184,10 +188,10 @@ impl Chore {
         )
     }
 
-    fn run(self, site: &Site) -> io::Result<Value> {
+    fn run(self, layout: &VolumeLayout) -> io::Result<Value> {
         match self {
-            Self::Contents(seat) => return Ok(to_value(site.contents(&seat)?)?),
-            Self::Room(seat) => return Ok(to_value(site.room(&seat)?)?),
+            Self::Contents(seat) => return Ok(to_value(layout.contents(&seat)?)?),
+            Self::Room(seat) => return Ok(to_value(layout.room(&seat)?)?),
             Self::Exists(path) => return Ok(path.try_exists().map_err(files::at(&path))?.into()),
             Self::Read(path) => match fs::read(&path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -202,35 +206,35 @@ impl Chore {
                 return Ok(to_value(modified.map_err(files::at(&path))?)?);
             }
             Self::Progress(seat) => return Ok(to_value(late_writes::progress(&seat))?),
-            Self::Testify(id) => return Ok(to_value(lock_probe::testify(site, id)?)?),
-            Self::Save(seat, record) => record.save(&seat, site.owner),
-            Self::Change(seat, Change::Prepare) => site.prepare(&seat),
-            Self::Change(seat, Change::Wipe) => site.wipe(&seat),
-            Self::Change(seat, Change::SetAside) => return Ok(to_value(site.set_aside(&seat)?)?),
-            Self::Change(seat, Change::KeepRecord) => site.keep_record(&seat),
+            Self::Testify(id) => return Ok(to_value(lock_probe::check_lock(layout, id)?)?),
+            Self::Save(seat, record) => record.save(&seat, layout.owner),
+            Self::Change(seat, Change::Prepare) => layout.prepare(&seat),
+            Self::Change(seat, Change::Wipe) => layout.wipe(&seat),
+            Self::Change(seat, Change::SetAside) => return Ok(to_value(layout.set_aside(&seat)?)?),
+            Self::Change(seat, Change::KeepRecord) => layout.keep_record(&seat),
             Self::Change(seat, Change::ReleaseKept) => {
-                return Ok(to_value(site.release_kept(&seat)?)?);
+                return Ok(to_value(layout.release_kept(&seat)?)?);
             }
-            Self::Change(_, Change::CheckStray) => site.check_stray(),
-            Self::Change(seat, Change::Adopt) => site.adopt(&seat),
-            Self::Change(seat, Change::Retire) => site.retire(&seat),
+            Self::Change(_, Change::CheckStray) => layout.check_stray(),
+            Self::Change(seat, Change::Adopt) => layout.adopt(&seat),
+            Self::Change(seat, Change::Retire) => layout.retire(&seat),
             Self::Change(seat, Change::Flush) => files::flush(&seat),
-            Self::Replace(path, text) => files::replace(&path, text.as_bytes(), site.owner),
+            Self::Replace(path, text) => files::replace(&path, text.as_bytes(), layout.owner),
             Self::WriteAt(path, offset, bytes) => files::write_at(&path, offset, &bytes),
             Self::Symlink(link, target) => files::symlink(&link, &target),
-            Self::Keep(seat, paths) => site.keep(&seat, &paths),
+            Self::Keep(seat, paths) => layout.keep(&seat, &paths),
             Self::Rename(from, to) => files::rename(&from, &to),
             Self::Remove(paths) => paths.iter().try_for_each(|path| files::remove(path)),
             Self::ForgetMissingNames(seat) => {
-                files::forget_missing_names(&site.data(&seat));
+                files::forget_missing_names(&layout.data(&seat));
                 Ok(())
             }
-            Self::RestoreFolders(seat) => folders::restore(&seat, &site.data(&seat)),
-            Self::RenewFolders(seat) => folders::renew(&seat, &site.data(&seat)),
+            Self::RestoreFolders(seat) => folders::restore(&seat, &layout.data(&seat)),
+            Self::RenewFolders(seat) => folders::renew(&seat, &layout.data(&seat)),
             Self::RenewInodes(seat, exposed_to) => {
-                late_writes::renew(&seat, &site.data(&seat), exposed_to)
+                late_writes::renew(&seat, &layout.data(&seat), exposed_to)
             }
-            Self::Prune(name) => site.prune(&name),
+            Self::Prune(name) => layout.prune(&name),
         }
         .map(|()| Value::Null)
     }

@@ -23,9 +23,9 @@ const INCOMING: &str = "slotinit.incoming";
 const ONLY_SEAT: &str = ".slotinit";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Site {
+pub struct VolumeLayout {
     pub root: PathBuf,
-    pub layout: Layout,
+    pub kind: Layout,
     pub owner: Owner,
     pub shared: bool,
 }
@@ -42,23 +42,24 @@ pub enum Layout {
 /// While it lives, no other task on a local volume changes the set of seats.
 pub(super) struct Turn(#[expect(dead_code, reason = "only its lock matters")] Option<File>);
 
-impl Site {
+impl VolumeLayout {
     /// The site as the mount table shows it, its mount, and why it must not be used, if so.
     pub fn examine(self, storage: Option<Storage>) -> io::Result<(Self, Mount, Option<String>)> {
         let root = self.root.canonicalize()?;
         let mount = mount::examine(&root, storage);
-        let site = Self { root, shared: !mount.reach.is_local(), ..self };
-        let refusal = mount.refusal(&site.root, !mount.lacks_share || site.home().try_exists()?);
-        Ok((site, mount, refusal))
+        let layout = Self { root, shared: !mount.reach.is_local(), ..self };
+        let refusal =
+            mount.refusal(&layout.root, !mount.lacks_share || layout.home().try_exists()?);
+        Ok((layout, mount, refusal))
     }
 
     /// The folder of slotinit's own.
     pub(super) fn home(&self) -> PathBuf {
-        self.root.join(if matches!(self.layout, Layout::Whole) { ONLY_SEAT } else { SEATS })
+        self.root.join(if matches!(self.kind, Layout::Whole) { ONLY_SEAT } else { SEATS })
     }
 
     pub(super) fn data(&self, seat: &Path) -> PathBuf {
-        if matches!(self.layout, Layout::Whole) { self.root.clone() } else { seat.join("data") }
+        if matches!(self.kind, Layout::Whole) { self.root.clone() } else { seat.join("data") }
     }
 
     pub(super) fn seats(&self) -> io::Result<Vec<PathBuf>> {
@@ -186,7 +187,7 @@ impl Site {
     }
 
     fn stray(&self) -> io::Result<Option<PathBuf>> {
-        let Layout::Seats { strays } = &self.layout else { return Ok(None) };
+        let Layout::Seats { strays } = &self.kind else { return Ok(None) };
         if self.root.join(INCOMING).try_exists()? {
             return Ok(Some(self.root.clone()));
         }
@@ -213,7 +214,7 @@ impl Site {
     /// An entry of the root that could hold somebody's data. Hidden ones are left by shells and
     /// storage servers.
     fn foreign(&self) -> io::Result<Option<String>> {
-        if matches!(self.layout, Layout::Whole) {
+        if matches!(self.kind, Layout::Whole) {
             return Ok(None);
         }
         for path in self.others_in(&self.root)? {

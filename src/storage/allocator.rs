@@ -8,9 +8,9 @@ use std::sync::Arc;
 use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
 
+use super::layout::VolumeLayout;
 use super::lease::{Asker, Contender, Lease, locks};
 use super::mount::Locks;
-use super::site::Site;
 use super::{Busy, Record, Vanished, files, record};
 use crate::core::lease::{Holder, LeaseConfig, LeaseStatus};
 use crate::core::seat_choice::{Candidate, Choice, State, choose};
@@ -19,13 +19,13 @@ use crate::core::{RunId, SeatId};
 /// All that a task's side of the volume is made from.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
-    pub site: Site,
+    pub layout: VolumeLayout,
     pub terms: LeaseConfig,
     pub me: Holder,
 }
 
-pub struct Store {
-    site: Site,
+pub struct SeatAllocator {
+    layout: VolumeLayout,
     terms: Arc<LeaseConfig>,
     me: Holder,
     contenders: BTreeMap<PathBuf, Contender>,
@@ -39,16 +39,16 @@ pub struct Taken {
 
 type Surveyed = (PathBuf, LeaseStatus);
 
-impl Store {
-    pub fn open(Setup { site, mut terms, me }: Setup) -> io::Result<Self> {
-        let home = site.home();
-        files::make_dir(&home, site.owner)?;
+impl SeatAllocator {
+    pub fn open(Setup { layout, mut terms, me }: Setup) -> io::Result<Self> {
+        let home = layout.home();
+        files::make_dir(&home, layout.owner)?;
         access(&home, AccessFlags::W_OK)?;
-        let tries = site.shared && terms.reach.locks != Locks::Unusable;
-        if tries && locks::are_refused(&home.join(".probe"), site.owner)? {
+        let tries = layout.shared && terms.reach.locks != Locks::Unusable;
+        if tries && locks::are_refused(&home.join(".probe"), layout.owner)? {
             terms.reach.locks = Locks::Unusable;
         }
-        Ok(Self { site, terms: terms.into(), me, contenders: BTreeMap::new() })
+        Ok(Self { layout, terms: terms.into(), me, contenders: BTreeMap::new() })
     }
 
     pub fn terms(&self) -> &LeaseConfig {
@@ -57,7 +57,7 @@ impl Store {
 
     /// Takes a seat, or says which one it waits for.
     pub fn claim(&mut self, may_ask: bool) -> io::Result<Result<Taken, Busy>> {
-        let Some(_turn) = self.site.take_turn()? else {
+        let Some(_turn) = self.layout.take_turn()? else {
             return Ok(Err(Busy {
                 seat: self.me.name.clone(),
                 standing: LeaseStatus::Promised,
@@ -81,7 +81,7 @@ impl Store {
 
     /// Takes the only seat, whose data is the volume itself. The holder `ask` is asked to yield.
     pub fn claim_whole(&mut self, ask: Option<RunId>) -> io::Result<Result<Taken, Busy>> {
-        let seat = self.site.home();
+        let seat = self.layout.home();
         let contender = self.contender(&seat);
         let standing = contender.look()?;
         if standing == LeaseStatus::Free {
@@ -95,10 +95,10 @@ impl Store {
 
     /// Leases the free seats: all of them, or `only` some. `None` if it cannot look just now.
     pub fn borrow(&mut self, only: Option<&BTreeSet<SeatId>>) -> io::Result<Option<Vec<Taken>>> {
-        let Some(_turn) = self.site.take_turn()? else { return Ok(None) };
+        let Some(_turn) = self.layout.take_turn()? else { return Ok(None) };
         let (seats, candidates) = self.survey()?;
         let unsure = |seat: &Candidate| matches!(seat.state, State::Silent | State::Promised);
-        if self.site.shared && only.is_none() && candidates.iter().any(unsure) {
+        if self.layout.shared && only.is_none() && candidates.iter().any(unsure) {
             return Ok(None);
         }
         let mut borrowed = Vec::new();
@@ -125,7 +125,7 @@ impl Store {
     }
 
     fn survey(&mut self) -> io::Result<(Vec<Surveyed>, Vec<Candidate>)> {
-        let seats = self.site.seats()?;
+        let seats = self.layout.seats()?;
         self.contenders.retain(|seat, _| seats.contains(seat));
         let slot = self.me.slot.clone();
         let describe = |seat: PathBuf| {
@@ -149,8 +149,8 @@ impl Store {
         let suffixed = (2..).map(|number| format!("{}-{number}", self.me.name));
         let mut names = std::iter::once(self.me.name.clone()).chain(suffixed);
         let name = names.find(|name| present.iter().all(|seat| seat.name != *name));
-        let seat = self.site.home().join(name.expect("numbers do not run out"));
-        files::make_dir(&seat, self.site.owner)?;
+        let seat = self.layout.home().join(name.expect("numbers do not run out"));
+        files::make_dir(&seat, self.layout.owner)?;
         // A task on another host may have made the same seat just now.
         let standing = self.contender(&seat).look()?;
         if self.contender(&seat).watch().number() != Some(0) {
@@ -164,9 +164,9 @@ impl Store {
         let Some(lease) = self.contender(seat).take(holder)? else {
             return Ok(Err(self.busy(seat, LeaseStatus::Promised)));
         };
-        let record = if self.site.shared {
+        let record = if self.layout.shared {
             // This host may remember the folders as they were before the last holder's work.
-            let _ = files::list_afresh(&self.site.data(seat), true);
+            let _ = files::list_afresh(&self.layout.data(seat), true);
             match (files::list_afresh(seat, true), Record::load(seat)) {
                 (Err(error), _) => Err(error.to_string()),
                 (Ok(paths), Ok(None)) if paths.contains(&seat.join(record::FILE)) => {
@@ -187,7 +187,7 @@ impl Store {
     }
 
     fn contender(&mut self, seat: &Path) -> &mut Contender {
-        let new = || Contender::new(seat, self.terms.clone(), self.site.owner);
+        let new = || Contender::new(seat, self.terms.clone(), self.layout.owner);
         self.contenders.entry(seat.into()).or_insert_with(new)
     }
 }

@@ -19,13 +19,13 @@ pub fn myself(role: &str) -> Command {
 
 /// For a program that may lie on the volume. A spawn waits for its exec, so a hung mount would
 /// stall PID 1. This way it stalls only the child.
-pub fn indirect(argv: &[impl AsRef<OsStr>]) -> Command {
+pub fn reexec(argv: &[impl AsRef<OsStr>]) -> Command {
     let mut command = myself(EXEC);
     command.args(argv);
     command
 }
 
-/// The other half of [`indirect`]. It returns only if the program cannot be run.
+/// The other half of [`reexec`]. It returns only if the program cannot be run.
 pub fn exec(argv: &[OsString]) -> FatalError {
     let Some((program, args)) = argv.split_first() else {
         return FatalError::Usage("there is no command to run".into());

@@ -13,8 +13,8 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::{mpsc, oneshot};
 
-use super::keeper::{Job, Keeper};
-use crate::process::{Child, Spawn, Supervisor, Tie, indirect};
+use super::worker::{Job, VolumeWorker};
+use crate::process::{Child, KillScope, Spawn, Supervisor, reexec};
 
 /// The name under which this binary is a helper.
 pub const ROLE: &str = "slotinit-volume";
@@ -24,12 +24,12 @@ type Answer = Result<Value, String>;
 /// The helper's own side. It keeps all signals blocked, and ends when its input does.
 pub fn serve() -> u8 {
     let _ = nix::sys::prctl::set_name(c"slotinit-volume");
-    let keeper = Arc::new(Keeper::default());
+    let worker = Arc::new(VolumeWorker::default());
     for line in io::stdin().lock().lines().map_while(Result::ok) {
         let (id, job): (u64, Job) = serde_json::from_str(&line).expect("this binary wrote it");
-        let keeper = keeper.clone();
+        let worker = worker.clone();
         std::thread::spawn(move || {
-            let answer: Answer = keeper.run(job).map_err(|error| error.to_string());
+            let answer: Answer = worker.run(job).map_err(|error| error.to_string());
             let line = serde_json::to_string(&(id, answer)).expect("an answer is plain data");
             let _ = writeln!(io::stdout(), "{line}");
         });
@@ -38,17 +38,17 @@ pub fn serve() -> u8 {
 }
 
 /// The agent's side. Dropping it ends the process.
-pub(super) struct Helper {
+pub(super) struct WorkerProcess {
     jobs: mpsc::UnboundedSender<(Job, oneshot::Sender<Answer>)>,
     pub process: Child,
 }
 
-impl Helper {
-    pub fn start(supervisor: &Supervisor, tie: Tie) -> io::Result<Self> {
+impl WorkerProcess {
+    pub fn start(supervisor: &Supervisor, scope: KillScope) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        let mut command = indirect::myself(ROLE);
+        let mut command = reexec::myself(ROLE);
         command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-        let process = supervisor.spawn(command, &Spawn { tie, ..Spawn::default() });
+        let process = supervisor.spawn(command, &Spawn { scope, ..Spawn::default() });
         let process = process.map_err(io::Error::other)?;
         ours.set_nonblocking(true)?;
         let (jobs, queue) = mpsc::unbounded_channel();
