@@ -114,7 +114,7 @@ mod tests {
         tracing::subscriber::with_default(log, || {
             assert!(tracing::enabled!(Level::DEBUG));
             assert!(!tracing::enabled!(Level::TRACE));
-            assert!(!tracing::enabled!(target: "mysql_async::conn", Level::ERROR));
+            assert!(!tracing::enabled!(target: "some_library::conn", Level::ERROR));
         });
     }
 }

@@ -11,7 +11,8 @@ use crate::random;
 use crate::storage::files;
 
 pub fn run(dir: &Path) -> Result<String, FatalError> {
-    let (path, draft) = (dir.join("slotinit"), dir.join(format!(".slotinit-{}", random::text())));
+    let path = dir.join("slotinit");
+    let draft = dir.join(format!(".slotinit-{}", random::text()));
     // A task that starts meanwhile gets the old binary or the new one, and one that runs keeps its own.
     let copy = || -> io::Result<()> {
         fs::create_dir_all(dir)?;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::duration;
 use super::table::{Values, tidy};
 use super::target::{self, Target};
+use super::{InvalidValue, duration};
 use crate::error::FatalError;
 
 #[derive(Clone, Default)]
@@ -32,7 +32,7 @@ pub struct Hook {
     pub timeout: Duration,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HookPoint {
     BeforeStart,
     AfterBootstrap,
@@ -68,11 +68,13 @@ impl HookConfig {
     pub fn read(values: &Values) -> Result<Self, FatalError> {
         let usual = values.get("HOOK_TIMEOUT", duration)?.unwrap_or(Duration::from_secs(30));
         let mut hooks = BTreeMap::new();
-        for moment in HookPoint::ALL {
+        for point in HookPoint::ALL {
             let timeout =
-                values.get(&format!("{}_TIMEOUT", moment.setting()), duration)?.unwrap_or(usual);
-            let argv = values.get_line(moment.setting(), target::command)?;
-            hooks.extend(argv.map(|argv| (moment, Hook { argv, timeout })));
+                values.get(&format!("{}_TIMEOUT", point.setting()), duration)?.unwrap_or(usual);
+            let argv = values.get_line(point.setting(), target::command)?;
+            if let Some(argv) = argv {
+                hooks.insert(point, Hook { argv, timeout });
+            }
         }
         Ok(Self {
             targets: values.get_line("WAIT_FOR", targets)?.unwrap_or_default(),
@@ -87,8 +89,8 @@ impl HookConfig {
     }
 }
 
-/// With commas or spaces between them. A command runs up to the next comma outside quotes.
-fn targets(text: &str) -> Result<Vec<Target>, String> {
+/// Commas or spaces part the targets. A command runs up to the next comma outside quotes.
+fn targets(text: &str) -> Result<Vec<Target>, InvalidValue> {
     let mut quote = None;
     let is_free_comma = |c: char| {
         match quote {
@@ -103,7 +105,7 @@ fn targets(text: &str) -> Result<Vec<Target>, String> {
         if part.to_ascii_lowercase().starts_with("exec:") {
             words.push(part.to_owned());
         } else {
-            words.extend(shlex::split(part).ok_or("close each quote")?);
+            words.extend(shlex::split(part).ok_or(InvalidValue::OpenQuote)?);
         }
     }
     Target::parse_all(&words)
@@ -114,13 +116,14 @@ fn sidecars(values: &Values) -> Result<Vec<Sidecar>, FatalError> {
     for setting in values.names().filter(|name| name.starts_with("SIDECAR_")) {
         if let Some(of) = setting.strip_suffix("_WITH") {
             // A mistake here would leave a sidecar on the volume unguarded.
-            let declared = values.names().any(|name| name == of);
-            values.get(setting, |_| {
-                declared.then_some(()).ok_or(format!("there is no SLOTINIT_{of}. Correct the name"))
-            })?;
+            if !values.names().any(|name| name == of) {
+                values.get::<()>(setting, |_| {
+                    Err(InvalidValue::NoSuchSidecar { setting: of.into() })
+                })?;
+            }
         } else if let Some(argv) = values.get_line(setting, target::command)? {
             let (primary, volume) =
-                values.get(&format!("{setting}_WITH"), ties)?.unwrap_or_default();
+                values.get(&format!("{setting}_WITH"), conditions)?.unwrap_or_default();
             let name = setting["SIDECAR_".len()..].to_ascii_lowercase();
             sidecars.push(Sidecar { name, argv, primary, volume });
         }
@@ -128,12 +131,13 @@ fn sidecars(values: &Values) -> Result<Vec<Sidecar>, FatalError> {
     Ok(sidecars)
 }
 
-fn ties(text: &str) -> Result<(bool, bool), String> {
+/// Returns whether the sidecar runs only in the primary, and whether only beside the engine.
+fn conditions(text: &str) -> Result<(bool, bool), InvalidValue> {
     let text = text.to_ascii_lowercase();
     let words: Vec<&str> =
         text.split([',', ' ']).map(tidy).filter(|word| !word.is_empty()).collect();
     if words.iter().any(|word| !["primary", "volume"].contains(word)) {
-        return Err("use primary, volume, or both with a comma".into());
+        return Err(InvalidValue::NotASidecarCondition);
     }
     Ok((words.contains(&"primary"), words.contains(&"volume")))
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::table::{Values, tidy};
-use super::{duration, number};
+use super::{InvalidValue, duration_from, number};
 use crate::error::FatalError;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,10 +29,7 @@ pub enum Proxy {
 
 impl Forwarding {
     pub(super) fn read(values: &Values, own_port: u16) -> Result<Self, FatalError> {
-        let patience = |text: &str| match duration(text)? {
-            time if time < Duration::from_secs(1) => Err("use at least 1s".into()),
-            time => Ok(time),
-        };
+        let patience = |text: &str| duration_from(text, 1);
         Ok(Self {
             pairs: values.get("FORWARD", |text| pairs(text, own_port))?.unwrap_or_default(),
             patience: values.get("FORWARD_WAIT", patience)?.unwrap_or(Duration::from_secs(120)),
@@ -40,33 +37,29 @@ impl Forwarding {
     }
 }
 
-fn pairs(text: &str, own_port: u16) -> Result<Vec<Pair>, String> {
+fn pairs(text: &str, own_port: u16) -> Result<Vec<Pair>, InvalidValue> {
     let words = text.split([',', ' ', '\n']).map(tidy).filter(|word| !word.is_empty());
     let pairs: Vec<Pair> = words.map(pair).collect::<Result<_, _>>()?;
     for (index, Pair { listen, .. }) in pairs.iter().enumerate() {
         if pairs.iter().any(|other| other.target == *listen) {
-            return Err(format!(
-                "the program itself listens on {listen}. Give slotinit another port, as in 8000:8080"
-            ));
+            return Err(InvalidValue::PortOfProgram(*listen));
         }
         if *listen == own_port || pairs[..index].iter().any(|other| other.listen == *listen) {
-            return Err(format!("slotinit would listen on {listen} twice. Choose another port"));
+            return Err(InvalidValue::PortTwice(*listen));
         }
     }
     Ok(pairs)
 }
 
-fn pair(word: &str) -> Result<Pair, String> {
-    const FORM: &str = "use LISTEN:TARGET, such as 8000:8080, with commas. Add :proxy or :proxy-v2 \
-                        for the PROXY protocol";
+fn pair(word: &str) -> Result<Pair, InvalidValue> {
     let word = word.to_ascii_lowercase();
     let (listen, target, proxy) =
         match word.trim_end_matches("/tcp").split(':').collect::<Vec<_>>()[..] {
             [listen, target] => (listen, target, None),
             [listen, target, "proxy" | "proxy-v1"] => (listen, target, Some(Proxy::Text)),
             [listen, target, "proxy-v2"] => (listen, target, Some(Proxy::Binary)),
-            _ => return Err(FORM.into()),
+            _ => return Err(InvalidValue::NotAPortPair),
         };
-    let port = |text| number(text, u16::MAX).map_err(|_| FORM.to_owned());
+    let port = |text| number(text, u16::MAX).map_err(|_| InvalidValue::NotAPortPair);
     Ok(Pair { listen: port(listen)?, target: port(target)?, proxy })
 }

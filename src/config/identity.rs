@@ -1,5 +1,6 @@
 //! Which service and slot this task is.
 
+use super::InvalidValue;
 use super::table::Values;
 use crate::core::Slot;
 use crate::error::FatalError;
@@ -21,7 +22,7 @@ impl Identity {
     pub(super) fn read(values: &Values, host_name: &str) -> Result<Self, FatalError> {
         let (service, task_slot) = values.get("TASK", task)?.unzip();
         let slot = values.get("SLOT", slot)?.or(task_slot);
-        let pod = values.in_kubernetes.then(|| pod(host_name)).flatten().filter(|_| slot.is_none());
+        let pod = if values.in_kubernetes && slot.is_none() { pod(host_name) } else { None };
         let (set, pod_slot) = pod.unzip();
         let name = match values.get("NAME", seat_name)? {
             Some(name) => name,
@@ -36,40 +37,43 @@ impl Identity {
 }
 
 /// Swarm names a task `<service>.<slot or node id>.<task id>`.
-fn task(text: &str) -> Result<(String, Slot), String> {
+fn task(text: &str) -> Result<(String, Slot), InvalidValue> {
     match text.rsplitn(3, '.').collect::<Vec<_>>()[..] {
         [id, number, service] if !id.is_empty() && !service.is_empty() => {
             Ok((service.to_owned(), slot(number)?))
         }
-        _ => Err("expected SERVICE.SLOT.ID. Set it to \"{{.Task.Name}}\" in the stack file".into()),
+        _ => Err(InvalidValue::NotATaskName),
     }
 }
 
 /// A StatefulSet names a pod `<set>-<ordinal>`, from 0. Other pods end in five random characters.
 fn pod(host_name: &str) -> Option<(String, Slot)> {
     let (set, ordinal) = host_name.split('.').next()?.rsplit_once('-')?;
-    let number: u32 = ordinal.parse().ok().filter(|_| ordinal.len() < 5)?;
+    if ordinal.len() >= 5 {
+        return None;
+    }
+    let number: u32 = ordinal.parse().ok()?;
     Some((set.to_owned(), Slot::Number(number + 1)))
 }
 
-fn slot(text: &str) -> Result<Slot, String> {
+fn slot(text: &str) -> Result<Slot, InvalidValue> {
     const NODE_ID_LENGTH: usize = 25;
     match text.parse() {
         Ok(number) if number > 0 => Ok(Slot::Number(number)),
         _ if text.len() == NODE_ID_LENGTH && text.chars().all(|c| c.is_ascii_alphanumeric()) => {
             Ok(Slot::Node(text.to_ascii_lowercase()))
         }
-        _ => Err("a slot is a number from 1, or a node id in global mode".into()),
+        _ => Err(InvalidValue::NotASlot),
     }
 }
 
 /// The name becomes a folder's name and a word in commands.
-fn seat_name(text: &str) -> Result<String, String> {
+fn seat_name(text: &str) -> Result<String, InvalidValue> {
     let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     if plain && text.len() <= LONGEST_NAME && text.starts_with(|c: char| c.is_ascii_alphanumeric())
     {
         Ok(text.to_owned())
     } else {
-        Err("use up to 100 letters, digits, '-', '_' and '.', with a letter or digit first".into())
+        Err(InvalidValue::NotASeatName)
     }
 }

@@ -4,6 +4,7 @@ pub mod companions;
 mod fingerprint;
 pub mod forward;
 mod identity;
+mod invalid;
 pub mod secret;
 pub mod table;
 pub mod target;
@@ -17,7 +18,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use tracing::Level;
 
-pub use crate::core::lease::Takeover;
+use crate::core::lease::Takeover;
 use crate::core::{Policy, Scheme};
 use crate::error::FatalError;
 use crate::log;
@@ -25,6 +26,7 @@ use crate::process::User;
 pub use fingerprint::fingerprint;
 use forward::Forwarding;
 pub use identity::{Identity, LONGEST_NAME};
+pub use invalid::InvalidValue;
 use table::{Values, tidy};
 
 /// The default for peers and the HTTP routes.
@@ -41,7 +43,7 @@ impl Basics {
     pub fn read(values: &Values) -> Result<Self, FatalError> {
         Ok(Self {
             stop_timeout: values.get("STOP_TIMEOUT", duration)?.unwrap_or(Duration::from_secs(100)),
-            user: values.get("USER", User::switch_to)?,
+            user: values.get("USER", |spec| Ok(User::switch_to(spec)?))?,
         })
     }
 }
@@ -125,14 +127,14 @@ impl Cluster {
 
     /// `single` can do without peers and a cluster's name, but has no volume of its own.
     pub fn read_single(values: &Values, host_name: &str) -> Result<Self, FatalError> {
-        Some(Self::read_peerless(values, host_name)?).filter(|it| it.volume.is_some()).ok_or_else(
-            || {
-                FatalError::Settings(
-                    "SLOTINIT_VOLUME is not set. Set it to where the program's volume is mounted"
-                        .into(),
-                )
-            },
-        )
+        let cluster = Self::read_peerless(values, host_name)?;
+        if cluster.volume.is_none() {
+            return Err(FatalError::Settings(
+                "SLOTINIT_VOLUME is not set. Set it to where the program's volume is mounted"
+                    .into(),
+            ));
+        }
+        Ok(cluster)
     }
 
     pub fn volume_or(&self, usual: Option<&str>) -> PathBuf {
@@ -151,9 +153,7 @@ impl Cluster {
             [("safe", Takeover::Safe), ("fast", Takeover::Fast), ("manual", Takeover::Manual)];
         let takeover = values.choice("TAKEOVER", &takeovers)?.unwrap_or(Takeover::Safe);
         let fences = values.get_line("HOOK_FENCE", |_| match takeover {
-            Takeover::Manual => {
-                Err("with SLOTINIT_TAKEOVER=manual it would never run. Remove one of them".into())
-            }
+            Takeover::Manual => Err(InvalidValue::FenceNeverRuns),
             _ => Ok(()),
         })?;
         let storage = [
@@ -190,30 +190,36 @@ pub fn host_name() -> Result<String, FatalError> {
     Ok(name.to_string_lossy().into_owned())
 }
 
-fn number(text: &str, most: u16) -> Result<u16, String> {
+fn number(text: &str, most: u16) -> Result<u16, InvalidValue> {
     let number = text.parse().ok().filter(|number| (1..=most).contains(number));
-    number.ok_or_else(|| format!("use a whole number from 1 to {most}"))
+    number.ok_or(InvalidValue::NotANumber { most })
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+fn duration(text: &str) -> Result<Duration, InvalidValue> {
     let seconds = text.parse().map(Duration::from_secs);
     let time = seconds.or_else(|_| humantime::parse_duration(&text.to_ascii_lowercase()));
     let time = time.ok().filter(|time| *time <= Duration::from_secs(24 * 3600));
-    time.ok_or_else(|| "use a time such as 90s or 2m, of at most 24h".into())
+    time.ok_or(InvalidValue::NotATime)
 }
 
-/// The last third of it must outlast a client's cache.
-fn lease_ttl(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|ttl| *ttl >= Duration::from_secs(5))
-        .ok_or_else(|| "use at least 5s".into())
+fn duration_from(text: &str, least_seconds: u64) -> Result<Duration, InvalidValue> {
+    let time = duration(text)?;
+    if time < Duration::from_secs(least_seconds) {
+        return Err(InvalidValue::TimeTooShort { least_seconds });
+    }
+    Ok(time)
 }
 
-fn path(text: &str) -> Result<PathBuf, String> {
-    std::path::absolute(text).map_err(|error| error.to_string())
+/// The last third of a lease's time must outlast a client's cache.
+fn lease_ttl(text: &str) -> Result<Duration, InvalidValue> {
+    duration_from(text, 5)
 }
 
-fn peers(text: &str) -> Result<Vec<String>, String> {
+fn path(text: &str) -> Result<PathBuf, InvalidValue> {
+    std::path::absolute(text).map_err(InvalidValue::new)
+}
+
+fn peers(text: &str) -> Result<Vec<String>, InvalidValue> {
     let names = text.split([',', ' ', '\n']).map(tidy).filter(|name| !name.is_empty());
     let names: Vec<String> = names.map(str::to_owned).collect();
     let valid = |name: &String| {
@@ -221,15 +227,19 @@ fn peers(text: &str) -> Result<Vec<String>, String> {
             || name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
     if names.is_empty() || !names.iter().all(valid) {
-        return Err("list DNS names or addresses with commas, and without ports".into());
+        return Err(InvalidValue::NotPeers);
     }
     Ok(names)
 }
 
-fn address(text: &str) -> Result<AddressChoice, String> {
-    let interface = text.starts_with(|c: char| c.is_ascii_alphabetic()) && text.len() < 16;
-    (text.parse().map(AddressChoice::Fixed).ok())
-        .or_else(|| text.parse().map(AddressChoice::Within).ok())
-        .or_else(|| interface.then(|| AddressChoice::Interface(text.to_ascii_lowercase())))
-        .ok_or_else(|| "use an address, a CIDR such as 10.0.1.0/24, or an interface's name".into())
+fn address(text: &str) -> Result<AddressChoice, InvalidValue> {
+    if let Ok(address) = text.parse() {
+        Ok(AddressChoice::Fixed(address))
+    } else if let Ok(range) = text.parse() {
+        Ok(AddressChoice::Within(range))
+    } else if text.starts_with(|c: char| c.is_ascii_alphabetic()) && text.len() < libc::IFNAMSIZ {
+        Ok(AddressChoice::Interface(text.to_ascii_lowercase()))
+    } else {
+        Err(InvalidValue::NotAnAddress)
+    }
 }

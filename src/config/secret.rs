@@ -10,13 +10,27 @@ use crate::error::FatalError;
 const SHORTEST: usize = 16;
 const LARGEST_FILE: u64 = 64 * 1024;
 
-/// The cluster's secrets. The first signs, and all are accepted. It has no `Debug` on purpose.
+/// The cluster's secrets. The first signs, and all are accepted. It has no `Debug`, so that no
+/// log line can show them.
 #[derive(Clone)]
 pub struct Secrets(Vec<String>);
 
+/// Why a file of secrets cannot be used. No variant holds any of its text.
+#[derive(Debug, thiserror::Error)]
+pub enum SecretsError {
+    #[error(transparent)]
+    Unreadable(#[from] io::Error),
+    #[error("line {line} has under {SHORTEST} characters")]
+    TooShort { line: usize },
+    #[error("it is empty")]
+    Empty,
+    #[error("it has more than 8 lines")]
+    TooMany,
+}
+
 impl Secrets {
     pub fn read(path: &Path) -> Result<Self, FatalError> {
-        let text = read_text(path).map_err(|error| error.to_string());
+        let text = read_text(path).map_err(SecretsError::from);
         text.and_then(|text| Self::parse(&text)).map_err(|why| {
             FatalError::Settings(format!(
                 "SLOTINIT_SECRET_FILE: cannot use {}: {why}. Make a secret with `openssl rand \
@@ -27,19 +41,19 @@ impl Secrets {
         })
     }
 
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, SecretsError> {
         let mut secrets = Vec::new();
         for (index, line) in text.lines().map(str::trim).enumerate() {
             match line.len() {
                 0 => {}
                 SHORTEST.. => secrets.push(line.to_owned()),
-                _ => return Err(format!("line {} has under {SHORTEST} characters", index + 1)),
+                _ => return Err(SecretsError::TooShort { line: index + 1 }),
             }
         }
         match secrets.len() {
-            0 => Err("it is empty".into()),
+            0 => Err(SecretsError::Empty),
             1..=8 => Ok(Self(secrets)),
-            _ => Err("it has more than 8 lines".into()),
+            _ => Err(SecretsError::TooMany),
         }
     }
 

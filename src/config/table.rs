@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use super::InvalidValue;
 use crate::error::FatalError;
 
 const PREFIX: &str = "SLOTINIT_";
@@ -131,7 +132,7 @@ impl Values {
     pub fn get<T>(
         &self,
         name: &str,
-        parse: impl FnOnce(&str) -> Result<T, String>,
+        parse: impl FnOnce(&str) -> Result<T, InvalidValue>,
     ) -> Result<Option<T>, FatalError> {
         self.parse(name, tidy, parse).map_err(|(spelling, value, why)| {
             FatalError::Settings(format!("{spelling}={value:?}: {why}"))
@@ -143,7 +144,7 @@ impl Values {
     pub fn get_line<T>(
         &self,
         name: &str,
-        parse: impl FnOnce(&str) -> Result<T, String>,
+        parse: impl FnOnce(&str) -> Result<T, InvalidValue>,
     ) -> Result<Option<T>, FatalError> {
         self.parse(name, unwrap, parse)
             .map_err(|(spelling, _, why)| FatalError::Settings(format!("{spelling}: {why}")))
@@ -153,19 +154,15 @@ impl Values {
         &self,
         name: &str,
         trim: fn(&str) -> &str,
-        parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> Result<Option<T>, (&String, &OsString, String)> {
+        parse: impl FnOnce(&str) -> Result<T, InvalidValue>,
+    ) -> Result<Option<T>, (&String, &OsString, InvalidValue)> {
         debug_assert!(is_setting(name));
         let Some((spelling, value)) = self.given.get(name) else { return Ok(None) };
         let parsed = match value.to_str().map(trim) {
             Some("") => return Ok(None),
-            Some(text) if text.contains("{{") => {
-                Err("this template was not expanded. Only Swarm expands templates, and only in a \
-                 service's variables. Deploy with `docker stack deploy`, or give a plain value"
-                    .to_owned())
-            }
+            Some(text) if text.contains("{{") => Err(InvalidValue::UnexpandedTemplate),
             Some(text) => parse(text),
-            None => Err("use UTF-8 text".to_owned()),
+            None => Err(InvalidValue::NotUtf8),
         };
         parsed.map(Some).map_err(|why| (spelling, value, why))
     }
@@ -179,8 +176,7 @@ impl Values {
         self.get(name, |text| {
             let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
             found.map(|(_, value)| *value).ok_or_else(|| {
-                let words: Vec<&str> = words.iter().map(|(word, _)| *word).collect();
-                format!("use one of: {}", words.join(", "))
+                InvalidValue::NotOneOf(words.iter().map(|(word, _)| word.to_string()).collect())
             })
         })
     }

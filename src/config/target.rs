@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use reqwest::Url;
 
-use super::{PORT, number};
+use super::{InvalidValue, PORT, number};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
@@ -29,15 +29,15 @@ pub enum Target {
     Command(Vec<String>),
 }
 
-const FORMS: &str = "use tcp://HOST:PORT, http://HOST:PORT/PATH, unix:///PATH, file:///PATH, \
-                     dns://NAME?count=N, ready://SERVICE?members=N or exec:COMMAND";
-
 impl Target {
     /// Its errors never repeat the text, which may hold a password.
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let (scheme, rest) = text.split_once(':').ok_or(FORMS)?;
+    pub fn parse(text: &str) -> Result<Self, InvalidValue> {
+        let (scheme, rest) = text.split_once(':').ok_or(InvalidValue::NotATarget)?;
         let path = || {
-            rest.strip_prefix("//").filter(|path| !path.is_empty()).map(PathBuf::from).ok_or(FORMS)
+            rest.strip_prefix("//")
+                .filter(|path| !path.is_empty())
+                .map(PathBuf::from)
+                .ok_or(InvalidValue::NotATarget)
         };
         match scheme.to_ascii_lowercase().as_str() {
             _ if rest.parse::<u16>().is_ok() => Self::from_url(&format!("tcp://{text}")),
@@ -48,20 +48,21 @@ impl Target {
         }
     }
 
-    pub fn parse_all(texts: &[String]) -> Result<Vec<Self>, String> {
+    pub fn parse_all(texts: &[String]) -> Result<Vec<Self>, InvalidValue> {
         let parse = |(index, text): (usize, &String)| {
-            Self::parse(text).map_err(|why| format!("target {}: {why}", index + 1))
+            Self::parse(text)
+                .map_err(|why| InvalidValue::InTarget { number: index + 1, why: why.into() })
         };
         texts.iter().enumerate().map(parse).collect()
     }
 
-    fn from_url(text: &str) -> Result<Self, String> {
+    fn from_url(text: &str) -> Result<Self, InvalidValue> {
         let url = Url::parse(&text.replacen("://:", "://127.0.0.1:", 1));
-        let url = url.map_err(|error| format!("{error}: {FORMS}"))?;
-        let only = |option: &str| match &url.query_pairs().collect::<Vec<_>>()[..] {
+        let url = url.map_err(InvalidValue::NotAUrl)?;
+        let only = |option: &'static str| match &url.query_pairs().collect::<Vec<_>>()[..] {
             [] => Ok(None),
             [(name, value)] if name == option => number(value, 999).map(Some),
-            _ => Err(format!("its only option is {option}=N")),
+            _ => Err(InvalidValue::UnknownOption { only: option }),
         };
         match (url.scheme(), host_of(&url), url.port()) {
             ("tcp", Some(host), Some(port)) => Ok(Self::Tcp { host, port }),
@@ -70,10 +71,8 @@ impl Target {
             ("ready", Some(service), port) => {
                 Ok(Self::Ready { service, port: port.unwrap_or(PORT), members: only("members")? })
             }
-            ("https", ..) => {
-                Err("slotinit has no TLS client. Use tcp://HOST:443, or exec:curl".into())
-            }
-            _ => Err(FORMS.into()),
+            ("https", ..) => Err(InvalidValue::NeedsTls),
+            _ => Err(InvalidValue::NotATarget),
         }
     }
 }
@@ -83,17 +82,17 @@ pub fn host_of(url: &Url) -> Option<String> {
 }
 
 /// Splits words as a shell does, and expands nothing.
-pub fn command(line: &str) -> Result<Vec<String>, String> {
+pub fn command(line: &str) -> Result<Vec<String>, InvalidValue> {
     let words = shlex::split(line).filter(|words| !words.is_empty());
-    let words = words.ok_or("close each quote, and give at least one word")?;
+    let words = words.ok_or(InvalidValue::NotACommand)?;
     // It would be logged as a program that was not found, and often holds a password.
     if words[0].contains('=') && !words[0].starts_with(['/', '.']) {
-        return Err("no shell runs it, so put `env` before a variable's value".into());
+        return Err(InvalidValue::NeedsShell);
     }
     Ok(words)
 }
 
-/// Without a password, a query or a command's arguments.
+/// The text goes into the log, so it has no password, no query and none of a command's arguments.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -10,8 +10,8 @@ fn values(pairs: &[(&str, &str)]) -> Values {
     )
 }
 
-fn read(pairs: &[(&str, &str)]) -> Result<Cluster, String> {
-    Cluster::read(&values(pairs), "db-node1").map_err(|failure| failure.to_string())
+fn read(pairs: &[(&str, &str)]) -> Result<Cluster, FatalError> {
+    Cluster::read(&values(pairs), "db-node1")
 }
 
 #[test]
@@ -60,10 +60,10 @@ fn a_wrong_value_names_its_setting_and_the_remedy() {
         ("ADDRESS", "10.0.1", "CIDR"),
         ("NAME", "../x", "letters, digits"),
     ] {
-        let error = read(&[(name, value)]).unwrap_err();
+        let error = read(&[(name, value)]).unwrap_err().to_string();
         assert!(error.contains(&format!("SLOTINIT_{name}=")) && error.contains(remedy), "{error}");
     }
-    assert!(read(&[("TASK", "")]).unwrap_err().contains("SLOTINIT_TASK is not set"));
+    assert!(read(&[("TASK", "")]).unwrap_err().to_string().contains("SLOTINIT_TASK is not set"));
 }
 
 #[test]
@@ -78,13 +78,13 @@ fn a_secret_file_reads_the_same_however_it_was_saved() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let keys = |text: &str| {
         std::fs::write(file.path(), text).unwrap();
-        Secrets::read(file.path()).map(|secrets| secrets.keys("test")).map_err(|e| e.to_string())
+        Secrets::read(file.path()).map(|secrets| secrets.keys("test"))
     };
     let clean = keys("0123456789abcdef\nfedcba9876543210\n").unwrap();
     assert_ne!(clean[0], clean[1]);
     assert_eq!(keys("\u{feff}0123456789abcdef \r\n\r\nfedcba9876543210").unwrap(), clean);
-    assert!(keys("\n").unwrap_err().contains("it is empty"));
-    let short = keys("0123456789abcdef\nhunter2\n").unwrap_err();
+    assert!(keys("\n").unwrap_err().to_string().contains("it is empty"));
+    let short = keys("0123456789abcdef\nhunter2\n").unwrap_err().to_string();
     assert!(short.contains("line 2") && !short.contains("hunter2"), "{short}");
     assert!(read_text("/dev/zero".as_ref()).is_err());
 }
@@ -93,7 +93,7 @@ fn a_secret_file_reads_the_same_however_it_was_saved() {
 fn a_list_of_targets_splits_outside_quotes_only() {
     let read = |text| {
         let companions = companions::HookConfig::read(&values(&[("WAIT_FOR", text)]));
-        companions.map(|it| it.targets).map_err(|failure| failure.to_string())
+        companions.map(|it| it.targets)
     };
     let (port, test) = (target::Target::parse("db:1").unwrap(), ["test", "-e", "a,b"]);
     let test = target::Target::Command(test.map(Into::into).into());
@@ -106,7 +106,7 @@ fn a_list_of_targets_splits_outside_quotes_only() {
         assert_eq!(read(text).unwrap(), [port.clone(), test.clone()], "{text}");
     }
     assert_eq!(read("\"exec:test -e 'a,b'\"").unwrap(), [test]);
-    let error = read("db:1, exec:PASSWORD=hunter2 check").unwrap_err();
+    let error = read("db:1, exec:PASSWORD=hunter2 check").unwrap_err().to_string();
     assert!(error.contains("target 2") && error.contains("`env`") && !error.contains("hunter2"));
 }
 
@@ -116,7 +116,10 @@ fn a_forwarded_port_is_checked() {
     let ports: Vec<_> = pairs.iter().map(|it| (it.listen, it.target, it.proxy.is_some())).collect();
     assert_eq!(ports, [(3307, 3306, false), (8000, 80, true)]);
     for wrong in ["3306", "3306:3306", "1:2,1:3", "7468:80", "1:2:tls", "0:1"] {
-        assert!(read(&[("FORWARD", wrong)]).unwrap_err().contains("SLOTINIT_FORWARD="), "{wrong}");
+        assert!(
+            read(&[("FORWARD", wrong)]).unwrap_err().to_string().contains("SLOTINIT_FORWARD="),
+            "{wrong}"
+        );
     }
 }
 

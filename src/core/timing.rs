@@ -144,5 +144,20 @@ pub fn of(delay: Delay) -> Duration {
     }
 }
 
+/// The pause after a listening socket has failed to accept, as when descriptors have run out.
+pub const ACCEPT_RETRY: Duration = Duration::from_millis(200);
+/// The pause between a forwarded connection's tries to reach the primary.
+pub const FORWARD_RETRY: Duration = Duration::from_millis(200);
+/// The shortest pause between probes of a target that is waited for.
+pub const WAIT_PROBE_MIN: Duration = Duration::from_millis(200);
+/// The longest pause between probes of a target that is waited for.
+pub const WAIT_PROBE_MAX: Duration = secs(1);
+/// The shortest time between two log lines about the targets that are waited for.
+pub const WAIT_LOG: Duration = secs(1);
+/// The shortest time between two listings of a doubted lease's claims, as each writes to the volume.
+pub const LIST_CLAIMS: Duration = secs(1);
+/// How often the progress of copying files to new inodes is saved and shown.
+pub const COPY_PROGRESS: Duration = secs(1);
+
 const _: () = assert!(REPORT_AGE.as_millis() > EXCHANGE.as_millis() + STEADY_LARGE.as_millis());
 const _: () = assert!(REQUEST.as_millis() / 2 > STEADY_LARGE.as_millis());

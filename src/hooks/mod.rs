@@ -16,8 +16,24 @@ use crate::config::companions::{HookConfig, HookPoint, Sidecar};
 use crate::core::Reason;
 use crate::core::timing;
 use crate::error::FatalError;
-use crate::process::{KillScope, Spawn, Supervisor, User, reexec};
+use crate::process::{KillScope, RunError, Spawn, Supervisor, User, reexec};
 use probe::Prober;
+
+/// A hook that has failed. The text names its setting.
+#[derive(Debug, thiserror::Error)]
+#[error("SLOTINIT_{} has failed: {cause}", .point.setting())]
+pub struct HookError {
+    pub point: HookPoint,
+    pub cause: HookFailure,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum HookFailure {
+    #[error(transparent)]
+    Run(#[from] RunError),
+    #[error("the rest of SLOTINIT_STOP_TIMEOUT is for the engine")]
+    OutOfStopTime,
+}
 
 #[derive(Clone)]
 pub struct HookRunner(Arc<Shared>);
@@ -40,11 +56,11 @@ struct Phase {
     engine: Option<Spawn>,
     /// The hook for a bootstrap runs.
     founding: bool,
-    /// The agent's word.
+    /// The agent has said that this task is the primary.
     primary: bool,
-    /// From that word until the primary's hooks and sidecars have all ended.
+    /// This holds from then until the primary's hooks and sidecars have all ended.
     on_duty: bool,
-    /// Between the two hooks.
+    /// The hook for a promotion has run, and the one for a demotion has not begun.
     promoted: bool,
     /// The sidecars that have a process, by index.
     running: BTreeSet<usize>,
@@ -57,17 +73,17 @@ impl HookRunner {
         config: HookConfig,
         stop_timeout: Duration,
     ) -> Self {
-        let (supervisor, phase) = (supervisor.clone(), watch::Sender::default());
         let this = Self(Arc::new(Shared {
-            supervisor,
+            supervisor: supervisor.clone(),
             user,
             config,
             stop_timeout,
             stop_began: OnceLock::new(),
-            phase,
+            phase: watch::Sender::default(),
         }));
-        (0..this.0.config.sidecars.len())
-            .for_each(|index| drop(tokio::spawn(this.clone().keep_running(index))));
+        for index in 0..this.0.config.sidecars.len() {
+            tokio::spawn(this.clone().keep_running(index));
+        }
         tokio::spawn(this.clone().serve_as_primary());
         let clock = this.clone();
         tokio::spawn(async move { clock.stop_began().await });
@@ -94,7 +110,7 @@ impl HookRunner {
     }
 
     /// Runs a hook, if there is one. The error names it.
-    pub async fn hook(&self, point: HookPoint, how: Spawn) -> Result<(), String> {
+    pub async fn hook(&self, point: HookPoint, how: Spawn) -> Result<(), HookError> {
         let Some(hook) = self.0.config.hooks.get(&point) else { return Ok(()) };
         tracing::info!("running SLOTINIT_{}", point.setting());
         let mut command = reexec::reexec(&hook.argv);
@@ -103,11 +119,11 @@ impl HookRunner {
         let ran = tokio::select! {
             biased;
             () = self.stop_has_lasted(timing::stop_hooks(self.0.stop_timeout)) => {
-                Err("the rest of SLOTINIT_STOP_TIMEOUT is for the engine".into())
+                Err(HookFailure::OutOfStopTime)
             }
-            ran = self.0.supervisor.run_within(command, &how, hook.timeout) => ran,
+            ran = self.0.supervisor.run_within(command, &how, hook.timeout) => ran.map_err(HookFailure::Run),
         };
-        ran.map_err(|why| format!("SLOTINIT_{} has failed: {why}", point.setting()))
+        ran.map_err(|cause| HookError { point, cause })
     }
 
     /// Runs a hook whose failure holds nothing up.
@@ -128,7 +144,7 @@ impl HookRunner {
         });
     }
 
-    /// For a stop that the stop signal has begun, or that begins now.
+    /// When a stop must be over. It counts from the stop signal, or from this call if none has come.
     pub fn deadline(&self) -> Instant {
         self.0.stop_began.get().copied().unwrap_or_else(Instant::now) + self.0.stop_timeout
     }

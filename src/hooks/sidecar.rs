@@ -24,7 +24,8 @@ impl Sidecar {
 impl HookRunner {
     pub(super) async fn keep_running(self, index: usize) {
         let sidecar = &self.0.config.sidecars[index];
-        let (name, mut phase) = (&sidecar.name, self.0.phase.subscribe());
+        let name = &sidecar.name;
+        let mut phase = self.0.phase.subscribe();
         let mut pause = timing::BACK_OFF;
         while phase.wait_for(|phase| sidecar.may_run(phase)).await.is_ok() {
             let started = Instant::now();
@@ -54,13 +55,15 @@ impl HookRunner {
     }
 
     fn start(&self, sidecar: &Sidecar) -> Result<Child, crate::error::FatalError> {
-        let seat = self.0.phase.borrow().engine.clone().filter(|_| sidecar.is_fenced());
-        let scope = if sidecar.is_fenced() { KillScope::Lease } else { KillScope::None };
+        let how = if sidecar.is_fenced() {
+            let seat = self.0.phase.borrow().engine.clone().unwrap_or_default();
+            Spawn { scope: KillScope::Lease, ..seat }
+        } else {
+            Spawn { scope: KillScope::None, ..Spawn::default() }
+        };
         let mut command = reexec::reexec(&sidecar.argv);
         command.stdin(Stdio::null());
-        self.0
-            .supervisor
-            .spawn(command, &Spawn { user: self.0.user.clone(), scope, ..seat.unwrap_or_default() })
+        self.0.supervisor.spawn(command, &Spawn { user: self.0.user.clone(), ..how })
     }
 
     /// Ends its whole process group, so that a restart never gives a second copy.

@@ -28,8 +28,11 @@ pub(super) async fn wait(
             (index, prober.check(&target).await)
         }
     };
-    (0..targets.len()).for_each(|index| drop(probes.spawn(probe(index, Duration::ZERO))));
-    let (start, mut logged) = (Instant::now(), None::<(Instant, Reason)>);
+    for index in 0..targets.len() {
+        probes.spawn(probe(index, Duration::ZERO));
+    }
+    let start = Instant::now();
+    let mut logged: Option<(Instant, Reason)> = None;
     loop {
         let reason = Reason::AwaitTargets { targets: pending.iter().flatten().cloned().collect() };
         show(reason.clone());
@@ -46,10 +49,13 @@ pub(super) async fn wait(
             tracing::info!("{} is ready", targets[index]);
             continue;
         }
-        probes.spawn(probe(index, (start.elapsed() / 10).clamp(timing::BUSY, timing::STEADY)));
+        probes.spawn(probe(
+            index,
+            (start.elapsed() / 10).clamp(timing::WAIT_PROBE_MIN, timing::WAIT_PROBE_MAX),
+        ));
         let reason = Reason::AwaitTargets { targets: pending.iter().flatten().cloned().collect() };
         let is_due = |(time, old): &(Instant, Reason)| {
-            time.elapsed() > if *old == reason { timing::REMIND } else { timing::STEADY }
+            time.elapsed() > if *old == reason { timing::REMIND } else { timing::WAIT_LOG }
         };
         if logged.as_ref().is_none_or(is_due) {
             tracing::info!("{}", reason.explain());

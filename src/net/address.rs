@@ -23,7 +23,13 @@ pub fn chosen(settings: &Cluster) -> Result<Option<IpAddr>, FatalError> {
     found.map_err(|why| FatalError::Settings(format!("SLOTINIT_ADDRESS: {why}")))
 }
 
-fn find(choice: &AddressChoice) -> Result<IpAddr, String> {
+#[derive(Debug, thiserror::Error)]
+#[error("none of this task's addresses fits. It has {}", .interfaces.join(", "))]
+struct NoAddressFits {
+    interfaces: Vec<String>,
+}
+
+fn find(choice: &AddressChoice) -> Result<IpAddr, NoAddressFits> {
     let interfaces = interfaces();
     let matches = |(name, net): &&(String, IpNet)| match choice {
         AddressChoice::Fixed(address) => {
@@ -36,9 +42,8 @@ fn find(choice: &AddressChoice) -> Result<IpAddr, String> {
         (Some(_), AddressChoice::Fixed(address)) => Ok(*address),
         (Some((_, net)), _) => Ok(net.addr()),
         (None, _) => {
-            let all: Vec<String> =
-                interfaces.iter().map(|(name, net)| format!("{name} {net}")).collect();
-            Err(format!("none of this task's addresses fits. It has {}", all.join(", ")))
+            let described = interfaces.iter().map(|(name, net)| format!("{name} {net}"));
+            Err(NoAddressFits { interfaces: described.collect() })
         }
     }
 }

@@ -4,16 +4,22 @@ use std::net::IpAddr;
 
 use hickory_resolver::TokioResolver;
 use hickory_resolver::config::{LookupIpStrategy, ResolveHosts};
+use hickory_resolver::net::NetError;
 use hickory_resolver::proto::rr::Name;
 
 use super::address;
 use crate::core::timing;
 
+/// The resolver cannot be set up, as when `/etc/resolv.conf` is unreadable.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct DnsError(NetError);
+
 pub struct Dns(TokioResolver);
 
 impl Dns {
-    pub fn new() -> Result<Self, String> {
-        let mut builder = TokioResolver::builder_tokio().map_err(|error| error.to_string())?;
+    pub fn new() -> Result<Self, DnsError> {
+        let mut builder = TokioResolver::builder_tokio().map_err(DnsError)?;
         let options = builder.options_mut();
         // Docker gives its records a TTL of ten minutes.
         options.cache_size = 0;
@@ -22,11 +28,11 @@ impl Dns {
         options.edns0 = true;
         options.ip_strategy = LookupIpStrategy::Ipv4thenIpv6;
         options.use_hosts_file = ResolveHosts::Always;
-        builder.build().map(Self).map_err(|error| error.to_string())
+        builder.build().map(Self).map_err(DnsError)
     }
 
     /// Looks up a name once. An address stands for itself.
-    pub async fn addresses(host: &str) -> Result<Vec<IpAddr>, String> {
+    pub async fn addresses(host: &str) -> Result<Vec<IpAddr>, DnsError> {
         match host.parse() {
             Ok(address) => Ok(vec![address]),
             Err(_) => Ok(Self::new()?.lookup(host).await),

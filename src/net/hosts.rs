@@ -34,7 +34,8 @@ pub fn keep(hosts: &BTreeMap<String, Option<IpAddr>>) -> io::Result<()> {
 
 /// The address that [`keep`] gave a member that is present.
 pub fn address(host: &str) -> Option<IpAddr> {
-    let (text, ending) = (fs::read_to_string(FILE).ok()?, format!(" {host}{MARK}"));
+    let text = fs::read_to_string(FILE).ok()?;
+    let ending = format!(" {host}{MARK}");
     let address = text.lines().find_map(|line| line.strip_suffix(&ending)?.parse().ok());
     address.filter(|address| *address != NOWHERE)
 }

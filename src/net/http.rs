@@ -39,7 +39,7 @@ pub fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'sta
     std::iter::successors(Some(error as &(dyn Error + 'static)), |error| (*error).source())
 }
 
-/// Without the URL, which may hold a password.
+/// The text leaves out the URL, which may hold a password.
 pub fn root_cause(error: reqwest::Error) -> String {
     causes(&error.without_url()).last().map(ToString::to_string).unwrap_or_default()
 }

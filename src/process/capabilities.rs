@@ -15,8 +15,17 @@ pub const TO_RUN_AS_ANOTHER: &[Capability] = &[KILL, SETGID, SETUID];
 /// That, and to keep files which belong to that user.
 pub const TO_KEEP_A_VOLUME: &[Capability] = &[CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID, SETUID];
 
+/// The capabilities that the container has dropped, by Docker's names.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "slotinit lacks capabilities that it needs to run the program as another user. Add \
+     `cap_add: [{}]` to the service",
+    .0.join(", ")
+)]
+pub struct MissingCapabilities(Vec<&'static str>);
+
 /// Fails if the kernel says that one of them is lacking.
-pub fn need(needed: &[Capability]) -> Result<(), String> {
+pub fn need(needed: &[Capability]) -> Result<(), MissingCapabilities> {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
     let Some(mask) = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()) else {
@@ -27,9 +36,5 @@ pub fn need(needed: &[Capability]) -> Result<(), String> {
     if lacking.is_empty() {
         return Ok(());
     }
-    Err(format!(
-        "slotinit lacks capabilities that it needs to run the program as another user. Add \
-         `cap_add: [{}]` to the service",
-        lacking.join(", ")
-    ))
+    Err(MissingCapabilities(lacking))
 }

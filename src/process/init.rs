@@ -47,7 +47,11 @@ pub fn run(
 fn supervise(signals: &Queue, policy: &SignalPolicy, child: i32) -> Exit {
     loop {
         let mut exit = None;
-        let left = reap(|pid, status| exit = exit.or((pid == child).then_some(status)));
+        let left = reap(|pid, status| {
+            if pid == child {
+                exit.get_or_insert(status);
+            }
+        });
         let limit = match exit {
             Some(exit) => return exit,
             None if left == ReapResult::MoreDead => Duration::ZERO,

@@ -12,7 +12,7 @@ mod tree;
 mod user;
 
 pub use reap::Exit;
-pub use signals::{Signal, SignalPolicy, hold_signals, release_signals};
+pub use signals::{Signal, SignalPolicy, UnknownSignal, hold_signals, release_signals};
 pub use spawn::{KillScope, Spawn, raise_file_limit};
-pub use supervisor::{Child, Supervisor};
-pub use user::User;
+pub use supervisor::{Child, RunError, Supervisor};
+pub use user::{User, UserError};

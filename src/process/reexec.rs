@@ -17,8 +17,8 @@ pub fn myself(role: &str) -> Command {
     command
 }
 
-/// For a program that may lie on the volume. A spawn waits for its exec, so a hung mount would
-/// stall PID 1. This way it stalls only the child.
+/// A command for a program that may lie on the volume. A spawn waits for its exec, so a hung mount
+/// would stall PID 1. With this binary in between, it stalls only the child.
 pub fn reexec(argv: &[impl AsRef<OsStr>]) -> Command {
     let mut command = myself(EXEC);
     command.args(argv);

@@ -44,16 +44,20 @@ impl Signal {
     }
 }
 
-impl FromStr for Signal {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is no signal: use a name such as TERM, or a number")]
+pub struct UnknownSignal(String);
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Signal {
+    type Err = UnknownSignal;
+
+    fn from_str(text: &str) -> Result<Self, UnknownSignal> {
         let upper = text.trim().to_ascii_uppercase();
         let named = format!("SIG{}", upper.trim_start_matches("SIG"));
         let number = named.parse::<nix::sys::signal::Signal>().map(|signal| signal as i32);
         match number.or_else(|_| upper.parse()) {
             Ok(number) if (0..=libc::SIGRTMAX()).contains(&number) => Ok(Self(number)),
-            _ => Err(format!("{text:?} is no signal: use a name such as TERM, or a number")),
+            _ => Err(UnknownSignal(text.into())),
         }
     }
 }
@@ -106,7 +110,7 @@ fn take_over(policy: &SignalPolicy) -> io::Result<impl Iterator<Item = i32> + us
         .chain(libc::SIGRTMIN()..=libc::SIGRTMAX()))
 }
 
-/// That leaves out CHLD, and what our own write to a pipe or a terminal has raised.
+/// The child gets neither CHLD, nor what our own write to a pipe or a terminal has raised.
 fn for_child(info: libc::siginfo_t) -> Option<Signal> {
     let is_ours = match info.si_signo {
         libc::SIGCHLD | libc::SIGTTOU => true,
@@ -114,7 +118,7 @@ fn for_child(info: libc::siginfo_t) -> Option<Signal> {
         libc::SIGPIPE => unsafe { info.si_pid() == std::process::id() as i32 },
         _ => false,
     };
-    (!is_ours).then_some(Signal(info.si_signo))
+    if is_ours { None } else { Some(Signal(info.si_signo)) }
 }
 
 /// Every catchable signal, for a process that waits for nothing else. They stay held, since
@@ -133,14 +137,14 @@ impl Queue {
 
     /// Waits for any signal, and returns it if it is for the child.
     pub fn wait(&self, limit: Duration) -> Option<Signal> {
-        let (all, limit) =
-            (SigSet::all(), TimeSpec::from(limit.min(Duration::from_secs(u32::MAX.into()))));
+        let all = SigSet::all();
+        let limit = TimeSpec::from(limit.min(Duration::from_secs(u32::MAX.into())));
         // SAFETY: all zeroes are a valid siginfo, and each pointer is to a live value.
         let (number, info) = unsafe {
             let mut info = std::mem::zeroed();
             (libc::sigtimedwait(all.as_ref(), &mut info, limit.as_ref()), info)
         };
-        for_child(info).filter(|_| number > 0)
+        if number > 0 { for_child(info) } else { None }
     }
 }
 

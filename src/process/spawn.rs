@@ -37,13 +37,14 @@ pub enum KillScope {
     Engine,
     /// It is frozen and killed for the lease only.
     Lease,
+    /// It is neither frozen nor killed for the lease.
     None,
 }
 
 /// The limit on open files that slotinit was started with, if it has raised its own.
 static FILE_LIMIT: OnceLock<(u64, u64)> = OnceLock::new();
 
-/// Returns how many files slotinit may open now. Children keep the old limit.
+/// Returns how many files slotinit may open. Children keep the old limit.
 pub fn raise_file_limit() -> u64 {
     let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return 1024 };
     FILE_LIMIT.get_or_init(|| (soft, hard));
@@ -54,7 +55,10 @@ impl Spawn {
     /// Call this on the main thread only: a child's death signal follows the thread that forked it.
     pub(super) fn start(&self, mut command: Command) -> Result<i32, FatalError> {
         let has_home = command.get_envs().any(|(name, _)| name == "HOME");
-        if let (Some(user), false) = (&self.user, self.plain || has_home) {
+        if let Some(user) = &self.user
+            && !self.plain
+            && !has_home
+        {
             command.env("HOME", &user.home);
         }
         command.envs(self.variables.clone());

@@ -81,8 +81,17 @@ fn read_output(mut output: File) -> Result<String, FatalError> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-fn overdue(limit: Duration) -> String {
-    format!("it did not end within {}", humantime::format_duration(limit))
+/// Why a command with a time limit did not succeed.
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error(transparent)]
+    CannotStart(FatalError),
+    #[error("it did not end within {}", humantime::format_duration(*.0))]
+    TimedOut(Duration),
+    #[error("it ended with {0}")]
+    Failed(Exit),
+    #[error(transparent)]
+    OutputLost(FatalError),
 }
 
 struct KillOnDrop(Child);
@@ -168,18 +177,18 @@ impl Supervisor {
         Ok((child.wait().await, read_output(output)?))
     }
 
-    /// The same, but if it outlasts `limit`, or this call is abandoned, its process
-    /// group is killed.
+    /// Captures a command's output too. If the command outlasts `limit`, or this call is abandoned,
+    /// its process group is killed.
     pub async fn capture_within(
         &self,
         command: Command,
         how: &Spawn,
         limit: Duration,
-    ) -> Result<(Exit, String), String> {
-        let (child, output) = self.spawn_captured(command, how).map_err(|it| it.to_string())?;
+    ) -> Result<(Exit, String), RunError> {
+        let (child, output) = self.spawn_captured(command, how).map_err(RunError::CannotStart)?;
         let child = KillOnDrop(child);
-        let exit = timeout(limit, child.0.wait()).await.map_err(|_| overdue(limit))?;
-        Ok((exit, read_output(output).map_err(|failure| failure.to_string())?))
+        let exit = timeout(limit, child.0.wait()).await.map_err(|_| RunError::TimedOut(limit))?;
+        Ok((exit, read_output(output).map_err(RunError::OutputLost)?))
     }
 
     fn spawn_captured(
@@ -203,19 +212,21 @@ impl Supervisor {
         command: Command,
         how: &Spawn,
         limit: Duration,
-    ) -> Result<(), String> {
-        let child = KillOnDrop(self.spawn(command, how).map_err(|failure| failure.to_string())?);
+    ) -> Result<(), RunError> {
+        let child = KillOnDrop(self.spawn(command, how).map_err(RunError::CannotStart)?);
         match timeout(limit, child.0.wait()).await {
             Ok(exit) if exit.success() => Ok(()),
-            Ok(exit) => Err(format!("it ended with {exit}")),
-            Err(_) => Err(overdue(limit)),
+            Ok(exit) => Err(RunError::Failed(exit)),
+            Err(_) => Err(RunError::TimedOut(limit)),
         }
     }
 
     /// Passes the stop signal on to the main child. If none has come, that is TERM.
     pub fn stop_main(&self) {
         let signal = self.0.stop.borrow().or(self.0.policy.rewrite(Signal::TERM));
-        signal.into_iter().for_each(|signal| self.signal_main(signal));
+        if let Some(signal) = signal {
+            self.signal_main(signal);
+        }
     }
 
     /// Waits for the main child, and then gives what it left behind TERM and the rest of the time.

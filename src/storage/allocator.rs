@@ -10,9 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::VolumeLayout;
 use super::lease::{Asker, Contender, Lease, locks};
-use super::mount::Locks;
 use super::{Busy, Record, Vanished, files, record};
-use crate::core::lease::{Holder, LeaseConfig, LeaseStatus};
+use crate::core::lease::{Holder, LeaseConfig, LeaseStatus, Locks};
 use crate::core::seat_choice::{Candidate, Choice, State, choose};
 use crate::core::{RunId, SeatId};
 
@@ -24,6 +23,7 @@ pub struct Setup {
     pub me: Holder,
 }
 
+/// Follows the lease of each seat on the volume, and takes those that this task should have.
 pub struct SeatAllocator {
     layout: VolumeLayout,
     terms: Arc<LeaseConfig>,
@@ -71,11 +71,13 @@ impl SeatAllocator {
             Choice::Take(index) => return self.take(&seats[index].0, false),
             Choice::Create => return self.create(&candidates),
             Choice::Reclaim(index) => (index, Some(Asker::Reclaimer)),
-            Choice::Succeed(index) => (index, may_ask.then_some(Asker::Successor)),
-            Choice::Wait(index) => (index, None),
+            Choice::Succeed(index) if may_ask => (index, Some(Asker::Successor)),
+            Choice::Succeed(index) | Choice::Wait(index) => (index, None),
         };
         let (seat, standing) = &seats[index];
-        asker.map(|asker| self.contender(seat).ask(asker)).transpose()?;
+        if let Some(asker) = asker {
+            self.contender(seat).ask(asker)?;
+        }
         Ok(Err(self.busy(seat, *standing)))
     }
 
@@ -137,8 +139,10 @@ impl SeatAllocator {
                 LeaseStatus::Promised => State::Promised,
                 _ => State::of(&contender.holder(slot.as_ref())?, standing, slot.as_ref()),
             };
-            let takeable = matches!(state, State::Free | State::Borrowed);
-            let record = takeable.then(|| Record::load(&seat).ok().flatten()).flatten();
+            let record = match state {
+                State::Free | State::Borrowed => Record::load(&seat).ok().flatten(),
+                _ => None,
+            };
             let candidate = Candidate { name: files::name_of(&seat), record, state };
             Ok(((seat, standing), candidate))
         };

@@ -55,7 +55,8 @@ impl VolumeLayout {
 
     /// Sets aside the kept files that the data no longer has, and says where. It forgets the rest.
     pub(super) fn release_kept(&self, seat: &Path) -> io::Result<Option<PathBuf>> {
-        let (kept, mut is_last_copy) = (seat.join(KEPT), false);
+        let kept = seat.join(KEPT);
+        let mut is_last_copy = false;
         for (path, _) in files::below(&kept)? {
             if path.metadata().map_err(files::at(&path))?.nlink() > 1 {
                 files::remove(&path)?;

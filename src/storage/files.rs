@@ -64,7 +64,10 @@ pub fn open_or_make(path: &Path, owner: Owner) -> io::Result<File> {
     let mut options = OpenOptions::new();
     options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
     let file = options.open(path).map_err(at(path))?;
-    give(path, owner.filter(|_| new)).map(|()| file)
+    if new {
+        give(path, owner)?;
+    }
+    Ok(file)
 }
 
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
@@ -136,7 +139,8 @@ pub fn has_no_file(path: &Path) -> io::Result<bool> {
 /// Fewer bytes than `length` only at the file's end.
 pub fn read_at(path: &Path, offset: u64, length: u64) -> io::Result<Vec<u8>> {
     let read = || {
-        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+        let mut file = File::open(path)?;
+        let mut bytes = Vec::new();
         file.seek(SeekFrom::Start(offset))?;
         file.take(length).read_to_end(&mut bytes).map(|_| bytes)
     };

@@ -72,7 +72,8 @@ impl Renewal<'_> {
     fn replace(&self, folder: &Path) -> io::Result<bool> {
         // No earlier task has used this name, so its own late renames fail as well.
         let name = format!(".slotinit.{}", random::text());
-        let (note, draft) = (notes(self.seat).join(&name), folder.with_file_name(&name));
+        let note = notes(self.seat).join(&name);
+        let draft = folder.with_file_name(&name);
         let inside = folder.strip_prefix(self.data).map_err(io::Error::other)?;
         files::create(&note, inside.as_os_str().as_bytes(), None)?;
         files::sync_parent(&note)?;

@@ -63,13 +63,13 @@ impl Freezer {
         let mut agent = pin!(agent);
         let mut changes = self.state.subscribe();
         let why = loop {
-            let (frozen, lost) = {
+            let frozen = {
                 let state = changes.borrow_and_update();
-                (state.frozen, state.lost.clone())
+                if let Some(why) = &state.lost {
+                    break why.clone();
+                }
+                state.frozen
             };
-            if let Some(why) = lost {
-                break why;
-            }
             let gated =
                 poll_fn(
                     |context| {

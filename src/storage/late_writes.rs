@@ -74,8 +74,8 @@ pub(super) fn renew(seat: &Path, data: &Path, exposed_to: u64) -> io::Result<()>
     let (done, rest): (Vec<Inode>, Vec<Inode>) =
         inodes.into_iter().partition(|inode| inode.paths[0] <= cursor);
     let bytes = |inodes: &[Inode]| inodes.iter().map(|inode| inode.bytes).sum::<u64>();
-    (renewal.progress.done_bytes, renewal.progress.all_bytes) =
-        (bytes(&done), bytes(&done) + bytes(&rest));
+    renewal.progress.done_bytes = bytes(&done);
+    renewal.progress.all_bytes = bytes(&done) + bytes(&rest);
     renewal.save()?;
     for inode in rest {
         let replaced = renewal.replace(data, &inode).map_err(files::at(&inode.paths[0]));
@@ -109,9 +109,12 @@ fn find(seat: &Path, data: &Path, links: &[OsString]) -> io::Result<Vec<Inode>> 
             continue;
         }
         let path = path.strip_prefix(data).map_err(io::Error::other)?;
-        let key = match links.iter().any(|link| link == path) {
-            true => Some(Likeness::Content(meta.len(), meta.modified()?)),
-            false => (meta.nlink() > 1).then(|| Likeness::Number(meta.ino())),
+        let key = if links.iter().any(|link| link == path) {
+            Some(Likeness::Content(meta.len(), meta.modified()?))
+        } else if meta.nlink() > 1 {
+            Some(Likeness::Number(meta.ino()))
+        } else {
+            None
         };
         let index = key.map_or(inodes.len(), |key| *linked.entry(key).or_insert(inodes.len()));
         if index == inodes.len() {
@@ -128,7 +131,8 @@ impl Renewal {
             .read(true)
             .custom_flags(libc::O_NOFOLLOW)
             .open(data.join(&inode.paths[0]))?;
-        let (meta, draft) = (old.metadata()?, self.workshop.join(random::text()));
+        let meta = old.metadata()?;
+        let draft = self.workshop.join(random::text());
         let mut new = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
         let sparse = meta.blocks() * 512 < meta.len();
         loop {
@@ -136,7 +140,7 @@ impl Renewal {
             let copied =
                 if sparse { copy_sparsely(chunk, &mut new)? } else { io::copy(chunk, &mut new)? };
             self.progress.done_bytes += copied;
-            if self.saved.elapsed() > timing::STEADY {
+            if self.saved.elapsed() > timing::COPY_PROGRESS {
                 self.save()?;
             }
             if copied < CHUNK {
@@ -224,10 +228,10 @@ fn copy_attributes(old: &File, new: &File) -> io::Result<()> {
             !name.as_encoded_bytes().starts_with(b"user.")
                 && matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidInput)
         };
-        copy().or_else(|error| match is_lacking(&error) || is_the_servers(&error) {
-            true => Ok(()),
-            false => Err(error),
-        })?;
+        match copy() {
+            Err(error) if is_lacking(&error) || is_the_servers(&error) => {}
+            copied => copied?,
+        }
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{self, Owner};
 use super::lease::Contender;
-use super::mount::{self, Mount};
+use super::mount::{self, Mount, Refusal};
 use super::{Contents, Kind, Room, Stored, in_use};
 use crate::config::Storage;
 use crate::core::lease::{LeaseConfig, LeaseStatus};
@@ -43,8 +43,8 @@ pub enum Layout {
 pub(super) struct Turn(#[expect(dead_code, reason = "only its lock matters")] Option<File>);
 
 impl VolumeLayout {
-    /// The site as the mount table shows it, its mount, and why it must not be used, if so.
-    pub fn examine(self, storage: Option<Storage>) -> io::Result<(Self, Mount, Option<String>)> {
+    /// Returns the layout as the mount table shows it, its mount, and any reason not to use it.
+    pub fn examine(self, storage: Option<Storage>) -> io::Result<(Self, Mount, Option<Refusal>)> {
         let root = self.root.canonicalize()?;
         let mount = mount::examine(&root, storage);
         let layout = Self { root, shared: !mount.reach.is_local(), ..self };
@@ -139,10 +139,10 @@ impl VolumeLayout {
     /// and of two that move at once, only one gets the folder, whole.
     pub(super) fn adopt(&self, seat: &Path) -> io::Result<()> {
         let _turn = self.take_turn()?.ok_or_else(busy)?;
-        let (Some(mut source), true) = (self.stray()?, files::list(&self.data(seat))?.is_empty())
-        else {
+        let Some(mut source) = self.stray()? else { return Ok(()) };
+        if !files::list(&self.data(seat))?.is_empty() {
             return Ok(());
-        };
+        }
         let entries = self.others_in(&source)?;
         in_use::refuse_open(&entries, self.shared)?;
         if source == self.root {

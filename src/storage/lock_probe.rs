@@ -18,7 +18,7 @@ pub struct LockProbe {
     lock: Option<LockFile>,
 }
 
-/// What one task finds of a witness.
+/// What one task finds of a probe.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProbeAnswer {
@@ -35,7 +35,9 @@ impl LockProbe {
         let lock = LockFile::open(&probe.path, None)?;
         // The agents may run as another user than `docker exec` does.
         lock.0.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-        probe.lock = lock.set(LockByte::Held).is_ok_and(|taken| taken).then_some(lock);
+        if let Ok(true) = lock.set(LockByte::Held) {
+            probe.lock = Some(lock);
+        }
         Ok(probe)
     }
 }
@@ -49,13 +51,16 @@ impl Drop for LockProbe {
 
 pub fn check_lock(layout: &VolumeLayout, id: RunId) -> io::Result<ProbeAnswer> {
     let path: &Path = &path_of(layout, id);
-    Ok(match path.try_exists()? {
-        false => ProbeAnswer::Absent,
-        true if locks::is_locked(path).unwrap_or(false) => ProbeAnswer::Locked,
-        true => ProbeAnswer::Unlocked,
-    })
+    if !path.try_exists()? {
+        Ok(ProbeAnswer::Absent)
+    } else if locks::is_locked(path).unwrap_or(false) {
+        Ok(ProbeAnswer::Locked)
+    } else {
+        Ok(ProbeAnswer::Unlocked)
+    }
 }
 
+/// The name is fixed, since tasks of different releases look for each other's probes.
 fn path_of(layout: &VolumeLayout, id: RunId) -> PathBuf {
     layout.home().join(format!(".witness-{id}"))
 }

@@ -11,15 +11,18 @@ mod in_use;
 mod late_writes;
 mod layout;
 mod lease;
+mod lease_ops;
 pub mod lock_probe;
 pub mod mount;
 mod mounted;
+mod read_ops;
 mod record;
 mod seat;
 #[cfg(test)]
 mod tests;
 mod worker;
 pub mod worker_process;
+mod write_ops;
 
 use std::collections::BTreeSet;
 use std::io;

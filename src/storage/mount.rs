@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::Storage;
-pub use crate::core::lease::{Family, Locks, MountInfo};
+use crate::core::lease::{Family, Locks, MountInfo};
 use crate::random;
 
 /// Any other type may be shared: unknown is never "local".
@@ -33,22 +33,31 @@ struct Entry {
     options: Vec<String>,
 }
 
+/// Why no data may be put on a volume.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "{volume} {why}, so the data would go with the task. Mount a named volume at {volume}, \
+         or set SLOTINIT_STORAGE=ephemeral if the data may be lost"
+    )]
+    Vanishes { volume: PathBuf, why: &'static str },
+    #[error(
+        "SLOTINIT_STORAGE is shared, and {volume} is an unused folder on this host's own disk. \
+         Mount the share on this host. If this host is the share's server, let another start first"
+    )]
+    LacksShare { volume: PathBuf },
+}
+
 impl Mount {
-    /// Why no data may be put there. One that `is_used` already has proved to be the right volume.
-    pub fn refusal(&self, volume: &Path, is_used: bool) -> Option<String> {
-        let volume = volume.display();
+    /// A volume that `is_used` already has proved to be the right one.
+    pub fn refusal(&self, volume: &Path, is_used: bool) -> Option<Refusal> {
         if let Some(why) = self.vanishes {
-            return Some(format!(
-                "{volume} {why}, so the data would go with the task. Mount a named volume at {volume}, \
-                 or set SLOTINIT_STORAGE=ephemeral if the data may be lost"
-            ));
+            Some(Refusal::Vanishes { volume: volume.into(), why })
+        } else if self.lacks_share && !is_used {
+            Some(Refusal::LacksShare { volume: volume.into() })
+        } else {
+            None
         }
-        (self.lacks_share && !is_used).then(|| {
-            format!(
-                "SLOTINIT_STORAGE is shared, and {volume} is an unused folder on this host's own disk. \
-                 Mount the share on this host. If this host is the share's server, let another start first"
-            )
-        })
     }
 }
 
@@ -68,7 +77,7 @@ pub fn examine(volume: &Path, setting: Option<Storage>) -> Mount {
 
 fn judge(entry: &Entry, setting: Option<Storage>, boot: &str) -> Mount {
     let is_ephemeral = setting == Some(Storage::Ephemeral);
-    let setting = setting.filter(|_| !is_ephemeral);
+    let setting = if is_ephemeral { None } else { setting };
     let has = |names: &[&str]| entry.options.iter().any(|option| names.contains(&option.as_str()));
     let kind = entry.kind.as_str();
     let named = match kind {
@@ -117,7 +126,7 @@ fn judge(entry: &Entry, setting: Option<Storage>, boot: &str) -> Mount {
     ];
     Mount {
         reach: MountInfo { family, locks, client: format!("{boot}/{}", entry.device) },
-        vanishes: vanishes(entry).filter(|_| !is_ephemeral),
+        vanishes: if is_ephemeral { None } else { vanishes(entry) },
         lacks_share: setting == Some(Storage::Shared) && LOCAL.contains(&kind),
         remembers_missing_names: family == Family::Nfs
             && !has(&["lookupcache=pos", "lookupcache=none"]),
@@ -158,8 +167,8 @@ fn is_containers_root(entry: &Entry) -> bool {
 fn entry_of(table: &str, path: &Path) -> Entry {
     let entries = table.lines().filter_map(|line| {
         let (head, tail) = line.split_once(" - ")?;
-        let (head, tail): (Vec<&str>, Vec<&str>) =
-            (head.split(' ').collect(), tail.split(' ').collect());
+        let head: Vec<&str> = head.split(' ').collect();
+        let tail: Vec<&str> = tail.split(' ').collect();
         let point = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")]
             .iter()
             .fold((*head.get(4)?).to_owned(), |text, (code, c)| text.replace(code, c));
@@ -215,14 +224,17 @@ mod tests {
         };
         for path in ["/var/lib/db", "/memory", "/unnamed"] {
             for setting in [None, Some(Storage::Local)] {
-                let text = refusal(path, setting, true).unwrap();
+                let text = refusal(path, setting, true).unwrap().to_string();
                 assert!(text.contains(&format!("Mount a named volume at {path}")), "{text}");
             }
             assert_eq!(refusal(path, Some(Storage::Ephemeral), false), None);
         }
         assert_eq!(refusal("/data", None, false), None);
         assert!(
-            refusal("/data", Some(Storage::Shared), false).unwrap().contains("Mount the share")
+            refusal("/data", Some(Storage::Shared), false)
+                .unwrap()
+                .to_string()
+                .contains("Mount the share")
         );
         assert_eq!(refusal("/data", Some(Storage::Shared), true), None);
         assert_eq!(refusal("/g", Some(Storage::Shared), false), None);

@@ -3,29 +3,27 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
-
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::allocator::Setup;
 use super::files::{self, Owner};
-use super::late_writes::Progress;
 use super::layout::VolumeLayout;
+use super::lease_ops::{Borrow, Consent, ListVanished, Open, Take};
 use super::lock_probe::ProbeAnswer;
-use super::mount::Family;
-use super::worker::{FileOp, Grant, Job, VolumeWorker};
+use super::read_ops::{CheckLock, ForgetMissingNames, Inventory, ReadProgress, SeatContents};
+use super::worker::{Grant, Request, VolumeWorker, WorkerKind};
 use super::worker_process::WorkerProcess;
+use super::write_ops::{ChangeSeat, FileOp};
 use super::{
-    Busy, Change, Claim, Contents, Freezer, Layout, Opened, Record, Room, SeatDir, Stored,
-    Vanished, Volume, folders, mount,
+    Change, Claim, Contents, Freezer, Layout, Opened, Record, Room, SeatDir, Stored, Vanished,
+    Volume, folders, mount,
 };
 use crate::config::Cluster;
-use crate::core::lease::{Holder, LeaseConfig};
+use crate::core::lease::{Family, Holder, LeaseConfig};
 use crate::core::timing;
 use crate::core::{Reason, RunId, SeatId};
 use crate::error::FatalError;
@@ -45,11 +43,6 @@ struct Shared {
     detached: watch::Sender<()>,
 }
 
-enum WorkerKind {
-    Thread(Arc<VolumeWorker>),
-    Process(WorkerProcess),
-}
-
 impl Mounted {
     pub async fn open(
         root: &Path,
@@ -65,15 +58,13 @@ impl Mounted {
                 nix::unistd::Uid::effective()
             ))
         };
-        let (layout, storage) = (
-            VolumeLayout { root: root.into(), kind: layout, owner, shared: false },
-            settings.storage,
-        );
+        let layout = VolumeLayout { root: root.into(), kind: layout, owner, shared: false };
+        let storage = settings.storage;
         let examined = tokio::task::spawn_blocking(move || layout.examine(storage)).await;
         let (layout, mount, refusal) =
             examined.map_err(io::Error::from).flatten().map_err(unusable)?;
         if let Some(refusal) = refusal {
-            return Err(FatalError::Settings(refusal));
+            return Err(FatalError::Settings(refusal.to_string()));
         }
         Self::try_open(layout, mount, settings, freezer).await.map_err(unusable)
     }
@@ -87,8 +78,9 @@ impl Mounted {
         let mut warnings: Vec<&str> = warnings.into_iter().map(|(_, text)| text).collect();
         let shared = layout.shared;
         let worker = if shared {
-            let worker = WorkerProcess::start(&freezer.supervisor, KillScope::None)?;
-            let (process, freezer) = (worker.process.clone(), freezer.clone());
+            let worker = WorkerProcess::start(&freezer.supervisor, KillScope::None, &layout)?;
+            let process = worker.process.clone();
+            let freezer = freezer.clone();
             tokio::spawn(async move {
                 freezer.lose(&format!(
                     "the volume's helper process ended with {}",
@@ -97,7 +89,7 @@ impl Mounted {
             });
             WorkerKind::Process(worker)
         } else {
-            WorkerKind::Thread(Arc::default())
+            WorkerKind::Thread(VolumeWorker::new(layout.clone()).into())
         };
         let has_records = matches!(layout.kind, Layout::Seats { .. });
         let settle = if shared && has_records { timing::STALE } else { Duration::ZERO };
@@ -110,8 +102,7 @@ impl Mounted {
         };
         let identity = settings.identity.clone();
         let me = Holder { name: identity.name, slot: identity.slot, ..Holder::default() };
-        let setup = Setup { layout: layout.clone(), terms: terms.clone(), me };
-        let found: LeaseConfig = worker.run(Job::Open(setup)).await?;
+        let found = worker.run(Open(terms.clone(), me)).await?;
         if found.reach.locks != terms.reach.locks {
             warnings.push(
                 "it refuses locks (ENOLCK). Only the numbered lease keeps other hosts out, a paused \
@@ -119,18 +110,17 @@ impl Mounted {
                  NFSv4, or run rpc.statd on each host",
             );
         }
-        warnings
-            .iter()
-            .for_each(|text| tracing::warn!("the volume {}: {text}", layout.root.display()));
-        let (changed, detached) = (Notify::new(), watch::Sender::new(()));
+        for text in warnings {
+            tracing::warn!("the volume {}: {text}", layout.root.display());
+        }
         Ok(Self(Arc::new(Shared {
             layout,
             terms: found,
             remembers_missing_names,
             worker,
             freezer,
-            changed,
-            detached,
+            changed: Notify::new(),
+            detached: watch::Sender::new(()),
         })))
     }
 
@@ -140,7 +130,7 @@ impl Mounted {
 
     /// Takes the seat of a volume that has only one. The holder `ask` is asked to yield.
     pub async fn claim_whole(&self, ask: Option<RunId>) -> io::Result<Claim<SeatDir>> {
-        self.take(Job::ClaimWhole { ask }).await
+        self.take(Take::Whole { ask }).await
     }
 
     /// Waits until the seats that were dropped are released.
@@ -154,8 +144,9 @@ impl Mounted {
         }
     }
 
+    /// Says what this task finds of another task's lock probe.
     pub async fn check_lock(&self, probe: RunId) -> io::Result<ProbeAnswer> {
-        self.chore(FileOp::Testify(probe)).await
+        self.run(CheckLock(probe)).await
     }
 
     /// Keeps measuring what is stored, in the background, and more often while it `grows`.
@@ -192,30 +183,26 @@ impl Mounted {
 
     pub(super) fn inheritable(&self, tenure: RunId) -> Option<Arc<File>> {
         match &self.0.worker {
-            WorkerKind::Thread(worker) => worker.lease(tenure)?.inheritable(),
+            WorkerKind::Thread(worker) => worker.seat(tenure).ok()?.lease.inheritable(),
             WorkerKind::Process(_) => None,
         }
     }
 
-    pub(super) async fn run<T: DeserializeOwned>(&self, job: Job) -> io::Result<T> {
-        self.0.worker.run(job).await
-    }
-
-    /// On shared storage, each change gets a process that is frozen and killed with the engine.
-    pub(super) async fn chore<T: DeserializeOwned>(&self, chore: FileOp) -> io::Result<T> {
-        let fenced = chore.writes() && self.is_shared();
-        let job = Job::FileOp(self.0.layout.clone(), chore);
-        if !fenced {
-            return self.run(job).await;
+    /// On shared storage, each change of data gets a process that is frozen and killed with the
+    /// engine. The worker that holds the leases must go on meanwhile, to renew them.
+    pub(super) async fn run<R: Request>(&self, request: R) -> io::Result<R::Answer> {
+        if !R::FENCED || !self.is_shared() {
+            return self.0.worker.run(request).await;
         }
         if !self.0.freezer.holds() {
             return Err(io::Error::other("the lease is in doubt"));
         }
-        let worker = WorkerProcess::start(&self.0.freezer.supervisor, KillScope::Engine)?;
-        let (answer, process) = (worker.run(job).await, worker.process.clone());
-        drop(worker);
+        let WorkerProcess { connection, process } =
+            WorkerProcess::start(&self.0.freezer.supervisor, KillScope::Engine, &self.0.layout)?;
+        let answer = connection.run(request).await;
+        drop(connection);
         process.wait().await;
-        Ok(serde_json::from_value(answer?)?)
+        answer
     }
 
     /// Runs a task that goes on if its caller is abandoned, and that [`Self::close`] waits for.
@@ -231,10 +218,11 @@ impl Mounted {
         })
     }
 
-    async fn take(&self, job: Job) -> io::Result<Claim<SeatDir>> {
-        let (this, asked) = (self.clone(), self.0.freezer.now());
+    async fn take(&self, request: Take) -> io::Result<Claim<SeatDir>> {
+        let this = self.clone();
+        let asked = self.0.freezer.now();
         let taken = self.detach(async move {
-            let granted: Result<Grant, Busy> = this.run(job).await?;
+            let granted = this.run(request).await?;
             io::Result::Ok(granted.map(|grant| (SeatDir::new(&this, &grant, asked), grant)))
         });
         Ok(match taken.await?? {
@@ -246,10 +234,10 @@ impl Mounted {
     /// Shuts out the late writes of a holder that vanished, before anything reads the data.
     async fn fence_late_writes(&self, seat: SeatDir, grant: Grant) -> io::Result<Opened<SeatDir>> {
         if self.0.remembers_missing_names {
-            seat.chore::<()>(FileOp::ForgetMissingNames(seat.path())).await?;
+            seat.run(ForgetMissingNames(seat.path())).await?;
         }
         if seat.exists(folders::notes(&seat.path())).await? {
-            seat.chore::<()>(FileOp::RestoreFolders(seat.path())).await?;
+            seat.run(FileOp::RestoreFolders { seat: seat.path() }).await?;
         }
         if let Some(exposed_to) = grant.stamp.exposed_to {
             let renewed = tokio::select! {
@@ -273,22 +261,21 @@ impl Mounted {
     async fn renew(&self, seat: &SeatDir, exposed_to: u64) -> io::Result<()> {
         // A local disk is exposed only as the export of an NFS server.
         if matches!(self.0.terms.reach.family, Family::Nfs | Family::Local) {
-            seat.chore::<()>(FileOp::RenewFolders(seat.path())).await?;
+            seat.run(FileOp::RenewFolders { seat: seat.path() }).await?;
         }
-        seat.chore(FileOp::RenewInodes(seat.path(), exposed_to)).await
+        seat.run(FileOp::RenewInodes { seat: seat.path(), exposed_to }).await
     }
 
     async fn show_progress<T>(&self, seat: &SeatDir, exposed_to: u64) -> T {
         tracing::info!("{}", Reason::Shielding { done_of_all_mib: None }.explain());
         loop {
-            let progress: Option<Progress> =
-                self.chore(FileOp::Progress(seat.path())).await.ok().flatten();
+            let progress = self.run(ReadProgress(seat.path())).await.ok().flatten();
             let progress = progress.filter(|progress| progress.exposed_to == exposed_to);
             let reason = Reason::Shielding {
                 done_of_all_mib: progress.map(|it| (it.done_bytes >> 20, it.all_bytes >> 20)),
             };
             self.0.freezer.show(Some(reason));
-            tokio::time::sleep(timing::STEADY).await;
+            tokio::time::sleep(timing::COPY_PROGRESS).await;
         }
     }
 
@@ -298,33 +285,21 @@ impl Mounted {
     }
 }
 
-impl WorkerKind {
-    async fn run<T: DeserializeOwned>(&self, job: Job) -> io::Result<T> {
-        let answer = match self {
-            Self::Process(worker) => worker.run(job).await,
-            Self::Thread(worker) => {
-                let worker = worker.clone();
-                tokio::task::spawn_blocking(move || worker.run(job)).await?
-            }
-        };
-        Ok(serde_json::from_value(answer?)?)
-    }
-}
-
 impl Volume for Mounted {
     type Seat = SeatDir;
 
     async fn claim(&mut self, may_ask: bool) -> io::Result<Claim<SeatDir>> {
-        self.take(Job::Claim { may_ask }).await
+        self.take(Take::Any { may_ask }).await
     }
 
     async fn borrow(
         &self,
         only: Option<BTreeSet<SeatId>>,
     ) -> io::Result<Option<Vec<Opened<SeatDir>>>> {
-        let (this, asked) = (self.clone(), self.0.freezer.now());
+        let this = self.clone();
+        let asked = self.0.freezer.now();
         let taken = self.detach(async move {
-            let grants: Option<Vec<Grant>> = this.run(Job::Borrow { only }).await?;
+            let grants = this.run(Borrow(only)).await?;
             let hold = |grant| (SeatDir::new(&this, &grant, asked), grant);
             io::Result::Ok(grants.map(|grants| grants.into_iter().map(hold).collect::<Vec<_>>()))
         });
@@ -337,11 +312,11 @@ impl Volume for Mounted {
     }
 
     async fn vanished(&self) -> io::Result<Vec<Vanished>> {
-        self.run(Job::Vanished).await
+        self.run(ListVanished).await
     }
 
     async fn consent(&self, vanished: &Vanished) -> io::Result<()> {
-        self.run(Job::Consent(vanished.clone())).await
+        self.run(Consent(vanished.clone())).await
     }
 
     async fn swap(&self, own: &SeatDir, borrowed: &SeatDir) -> io::Result<()> {
@@ -362,11 +337,12 @@ impl Volume for Mounted {
     }
 
     async fn save(&self, seat: &SeatDir, record: &Record) -> io::Result<()> {
-        self.remeasure(seat.chore(FileOp::Save(seat.path(), record.clone().into())).await)
+        let save = FileOp::Save { seat: seat.path(), record: record.clone().into() };
+        self.remeasure(seat.run(save).await)
     }
 
     async fn contents(&self, seat: &SeatDir) -> io::Result<Contents> {
-        seat.chore(FileOp::Contents(seat.path())).await
+        seat.run(SeatContents(seat.path())).await
     }
 
     async fn room(&self, seat: &SeatDir) -> io::Result<Room> {
@@ -377,8 +353,7 @@ impl Volume for Mounted {
         if change == Change::Prepare {
             seat.secure_number().await?;
         }
-        let aside: Option<PathBuf> =
-            self.remeasure(seat.chore(FileOp::Change(seat.path(), change)).await)?;
+        let aside = self.remeasure(seat.run(ChangeSeat(seat.path(), change)).await)?;
         if let Some(place) = aside {
             tracing::warn!("the data is set aside in {}, until `slotinit prune`", place.display());
         }
@@ -386,10 +361,10 @@ impl Volume for Mounted {
     }
 
     async fn inventory(&self) -> io::Result<Vec<Stored>> {
-        self.run(Job::Inventory(self.0.layout.clone(), self.0.terms.clone())).await
+        self.run(Inventory(self.0.terms.clone())).await
     }
 
     async fn prune(&self, name: &str) -> io::Result<()> {
-        self.remeasure(self.chore(FileOp::Prune(name.into())).await)
+        self.remeasure(self.run(FileOp::Prune { name: name.into() }).await)
     }
 }

@@ -1,17 +1,18 @@
-//! A seat in the agent's hands, and the upkeep of its lease.
+//! A seat that this task has leased, and the renewal of its lease.
 
 use std::io;
 use std::path::PathBuf;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::worker::{FileOp, Grant, Job, LeaseJob};
+use super::lease_ops::{Amend, CheckLease, LeaseCheck, Renew, SecureNumber};
+use super::read_ops::{Exists, ListFiles, Modified, ReadAt, ReadText, SeatRoom};
+use super::worker::{Grant, Request};
+use super::write_ops::FileOp;
 use super::{Change, Mounted, Room, Volume, layout};
 use crate::core::RunId;
 use crate::core::lease::{HeldLease, Holder};
@@ -48,7 +49,9 @@ impl SeatDir {
             wanted: false.into(),
             turn: Default::default(),
         });
-        let tenure = volume.is_shared().then(|| HeldLease::new(volume.ttl(), asked));
+        // On a local disk the kernel's lock cannot lapse, so there is nothing to renew.
+        let tenure =
+            if volume.is_shared() { Some(HeldLease::new(volume.ttl(), asked)) } else { None };
         volume.freezer().note(held.id, tenure);
         let (sender, dropped) = oneshot::channel();
         volume.detach(held.clone().tend(tenure, dropped));
@@ -82,7 +85,9 @@ impl SeatDir {
 
     /// Comes before each run of the engine, since a full disk can put off the claim.
     pub async fn secure_number(&self) -> io::Result<()> {
-        self.held.run(LeaseJob::Number).await.map(|number| self.held.number.store(number, Relaxed))
+        let number = self.held.volume.run(SecureNumber(self.held.id)).await?;
+        self.held.number.store(number, Relaxed);
+        Ok(())
     }
 
     /// Whether another task asks for the seat.
@@ -96,65 +101,67 @@ impl SeatDir {
         let mut new = old.clone();
         change(&mut new);
         if new != old {
-            self.held.run::<()>(LeaseJob::Label(new.clone())).await?;
-            self.held.wanted.fetch_and(new.borrowed == old.borrowed, Relaxed);
+            self.held.volume.run(Amend::Label(self.held.id, new.clone())).await?;
+            if new.borrowed != old.borrowed {
+                // An own seat and a borrowed one are asked for by different tasks.
+                self.held.wanted.store(false, Relaxed);
+            }
             *self.held.holder.lock().expect("a panic ends the process") = new;
         }
         Ok(())
     }
 
     pub(super) async fn note_late_writes_fenced(&self) -> io::Result<()> {
-        self.held.run(LeaseJob::Shielded).await
+        self.held.volume.run(Amend::LateWritesFenced(self.held.id)).await
     }
 
     pub async fn exists(&self, path: PathBuf) -> io::Result<bool> {
-        self.chore(FileOp::Exists(path)).await
+        self.run(Exists(path)).await
     }
 
     /// A small text file. `None` only if there is no such file.
     pub async fn read(&self, path: PathBuf) -> io::Result<Option<String>> {
-        self.chore(FileOp::Read(path)).await
+        self.run(ReadText(path)).await
     }
 
     /// A part of a file, which is shorter than `length` only at the file's end. It passes through
     /// memory several times, so a large file is read a megabyte or so at a time.
     pub async fn read_at(&self, path: PathBuf, offset: u64, length: u64) -> io::Result<Vec<u8>> {
-        let encoded: String = self.chore(FileOp::ReadAt(path, offset, length)).await?;
-        BASE64_STANDARD.decode(encoded).map_err(io::Error::other)
+        Ok(self.run(ReadAt(path, offset, length)).await?.0)
     }
 
     /// The regular files at any depth below `folder`, in order, each with its size.
     pub async fn files(&self, folder: PathBuf) -> io::Result<Vec<(PathBuf, u64)>> {
-        self.chore(FileOp::Files(folder)).await
+        self.run(ListFiles(folder)).await
     }
 
     /// Replaces a file, whole or not at all. Only the engine's user can read it.
     pub async fn replace(&self, path: PathBuf, text: String) -> io::Result<()> {
-        self.chore(FileOp::Replace(path, text)).await
+        self.run(FileOp::Replace { path, text }).await
     }
 
     /// Writes into a file in place, and flushes it.
     pub async fn write_at(&self, path: PathBuf, offset: u64, bytes: Vec<u8>) -> io::Result<()> {
-        self.chore(FileOp::WriteAt(path, offset, bytes)).await
+        self.run(FileOp::WriteAt { path, offset, bytes }).await
     }
 
     /// Makes a symbolic link, unless something has that name already.
     pub async fn symlink(&self, link: PathBuf, target: PathBuf) -> io::Result<()> {
-        self.chore(FileOp::Symlink(link, target)).await
+        self.run(FileOp::Symlink { link, target }).await
     }
 
     pub async fn modified(&self, path: PathBuf) -> io::Result<SystemTime> {
-        self.chore(FileOp::Modified(path)).await
+        self.run(Modified(path)).await
     }
 
     pub async fn room(&self) -> io::Result<Room> {
-        self.chore(FileOp::Room(self.path())).await
+        self.run(SeatRoom(self.path())).await
     }
 
     /// Guards these files of the data against being deleted or replaced, until [`Self::release_kept`].
     pub async fn keep(&self, paths: Vec<PathBuf>) -> io::Result<()> {
         self.release_kept().await?;
-        self.chore(FileOp::Keep(self.path(), paths)).await
+        self.run(FileOp::Keep { seat: self.path(), paths }).await
     }
 
     /// Sets aside those of the kept files that the data no longer has.
@@ -163,33 +170,28 @@ impl SeatDir {
     }
 
     pub async fn rename(&self, from: PathBuf, to: PathBuf) -> io::Result<()> {
-        self.chore(FileOp::Rename(from, to)).await
+        self.run(FileOp::Rename { from, to }).await
     }
 
     pub async fn remove(&self, paths: Vec<PathBuf>) -> io::Result<()> {
-        self.chore(FileOp::Remove(paths)).await
+        self.run(FileOp::Remove { paths }).await
     }
 
-    /// The seat stays leased until the chore has ended, even if nobody waits for it any more.
+    /// The seat stays leased until the request has ended, even if nobody waits for it any more.
     /// A change that was abandoned so also ends before the next begins, and cannot undo that one.
-    pub(super) async fn chore<T: DeserializeOwned + Send + 'static>(
-        &self,
-        chore: FileOp,
-    ) -> io::Result<T> {
+    pub(super) async fn run<R: Request>(&self, request: R) -> io::Result<R::Answer> {
         let seat = self.clone();
-        tokio::spawn(async move {
-            let _turn = if chore.writes() { Some(seat.held.turn.lock().await) } else { None };
-            seat.held.volume.chore(chore).await
-        })
-        .await?
+        // The box keeps the binary from holding tokio's task code once for each request.
+        let work: Pin<Box<dyn Future<Output = _> + Send>> = Box::pin(async move {
+            let _turn = if R::FENCED { Some(seat.held.turn.lock().await) } else { None };
+            seat.held.volume.run(request).await
+        });
+        tokio::spawn(work).await?
     }
 }
 
 impl Held {
-    async fn run<T: DeserializeOwned>(&self, job: LeaseJob) -> io::Result<T> {
-        self.volume.run(Job::Lease(self.id, job)).await
-    }
-
+    /// Keeps the lease until the seat is dropped or the lease is lost, and releases it if that is safe.
     async fn tend(self: Arc<Self>, tenure: Option<HeldLease>, dropped: oneshot::Receiver<()>) {
         let freezer = self.volume.freezer();
         tokio::select! {
@@ -200,7 +202,7 @@ impl Held {
         }
         if freezer.may_release() {
             freezer.note(self.id, None);
-            if let Err(error) = self.run::<()>(LeaseJob::Release).await {
+            if let Err(error) = self.volume.run(Amend::Release(self.id)).await {
                 tracing::warn!(
                     "cannot release the seat, so its next holder may have to wait: {error}"
                 );
@@ -218,7 +220,7 @@ impl Held {
             freezer.reach(tenure.due()).await;
             let started = freezer.now();
             let upkeep = tenure.upkeep(started);
-            let mut kept = pin!(self.run(LeaseJob::Keep(upkeep)));
+            let mut kept = pin!(self.volume.run(Renew(self.id, upkeep)));
             let kept = tokio::select! {
                 biased;
                 () = freezer.reach(tenure.deadline()) => {
@@ -239,9 +241,9 @@ impl Held {
     /// Returns only when the lease is gone.
     async fn listen(&self) {
         loop {
-            match self.run(LeaseJob::IsWanted).await {
-                Ok(Some(wanted)) => self.wanted.store(wanted, Relaxed),
-                Ok(None) => return,
+            match self.volume.run(CheckLease(self.id)).await {
+                Ok(LeaseCheck::Held { wanted }) => self.wanted.store(wanted, Relaxed),
+                Ok(LeaseCheck::Deleted) => return,
                 Err(error) => tracing::debug!("cannot look for requests: {error}"),
             }
             tokio::time::sleep(crate::ticks::until_tick(timing::REQUESTS)).await;

@@ -10,12 +10,11 @@ use proptest::prelude::*;
 use super::allocator::{SeatAllocator, Setup, Taken};
 use super::layout::VolumeLayout;
 use super::lease::Lease;
-use super::mount::{Family, Locks, MountInfo};
 use super::*;
-use crate::config::Takeover;
 use crate::core::Slot;
-use crate::core::lease::LeaseStatus;
-use crate::core::lease::{Holder, LeaseConfig, Renewal};
+use crate::core::lease::{
+    Family, Holder, LeaseConfig, LeaseStatus, Locks, MountInfo, Renewal, Takeover,
+};
 use crate::verify::samples;
 
 fn layout(root: &Path) -> VolumeLayout {

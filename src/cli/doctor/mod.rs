@@ -10,7 +10,7 @@ use crate::api::status::Status;
 use crate::config::companions::HookConfig;
 use crate::config::table::Values;
 use crate::config::target::Target;
-use crate::config::{self, Basics, Cluster};
+use crate::config::{self, Basics, Cluster, InvalidValue};
 use crate::engines::{Kind, Mode, Profile};
 use crate::error::FatalError;
 
@@ -34,7 +34,7 @@ struct DoctorInput {
     settings: Cluster,
     /// `None` for `single`.
     profile: Option<&'static Profile>,
-    preview: Option<Result<String, String>>,
+    preview: Option<Result<String, InvalidValue>>,
     /// `None` if no agent answers here.
     status: Option<Status>,
 }
@@ -64,10 +64,9 @@ impl fmt::Display for Findings {
 pub async fn examine(values: &Values) -> Findings {
     let mut findings = Findings::default();
     findings.lines.extend(NOT_STATIC.map(|why| format!("note     {why}")));
-    values
-        .warnings
-        .iter()
-        .for_each(|warning| findings.fault("setting", warning.trim_end_matches('.')));
+    for warning in &values.warnings {
+        findings.fault("setting", warning.trim_end_matches('.'));
+    }
     let input = match read_input(values) {
         Ok(Some(input)) => input,
         Ok(None) => {
@@ -125,6 +124,7 @@ fn read_input(values: &Values) -> Result<Option<DoctorInput>, FatalError> {
         Mode::Single => (Cluster::read_single(values, &config::host_name()?)?, None),
         Mode::Member(kind) => (Cluster::read(values, &config::host_name()?)?, Some(kind)),
     };
-    let (profile, preview) = (kind.map(Kind::profile), kind.and_then(Kind::preview));
+    let profile = kind.map(Kind::profile);
+    let preview = kind.and_then(Kind::preview).map(|preview| preview.map_err(InvalidValue::new));
     Ok(Some(DoctorInput { settings, profile, preview, status: local::ask(&Request::Status).ok() }))
 }

@@ -14,14 +14,14 @@ use crate::storage::lock_probe::{self, LockProbe, ProbeAnswer};
 use crate::storage::{Layout, VolumeLayout};
 
 pub(super) async fn examine(input: &DoctorInput, peers: &[SocketAddr], findings: &mut Findings) {
-    let (root, storage) =
-        (input.settings.volume_or(input.profile.map(|it| it.volume)), input.settings.storage);
+    let root = input.settings.volume_or(input.profile.map(|it| it.volume));
+    let storage = input.settings.storage;
     let kind = input.profile.map_or(Layout::Whole, |profile| profile.layout());
     let shown = root.display().to_string();
     let look = tokio::task::spawn_blocking(move || -> io::Result<_> {
         let (layout, mount, refusal) =
             VolumeLayout { root, kind, owner: None, shared: false }.examine(storage)?;
-        // A witness would make the volume pass for a used one.
+        // A lock probe's file would make the volume pass for a used one.
         if let Some(refusal) = refusal {
             return Ok(Err(refusal));
         }
@@ -45,7 +45,9 @@ pub(super) async fn examine(input: &DoctorInput, peers: &[SocketAddr], findings:
             );
         }
     };
-    mount.warnings.iter().for_each(|(code, text)| findings.fault(code, format!("{shown}: {text}")));
+    for (code, text) in &mount.warnings {
+        findings.fault(code, format!("{shown}: {text}"));
+    }
     let must_share = input.profile.is_none() || !mount.reach.is_local();
     let mut answers = vec![("this task".to_owned(), Some(own))];
     for peer in peers {

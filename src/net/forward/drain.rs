@@ -31,8 +31,10 @@ fn ports_in_use(table: &str) -> Vec<u16> {
         let [_, local, _, state, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
             return None;
         };
-        let port = u16::from_str_radix(local.split_once(':')?.1, 16).ok();
-        port.filter(|_| ESTABLISHED_OPENING_OR_HALF_CLOSED.contains(&state))
+        if !ESTABLISHED_OPENING_OR_HALF_CLOSED.contains(&state) {
+            return None;
+        }
+        u16::from_str_radix(local.split_once(':')?.1, 16).ok()
     };
     table.lines().filter_map(port).collect()
 }

@@ -105,7 +105,7 @@ impl Forwarder {
                 (Ok((client, _)), permit) => {
                     drop(tokio::spawn(self.clone().serve(client, pair, permit)))
                 }
-                (Err(_), _) => sleep(timing::BUSY).await,
+                (Err(_), _) => sleep(timing::ACCEPT_RETRY).await,
             }
         }
         // The kernel has already said yes to these, and closing the port would reset them.
@@ -172,7 +172,7 @@ impl Forwarder {
             tokio::select! {
                 _ = place => return Err(io::Error::other("too many wait")),
                 Ok(_) = route.changed() => {}
-                () = sleep(timing::BUSY) => {}
+                () = sleep(timing::FORWARD_RETRY) => {}
             }
         }
     }

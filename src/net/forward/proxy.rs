@@ -6,7 +6,8 @@ use crate::config::forward::Proxy;
 
 /// Both addresses are of one socket, and so of one family.
 pub(super) fn header(version: Proxy, client: SocketAddr, server: SocketAddr) -> Vec<u8> {
-    let (from, to) = (client.ip().to_canonical(), server.ip().to_canonical());
+    let from = client.ip().to_canonical();
+    let to = server.ip().to_canonical();
     if version == Proxy::Text {
         let family = if from.is_ipv4() { "TCP4" } else { "TCP6" };
         return format!("PROXY {family} {from} {to} {} {}\r\n", client.port(), server.port())

@@ -75,7 +75,8 @@ impl Claims {
     pub fn make(&self, number: u64, stamp: &ClaimRecord) -> io::Result<Option<File>> {
         files::make_dir(&self.dir, self.owner)?;
         // Each claim gets its own inode, which keeps an old holder's late writes out of it.
-        let (draft, path) = (self.dir.join(format!(".{}", random::text())), self.path(number));
+        let draft = self.dir.join(format!(".{}", random::text()));
+        let path = self.path(number);
         let linked =
             files::create(&draft, &padded(stamp), self.owner).map(|()| self.link(&draft, &path));
         files::remove(&draft)?;

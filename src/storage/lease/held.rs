@@ -9,9 +9,8 @@ use std::time::Instant;
 
 use super::claims::{Asker, Claims, Request};
 use super::locks::{LockByte, LockFile};
-use crate::core::lease::{ClaimRecord, Holder, Renewal};
+use crate::core::lease::{ClaimRecord, Holder, Locks, MountInfo, Renewal};
 use crate::core::timing;
-use crate::storage::mount::{Locks, MountInfo};
 
 /// To other tasks, dropping it without [`Lease::release`] is the same as a crash.
 pub struct Lease {
@@ -57,7 +56,8 @@ impl Lease {
             }
             made => made?,
         };
-        let (reach, holder) = (stamp.reach.clone(), stamp.holder.clone());
+        let reach = stamp.reach.clone();
+        let holder = stamp.holder.clone();
         let claim = Claim { number: last + 1, file, stamp };
         let lease = Self { claims, locks, reach, claim: claim.into(), asked: Mutex::default() };
         lease.show(&holder)?;
@@ -66,7 +66,7 @@ impl Lease {
 
     /// The lock, for the engine to inherit. On shared storage it would hang the engine's exit.
     pub fn inheritable(&self) -> Option<Arc<File>> {
-        self.reach.is_local().then(|| self.locks.0.clone())
+        if self.reach.is_local() { Some(self.locks.0.clone()) } else { None }
     }
 
     pub fn stamp(&self) -> (u64, ClaimRecord) {
@@ -121,7 +121,8 @@ impl Lease {
         let request = self.claims.request(asker)?.filter(|request| request.tenure == tenure);
         let mut asked = self.asked.lock().expect("a panic ends the process");
         if request.is_some() && request != asked.last {
-            (asked.last, asked.renewed) = (request, Some(Instant::now()));
+            asked.last = request;
+            asked.renewed = Some(Instant::now());
         }
         asked.stands = asked.renewed.is_some_and(|time| time.elapsed() < timing::REQUEST_LAPSE);
         Ok(by_lock || asked.stands)
@@ -143,7 +144,10 @@ impl Lease {
             nix::unistd::syncfs(&self.locks.0)?;
         }
         let wanted = self.asked.lock().expect("a panic ends the process").stands;
-        self.amend(|stamp| (stamp.released, stamp.wanted) = (true, wanted))
+        self.amend(|stamp| {
+            stamp.released = true;
+            stamp.wanted = wanted;
+        })
     }
 
     fn amend(&self, change: impl FnOnce(&mut ClaimRecord)) -> io::Result<()> {
@@ -155,7 +159,10 @@ impl Lease {
     }
 
     fn write(&self, claim: &Claim) -> io::Result<()> {
-        claim.file.as_ref().map_or(Ok(()), |file| self.claims.write(file, &claim.stamp))
+        match &claim.file {
+            Some(file) => self.claims.write(file, &claim.stamp),
+            None => Ok(()),
+        }
     }
 
     /// Tells the tasks on this disk's own host by locks, which lapse exactly when this task dies.
@@ -164,15 +171,21 @@ impl Lease {
             return Ok(());
         }
         let slot = holder.slot.as_ref().map(LockByte::Slot);
-        let (set, clear) = if holder.borrowed {
-            (Some(LockByte::Borrowed), slot)
-        } else {
-            (slot, Some(LockByte::Borrowed))
-        };
-        for byte in set.into_iter().chain(holder.leaving.then_some(LockByte::Leaving)) {
-            self.locks.set(byte)?;
+        // The new byte is set before the old one is cleared, so that one of them always shows.
+        if holder.borrowed {
+            self.locks.set(LockByte::Borrowed)?;
+        } else if let Some(slot) = slot {
+            self.locks.set(slot)?;
         }
-        clear.map_or(Ok(()), |byte| self.locks.clear(byte))
+        if holder.leaving {
+            self.locks.set(LockByte::Leaving)?;
+        }
+        if !holder.borrowed {
+            self.locks.clear(LockByte::Borrowed)?;
+        } else if let Some(slot) = slot {
+            self.locks.clear(slot)?;
+        }
+        Ok(())
     }
 
     fn claim_now(&self) -> MutexGuard<'_, Claim> {

@@ -17,7 +17,7 @@ use crate::storage::files::{self, Owner};
 
 #[derive(Clone, Copy)]
 pub enum LockByte<'a> {
-    /// The lease itself, and the only mark that excludes.
+    /// The lease itself, and the only byte whose lock excludes.
     Held,
     /// The holder only answers for the seat, and gives it to any task that needs one.
     Borrowed,
@@ -32,7 +32,7 @@ pub enum LockByte<'a> {
 }
 
 impl LockByte<'_> {
-    fn byte(self, kind: i32) -> libc::flock {
+    fn lock(self, kind: i32) -> libc::flock {
         let offset = match self {
             Self::Held => 0,
             Self::Borrowed => 1,
@@ -48,7 +48,7 @@ impl LockByte<'_> {
     }
 }
 
-/// An open lease file. Its marks last until its last clone, and the engine's copy, is closed.
+/// An open lease file. Its locks last until its last clone, and the engine's copy, is closed.
 pub struct LockFile(pub Arc<File>);
 
 impl LockFile {
@@ -59,7 +59,7 @@ impl LockFile {
     /// Returns false if another task has the lease.
     pub fn set(&self, byte: LockByte) -> io::Result<bool> {
         let kind = if matches!(byte, LockByte::Held) { libc::F_WRLCK } else { libc::F_RDLCK };
-        match fcntl(&self.0, FcntlArg::F_OFD_SETLK(&byte.byte(kind))) {
+        match fcntl(&self.0, FcntlArg::F_OFD_SETLK(&byte.lock(kind))) {
             Ok(_) => Ok(true),
             Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
             Err(error) => Err(no_locks(error)),
@@ -67,12 +67,12 @@ impl LockFile {
     }
 
     pub fn clear(&self, byte: LockByte) -> io::Result<()> {
-        fcntl(&self.0, FcntlArg::F_OFD_SETLK(&byte.byte(libc::F_UNLCK))).map(drop).map_err(no_locks)
+        fcntl(&self.0, FcntlArg::F_OFD_SETLK(&byte.lock(libc::F_UNLCK))).map(drop).map_err(no_locks)
     }
 
     /// Whether another task has set `byte`.
     pub fn shows(&self, byte: LockByte) -> io::Result<bool> {
-        let mut lock = byte.byte(libc::F_WRLCK);
+        let mut lock = byte.lock(libc::F_WRLCK);
         fcntl(&self.0, FcntlArg::F_OFD_GETLK(&mut lock)).map_err(no_locks)?;
         Ok(i32::from(lock.l_type) != libc::F_UNLCK)
     }
@@ -80,14 +80,14 @@ impl LockFile {
 
 /// Whether a process holds a record lock on any part of the file.
 pub fn is_locked(path: &Path) -> io::Result<bool> {
-    let mut lock = libc::flock { l_len: 0, ..LockByte::Held.byte(libc::F_WRLCK) };
+    let mut lock = libc::flock { l_len: 0, ..LockByte::Held.lock(libc::F_WRLCK) };
     fcntl(File::open(path)?, FcntlArg::F_OFD_GETLK(&mut lock)).map_err(no_locks)?;
     Ok(i32::from(lock.l_type) != libc::F_UNLCK)
 }
 
 /// Whether the file system refuses locks outright, as NFSv3 does without its lock service.
 pub fn are_refused(probe: &Path, owner: Owner) -> io::Result<bool> {
-    let lock = LockByte::Borrowed.byte(libc::F_RDLCK);
+    let lock = LockByte::Borrowed.lock(libc::F_RDLCK);
     let tried = fcntl(files::open_or_make(probe, owner)?, FcntlArg::F_OFD_SETLK(&lock));
     Ok(matches!(tried, Err(Errno::ENOLCK | Errno::ENOSYS | Errno::EOPNOTSUPP)))
 }

@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::Vanished;
 use super::files::Owner;
-use super::mount::Locks;
-use crate::core::lease::{Holder, LeaseConfig, LeaseStatus, Watch};
+use crate::core::lease::{Holder, LeaseConfig, LeaseStatus, Locks, Watch};
 use crate::core::timing;
 use crate::core::{RunId, Slot};
 use crate::random;
@@ -90,9 +89,12 @@ impl Contender {
             holder.borrowed = locks.shows(LockByte::Borrowed)?;
             holder.leaving = locks.shows(LockByte::Leaving)?;
             if let Some(slot) = my_slot {
-                holder.slot.take_if(|theirs| theirs == slot);
-                holder.slot =
-                    locks.shows(LockByte::Slot(slot))?.then(|| slot.clone()).or(holder.slot);
+                // The lock overrules the claim, which a full disk may have left out of date.
+                if locks.shows(LockByte::Slot(slot))? {
+                    holder.slot = Some(slot.clone());
+                } else if holder.slot.as_ref() == Some(slot) {
+                    holder.slot = None;
+                }
             }
         }
         Ok(holder)
@@ -129,7 +131,10 @@ impl Contender {
     /// The last holder, if its replacement waits for consent.
     pub fn vanished(&self) -> Option<Vanished> {
         let waits = matches!(self.standing, LeaseStatus::Vanished | LeaseStatus::Opaque);
-        (waits && self.watch.consent != self.watch.number()).then(|| Vanished {
+        if !waits || self.watch.consent == self.watch.number() {
+            return None;
+        }
+        Some(Vanished {
             seat: self.seat.clone(),
             number: self.watch.number().unwrap_or(0),
             holder: self.watch.stamp().map(|stamp| stamp.holder.clone()),
@@ -152,7 +157,8 @@ impl Contender {
             self.terms.stamp(RunId(random::number()), self.watch.exposure(&self.terms), holder);
         // A full local disk must not keep out the task that could prune it.
         let may_defer = self.is_exact();
-        (self.watch, self.listed) = (Watch::default(), None);
+        self.watch = Watch::default();
+        self.listed = None;
         Lease::claim(self.claims.clone(), locks, last, stamp, may_defer)
     }
 
@@ -167,7 +173,7 @@ impl Contender {
         let doubted = |stamp: &crate::core::lease::ClaimRecord| {
             let quiet = self.watch.stillness() > Duration::from_millis(stamp.ttl_ms) / 3;
             (quiet || stamp.reach.is_local())
-                && self.listed.is_none_or(|at| at.elapsed() > timing::STEADY)
+                && self.listed.is_none_or(|at| at.elapsed() > timing::LIST_CLAIMS)
         };
         match (self.watch.number(), self.watch.live_stamp()) {
             (Some(number), Some(stamp)) if !self.terms.reach.is_local() && !doubted(stamp) => {
