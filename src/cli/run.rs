@@ -14,7 +14,9 @@ use crate::engines::{Context, Kind, Mode};
 use crate::error::FatalError;
 use crate::hooks::HookRunner;
 use crate::log;
-use crate::process::{Exit, Signal, SignalPolicy, Supervisor, User, capabilities, init};
+use crate::process::{
+    Exit, Signal, SignalPolicy, Supervisor, UnknownSignal, User, capabilities, init,
+};
 use crate::runtime::{TaskContext, host, plain, single};
 
 #[derive(Args, Default)]
@@ -55,7 +57,8 @@ impl Options {
 
 fn rewrite(text: &str) -> Result<(Signal, Signal), String> {
     let (from, to) = text.split_once(':').ok_or("use FROM:TO, such as 15:3")?;
-    Ok((from.parse()?, to.parse()?))
+    let parse = |text: &str| text.parse().map_err(|error: UnknownSignal| error.to_string());
+    Ok((parse(from)?, parse(to)?))
 }
 
 /// What every way to run a command has.
@@ -82,7 +85,8 @@ pub fn run(options: Options, values: &Values) -> Result<u8, FatalError> {
 /// `slotinit wait`. With a command, it is the same as `SLOTINIT_WAIT_FOR`.
 pub fn wait(targets: &[String], command: Vec<OsString>, values: &Values) -> Result<u8, FatalError> {
     start_log(values, false)?;
-    let targets = Target::parse_all(targets).map_err(FatalError::Usage)?;
+    let targets =
+        Target::parse_all(targets).map_err(|error| FatalError::Usage(error.to_string()))?;
     let values = &values.own();
     let mut companions = HookConfig::read(values)?;
     if command.is_empty() {
@@ -109,7 +113,8 @@ fn launch(
 ) -> Result<u8, FatalError> {
     let basics = Basics::read(values)?;
     if matches!(basics.user, Some(Some(_))) && !matches!(mode, Mode::Member(_)) {
-        capabilities::need(capabilities::TO_RUN_AS_ANOTHER).map_err(FatalError::Settings)?;
+        capabilities::need(capabilities::TO_RUN_AS_ANOTHER)
+            .map_err(|error| FatalError::Settings(error.to_string()))?;
     }
     let group = options.group || std::env::var_os("TINI_KILL_PROCESS_GROUP").is_some();
     let signals = SignalPolicy {
@@ -171,7 +176,8 @@ impl Launch<'_> {
                 Some(user.map_err(|why| FatalError::Settings(format!("{why}, in SLOTINIT_USER")))?);
         }
         if matches!(self.basics.user, Some(Some(_))) {
-            capabilities::need(capabilities::TO_KEEP_A_VOLUME).map_err(FatalError::Settings)?;
+            capabilities::need(capabilities::TO_KEEP_A_VOLUME)
+                .map_err(|error| FatalError::Settings(error.to_string()))?;
         }
         let volume = settings.volume_or(Some(profile.volume));
         let cluster = settings.name.clone();

@@ -25,6 +25,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use crate::config::InvalidValue;
 use crate::config::secret::Secrets;
 use crate::config::table::Values;
 use crate::core::listed::VoterChange;
@@ -254,12 +255,14 @@ impl Mode {
     pub fn read(values: &Values) -> Result<Self, FatalError> {
         let mode = values.get("DRIVER", |text| {
             if text.contains('/') || text.ends_with(".toml") {
-                return Ok(Self::Member(Kind::Recipe(Recipe::load(text.as_ref())?)));
+                return Ok(Self::Member(Kind::Recipe(
+                    Recipe::load(text.as_ref()).map_err(InvalidValue::new)?,
+                )));
             }
             let found = MODES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
             found.map(|(_, mode)| *mode).ok_or_else(|| {
                 let names: Vec<&str> = MODES.iter().map(|(name, _)| *name).collect();
-                format!("use one of: {}, or a recipe's path", names.join(", "))
+                InvalidValue::new(format!("use one of: {}, or a recipe's path", names.join(", ")))
             })
         });
         Ok(mode?.unwrap_or(Self::Plain))
@@ -279,8 +282,9 @@ impl Mode {
             }
             Self::Member(_) => (&["READY"], "only the driver `single` uses it. Remove it"),
         };
-        idle.iter()
-            .try_for_each(|name| values.get_line(name, |_| Err::<(), _>(why.into())).map(drop))
+        idle.iter().try_for_each(|name| {
+            values.get_line(name, |_| Err::<(), _>(InvalidValue::new(why))).map(drop)
+        })
     }
 }
 

@@ -142,7 +142,13 @@ impl Run {
     /// Runs one of the engine's tools to its end, and returns what it printed.
     pub async fn tool(&self, command: Command, limit: Duration) -> Result<String, String> {
         let how = self.context.spawn(Some(&self.seat));
-        match self.context.supervisor.capture_within(command, &how, limit).await? {
+        match self
+            .context
+            .supervisor
+            .capture_within(command, &how, limit)
+            .await
+            .map_err(|error| error.to_string())?
+        {
             (exit, output) if exit.success() => Ok(output),
             (exit, output) => {
                 let words: Vec<&str> = output.split_whitespace().take(MOST_WORDS).collect();

@@ -19,7 +19,10 @@ impl Hands<SeatDir> for TaskContext {
     }
 
     async fn before_start(&self, seat: &SeatDir) -> Result<(), String> {
-        self.crew.hook(HookPoint::BeforeStart, seat.spawn()).await
+        self.crew
+            .hook(HookPoint::BeforeStart, seat.spawn())
+            .await
+            .map_err(|error| error.to_string())
     }
 
     fn engine_started(&self, seat: &SeatDir) {
@@ -60,6 +63,9 @@ impl Hands<SeatDir> for TaskContext {
             ("SLOTINIT_VANISHED_SLOT", slot.map(ToString::to_string).unwrap_or_default()),
             ("SLOTINIT_VANISHED_LEASE", vanished.number.to_string()),
         ];
-        self.crew.hook(HookPoint::Fence, Spawn { variables, ..Spawn::default() }).await
+        self.crew
+            .hook(HookPoint::Fence, Spawn { variables, ..Spawn::default() })
+            .await
+            .map_err(|error| error.to_string())
     }
 }

@@ -69,7 +69,9 @@ pub async fn run(argv: &[OsString], port: u16, kit: &TaskContext) -> Result<Exit
     supervisor.set_variables([("SLOTINIT_ROLE", "primary".into())]);
     let before = async {
         crew.begin(|wait| drop(reason.send_replace(wait))).await?;
-        crew.hook(HookPoint::BeforeStart, Spawn::default()).await.map_err(FatalError::Internal)
+        crew.hook(HookPoint::BeforeStart, Spawn::default())
+            .await
+            .map_err(|error| FatalError::Internal(error.to_string()))
     };
     tokio::select! {
         biased;

@@ -29,7 +29,11 @@ pub async fn run(
     let mut command = context.program();
     command.arg("--config").arg(private.join(FILE)).args(options);
     let how = context.spawn(None);
-    let (_, output) = context.supervisor.capture_within(command, &how, timing::ACTION).await?;
+    let (_, output) = context
+        .supervisor
+        .capture_within(command, &how, timing::ACTION)
+        .await
+        .map_err(|error| error.to_string())?;
     // With a log file of its own, it has nothing to say here.
     if output.contains("Can't start JetStream") || output.trim().is_empty() {
         return Ok(());

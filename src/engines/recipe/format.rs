@@ -245,7 +245,9 @@ impl Reader<'_> {
         };
         let signal = |text: &Text| match text.get_ref().parse() {
             Ok(Signal(0)) => Err(self.at(text.span().start, 0, "0 is no signal")),
-            parsed => parsed.map_err(|why: String| self.at(text.span().start, 0, &why)),
+            parsed => parsed.map_err(|why: crate::process::UnknownSignal| {
+                self.at(text.span().start, 0, &why.to_string())
+            }),
         };
         if let Some(handover) = &actions.handover {
             let why = "`handover` needs the probe `primary`";

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use stateright::{Checker, Model, Property};
 
-use crate::config::Takeover;
 use crate::core::RunId;
+use crate::core::lease::Takeover;
 use crate::core::lease::{
     ClaimRead, ClaimRecord, HeldLease, Holder, LeaseConfig, LeaseStatus, Renewal, Watch,
 };
+use crate::core::lease::{Family, Locks, MountInfo};
 use crate::core::rules::{BROKEN, Rule};
-use crate::storage::mount::{Family, Locks, MountInfo};
 
 const TICK: Duration = Duration::from_secs(10);
 /// After a cut of this length, GlusterFS frees the client's lock, and the client drops its writes.

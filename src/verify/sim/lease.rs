@@ -4,11 +4,11 @@
 use std::time::Duration;
 
 use super::world::Shared;
-use crate::config::Takeover;
 use crate::core::RunId;
+use crate::core::lease::Takeover;
 use crate::core::lease::{ClaimRead, HeldLease, Holder, LeaseConfig, LeaseStatus, Renewal};
+use crate::core::lease::{Family, Locks, MountInfo};
 use crate::core::timing;
-use crate::storage::mount::{Family, Locks, MountInfo};
 
 /// A node that is cut off from the storage keeps its locks for this long.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(45);

@@ -9,9 +9,9 @@ use std::time::Duration;
 use super::lease;
 use super::swarm::Swarm;
 use super::world::{Node, Shared, millis};
+use crate::core::lease::Locks;
 use crate::runtime::commands::{Action, Command};
 use crate::storage::Record;
-use crate::storage::mount::Locks;
 use crate::verify::engines::{Dataset, Engines};
 
 pub const STUCK: &str = "the cluster did not heal in ten minutes";
