@@ -7,6 +7,7 @@ mod core;
 mod counters;
 mod engines;
 mod error;
+mod formats;
 mod hooks;
 mod log;
 mod net;

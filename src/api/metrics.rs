@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::status::{Member, Status};
+use super::status::{Member, MemberState, Status};
 use crate::counters;
 use crate::storage::Kind;
 
@@ -12,22 +12,31 @@ type Sample = (String, f64);
 
 pub fn render(status: &Status, lease_age: Option<Duration>) -> String {
     let own = status.members.iter().find(|member| member.this);
-    let members = counted("state", status.members.iter().map(|member| &member.state));
+    let members = counted("state", status.members.iter().map(|member| member.state.as_str()));
     let state = own.map(|own| {
-        (format!("{},{}", label("state", &own.state), label("reason", &status.reason.code)), 1.0)
+        (
+            format!(
+                "{},{}",
+                label("state", own.state.as_str()),
+                label("reason", status.reason.code.as_str())
+            ),
+            1.0,
+        )
     });
     // An engine that has quorum is a member that serves, or one that catches up with those.
-    let is_known = |own: &&Member| !["unknown", "not ready"].contains(&own.state.as_str());
+    let is_known =
+        |own: &&Member| !matches!(own.state, MemberState::Unknown | MemberState::NotReady);
     let quorum = own.filter(|own| own.engine_version.is_some()).filter(is_known).map(|own| {
-        let joins = own.state == "joining" && status.members.iter().any(|member| member.serves());
+        let joins = own.state == MemberState::Joining
+            && status.members.iter().any(|member| member.serves());
         own.serves() || joins
     });
     let aside = own.and_then(set_aside_bytes);
     // Tasks that share a volume all report its folders, so a sum would count them twice.
     let most_aside = status.members.iter().filter_map(set_aside_bytes).max();
     let reasons = status.members.iter().filter_map(|member| member.reason.as_ref());
-    let in_need = reasons.filter(|reason| reason.needs_help()).map(|reason| &reason.code);
-    let risks = status.risks().into_iter().map(|risk| &risk.code);
+    let in_need = reasons.filter(|reason| reason.needs_help()).map(|reason| reason.code.as_str());
+    let risks = status.risks().into_iter().map(|risk| risk.code.as_str());
     let flag = |flag: bool| plain(Some(f64::from(flag)));
     let count = |tally: &counters::Counter| plain(Some(tally.get() as f64));
 
@@ -81,7 +90,7 @@ fn set_aside_bytes(member: &Member) -> Option<u64> {
     (!member.stored.is_empty()).then(|| aside.map(|stored| stored.bytes).sum())
 }
 
-fn counted<'a>(name: &str, values: impl Iterator<Item = &'a String>) -> Vec<Sample> {
+fn counted<'a>(name: &str, values: impl Iterator<Item = &'a str>) -> Vec<Sample> {
     let mut counts = BTreeMap::new();
     values.for_each(|value| *counts.entry(label(name, value)).or_insert(0.0) += 1.0);
     counts.into_iter().collect()

@@ -1,19 +1,19 @@
-//! The answer of `status --json` and `/status`. Its fields are part of the interface.
+//! The answer of `status --json` and `/status`. `formats::status_v1` has its JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::core::primary::{Candidate, destination};
+use crate::core::single::SingleState;
+use crate::core::words::words;
 use crate::core::{ClusterId, EngineState, Explanation, Phase, Progress, SeatId, SeatState, Slot};
 use crate::engines::Risk;
 use crate::net::{PeerReports, Report};
 use crate::storage::Stored;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Status {
     pub cluster: String,
     pub cluster_id: Option<ClusterId>,
@@ -25,11 +25,10 @@ pub struct Status {
     pub reason: Explanation,
     pub members: Vec<Member>,
     /// The slots that should have a task, beyond those that `members` accounts for.
-    #[serde(default)]
     pub missing_slots: Vec<u32>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Member {
     pub name: Option<String>,
     pub seat: Option<SeatId>,
@@ -37,26 +36,75 @@ pub struct Member {
     pub this: bool,
     pub slot: Option<Slot>,
     pub address: Option<IpAddr>,
-    pub state: String,
+    pub state: MemberState,
     pub primary: bool,
     pub epoch: Option<u64>,
     pub position: Option<u64>,
-    pub lease: Option<String>,
+    pub lease: Option<LeaseKind>,
     pub lease_number: Option<u64>,
     pub roster: Vec<String>,
     pub engine_version: Option<String>,
     pub reason: Option<Explanation>,
     /// What is on the task's volume.
     pub stored: Vec<Stored>,
-    #[serde(default)]
     pub risks: Vec<Risk>,
     /// The time since the task's report was made, or was asked for.
     pub age_seconds: Option<u64>,
 }
 
+words! {
+    /// What a member is doing. The words from `standby` on are only for `single`.
+    #[derive(Default)]
+    MemberState {
+        Absent = "absent",
+        NoSeat = "no seat",
+        Halted = "halted",
+        NotReady = "not ready",
+        Empty = "empty",
+        Stopped = "stopped",
+        Starting = "starting",
+        Joining = "joining",
+        #[default]
+        Unknown = "unknown",
+        NoQuorum = "no quorum",
+        Donor = "donor",
+        Synced = "synced",
+        Standby = "standby",
+        Checking = "checking",
+        Refused = "refused",
+        Serving = "serving",
+        Stopping = "stopping",
+        Frozen = "frozen",
+    }
+}
+
+words! {
+    /// How a task holds a seat.
+    LeaseKind {
+        Held = "held",
+        Borrowed = "borrowed",
+    }
+}
+
+impl From<SingleState> for MemberState {
+    fn from(state: SingleState) -> Self {
+        match state {
+            SingleState::Standby => Self::Standby,
+            SingleState::Checking => Self::Checking,
+            SingleState::Refused => Self::Refused,
+            SingleState::Halted => Self::Halted,
+            SingleState::Starting => Self::Starting,
+            SingleState::Serving => Self::Serving,
+            SingleState::Stopping => Self::Stopping,
+            SingleState::Frozen => Self::Frozen,
+            SingleState::Unknown => Self::Unknown,
+        }
+    }
+}
+
 impl Member {
     pub fn serves(&self) -> bool {
-        ["synced", "donor", "serving"].contains(&self.state.as_str())
+        matches!(self.state, MemberState::Synced | MemberState::Donor | MemberState::Serving)
     }
 
     pub fn label(&self) -> String {
@@ -80,7 +128,7 @@ impl Status {
         let (own, reports) =
             (&heard.reports[0].0, || heard.reports.iter().map(|(report, _)| &**report));
         let seats = || reports().flat_map(|report| &report.task.seats);
-        let candidates: Vec<Candidate> = reports().filter_map(Report::candidate).collect();
+        let candidates: Vec<Candidate> = reports().map(Report::candidate).collect();
         let primary = destination(&candidates).map(|candidate| candidate.task.run);
         let rows = |(report, age): &(Arc<Report>, Duration)| {
             rows(report, *age, report.task.run == own.task.run, Some(report.task.run) == primary)
@@ -92,7 +140,7 @@ impl Status {
         members.extend(absent.into_iter().map(|(id, name)| Member {
             name: Some(name),
             seat: Some(id),
-            state: "absent".into(),
+            state: MemberState::Absent,
             ..Member::default()
         }));
         Self {
@@ -141,7 +189,7 @@ fn rows(report: &Report, age: Duration, this: bool, primary: bool) -> Vec<Member
         this,
         slot: report.task.slot.clone(),
         address: report.address,
-        state: "no seat".into(),
+        state: MemberState::NoSeat,
         engine_version: Some(format!("{major}.{minor}")),
         reason: Some(report.reason.clone()),
         stored: report.stored.clone(),
@@ -152,10 +200,10 @@ fn rows(report: &Report, age: Duration, this: bool, primary: bool) -> Vec<Member
     let seats = report.task.seats.iter().enumerate().map(|(index, seat)| Member {
         name: Some(seat.name.clone()),
         seat: Some(seat.id),
-        state: state(report, seat).into(),
+        state: state(report, seat),
         epoch: seat.membership.history.current().map(|epoch| epoch.number),
         position: seat.position(),
-        lease: Some(if index == 0 { "held" } else { "borrowed" }.into()),
+        lease: Some(if index == 0 { LeaseKind::Held } else { LeaseKind::Borrowed }),
         lease_number: report.lease.filter(|_| index == 0),
         primary: primary && index == 0,
         roster: seat.membership.roster.values().map(|entry| entry.name.clone()).collect(),
@@ -164,20 +212,20 @@ fn rows(report: &Report, age: Duration, this: bool, primary: bool) -> Vec<Member
     if report.task.seats.is_empty() { vec![task()] } else { seats.collect() }
 }
 
-fn state(report: &Report, seat: &SeatState) -> &'static str {
+fn state(report: &Report, seat: &SeatState) -> MemberState {
     match &seat.engine {
-        _ if report.task.halted => "halted",
-        _ if seat.serves() && !report.ready && !report.task.leaving => "not ready",
-        EngineState::Stopped if seat.data.is_empty() => "empty",
-        EngineState::Stopped => "stopped",
-        EngineState::Running { phase: Phase::Bootstrapping, .. } => "starting",
-        EngineState::Running { phase: Phase::Joining, .. } => "joining",
-        EngineState::Running { view: None, .. } => "unknown",
+        _ if report.task.halted => MemberState::Halted,
+        _ if seat.serves() && !report.ready && !report.task.leaving => MemberState::NotReady,
+        EngineState::Stopped if seat.data.is_empty() => MemberState::Empty,
+        EngineState::Stopped => MemberState::Stopped,
+        EngineState::Running { phase: Phase::Bootstrapping, .. } => MemberState::Starting,
+        EngineState::Running { phase: Phase::Joining, .. } => MemberState::Joining,
+        EngineState::Running { view: None, .. } => MemberState::Unknown,
         EngineState::Running { view: Some(view), .. } => match view.progress {
-            _ if !view.quorum => "no quorum",
-            Progress::CatchingUp => "joining",
-            Progress::Donating => "donor",
-            Progress::Synced => "synced",
+            _ if !view.quorum => MemberState::NoQuorum,
+            Progress::CatchingUp => MemberState::Joining,
+            Progress::Donating => MemberState::Donor,
+            Progress::Synced => MemberState::Synced,
         },
     }
 }

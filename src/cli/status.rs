@@ -8,7 +8,7 @@ use clap::Args;
 use comfy_table::{Table, presets};
 
 use crate::api::local::{self, Request};
-use crate::api::status::Status;
+use crate::api::status::{MemberState, Status};
 use crate::core::timing;
 use crate::error::FatalError;
 use crate::storage::Kind;
@@ -49,7 +49,9 @@ fn render(status: &Status, now: u64) -> String {
     let verdict = match serving {
         _ if status.members.is_empty() => return status.reason.to_string(),
         0 => "NOT SERVING".to_owned(),
-        _ if status.members.iter().any(|member| member.state == "serving") => "serving".into(),
+        _ if status.members.iter().any(|member| member.state == MemberState::Serving) => {
+            "serving".into()
+        }
         _ => format!(
             "{serving} of {} members serve",
             status.members.len() + status.missing_slots.len()

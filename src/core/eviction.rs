@@ -6,8 +6,6 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
 use super::rules::Rule;
 use super::{
     Decision, Delay, EngineId, EngineState, EngineView, Facts, Phase, Plan, Reason, SeatId,
@@ -19,14 +17,10 @@ const MOST_GONE: usize = 16;
 
 /// The latest engines that will never run again, in the order of their ends. A task names an
 /// engine that it has seen end, or whose eviction has run out, and passes on what it hears.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct EndedEngines(BTreeSet<(u64, EngineId)>);
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct EndedEngines(pub BTreeSet<(u64, EngineId)>);
 
 impl EndedEngines {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn has(&self, engine: &EngineId) -> bool {
         self.0.iter().any(|(_, gone)| gone == engine)
     }

@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use super::listed::VoterView;
 use super::numbered::RegistryOptions;
 use super::{EndedEngines, EngineId, Membership, RunId, SeatId};
@@ -73,25 +71,22 @@ impl Policy {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TaskState {
     pub run: RunId,
     pub slot: Option<Slot>,
     /// Its own seat first, then the free seats that it has borrowed to answer for them.
     pub seats: Vec<SeatState>,
-    #[serde(rename = "ask")]
     pub proposal: Option<Proposal>,
     pub orders: OperatorOrders,
     pub halted: bool,
     pub leaving: bool,
     /// It is leaving, but holds back for other members.
     pub holds_back: bool,
-    #[serde(default, skip_serializing_if = "EndedEngines::is_empty")]
     pub gone: EndedEngines,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(untagged)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Slot {
     Number(u32),
     /// In global mode, Swarm gives the node's id.
@@ -108,7 +103,7 @@ impl fmt::Display for Slot {
 }
 
 /// A request for promises, so that the asker may begin an epoch.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Proposal {
     pub epoch: u64,
     /// The other seats that must promise, with their names.
@@ -117,16 +112,15 @@ pub struct Proposal {
 }
 
 /// What an operator told one task. Every task that hears of it obeys.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct OperatorOrders {
     pub without: BTreeSet<SeatId>,
     pub adopt: bool,
     /// Members to take off the engine's list.
-    #[serde(default)]
     pub forget: BTreeSet<SeatId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SeatState {
     pub id: SeatId,
     pub name: String,
@@ -137,8 +131,7 @@ pub struct SeatState {
     pub engine: EngineState,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(tag = "state", rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Data {
     /// There is data. Finding its position writes to it, so that waits until it is needed.
     Unchecked,
@@ -165,31 +158,26 @@ impl Data {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(tag = "state", rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum EngineState {
     Stopped,
     /// Without a view, the engine did not answer: its state is unknown.
     Running {
-        #[serde(rename = "gate")]
         phase: Phase,
         view: Option<EngineView>,
     },
 }
 
 /// An engine starts with its clients shut out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Phase {
-    #[serde(rename = "founding")]
     Bootstrapping,
     Joining,
-    #[serde(rename = "open")]
     Serving,
 }
 
 /// An engine's own account of its group.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct EngineView {
     pub me: EngineId,
     pub quorum: bool,
@@ -200,12 +188,10 @@ pub struct EngineView {
     pub members: BTreeMap<EngineId, SeatId>,
     pub list: Option<VoterView>,
     /// The engines that it bars from its group, if it says.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evicted: Option<BTreeSet<EngineId>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Progress {
     CatchingUp,
     /// It serves, and sends its data to a joiner.

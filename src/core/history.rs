@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
 use super::rules::Rule;
-use super::{EpochId, SeatId};
+use super::{EpochId, SeatId, Unknown};
 
 /// One bootstrap or recovery.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Epoch {
     pub number: u64,
     pub id: EpochId,
@@ -17,11 +15,11 @@ pub struct Epoch {
     /// The seats that an operator gave up on.
     pub without: BTreeSet<SeatId>,
     /// Set in a cluster's first epoch if its engines' keys depend on the cluster's name.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub named_keys: bool,
+    pub unknown: Unknown,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct History(pub Vec<Epoch>);
 
 impl History {

@@ -8,14 +8,12 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::core::rules::Rule;
 use crate::core::timing;
 use crate::core::{RunId, Slot};
 
 /// How one task reaches the volume. Another task may reach the same volume in another way.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct MountInfo {
     pub family: Family,
     pub locks: Locks,
@@ -23,21 +21,18 @@ pub struct MountInfo {
     pub client: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Family {
     Local,
     Nfs,
     Gluster,
     Ceph,
     /// It gets every precaution that any of the others needs.
-    #[serde(other)]
     Other,
 }
 
 /// What a task does with the kernel's locks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Locks {
     Taken,
     /// It respects the locks of others, and takes none. NFSv3 never frees a dead host's lock.
@@ -46,7 +41,7 @@ pub enum Locks {
 }
 
 /// What follows when a holder has vanished on shared storage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Takeover {
     /// Shut out its late writes first.
     Safe,
@@ -56,7 +51,7 @@ pub enum Takeover {
 }
 
 /// One task's side of every lease on a volume.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct LeaseConfig {
     pub reach: MountInfo,
     pub ttl: Duration,
@@ -68,7 +63,7 @@ pub struct LeaseConfig {
 }
 
 /// What a claim's file holds. Only the task that made the claim writes to it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ClaimRecord {
     /// Random, and the same from a task's claim to its release.
     pub tenure: RunId,
@@ -85,7 +80,7 @@ pub struct ClaimRecord {
 }
 
 /// What a holder tells the other tasks of itself.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Holder {
     pub name: String,
     pub slot: Option<Slot>,
@@ -96,7 +91,6 @@ pub struct Holder {
     /// Where that program takes connections now.
     pub serves_at: Option<IpAddr>,
     /// The name of the standby that should ask for the seat. Empty means any.
-    #[serde(rename = "heir")]
     pub successor: Option<String>,
 }
 
@@ -109,7 +103,7 @@ pub enum ClaimRead {
     Garbled(u64, Vec<u8>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LeaseStatus {
     Free,
     /// Free, but not for this task just yet.
@@ -148,7 +142,7 @@ pub struct HeldLease {
     pub renewed: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Renewal {
     /// Take the kernel's lock again, and raise the beat.
     Renew,

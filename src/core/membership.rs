@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use super::rules::Rule;
 use super::voter_state::VoterState;
 use super::{
     ClusterId, EngineId, EngineView, Epoch, EpochId, History, Proposal, RunId, SeatId, SeatState,
+    Unknown,
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Membership {
     pub cluster: Option<ClusterId>,
     /// The engine's own name for the data set, once it has one.
@@ -19,37 +18,38 @@ pub struct Membership {
     /// The other seats that may hold writes that this one lacks.
     pub roster: BTreeMap<SeatId, Entry>,
     pub promise: Option<Promise>,
-    #[serde(default, skip_serializing_if = "VoterState::is_empty")]
-    #[serde(rename = "notes")]
     pub voter_state: VoterState,
+    pub unknown: Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Entry {
     pub name: String,
     /// The seat's engines that are in the current epoch's group, or could merge back into it.
     pub engines: BTreeSet<EngineId>,
+    pub unknown: Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Promise {
     pub epoch: u64,
     pub run: RunId,
+    pub unknown: Unknown,
 }
 
 impl Membership {
     /// A promise is given only for an epoch above this one.
     pub fn highest_epoch(&self) -> u64 {
-        self.history.number().max(self.promise.map_or(0, |promise| promise.epoch))
+        self.history.number().max(self.promise.as_ref().map_or(0, |promise| promise.epoch))
     }
 
     pub fn has_promised(&self, proposal: &Proposal, run: RunId) -> bool {
-        self.promise == Some(Promise { epoch: proposal.epoch, run })
+        self.promise == Some(Promise { epoch: proposal.epoch, run, unknown: Unknown::default() })
     }
 
     /// `asker` is `None` for a seat's promise to itself.
     pub fn promise(&mut self, proposal: &Proposal, run: RunId, asker: Option<(SeatId, &str)>) {
-        self.promise = Some(Promise { epoch: proposal.epoch, run });
+        self.promise = Some(Promise { epoch: proposal.epoch, run, unknown: Unknown::default() });
         if let Some((seat, name)) = asker.filter(|_| Rule::PromiseJoinsRoster.holds()) {
             self.enter(seat, Some(name));
         }
@@ -66,6 +66,7 @@ impl Membership {
             start: position,
             without: proposal.without.clone(),
             named_keys: false,
+            unknown: Unknown::default(),
         };
         if let Some(unused) = self.history.0.pop_if(|_| retry) {
             epoch.start = epoch.start.min(unused.start);
@@ -95,7 +96,7 @@ impl Membership {
 
     /// After the data has gone, the seat still says whom it knew and what it promised.
     pub fn without_data(&self) -> Self {
-        Self { roster: self.roster.clone(), promise: self.promise, ..Self::default() }
+        Self { roster: self.roster.clone(), promise: self.promise.clone(), ..Self::default() }
     }
 
     pub(super) fn merge(&mut self, me: SeatId, other: &Self) {
@@ -112,7 +113,11 @@ impl Membership {
     }
 
     pub(super) fn enter(&mut self, seat: SeatId, name: Option<&str>) -> &mut Entry {
-        let unnamed = || Entry { name: seat.to_string(), engines: BTreeSet::new() };
+        let unnamed = || Entry {
+            name: seat.to_string(),
+            engines: BTreeSet::new(),
+            unknown: Unknown::default(),
+        };
         let entry = self.roster.entry(seat).or_insert_with(unnamed);
         if let Some(name) = name {
             name.clone_into(&mut entry.name);

@@ -28,11 +28,14 @@ pub mod rules;
 mod running;
 mod safeguards;
 pub mod seat_choice;
+pub mod single;
 #[cfg(test)]
 mod tests;
 pub mod timing;
+mod unknown;
 pub mod volume;
 mod voter_state;
+pub mod words;
 
 pub use duty::{Duty, duty};
 pub use eviction::EndedEngines;
@@ -43,10 +46,12 @@ pub use facts::{
 pub use history::{Epoch, History};
 pub use ids::{ClusterId, EngineId, EpochId, RunId, SeatId};
 pub use leave::leave_guard;
-pub use membership::Membership;
+pub use membership::{Entry, Membership, Promise};
 pub use plan::{Decision, Delay, Plan};
-pub use reason::{Explanation, Reason};
+pub use reason::{Explanation, Reason, ReasonCode};
 pub use safeguards::{Insight, decide_with};
+pub use unknown::Unknown;
+pub use voter_state::{Known, VoterState};
 
 /// What the task that `facts` belong to does next. It must hold a seat.
 pub fn decide(facts: &Facts) -> Decision {

@@ -2,25 +2,20 @@
 //! takes writes, and any other engine has its own say. The role stays where it is until its holder
 //! leaves, fails or is told to hand it over.
 
-use serde::{Deserialize, Serialize};
-
 use super::{SeatId, SeatState, TaskState};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Role {
     /// The highest that this task has seen. Of two that lead, the higher term wins.
     pub term: u64,
     pub leads: bool,
     /// The seat that should lead in the next term.
-    #[serde(rename = "heir")]
     pub successor: Option<SeatId>,
     /// Its task runs what only the primary may, or has not stopped all of that yet.
-    #[serde(default)]
-    #[serde(rename = "on_duty")]
     pub runs_primary_jobs: bool,
 }
 
-/// A task that takes part. One of a version without forwarding does not.
+/// A task that takes part.
 #[derive(Clone, Copy)]
 pub struct Candidate<'a> {
     pub task: &'a TaskState,

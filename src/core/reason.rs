@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use super::SeatId;
+use super::words::words;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
     Serving { members: usize },
     Looking,
@@ -61,7 +60,6 @@ pub enum Reason {
     NoQuorum,
     EngineSilent,
     EngineEnded,
-    Busy,
     Stalled,
     Unreachable { why: String },
     NoRoom { needed_mib: u64, free_mib: u64, can_prune: bool },
@@ -82,10 +80,111 @@ pub enum Reason {
     TwoClusters { one: Vec<String>, other: Vec<String> },
 }
 
-/// A reason in words. The code is stable, and heads the reason's entry in the runbook.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+words! {
+    /// The kind of a reason. Its word is stable, and heads the reason's entry in the runbook.
+    #[derive(Default)]
+    ReasonCode {
+        Serving = "serving",
+        #[default]
+        Looking = "looking",
+        Inspecting = "inspecting",
+        Adopting = "adopting",
+        Bootstrapping = "bootstrapping",
+        Recovering = "recovering",
+        Starting = "starting",
+        Joining = "joining",
+        CatchingUp = "catching-up",
+        SettingAside = "setting-aside",
+        Stopping = "stopping",
+        Running = "running",
+        Supervising = "supervising",
+        Restarting = "restarting",
+        StandingBy = "standing-by",
+        Shielding = "shielding",
+        Frozen = "frozen",
+        HolderSilent = "holder-silent",
+        HolderLocked = "holder-locked",
+        HolderVanished = "holder-vanished",
+        HolderUnseen = "holder-unseen",
+        FenceFailed = "fence-failed",
+        AwaitTargets = "await-targets",
+        AwaitReady = "await-ready",
+        OtherVolume = "other-volume",
+        AwaitSeat = "await-seat",
+        Standby = "standby",
+        AwaitSlots = "await-slots",
+        AwaitTasks = "await-tasks",
+        ExpectUnset = "expect-unset",
+        BootstrapForbidden = "bootstrap-forbidden",
+        Missing = "missing",
+        Strangers = "strangers",
+        AwaitStragglers = "await-stragglers",
+        AwaitEngines = "await-engines",
+        AwaitInspection = "await-inspection",
+        AwaitLeader = "await-leader",
+        AwaitPromises = "await-promises",
+        AwaitTurn = "await-turn",
+        AwaitListing = "await-listing",
+        AwaitOthers = "await-others",
+        Ahead = "ahead",
+        Resuming = "resuming",
+        AwaitAdmission = "await-admission",
+        AwaitReplicas = "await-replicas",
+        Deposed = "deposed",
+        AwaitElection = "await-election",
+        NoMajority = "no-majority",
+        MembersAbsent = "members-absent",
+        NoQuorum = "no-quorum",
+        EngineSilent = "engine-silent",
+        EngineEnded = "engine-ended",
+        Stalled = "stalled",
+        Unreachable = "unreachable",
+        TornLog = "torn-log",
+        UnusedVolume = "unused-volume",
+        Cluttered = "cluttered",
+        ClusterVanished = "cluster-vanished",
+        NoRoom = "no-room",
+        Failed = "failed",
+        Unadopted = "unadopted",
+        Unusable = "unusable",
+        Blocked = "blocked",
+        Twin = "twin",
+        Foreign = "foreign",
+        MixedClusters = "mixed-clusters",
+        Forked = "forked",
+        OutdatedCluster = "outdated-cluster",
+        TwoClusters = "two-clusters",
+    }
+}
+
+impl ReasonCode {
+    /// The code at the start of another task's explanation, as its `/ready` gives it.
+    pub fn at_start_of(line: &str) -> Option<Self> {
+        let (word, _) = line.strip_prefix('[')?.split_once(']')?;
+        Some(word.into())
+    }
+
+    /// The words of an engine, a hook or a probe can quote data or passwords. So can the text
+    /// that goes with a code that this version does not know.
+    fn may_quote(&self) -> bool {
+        matches!(
+            self,
+            Self::Failed
+                | Self::Unusable
+                | Self::Unreachable
+                | Self::Cluttered
+                | Self::FenceFailed
+                | Self::AwaitReady
+                | Self::AwaitTargets
+                | Self::Other(_)
+        )
+    }
+}
+
+/// A reason in words.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Explanation {
-    pub code: String,
+    pub code: ReasonCode,
     pub text: String,
     pub remedy: Option<String>,
 }
@@ -93,27 +192,23 @@ pub struct Explanation {
 impl Explanation {
     /// All is as it should be.
     pub fn is_at_rest(&self) -> bool {
-        ["serving", "running", "standing-by", "supervising"].contains(&self.code.as_str())
+        matches!(
+            self.code,
+            ReasonCode::Serving
+                | ReasonCode::Running
+                | ReasonCode::StandingBy
+                | ReasonCode::Supervising
+        )
     }
 
     /// It may take a person to end this.
     pub fn needs_help(&self) -> bool {
-        self.remedy.is_some() || self.code == "failed"
+        self.remedy.is_some() || self.code == ReasonCode::Failed
     }
 
-    /// For readers who have shown no secret. The words of an engine, a hook or a probe can quote
-    /// data or passwords.
+    /// The same for readers who have shown no secret.
     pub fn without_raw_text(mut self) -> Self {
-        const QUOTING: [&str; 7] = [
-            "failed",
-            "unusable",
-            "unreachable",
-            "cluttered",
-            "fence-failed",
-            "await-ready",
-            "await-targets",
-        ];
-        if QUOTING.contains(&self.code.as_str()) {
+        if self.code.may_quote() {
             self.text = "The task's log and `slotinit status` have the details".into();
         }
         self
@@ -131,78 +226,77 @@ impl Reason {
     #[rustfmt::skip]
     pub fn explain(&self) -> Explanation {
         let (code, text) = match self {
-            Self::Serving { members } => ("serving", format!("Serving, in a cluster of {members}")),
-            Self::Looking => ("looking", "Looking for the other tasks".into()),
-            Self::Inspecting => ("inspecting", "Finding the position of the data".into()),
-            Self::Adopting => ("adopting", "Moving the existing data into a seat".into()),
-            Self::Bootstrapping => ("bootstrapping", "Every expected task is here and every disk is empty: founding the cluster".into()),
-            Self::Recovering { position } => ("recovering", format!("This task has the freshest data, at position {position}: starting the cluster from it")),
-            Self::Starting => ("starting", "The engine is starting as the first member".into()),
-            Self::Joining { live } => ("joining", format!("Joining {}", list(live))),
-            Self::CatchingUp => ("catching-up", "Receiving the data that this member lacks".into()),
-            Self::SettingAside { why } => ("setting-aside", format!("Setting this seat's data aside: {why}")),
-            Self::Stopping => ("stopping", "Stopping".into()),
-            Self::Running => ("running", "This task holds the lease, and its program serves".into()),
-            Self::Supervising => ("supervising", "The command runs".into()),
-            Self::Restarting { crashes } => ("restarting", format!("The engine is starting again, and has ended {crashes} time(s) in a row")),
-            Self::StandingBy { holder } => ("standing-by", format!("Standing by, while {holder} holds the lease")),
-            Self::Shielding { done_of_all_mib: mib } => ("shielding", format!("The last holder vanished, so each file is replaced by a copy that its late writes cannot reach{}", mib.map_or(String::new(), |(done, all)| format!(": {done} of {all} MiB")))),
-            Self::Frozen => ("frozen", "The storage has not confirmed the lease in time, so the program is frozen. It resumes if the storage returns before another task takes over".into()),
-            Self::HolderSilent { holder, seconds } => ("holder-silent", format!("{holder} has stopped renewing its lease. A takeover waits for {seconds} s of silence, and for the file system's lock")),
-            Self::HolderLocked { holder } => ("holder-locked", format!("{holder} is silent, but the file system keeps its lock. A dead host's ends after about 45 s on GlusterFS, 60 s on CephFS and 90 s on NFSv4")),
-            Self::HolderVanished { holder } => ("holder-vanished", format!("{holder} has vanished without releasing its lease, and a takeover needs consent")),
-            Self::HolderUnseen { holder } => ("holder-unseen", format!("{holder} took the lease on the volume's own host, and this mount cannot tell whether it still runs")),
-            Self::FenceFailed { holder, why } => ("fence-failed", format!("{holder} has vanished, and its seat is not taken over, since {why}")),
-            Self::AwaitTargets { targets } => ("await-targets", format!("Waiting for {}", targets.join(", "))),
-            Self::AwaitReady { why } => ("await-ready", format!("The program runs, and does not serve: {why}")),
-            Self::OtherVolume { other } => ("other-volume", format!("This task and {other} are on different volumes, so this one does not run a second copy of the program")),
-            Self::AwaitSeat { seat } => ("await-seat", format!("Waiting for another task to let go of the seat {seat}")),
-            Self::Standby => ("standby", "A newer task of this slot has the seat. This one takes it back if that one ends".into()),
-            Self::AwaitSlots { slots, unresolved } => ("await-slots", format!("The first start waits for slot {}{}", list(slots), dns(unresolved))),
-            Self::AwaitTasks { here, expected, unresolved } => ("await-tasks", format!("The first start needs exactly {expected} tasks and sees {here}{}", dns(unresolved))),
-            Self::ExpectUnset => ("expect-unset", "Tasks without slot numbers cannot tell how many they are".into()),
-            Self::BootstrapForbidden => ("bootstrap-forbidden", "No seat here has data, and none may found a cluster".into()),
-            Self::Missing { seats, unresolved } => ("missing", format!("Waiting for {}, which may hold writes that the seats here lack{}", list(seats.values()), dns(unresolved))),
-            Self::Strangers { addresses } => ("strangers", format!("The peer at {} cannot be verified or understood, and may be part of a live cluster", list(addresses))),
-            Self::AwaitStragglers { here, expected } => ("await-stragglers", format!("{here} of {expected} tasks are here: giving the rest a moment before recovering")),
-            Self::AwaitEngines { seats } => ("await-engines", format!("Waiting for the engine of {} to serve or to stop", list(seats))),
-            Self::AwaitInspection { seats } => ("await-inspection", format!("Waiting for the position of {}", list(seats))),
-            Self::AwaitLeader { leader } => ("await-leader", format!("Waiting for {leader} to start the cluster")),
-            Self::AwaitPromises { seats } => ("await-promises", format!("Waiting for the promise of {}", list(seats))),
-            Self::AwaitTurn { seats } => ("await-turn", format!("Waiting for the engine of {} to join or leave first", list(seats))),
-            Self::AwaitListing { seats } => ("await-listing", format!("Synced, but closed to clients until this member is on the roster of {}", list(seats))),
-            Self::AwaitOthers { seats } => ("await-others", format!("Stopping, once {} can do without this member", list(seats))),
-            Self::Ahead { live } => ("ahead", format!("This seat may have writes that {live} has not made durable yet")),
-            Self::Resuming => ("resuming", "Starting the engine, to find a majority with the other members".into()),
-            Self::AwaitAdmission => ("await-admission", "Waiting for the cluster's leader to admit this seat".into()),
-            Self::AwaitReplicas { .. } => ("await-replicas", "This member is the primary, and takes writes once a majority follows it".into()),
-            Self::Deposed => ("deposed", "Another member has become the primary, so this engine stops and joins again".into()),
-            Self::NoMajority { absent } if absent.is_empty() => ("await-election", "Enough members are here, and they have yet to elect a leader".into()),
-            Self::NoMajority { absent } => ("no-majority", format!("There is no primary, and there may be none without the data of {}", list(absent))),
-            Self::MembersAbsent { absent, members } => ("members-absent", format!("Serving, without {} of the {members} voters", list(absent))),
-            Self::NoQuorum => ("no-quorum", "The engine is cut off from its cluster, and is stopped unless that mends".into()),
-            Self::EngineSilent => ("engine-silent", "The engine runs but does not answer".into()),
-            Self::EngineEnded => ("engine-ended", "The engine has ended, and is started again after the step in hand".into()),
-            Self::Busy => ("busy", "A long step keeps this task from looking at its engine".into()),
-            Self::Stalled => ("stalled", "This member is meant to catch up, and has received nothing for two minutes".into()),
-            Self::Unreachable { why } => ("unreachable", format!("The engine runs, and a client on the network is not served: {why}")),
-            Self::TornLog { .. } => ("torn-log", "This seat's log is cut short, so it may lack writes that it confirmed. It starts after the other members".into()),
-            Self::UnusedVolume { why } => ("unused-volume", format!("The program has never run on this node's volume, and {why}")),
-            Self::Cluttered { entry } => ("cluttered", format!("The volume has {entry:?}, which may be old data, so no empty cluster is founded beside it")),
-            Self::ClusterVanished => ("cluster-vanished", "This task has seen the cluster serve, and now every disk in sight is empty".into()),
-            Self::NoRoom { needed_mib, free_mib, .. } => ("no-room", format!("The volume has {free_mib} MiB free, and the next step needs {needed_mib} MiB")),
-            Self::Failed { error } => ("failed", format!("Trying again after a failure: {error}")),
-            Self::Unadopted { seats } => ("unadopted", format!("The volume of {} has data that slotinit did not create", list(seats))),
-            Self::Unusable { why } => ("unusable", format!("This seat cannot be used: {why}")),
-            Self::Blocked { seats } => ("blocked", format!("The data of {} is unreadable or gone, and may have held the last writes", list(seats))),
-            Self::Twin { seat } => ("twin", format!("Two tasks hold copies of the seat {seat}")),
-            Self::Foreign { mine, live } => ("foreign", format!("This volume belongs to cluster {mine}, not to {live}")),
-            Self::MixedClusters { one, other } => ("mixed-clusters", format!("The seats {} belong to another cluster than {}", list(one), list(other))),
-            Self::Forked { seats } => ("forked", format!("None of {} has all the writes of the others", list(seats))),
-            Self::OutdatedCluster { live } => ("outdated-cluster", format!("The cluster of {} is live, but this seat belongs to the one that replaced it", list(live))),
-            Self::TwoClusters { one, other } => ("two-clusters", format!("Two clusters are live: one of {}, and one of {}", list(one), list(other))),
+            Self::Serving { members } => (ReasonCode::Serving, format!("Serving, in a cluster of {members}")),
+            Self::Looking => (ReasonCode::Looking, "Looking for the other tasks".into()),
+            Self::Inspecting => (ReasonCode::Inspecting, "Finding the position of the data".into()),
+            Self::Adopting => (ReasonCode::Adopting, "Moving the existing data into a seat".into()),
+            Self::Bootstrapping => (ReasonCode::Bootstrapping, "Every expected task is here and every disk is empty: founding the cluster".into()),
+            Self::Recovering { position } => (ReasonCode::Recovering, format!("This task has the freshest data, at position {position}: starting the cluster from it")),
+            Self::Starting => (ReasonCode::Starting, "The engine is starting as the first member".into()),
+            Self::Joining { live } => (ReasonCode::Joining, format!("Joining {}", list(live))),
+            Self::CatchingUp => (ReasonCode::CatchingUp, "Receiving the data that this member lacks".into()),
+            Self::SettingAside { why } => (ReasonCode::SettingAside, format!("Setting this seat's data aside: {why}")),
+            Self::Stopping => (ReasonCode::Stopping, "Stopping".into()),
+            Self::Running => (ReasonCode::Running, "This task holds the lease, and its program serves".into()),
+            Self::Supervising => (ReasonCode::Supervising, "The command runs".into()),
+            Self::Restarting { crashes } => (ReasonCode::Restarting, format!("The engine is starting again, and has ended {crashes} time(s) in a row")),
+            Self::StandingBy { holder } => (ReasonCode::StandingBy, format!("Standing by, while {holder} holds the lease")),
+            Self::Shielding { done_of_all_mib: mib } => (ReasonCode::Shielding, format!("The last holder vanished, so each file is replaced by a copy that its late writes cannot reach{}", mib.map_or(String::new(), |(done, all)| format!(": {done} of {all} MiB")))),
+            Self::Frozen => (ReasonCode::Frozen, "The storage has not confirmed the lease in time, so the program is frozen. It resumes if the storage returns before another task takes over".into()),
+            Self::HolderSilent { holder, seconds } => (ReasonCode::HolderSilent, format!("{holder} has stopped renewing its lease. A takeover waits for {seconds} s of silence, and for the file system's lock")),
+            Self::HolderLocked { holder } => (ReasonCode::HolderLocked, format!("{holder} is silent, but the file system keeps its lock. A dead host's ends after about 45 s on GlusterFS, 60 s on CephFS and 90 s on NFSv4")),
+            Self::HolderVanished { holder } => (ReasonCode::HolderVanished, format!("{holder} has vanished without releasing its lease, and a takeover needs consent")),
+            Self::HolderUnseen { holder } => (ReasonCode::HolderUnseen, format!("{holder} took the lease on the volume's own host, and this mount cannot tell whether it still runs")),
+            Self::FenceFailed { holder, why } => (ReasonCode::FenceFailed, format!("{holder} has vanished, and its seat is not taken over, since {why}")),
+            Self::AwaitTargets { targets } => (ReasonCode::AwaitTargets, format!("Waiting for {}", targets.join(", "))),
+            Self::AwaitReady { why } => (ReasonCode::AwaitReady, format!("The program runs, and does not serve: {why}")),
+            Self::OtherVolume { other } => (ReasonCode::OtherVolume, format!("This task and {other} are on different volumes, so this one does not run a second copy of the program")),
+            Self::AwaitSeat { seat } => (ReasonCode::AwaitSeat, format!("Waiting for another task to let go of the seat {seat}")),
+            Self::Standby => (ReasonCode::Standby, "A newer task of this slot has the seat. This one takes it back if that one ends".into()),
+            Self::AwaitSlots { slots, unresolved } => (ReasonCode::AwaitSlots, format!("The first start waits for slot {}{}", list(slots), dns(unresolved))),
+            Self::AwaitTasks { here, expected, unresolved } => (ReasonCode::AwaitTasks, format!("The first start needs exactly {expected} tasks and sees {here}{}", dns(unresolved))),
+            Self::ExpectUnset => (ReasonCode::ExpectUnset, "Tasks without slot numbers cannot tell how many they are".into()),
+            Self::BootstrapForbidden => (ReasonCode::BootstrapForbidden, "No seat here has data, and none may found a cluster".into()),
+            Self::Missing { seats, unresolved } => (ReasonCode::Missing, format!("Waiting for {}, which may hold writes that the seats here lack{}", list(seats.values()), dns(unresolved))),
+            Self::Strangers { addresses } => (ReasonCode::Strangers, format!("The peer at {} cannot be verified or understood, and may be part of a live cluster", list(addresses))),
+            Self::AwaitStragglers { here, expected } => (ReasonCode::AwaitStragglers, format!("{here} of {expected} tasks are here: giving the rest a moment before recovering")),
+            Self::AwaitEngines { seats } => (ReasonCode::AwaitEngines, format!("Waiting for the engine of {} to serve or to stop", list(seats))),
+            Self::AwaitInspection { seats } => (ReasonCode::AwaitInspection, format!("Waiting for the position of {}", list(seats))),
+            Self::AwaitLeader { leader } => (ReasonCode::AwaitLeader, format!("Waiting for {leader} to start the cluster")),
+            Self::AwaitPromises { seats } => (ReasonCode::AwaitPromises, format!("Waiting for the promise of {}", list(seats))),
+            Self::AwaitTurn { seats } => (ReasonCode::AwaitTurn, format!("Waiting for the engine of {} to join or leave first", list(seats))),
+            Self::AwaitListing { seats } => (ReasonCode::AwaitListing, format!("Synced, but closed to clients until this member is on the roster of {}", list(seats))),
+            Self::AwaitOthers { seats } => (ReasonCode::AwaitOthers, format!("Stopping, once {} can do without this member", list(seats))),
+            Self::Ahead { live } => (ReasonCode::Ahead, format!("This seat may have writes that {live} has not made durable yet")),
+            Self::Resuming => (ReasonCode::Resuming, "Starting the engine, to find a majority with the other members".into()),
+            Self::AwaitAdmission => (ReasonCode::AwaitAdmission, "Waiting for the cluster's leader to admit this seat".into()),
+            Self::AwaitReplicas { .. } => (ReasonCode::AwaitReplicas, "This member is the primary, and takes writes once a majority follows it".into()),
+            Self::Deposed => (ReasonCode::Deposed, "Another member has become the primary, so this engine stops and joins again".into()),
+            Self::NoMajority { absent } if absent.is_empty() => (ReasonCode::AwaitElection, "Enough members are here, and they have yet to elect a leader".into()),
+            Self::NoMajority { absent } => (ReasonCode::NoMajority, format!("There is no primary, and there may be none without the data of {}", list(absent))),
+            Self::MembersAbsent { absent, members } => (ReasonCode::MembersAbsent, format!("Serving, without {} of the {members} voters", list(absent))),
+            Self::NoQuorum => (ReasonCode::NoQuorum, "The engine is cut off from its cluster, and is stopped unless that mends".into()),
+            Self::EngineSilent => (ReasonCode::EngineSilent, "The engine runs but does not answer".into()),
+            Self::EngineEnded => (ReasonCode::EngineEnded, "The engine has ended, and is started again after the step in hand".into()),
+            Self::Stalled => (ReasonCode::Stalled, "This member is meant to catch up, and has received nothing for two minutes".into()),
+            Self::Unreachable { why } => (ReasonCode::Unreachable, format!("The engine runs, and a client on the network is not served: {why}")),
+            Self::TornLog { .. } => (ReasonCode::TornLog, "This seat's log is cut short, so it may lack writes that it confirmed. It starts after the other members".into()),
+            Self::UnusedVolume { why } => (ReasonCode::UnusedVolume, format!("The program has never run on this node's volume, and {why}")),
+            Self::Cluttered { entry } => (ReasonCode::Cluttered, format!("The volume has {entry:?}, which may be old data, so no empty cluster is founded beside it")),
+            Self::ClusterVanished => (ReasonCode::ClusterVanished, "This task has seen the cluster serve, and now every disk in sight is empty".into()),
+            Self::NoRoom { needed_mib, free_mib, .. } => (ReasonCode::NoRoom, format!("The volume has {free_mib} MiB free, and the next step needs {needed_mib} MiB")),
+            Self::Failed { error } => (ReasonCode::Failed, format!("Trying again after a failure: {error}")),
+            Self::Unadopted { seats } => (ReasonCode::Unadopted, format!("The volume of {} has data that slotinit did not create", list(seats))),
+            Self::Unusable { why } => (ReasonCode::Unusable, format!("This seat cannot be used: {why}")),
+            Self::Blocked { seats } => (ReasonCode::Blocked, format!("The data of {} is unreadable or gone, and may have held the last writes", list(seats))),
+            Self::Twin { seat } => (ReasonCode::Twin, format!("Two tasks hold copies of the seat {seat}")),
+            Self::Foreign { mine, live } => (ReasonCode::Foreign, format!("This volume belongs to cluster {mine}, not to {live}")),
+            Self::MixedClusters { one, other } => (ReasonCode::MixedClusters, format!("The seats {} belong to another cluster than {}", list(one), list(other))),
+            Self::Forked { seats } => (ReasonCode::Forked, format!("None of {} has all the writes of the others", list(seats))),
+            Self::OutdatedCluster { live } => (ReasonCode::OutdatedCluster, format!("The cluster of {} is live, but this seat belongs to the one that replaced it", list(live))),
+            Self::TwoClusters { one, other } => (ReasonCode::TwoClusters, format!("Two clusters are live: one of {}, and one of {}", list(one), list(other))),
         };
-        Explanation { code: code.into(), text, remedy: self.remedy() }
+        Explanation { code, text, remedy: self.remedy() }
     }
 
     /// Whether its remedy gives up on members that are missed.

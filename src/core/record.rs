@@ -2,11 +2,9 @@
 
 use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
+use super::{Membership, SeatId, Slot, Unknown};
 
-use super::{Membership, SeatId, Slot};
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Record {
     pub seat: SeatId,
     pub name: String,
@@ -19,19 +17,22 @@ pub struct Record {
     pub engine_version: Option<Version>,
     pub membership: Membership,
     /// Where the peers were at the last save. The seat's next task asks there before DNS answers.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<IpAddr>,
     /// The fingerprint of the settings under which the data last served.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub served_with: Option<String>,
+    pub unknown: Unknown,
 }
+
+/// Why a seat's record cannot be read. Such a seat is unusable, and is never taken for empty.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreadable(pub String);
 
 /// Major and minor.
 pub type Version = [u32; 2];
 
 /// What the data folder holds. A stage is saved before the step that it names begins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Stage {
     /// Nothing. Whatever is there is not ours.
     Blank,

@@ -2,39 +2,38 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Membership, Proposal, SeatId};
+use super::{Membership, Proposal, SeatId, Unknown};
 
 /// Of two in one epoch, the greater holds.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Registry {
-    #[serde(rename = "edition")]
     pub version: u64,
     /// By the number that the engine knows the member by.
-    #[serde(rename = "places")]
     pub entries: BTreeMap<u32, RegistryEntry>,
     /// The last number given out. Only a member's replacement gets one a second time.
     pub last: u32,
     /// What the engine has yet to be told.
     pub pending: Option<RegistryChange>,
+    pub unknown: Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RegistryEntry {
     pub seat: SeatId,
     pub name: String,
     /// The place counts towards a majority. A new one does once its member has served.
     pub counts: bool,
+    pub unknown: Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum RegistryChange {
     Add(u32),
     Remove(u32),
     /// An empty seat has taken the place.
     Replace(u32),
+    /// A change of a newer slotinit. It stays pending, since only that version can apply it.
+    Unknown,
 }
 
 impl Registry {
@@ -48,7 +47,10 @@ impl Registry {
 
     pub(super) fn add(&mut self, seat: SeatId, name: &str, counts: bool) -> u32 {
         self.last += 1;
-        self.entries.insert(self.last, RegistryEntry { seat, name: name.into(), counts });
+        self.entries.insert(
+            self.last,
+            RegistryEntry { seat, name: name.into(), counts, unknown: Unknown::default() },
+        );
         self.last
     }
 

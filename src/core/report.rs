@@ -5,15 +5,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::primary::{Candidate, Role};
 use super::record::Version;
 use super::volume::Stored;
 use super::{Explanation, TaskState};
 
 /// What a task says of itself.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Report {
     pub task: TaskState,
     /// Where its engine listens, or would.
@@ -23,11 +21,9 @@ pub struct Report {
     pub healthy: bool,
     pub ready: bool,
     pub stored: Vec<Stored>,
-    /// A version without forwarding sends none.
-    pub role: Option<Role>,
+    pub role: Role,
     /// The number of its own seat's lease.
     pub lease: Option<u64>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub risks: Vec<Risk>,
 }
 
@@ -45,7 +41,7 @@ pub struct PeerReports {
 
 impl PeerReports {
     pub fn candidates(&self) -> Vec<Candidate<'_>> {
-        self.reports.iter().filter_map(|(report, _)| report.candidate()).collect()
+        self.reports.iter().map(|(report, _)| report.candidate()).collect()
     }
 
     pub fn tasks(&self) -> Vec<&TaskState> {
@@ -54,13 +50,13 @@ impl PeerReports {
 }
 
 impl Report {
-    pub fn candidate(&self) -> Option<Candidate<'_>> {
-        Some(Candidate { task: &self.task, role: self.role? })
+    pub fn candidate(&self) -> Candidate<'_> {
+        Candidate { task: &self.task, role: self.role }
     }
 
     /// It is leaving, or giving up the primary role.
     pub fn is_departing(&self) -> bool {
-        self.task.leaving || self.role.is_some_and(|role| role.successor.is_some())
+        self.task.leaving || self.role.successor.is_some()
     }
 
     /// Nothing is about to change, so the peers can ask less often.
@@ -70,7 +66,7 @@ impl Report {
 }
 
 /// Data that one lost disk would take with it, and that only a person can make safe.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Risk {
     /// A stable word for the kind, such as `unreplicated-table`.
     pub code: String,

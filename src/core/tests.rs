@@ -4,7 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
-use crate::verify::samples;
+use crate::formats::samples;
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, ..samples::seeded() })]
@@ -25,10 +25,7 @@ proptest! {
 
 #[test]
 fn the_runbook_has_an_entry_for_each_reason() {
-    let arms = include_str!("reason.rs")
-        .split("=> ")
-        .filter_map(|arm| arm.trim_start_matches(['{', '\n', ' ']).strip_prefix("(\""));
-    let mut codes: Vec<&str> = arms.map(|arm| arm.split('"').next().unwrap()).collect();
+    let mut codes: Vec<&str> = ReasonCode::KNOWN.iter().map(ReasonCode::as_str).collect();
     let runbook = include_str!("../../docs/runbook.md");
     let mut entries: Vec<&str> =
         runbook.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();

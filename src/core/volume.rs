@@ -2,13 +2,11 @@
 
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
-
 use super::Reason;
 use super::lease::{ClaimRecord, Holder, LeaseStatus};
 
 /// The seat that this task waits for.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Busy {
     pub seat: String,
     pub standing: LeaseStatus,
@@ -41,7 +39,7 @@ impl Busy {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Vanished {
     pub seat: PathBuf,
     pub number: u64,
@@ -62,7 +60,7 @@ fn name_of(holder: Option<&Holder>) -> String {
 }
 
 /// In bytes.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct Room {
     pub free: u64,
     pub total: u64,
@@ -72,7 +70,7 @@ pub struct Room {
 }
 
 /// One folder that takes up room on a volume.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Stored {
     pub kind: Kind,
     pub name: String,
@@ -82,8 +80,7 @@ pub struct Stored {
     pub changed: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     Seat,
     FreeSeat,

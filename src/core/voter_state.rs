@@ -2,43 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::registry::Registry;
-use super::{EngineView, Facts, Membership, SeatId, SeatState, Slot};
+use super::{EngineView, Facts, Membership, SeatId, SeatState, Slot, Unknown};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct VoterState {
     /// Grows at each start, and while the engine runs. An old copy of the disk has a lower one.
-    #[serde(rename = "beat")]
     pub disk_generation: u64,
     /// The member that is to be removed for this one, once it is absent.
     pub replaces: Option<SeatId>,
     /// The other voters, as they were last seen.
     pub others: BTreeMap<SeatId, Known>,
-    #[serde(default, skip_serializing_if = "Registry::is_empty")]
-    #[serde(rename = "register")]
     pub registry: Registry,
     /// Kept only beside a register.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_served: bool,
     /// The engine's log was found cut short, and the seat has not caught up since. The engine mends
     /// such a log when it starts, after which only this note tells of it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub torn: bool,
+    pub unknown: Unknown,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Known {
-    #[serde(rename = "beat")]
     pub disk_generation: u64,
     pub slot: Option<Slot>,
-}
-
-impl VoterState {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
+    pub unknown: Unknown,
 }
 
 impl Membership {
@@ -84,6 +72,7 @@ pub fn update(facts: &Facts, view: Option<&EngineView>) -> Membership {
         *known = Known {
             disk_generation: known.disk_generation.max(seat.membership.voter_state.disk_generation),
             slot: task.slot.clone(),
+            unknown: known.unknown.clone(),
         };
         // It has moved to another slot, and so is there to stay.
         membership
@@ -100,7 +89,8 @@ pub fn apply(facts: &Facts, leader: &SeatState, view: &EngineView) -> Membership
     if me.shares_epoch(leader) {
         return me.membership.clone();
     }
-    let mut membership = Membership { promise: me.membership.promise, ..Membership::default() };
+    let mut membership =
+        Membership { promise: me.membership.promise.clone(), ..Membership::default() };
     membership.join(me.id, leader);
     if view.has(me.id) {
         return membership;

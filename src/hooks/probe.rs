@@ -12,7 +12,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 
 use crate::config::target::{Target, host_of};
-use crate::core::Reason;
+use crate::core::ReasonCode;
 use crate::core::timing;
 use crate::net::dns::{Dns, DnsError};
 use crate::net::http;
@@ -98,12 +98,11 @@ async fn serves(service: &str, port: u16, members: Option<u16>) -> Result<(), Pr
         let answer = get(url.expect("an address makes a URL"), *address);
         async {
             let answer = answer.await.ok()?;
-            let stands_by = Reason::StandingBy { holder: String::new() }.explain().code;
-            let ready = answer.status().is_success();
-            Some((
-                ready,
-                !ready && answer.text().await.ok()?.starts_with(&format!("[{stands_by}]")),
-            ))
+            if answer.status().is_success() {
+                return Some((true, false));
+            }
+            let code = ReasonCode::at_start_of(&answer.text().await.ok()?);
+            Some((false, code == Some(ReasonCode::StandingBy)))
         }
     };
     let answers = tasks.iter().map(ask).collect::<JoinSet<_>>().join_all().await;

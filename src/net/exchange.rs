@@ -99,12 +99,13 @@ impl Exchange {
         let mut told = self.told.lock().expect("a panic ends the process");
         let is_same = |told: &Answer| Arc::ptr_eq(&told.report, &report) || told.report == report;
         let same = told.take().filter(|told| told.known == known && is_same(told));
-        let edition = same.map_or_else(|| Some(random::number()), |told| told.edition);
+        let edition = same.map_or_else(random::number, |told| told.edition);
         let answer = told.insert(Answer { nonce, report, known, edition });
-        Some(match has == edition {
-            true => self.keys.sign(&Unchanged { nonce: answer.nonce.clone() }),
-            false => self.keys.sign(answer),
-        })
+        if has == Some(edition) {
+            Some(self.keys.sign(&Unchanged { nonce: answer.nonce.clone() }))
+        } else {
+            Some(self.keys.sign(answer))
+        }
     }
 
     async fn keep_listed(self: Arc<Self>, name: String, dns: Option<Dns>) {
@@ -163,7 +164,7 @@ impl Exchange {
         let Some(from) = self.address.get().copied().or_else(|| address::towards(address)) else {
             return Outcome::Silent;
         };
-        let has = last.as_ref().and_then(|answer| answer.edition);
+        let has = last.as_ref().map(|answer| answer.edition);
         let changing = !self.own.borrow().is_steady();
         let question = Question { nonce: random::text(), from, has, changing };
         let Signed { body, signature } = self.keys.sign(&question);

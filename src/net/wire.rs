@@ -1,52 +1,19 @@
 //! The signed messages. A task believes only the answers to its own questions, and each answer
 //! repeats its question's random number. A recorded message is thus worthless, with no clock.
 
-use std::net::IpAddr;
-use std::sync::Arc;
-
 use hmac::{Hmac, KeyInit, Mac};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use super::Report;
 use crate::config::secret::Secrets;
+pub use crate::formats::peer_v1::{Answer, Question, Unchanged};
 
 /// The path carries the protocol's version. Fields may be added within a version.
 pub const PATH: &str = "/peer/v1";
 pub const SIGNATURE: &str = "x-slotinit-signature";
 pub const LARGEST_QUESTION: usize = 1024;
 pub const LARGEST_ANSWER: usize = 1024 * 1024;
-
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Question {
-    pub nonce: String,
-    /// Where the asker can be asked in turn, before DNS lists it.
-    pub from: IpAddr,
-    /// The edition of the answer that the asker has.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub has: Option<u64>,
-    /// The asker is not at rest, so its own report is worth a look.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub changing: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Answer {
-    pub nonce: String,
-    pub report: Arc<Report>,
-    /// The addresses that answer this task.
-    pub known: Vec<IpAddr>,
-    /// A random number that stands for the two.
-    #[serde(default)]
-    pub edition: Option<u64>,
-}
-
-/// The answer is the one that the asker has. A report grows with the cluster, and this does not.
-#[derive(Serialize, Deserialize)]
-pub struct Unchanged {
-    pub nonce: String,
-}
 
 pub trait Message: Serialize + DeserializeOwned {
     /// Signed too, so that no kind can pass for another.

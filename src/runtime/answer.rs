@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::core::primary::Role;
 use crate::core::timing;
-use crate::core::{EngineState, Reason};
+use crate::core::{EngineState, Reason, ReasonCode};
 use crate::net::Report;
 use crate::storage::Kind;
 
@@ -58,7 +58,7 @@ impl Clocks {
 }
 
 fn is_catching_up(report: &Report) -> bool {
-    report.reason.code == Reason::CatchingUp.explain().code
+    report.reason.code == ReasonCode::CatchingUp
 }
 
 pub(super) fn correct(last: Arc<Report>, present: &Present) -> Arc<Report> {
@@ -66,12 +66,11 @@ pub(super) fn correct(last: Arc<Report>, present: &Present) -> Arc<Report> {
     let reason = match &present.hindrance {
         Some(reason) => reason.clone(),
         None if is_live && !present.engine_runs => Reason::EngineEnded,
-        None if last.ready && present.since_report > timing::OBSERVATION => Reason::Busy,
         None if present.since_gain > timing::STALL && is_catching_up(&last) => Reason::Stalled,
         None => return last,
     };
     let mut report = Report { reason: reason.explain(), ..Report::clone(&last) };
-    let resigned = report.role.map(|role| Role { term: role.term, ..Role::default() });
+    let resigned = Role { term: report.role.term, ..Role::default() };
     match reason {
         // A frozen task speaks for no seat, since another task may have them by now.
         Reason::Frozen => {
@@ -84,16 +83,7 @@ pub(super) fn correct(last: Arc<Report>, present: &Present) -> Arc<Report> {
                 view.quorum = false;
             }
             report.ready = false;
-            report.role.iter_mut().for_each(|role| role.leads = false);
-        }
-        Reason::Busy => {
-            report.ready = false;
-            // A step that is merely long keeps its member live, or another would begin it too.
-            if let EngineState::Running { view, .. } = &mut report.task.seats[0].engine
-                && present.since_report > 2 * timing::ACTION
-            {
-                (*view, report.role) = (None, resigned);
-            }
+            report.role.leads = false;
         }
         _ => {}
     }
@@ -120,8 +110,6 @@ mod tests {
         };
         assert_eq!(shown(1, true), (true, true));
         assert_eq!(shown(1, false), (false, false));
-        assert_eq!(shown(20, true), (false, true));
-        assert_eq!(shown(600, true), (false, false));
     }
 
     #[test]

@@ -195,7 +195,7 @@ fn first_report(config: &Config, driver: &impl Driver) -> Report {
         healthy: false,
         ready: false,
         stored: Vec::new(),
-        role: Some(Role::default()),
+        role: Role::default(),
         lease: None,
         risks: Vec::new(),
     }

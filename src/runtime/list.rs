@@ -75,6 +75,9 @@ impl<W: World> Agent<W> {
     }
 
     pub(super) async fn announce(&mut self, change: RegistryChange) -> Result<(), Setback> {
+        if change == RegistryChange::Unknown {
+            return Err("the list has a change that needs a newer slotinit".to_owned().into());
+        }
         self.driver.announce(change).await?;
         self.save(0, |record| {
             let registry = &mut record.membership.voter_state.registry;

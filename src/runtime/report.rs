@@ -44,7 +44,7 @@ impl<W: World> Agent<W> {
             healthy: self.health.is_healthy() || self.yielded,
             ready: serves && !is_cut_off && !self.halted && !self.leaving,
             stored: Vec::new(),
-            role: Some(self.role),
+            role: self.role,
             lease: self.held.first().map(|own| self.volume.number(&own.seat)),
             risks: self.risks(),
         });

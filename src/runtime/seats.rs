@@ -113,7 +113,8 @@ impl<W: World> Agent<W> {
         &mut self,
         Opened { seat, name, record }: Opened<W::Seat>,
     ) -> Result<(), Setback> {
-        let (unreadable, new) = (record.as_ref().err().cloned(), record == Ok(None));
+        let (unreadable, new) =
+            (record.as_ref().err().map(ToString::to_string), record == Ok(None));
         let record = record.ok().flatten().unwrap_or_else(|| self.new_record(name));
         if new && !self.volume.contents(&seat).await?.data {
             self.volume.save(&seat, &record).await?;
@@ -146,6 +147,7 @@ impl<W: World> Agent<W> {
             membership: Membership::default(),
             peers: Vec::new(),
             served_with: None,
+            unknown: Default::default(),
         }
     }
 

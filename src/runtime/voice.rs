@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::front::StatusSource;
 use crate::api::status::Status;
 use crate::core::timing;
-use crate::core::{Explanation, Reason};
+use crate::core::{Explanation, Reason, ReasonCode};
 use crate::storage::Kind;
 
 pub(super) struct ReasonLog {
@@ -49,7 +49,7 @@ impl ReasonLog {
 
 /// Repeats a lasting wait or step, with its progress: green does not mean serving.
 pub(super) async fn remind(desk: Arc<dyn StatusSource>) {
-    let (mut code, mut since, mut logged) = (String::new(), Instant::now(), Instant::now());
+    let (mut code, mut since, mut logged) = (ReasonCode::default(), Instant::now(), Instant::now());
     let (mut at_rest, mut known) = (false, BTreeSet::new());
     loop {
         sleep(if at_rest { timing::REMIND / 3 } else { timing::STEADY }).await;
@@ -62,7 +62,7 @@ pub(super) async fn remind(desk: Arc<dyn StatusSource>) {
             (code, since, logged) = (status.reason.code.clone(), Instant::now(), Instant::now());
         }
         // The wait for targets keeps its own log, as it also runs without an agent.
-        if logged.elapsed() >= timing::REMIND && !at_rest && code != "await-targets" {
+        if logged.elapsed() >= timing::REMIND && !at_rest && code != ReasonCode::AwaitTargets {
             let time = humantime::format_duration(Duration::from_secs(since.elapsed().as_secs()));
             say(
                 &status.reason,
@@ -98,8 +98,11 @@ fn received(status: &Status) -> Option<String> {
         };
         Some((member.this, member.stored.iter().find(own)?.bytes))
     });
-    let here =
-        sizes.clone().find(|(this, _)| *this).filter(|_| status.reason.code == "catching-up")?.1;
+    let here = sizes
+        .clone()
+        .find(|(this, _)| *this)
+        .filter(|_| status.reason.code == ReasonCode::CatchingUp)?
+        .1;
     let there = sizes.filter(|(this, _)| !this).map(|(_, bytes)| bytes).max()?;
     Some(format!(", and this seat has {} of about {}", ByteSize(here), ByteSize(there)))
 }

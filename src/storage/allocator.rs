@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::VolumeLayout;
 use super::lease::{Asker, Contender, Lease, locks};
-use super::{Busy, Record, Vanished, files, record};
+use super::{Busy, Record, Unreadable, Vanished, files, record};
 use crate::core::lease::{Holder, LeaseConfig, LeaseStatus, Locks};
 use crate::core::seat_choice::{Candidate, Choice, State, choose};
 use crate::core::{RunId, SeatId};
@@ -34,7 +34,7 @@ pub struct SeatAllocator {
 pub struct Taken {
     pub path: PathBuf,
     pub lease: Lease,
-    pub record: Result<Option<Record>, String>,
+    pub record: Result<Option<Record>, Unreadable>,
 }
 
 type Surveyed = (PathBuf, LeaseStatus);
@@ -171,15 +171,15 @@ impl SeatAllocator {
         let record = if self.layout.shared {
             // This host may remember the folders as they were before the last holder's work.
             let _ = files::list_afresh(&self.layout.data(seat), true);
-            match (files::list_afresh(seat, true), Record::load(seat)) {
-                (Err(error), _) => Err(error.to_string()),
+            match (files::list_afresh(seat, true), Record::open(seat)) {
+                (Err(error), _) => Err(Unreadable(error.to_string())),
                 (Ok(paths), Ok(None)) if paths.contains(&seat.join(record::FILE)) => {
-                    Err(format!("{} is listed, and cannot be opened", record::FILE))
+                    Err(Unreadable(format!("{} is listed, and cannot be opened", record::FILE)))
                 }
                 (_, record) => record,
             }
         } else {
-            Record::load(seat)
+            Record::open(seat)
         };
         Ok(Ok(Taken { path: seat.into(), lease, record }))
     }

@@ -5,7 +5,24 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
+use crate::formats::record_v1::UnknownStage;
+
 const FORMAT: u32 = 1;
+
+/// Why a record, or another file in the same envelope, cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Malformed(#[from] serde_json::Error),
+    #[error("it has format {0}, which needs a newer slotinit")]
+    UnknownFormat(u32),
+    #[error("its checksum is wrong")]
+    WrongChecksum,
+    #[error(transparent)]
+    UnknownStage(#[from] UnknownStage),
+}
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<'a> {
@@ -16,7 +33,7 @@ struct Envelope<'a> {
     record: &'a RawValue,
 }
 
-pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
     let record = serde_json::value::to_raw_value(value).expect("a record is plain data");
     let envelope = Envelope { format: FORMAT, sha256: checksum(&record), record: &record };
     let mut bytes = serde_json::to_vec_pretty(&envelope).expect("so is its envelope");
@@ -24,20 +41,20 @@ pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, RecordError> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
     }
-    let Header { format } = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+    let Header { format } = serde_json::from_slice(bytes)?;
     if format != FORMAT {
-        return Err(format!("it has format {format}, which needs a newer slotinit"));
+        return Err(RecordError::UnknownFormat(format));
     }
-    let envelope: Envelope = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+    let envelope: Envelope = serde_json::from_slice(bytes)?;
     if envelope.sha256 != checksum(envelope.record) {
-        return Err("its checksum is wrong".into());
+        return Err(RecordError::WrongChecksum);
     }
-    serde_json::from_str(envelope.record.get()).map_err(|error| error.to_string())
+    Ok(serde_json::from_str(envelope.record.get())?)
 }
 
 fn checksum(record: &RawValue) -> String {

@@ -3,7 +3,7 @@
 mod allocator;
 mod aside;
 mod clock;
-mod envelope;
+pub mod envelope;
 pub mod files;
 mod folders;
 mod freezer;
@@ -31,7 +31,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::core::SeatId;
-pub use crate::core::record::{Record, Stage, Version};
+pub use crate::core::record::{Record, Stage, Unreadable, Version};
 pub use crate::core::volume::{Busy, Kind, Room, Stored, Vanished};
 pub use freezer::Freezer;
 pub use layout::{Layout, VolumeLayout};
@@ -95,7 +95,7 @@ pub enum Claim<S> {
 pub struct Opened<S> {
     pub seat: S,
     pub name: String,
-    pub record: Result<Option<Record>, String>,
+    pub record: Result<Option<Record>, Unreadable>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use crate::core::Slot;
 use crate::core::lease::{
     Family, Holder, LeaseConfig, LeaseStatus, Locks, MountInfo, Renewal, Takeover,
 };
-use crate::verify::samples;
+use crate::formats::samples;
 
 fn layout(root: &Path) -> VolumeLayout {
     let kind = Layout::Seats { strays: vec![(String::new(), "table".into())] };
@@ -303,10 +303,10 @@ fn data_that_is_set_aside_is_whole_and_listed() {
 #[test]
 fn an_unreadable_record_is_not_an_absent_one() {
     let seat = tempfile::tempdir().unwrap();
-    assert_eq!(Record::load(seat.path()), Ok(None));
+    assert_eq!(Record::load(seat.path()).unwrap(), None);
     for (text, why) in [("", "EOF"), (r#"{"format": 2}"#, "needs a newer slotinit")] {
         fs::write(seat.path().join("seat.json"), text).unwrap();
-        assert!(Record::load(seat.path()).unwrap_err().contains(why));
+        assert!(Record::load(seat.path()).unwrap_err().to_string().contains(why));
     }
 }
 
@@ -331,7 +331,7 @@ proptest! {
 
     #[test]
     fn a_record_comes_back_as_it_was(record in samples::record()) {
-        prop_assert_eq!(envelope::decode::<Record>(&envelope::encode(&record)), Ok(record));
+        prop_assert_eq!(envelope::decode::<Record>(&envelope::encode(&record)).unwrap(), record);
     }
 
     #[test]

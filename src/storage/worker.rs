@@ -37,7 +37,7 @@ pub(super) struct Grant {
     pub path: PathBuf,
     pub number: u64,
     pub stamp: ClaimRecord,
-    pub record: Result<Option<Record>, String>,
+    pub record: Result<Option<Record>, crate::core::record::Unreadable>,
 }
 
 /// The owner of this task's leases, and of every descriptor that it has on the volume.

@@ -3,7 +3,6 @@
 
 mod engines;
 mod model;
-pub mod samples;
 mod sim;
 
 fn number(name: &str) -> Option<u64> {

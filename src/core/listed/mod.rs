@@ -10,8 +10,6 @@ pub(super) mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use super::rules::Rule;
 use super::voter_state;
 use super::{
@@ -24,14 +22,13 @@ pub(super) const OTHER_COPY: &str = "the cluster has been started again from ano
 pub(super) const OLD_COPY: &str = "it is an old copy of this member's disk";
 
 /// What a view has beyond its members, which here are all that are listed, present or not.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct VoterView {
     pub leads: bool,
     pub term: u64,
     /// The members that do not vote yet.
     pub learners: BTreeSet<EngineId>,
     /// What the engine calls its members. No roster has one without a vote, or one that a person added.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub names: BTreeMap<SeatId, String>,
 }
 

@@ -44,13 +44,18 @@ pub fn voter(id: u64) -> TaskState {
         start: 0,
         without: BTreeSet::new(),
         named_keys: true,
+        unknown: Default::default(),
     });
     (membership.voter_state.disk_generation, *data) = (5, Data::Unchecked);
     for other in (1..=3).filter(|other| *other != id) {
         membership.enter(SeatId(other), Some(&format!("db-{other}")));
         membership.voter_state.others.insert(
             SeatId(other),
-            Known { disk_generation: 5, slot: Some(Slot::Number(other as u32)) },
+            Known {
+                disk_generation: 5,
+                slot: Some(Slot::Number(other as u32)),
+                unknown: Default::default(),
+            },
         );
     }
     task

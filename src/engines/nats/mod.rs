@@ -169,6 +169,7 @@ impl Steps for Nats {
     async fn announce(&mut self, _: &Run, change: RegistryChange) -> Result<(), String> {
         match change {
             RegistryChange::Add(_) => Ok(()),
+            RegistryChange::Unknown => Err("the change needs a newer slotinit".into()),
             RegistryChange::Remove(number) => {
                 self.server()?.remove(&host_name(number)).await.map(drop)
             }

@@ -201,6 +201,7 @@ impl Steps for RabbitMq {
     async fn announce(&mut self, _: &Run, change: RegistryChange) -> Result<(), String> {
         match change {
             RegistryChange::Add(_) => Ok(()),
+            RegistryChange::Unknown => Err("the change needs a newer slotinit".into()),
             RegistryChange::Remove(number) | RegistryChange::Replace(number) => {
                 self.socket.tell(Request::Forget { node: node_name(number) }, timing::ACTION).await
             }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::callers::Callers;
 use super::rivals::{self, Seen, SingleReport, State};
 use crate::api::routes;
-use crate::api::status::{Member, Status};
+use crate::api::status::{LeaseKind, Member, MemberState, Status};
 use crate::core::Reason;
 use crate::core::lease::ClaimRecord;
 use crate::core::timing;
@@ -80,9 +80,9 @@ impl StatusSource for SingleDesk {
                 name: Some(stamp.holder.name.clone()),
                 slot: stamp.holder.slot.clone(),
                 address: stamp.holder.serves_at,
-                state: if serves { "serving" } else { "unknown" }.into(),
+                state: if serves { MemberState::Serving } else { MemberState::Unknown },
                 primary: serves,
-                lease: Some("held".into()),
+                lease: Some(LeaseKind::Held),
                 lease_number: Some(*number),
                 ..Member::default()
             });
@@ -114,14 +114,13 @@ impl StatusSource for SingleDesk {
 }
 
 fn row(address: IpAddr, card: &SingleReport) -> Member {
-    let state = serde_json::to_value(card.state).expect("a state is a word");
     Member {
         name: Some(card.name.clone()),
         slot: card.slot.clone(),
         address: Some(address),
-        state: state.as_str().unwrap_or_default().into(),
+        state: card.state.into(),
         primary: card.state == State::Serving,
-        lease: card.lease.map(|_| "held".into()),
+        lease: card.lease.map(|_| LeaseKind::Held),
         lease_number: card.lease,
         reason: Some(card.reason.clone()),
         ..Member::default()

@@ -6,7 +6,6 @@
 use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
@@ -14,8 +13,9 @@ use tokio::time::{Instant, timeout};
 use super::callers::Callers;
 use super::desk::Own;
 use crate::config::Cluster;
+pub(super) use crate::core::single::{SingleReport, SingleState as State};
 use crate::core::timing;
-use crate::core::{Explanation, Reason, RunId, Slot};
+use crate::core::{Reason, RunId};
 use crate::error::FatalError;
 use crate::net::dns::Dns;
 use crate::net::{address, http};
@@ -23,44 +23,6 @@ use crate::net::{address, http};
 /// The path carries the version. Fields may be added within one.
 pub(super) const PATH: &str = "/single/v1";
 const LARGEST_CARD: usize = 16 * 1024;
-
-/// What a task says of itself.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct SingleReport {
-    pub run: RunId,
-    pub cluster: String,
-    pub name: String,
-    pub slot: Option<Slot>,
-    pub state: State,
-    /// The number of the lease that it holds.
-    pub lease: Option<u64>,
-    /// The program has run on its volume before.
-    pub used: bool,
-    /// It has only just begun on a volume that was unused, perhaps before DNS showed a rival.
-    #[serde(default)]
-    pub on_trial: bool,
-    /// It is refused, and has seen the program run on another volume.
-    #[serde(default)]
-    pub knows_used_volume: bool,
-    pub reason: Explanation,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum State {
-    Standby,
-    /// It holds the lease, and looks for tasks on other volumes.
-    Checking,
-    Refused,
-    /// It holds the lease of an unused volume, and may not start the program there.
-    Halted,
-    Starting,
-    Serving,
-    Stopping,
-    Frozen,
-    #[serde(other)]
-    Unknown,
-}
 
 /// The outcome of the last round of questions.
 #[derive(Clone)]

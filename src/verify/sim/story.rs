@@ -10,6 +10,7 @@ use super::lease;
 use super::swarm::Swarm;
 use super::world::{Node, Shared, millis};
 use crate::core::lease::Locks;
+use crate::core::ReasonCode;
 use crate::runtime::commands::{Action, Command};
 use crate::storage::Record;
 use crate::verify::engines::{Dataset, Engines};
@@ -214,9 +215,9 @@ impl Story {
             let rosters = report.task.seats.iter().flat_map(|seat| seat.membership.roster.keys());
             let without: Vec<String> =
                 rosters.map(ToString::to_string).filter(|seat| self.gone.contains(seat)).collect();
-            let action = match report.reason.code.as_str() {
-                "unadopted" => Action::Adopt,
-                "missing" if calm && !without.is_empty() => Action::Recover { without },
+            let action = match report.reason.code {
+                ReasonCode::Unadopted => Action::Adopt,
+                ReasonCode::Missing if calm && !without.is_empty() => Action::Recover { without },
                 _ => continue,
             };
             task.command = Some(Command { action, yes: true });
