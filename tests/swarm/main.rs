@@ -14,6 +14,7 @@ mod doctor;
 mod doors;
 mod elsewhere;
 mod first_start;
+mod golden;
 mod manual;
 mod old_files;
 mod operator;
