@@ -234,11 +234,20 @@ fn it_switches_user_without_nss() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_user_that_it_could_not_signal_is_refused() {
+    let mut command = pid1_after(&["setpriv", "--bounding-set=-kill"], &["--user", "4321", "true"]);
+    let output = command.output().unwrap();
+    assert_eq!(output.status.code(), Some(78));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cap_add: [KILL]"));
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_signal_that_it_may_not_send_is_logged_and_not_fatal() {
     let log = tempfile::NamedTempFile::new().unwrap();
     let mut command = pid1_after(
         &["setpriv", "--bounding-set=-kill"],
-        &["--user", "4321", "sh", "-c", "echo ready; read x; exit 5"],
+        &["--", "setpriv", "--reuid=4321", "sh", "-c", "echo ready; read x; exit 5"],
     );
     command.stderr(log.reopen().unwrap()).current_dir("/");
     let mut init = Running::start(command);

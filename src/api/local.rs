@@ -9,27 +9,18 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::Arc;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::core::commands::{Command, Refusal};
 use crate::core::timing;
 use crate::error::FatalError;
-use crate::runtime::commands::{Command, Reply};
-use crate::runtime::front::{CommandRequest, StatusSource};
+pub use crate::formats::local::{Reply, Request};
+use crate::runtime::servers::{CommandRequest, StatusSource};
 
 const LARGEST_REQUEST: u64 = 64 * 1024;
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Request {
-    /// Answered with a [`Reply`].
-    Health,
-    Status,
-    /// Answered with a [`Reply`].
-    Command(Command),
-}
 
 fn address() -> io::Result<SocketAddr> {
     let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |meta| meta.ino());
@@ -56,7 +47,10 @@ pub fn ask<T: DeserializeOwned>(request: &Request) -> Result<T, FatalError> {
     })
 }
 
-pub fn serve(desk: Arc<dyn StatusSource>, letters: mpsc::Sender<CommandRequest>) -> io::Result<()> {
+pub fn serve(
+    source: Arc<dyn StatusSource>,
+    requests: mpsc::Sender<CommandRequest>,
+) -> io::Result<()> {
     let listener = UnixListener::bind_addr(&address()?)?;
     listener.set_nonblocking(true)?;
     let listener = tokio::net::UnixListener::from_std(listener)?;
@@ -64,7 +58,7 @@ pub fn serve(desk: Arc<dyn StatusSource>, letters: mpsc::Sender<CommandRequest>)
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
-                    drop(tokio::spawn(answer(desk.clone(), letters.clone(), stream)))
+                    drop(tokio::spawn(answer(source.clone(), requests.clone(), stream)))
                 }
                 Err(_) => tokio::time::sleep(timing::BUSY).await,
             }
@@ -74,8 +68,8 @@ pub fn serve(desk: Arc<dyn StatusSource>, letters: mpsc::Sender<CommandRequest>)
 }
 
 async fn answer(
-    desk: Arc<dyn StatusSource>,
-    letters: mpsc::Sender<CommandRequest>,
+    source: Arc<dyn StatusSource>,
+    requests: mpsc::Sender<CommandRequest>,
     mut stream: tokio::net::UnixStream,
 ) -> io::Result<()> {
     let mut request = String::new();
@@ -83,13 +77,13 @@ async fn answer(
     tokio::time::timeout(timing::REQUEST, reader.read_line(&mut request)).await??;
     let answer = match serde_json::from_str(&request)? {
         Request::Health => {
-            let status = desk.status();
+            let status = source.status();
             let reason = status.reason.to_string();
-            line(&if status.healthy { Reply::Ok(reason) } else { Reply::Err(reason) })
+            line(&if status.healthy { Reply::Done(reason) } else { Reply::Refused(reason) })
         }
-        Request::Status => line(&desk.status()),
-        Request::Command(command) if may_command(&stream) => line(&relay(&letters, command).await),
-        Request::Command(_) => line(&Reply::Err(
+        Request::Status => line(&source.status()),
+        Request::Command(command) if may_command(&stream) => line(&relay(&requests, command).await),
+        Request::Command(_) => line(&Reply::Refused(
             "only root or slotinit's own user may do this, from inside the task".into(),
         )),
     };
@@ -104,11 +98,12 @@ fn may_command(stream: &tokio::net::UnixStream) -> bool {
         .is_ok_and(|caller| allowed.contains(&caller.uid()) && caller.pid() != Some(0))
 }
 
-async fn relay(letters: &mpsc::Sender<CommandRequest>, command: Command) -> Reply {
+async fn relay(requests: &mpsc::Sender<CommandRequest>, command: Command) -> Reply {
     let (sender, reply) = oneshot::channel();
-    letters.try_send((command, sender)).map_err(|_| "too many commands are waiting")?;
-
-    reply.await.map_err(|_| "the task is stopping")?
+    if requests.try_send((command, sender)).is_err() {
+        return Reply::Refused("too many commands are waiting".into());
+    }
+    reply.await.unwrap_or_else(|_| Reply::Refused(Refusal::Stopping.to_string()))
 }
 
 fn line(message: &impl Serialize) -> Vec<u8> {

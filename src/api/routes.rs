@@ -23,7 +23,7 @@ use super::metrics;
 use super::status::Status;
 use crate::core::timing;
 use crate::net::forward;
-use crate::runtime::front::StatusSource;
+use crate::runtime::servers::StatusSource;
 use crate::storage::Freezer;
 
 /// One client cannot use up the connections that the peers need.
@@ -32,16 +32,16 @@ const MOST_CONNECTIONS: usize = 512;
 const LARGEST_HEAD: usize = 16 * 1024;
 
 pub fn serve(
-    desk: Arc<dyn StatusSource>,
+    source: Arc<dyn StatusSource>,
     freezer: Freezer,
     peer_routes: Router,
     port: u16,
 ) -> io::Result<()> {
     let from_status = |answer: fn(Status) -> Response| {
-        let desk = desk.clone();
-        get(move || async move { answer(desk.status().without_raw_text()) })
+        let source = source.clone();
+        get(move || async move { answer(source.status().without_raw_text()) })
     };
-    let metered = desk.clone();
+    let metered = source.clone();
     let router = peer_routes
         .route(
             "/metrics",

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::core::primary::{Candidate, destination};
+use crate::core::report::Risk;
 use crate::core::single::SingleState;
 use crate::core::words::words;
 use crate::core::{ClusterId, EngineState, Explanation, Phase, Progress, SeatId, SeatState, Slot};
-use crate::engines::Risk;
 use crate::net::{PeerReports, Report};
 use crate::storage::Stored;
 

@@ -14,9 +14,10 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 
 use crate::api::local::{self, Request};
 use crate::config::table::{SETTINGS, Values};
+use crate::core::commands::{self, Action};
 use crate::error::FatalError;
+use crate::formats::local::Reply;
 use crate::process::{self, User, reexec};
-use crate::runtime::commands::{self, Action, Reply};
 use crate::storage::worker_process;
 
 const EXAMPLES: &str = "Each setting is also a variable: --stop-timeout is SLOTINIT_STOP_TIMEOUT. These are only variables:
@@ -232,7 +233,10 @@ impl Operator {
 }
 
 fn relay(request: &Request) -> Result<u8, FatalError> {
-    local::ask::<Reply>(request)?.map(|text| say(&text)).map_err(FatalError::Refused)
+    match local::ask(request)? {
+        Reply::Done(text) => Ok(say(&text)),
+        Reply::Refused(text) => Err(FatalError::Refused(text)),
+    }
 }
 
 /// A reader that has gone, such as `head`, is no failure.

@@ -17,7 +17,7 @@ use crate::log;
 use crate::process::{
     Exit, Signal, SignalPolicy, Supervisor, UnknownSignal, User, capabilities, init,
 };
-use crate::runtime::{TaskContext, host, plain, single};
+use crate::runtime::{TaskContext, member, plain, single};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Options of tini and dumb-init")]
@@ -151,7 +151,7 @@ impl Launch<'_> {
     fn accompanied(mut self, argv: &[OsString]) -> Result<Exit, FatalError> {
         self.signals.rewrites_stop = true;
         let port = config::port(self.values)?;
-        self.supervised(async |kit| plain::run(argv, port, kit).await)
+        self.supervised(async |task| plain::run(argv, port, task).await)
     }
 
     fn only_copy(mut self, argv: Vec<OsString>) -> Result<Exit, FatalError> {
@@ -159,8 +159,8 @@ impl Launch<'_> {
         let (volume, ready) =
             (settings.volume_or(None), self.values.get_line("READY", Target::parse)?);
         self.signals.rewrites_stop = true;
-        self.supervised(async |kit| {
-            single::run(single::Setup { argv, settings, volume, ready }, kit).await
+        self.supervised(async |task| {
+            single::run(single::Setup { argv, settings, volume, ready }, task).await
         })
     }
 
@@ -181,7 +181,7 @@ impl Launch<'_> {
         }
         let volume = settings.volume_or(Some(profile.volume));
         let cluster = settings.name.clone();
-        let setup = host::Setup {
+        let setup = member::Setup {
             driver: profile.name,
             fingerprint: config::fingerprint(&argv, &volume, &secrets),
             settings,
@@ -189,14 +189,14 @@ impl Launch<'_> {
             volume: volume.clone(),
             layout: profile.layout(),
         };
-        self.supervised(async |kit| {
-            let (supervisor, user) = (kit.supervisor.clone(), kit.user.clone());
+        self.supervised(async |task| {
+            let (supervisor, user) = (task.supervisor.clone(), task.user.clone());
             let driver = tokio::select! {
                 biased;
-                () = kit.supervisor.stop_requested() => return Ok(Exit(0)),
+                () = task.supervisor.stop_requested() => return Ok(Exit(0)),
                 driver = kind.prepare(Context { argv, cluster, volume, supervisor, user, secrets }) => driver?,
             };
-            host::run(setup, driver, kit).await
+            member::run(setup, driver, task).await
         })
     }
 
@@ -210,10 +210,10 @@ impl Launch<'_> {
             let supervisor = Supervisor::start(self.signals)
                 .map_err(FatalError::internal("take over signals"))?;
             let (user, stop_timeout) = (self.basics.user.flatten(), self.basics.stop_timeout);
-            let crew = HookRunner::new(&supervisor, user.clone(), self.companions, stop_timeout);
-            let kit = TaskContext { supervisor, crew, user, stop_timeout };
-            let ended = work(&kit).await;
-            kit.crew.finish().await;
+            let hooks = HookRunner::new(&supervisor, user.clone(), self.companions, stop_timeout);
+            let task = TaskContext { supervisor, hooks, user, stop_timeout };
+            let ended = work(&task).await;
+            task.hooks.finish().await;
             ended
         })?
     }

@@ -2,10 +2,8 @@
 
 use super::InvalidValue;
 use super::table::Values;
-use crate::core::Slot;
+use crate::core::{LONGEST_NAME, Slot};
 use crate::error::FatalError;
-
-pub const LONGEST_NAME: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Identity {

@@ -25,7 +25,7 @@ use crate::log;
 use crate::process::User;
 pub use fingerprint::fingerprint;
 use forward::Forwarding;
-pub use identity::{Identity, LONGEST_NAME};
+pub use identity::Identity;
 pub use invalid::InvalidValue;
 use table::{Values, tidy};
 

@@ -32,12 +32,16 @@ impl Secrets {
     pub fn read(path: &Path) -> Result<Self, FatalError> {
         let text = read_text(path).map_err(SecretsError::from);
         text.and_then(|text| Self::parse(&text)).map_err(|why| {
-            FatalError::Settings(format!(
-                "SLOTINIT_SECRET_FILE: cannot use {}: {why}. Make a secret with `openssl rand \
-                 -hex 32 | docker secret create slotinit -`, and list it under the service's \
-                 `secrets`",
-                path.display()
-            ))
+            let remedy = match &why {
+                SecretsError::Unreadable(error) if error.kind() == io::ErrorKind::PermissionDenied => format!(
+                    "Add `uid: \"{}\"` to that entry of the service's `secrets`, to go with `user:`",
+                    nix::unistd::Uid::effective()
+                ),
+                _ => "Make a secret with `openssl rand -hex 32 | docker secret create slotinit -`, \
+                      and list it under the service's `secrets`"
+                    .into(),
+            };
+            FatalError::Settings(format!("SLOTINIT_SECRET_FILE: cannot use {}: {why}. {remedy}", path.display()))
         })
     }
 

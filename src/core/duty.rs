@@ -6,7 +6,7 @@ use super::{Facts, SeatState};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Duty {
     /// This member does the work that only one should do.
-    pub is_steward: bool,
+    pub is_coordinator: bool,
     /// Every member is present and synced.
     pub all_synced: bool,
     /// Every member is present, and all run the same release series of the engine.
@@ -21,10 +21,10 @@ pub fn duty(facts: &Facts, same_versions: bool) -> Option<Duty> {
     let me = facts.me.seats.first().filter(|seat| seat.serves() && !facts.me.leaving)?;
     let members = me.membership.members();
     let live = facts.tasks().filter(|task| task.seats.first().is_some_and(SeatState::is_live));
-    let steward = live.min_by_key(|task| (task.leaving, task.seats[0].id))?;
+    let coordinator = live.min_by_key(|task| (task.leaving, task.seats[0].id))?;
     let is_synced = |id| facts.seats().any(|seat| seat.id == id && seat.is_synced());
     Some(Duty {
-        is_steward: steward.run == facts.me.run,
+        is_coordinator: coordinator.run == facts.me.run,
         all_synced: me.is_synced() && members.keys().all(|id| is_synced(*id)),
         one_version: same_versions && members.keys().all(|id| facts.is_here(*id)),
         registry: me.membership.voter_state.registry.clone(),

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use super::listed::VoterView;
-use super::numbered::RegistryOptions;
-use super::{EndedEngines, EngineId, Membership, RunId, SeatId};
+use super::protocol::{Protocol, ProtocolTraits};
+use super::{EndedEngines, EngineId, Membership, RunId, Scheme, SeatId};
 
 pub struct Facts<'a> {
     pub me: &'a TaskState,
@@ -29,45 +28,10 @@ pub struct Policy {
     pub discounts_empty_votes: bool,
 }
 
-/// How an engine's members hold together.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Scheme {
-    /// A group of equals that has whoever is connected.
-    Group,
-    /// A stored list of voters, which elect a leader and confirm its writes.
-    Voters,
-    /// A primary and its replicas, which fail over while they run but cannot start unaided.
-    Sentinel,
-    /// Members that start and stop by commands, and whose list slotinit keeps.
-    Registry(RegistryOptions),
-}
-
 impl Policy {
     /// With the settings' defaults.
     pub fn new(scheme: Scheme) -> Self {
         Self { expect: None, bootstrap: true, scheme, discounts_empty_votes: false }
-    }
-
-    /// Whether a member stays one while it is absent.
-    pub fn keeps_absent(&self) -> bool {
-        self.scheme != Scheme::Group
-    }
-
-    /// Whether the engine chooses its primary.
-    pub fn elects(&self) -> bool {
-        self.options().map_or(self.keeps_absent(), |options| options.elects)
-    }
-
-    /// Whether a member's data counts in the engine's own majorities, and so is never refilled.
-    pub fn has_voters(&self) -> bool {
-        matches!(self.scheme, Scheme::Voters | Scheme::Registry(_))
-    }
-
-    pub fn options(&self) -> Option<RegistryOptions> {
-        match self.scheme {
-            Scheme::Registry(options) => Some(options),
-            _ => None,
-        }
     }
 }
 
@@ -199,7 +163,27 @@ pub enum Progress {
     Synced,
 }
 
+/// What a view has beyond its members, which here are all that are listed, present or not.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct VoterView {
+    pub leads: bool,
+    pub term: u64,
+    /// The members that do not vote yet.
+    pub learners: BTreeSet<EngineId>,
+    /// What the engine calls its members. No roster has one without a vote, or one that a person added.
+    pub names: BTreeMap<SeatId, String>,
+}
+
 impl EngineView {
+    pub fn leads(&self) -> bool {
+        self.list.as_ref().is_some_and(|list| list.leads)
+    }
+
+    pub(super) fn voters(&self) -> impl Iterator<Item = SeatId> {
+        let learns = |engine| self.list.as_ref().is_some_and(|list| list.learners.contains(engine));
+        self.members.iter().filter(move |(engine, _)| !learns(*engine)).map(|(_, seat)| *seat)
+    }
+
     pub fn has(&self, seat: SeatId) -> bool {
         self.members.values().any(|member| *member == seat)
     }
@@ -276,6 +260,14 @@ impl SeatState {
 }
 
 impl<'a> Facts<'a> {
+    pub(super) fn protocol(&self) -> &dyn Protocol {
+        self.policy.scheme.protocol()
+    }
+
+    pub(super) fn traits(&self) -> ProtocolTraits {
+        self.protocol().traits()
+    }
+
     pub(super) fn seat(&self) -> &'a SeatState {
         &self.me.seats[0]
     }
@@ -294,5 +286,49 @@ impl<'a> Facts<'a> {
 
     pub fn live(&self) -> impl Iterator<Item = &'a SeatState> {
         self.seats().filter(|seat| seat.is_live())
+    }
+
+    /// The live member that leads, and its view.
+    pub fn leader(&self) -> Option<(&'a SeatState, &'a EngineView)> {
+        let leading = self.live().filter_map(|seat| {
+            let view = seat.live_view()?;
+            Some((view.list.as_ref().filter(|list| list.leads)?.term, seat, view))
+        });
+        leading.max_by_key(|(term, ..)| *term).map(|(_, seat, view)| (seat, view))
+    }
+
+    /// A live seat that shows the cluster to need no recovery.
+    pub fn working(&self) -> Option<&'a SeatState> {
+        self.protocol().working(self)
+    }
+
+    pub(super) fn is_here(&self, id: SeatId) -> bool {
+        self.tasks().any(|task| task.seats.first().is_some_and(|seat| seat.id == id))
+    }
+
+    /// The seats of this epoch whose tasks are there to stay.
+    pub(super) fn same_epoch_peers(&self) -> impl Iterator<Item = &'a SeatState> {
+        let working = self.peers.iter().filter(|task| !task.halted && !task.leaving);
+        working.filter_map(|task| task.seats.first()).filter(|seat| seat.shares_epoch(self.seat()))
+    }
+
+    /// The other seats that are synced, and whose tasks are there to stay.
+    pub(super) fn synced_peers(&self) -> impl Iterator<Item = &'a SeatState> {
+        let staying = self.peers.iter().filter(|task| !task.leaving && !task.halted);
+        staying.filter_map(|task| task.seats.first()).filter(|seat| seat.is_synced())
+    }
+
+    /// A stop removes nobody, since an update looks the same as a scale-down.
+    pub(super) fn is_forgotten(&self, id: SeatId) -> bool {
+        !self.is_here(id) && self.tasks().any(|task| task.orders.forget.contains(&id))
+    }
+
+    pub(super) fn is_given_up(&self, id: SeatId) -> bool {
+        self.tasks().any(|task| task.orders.without.contains(&id))
+    }
+
+    pub(super) fn is_replaced(&self, id: SeatId) -> bool {
+        let mut successors = self.same_epoch_peers().chain([self.seat()]);
+        !self.is_here(id) && successors.any(|seat| seat.membership.voter_state.replaces == Some(id))
     }
 }

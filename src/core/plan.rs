@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::listed::VoterChange;
+use super::protocol::voters::VoterChange;
 use super::registry::RegistryChange;
-use super::{EngineId, Membership, Proposal, Reason, SeatId};
+use super::seat::AsideCause;
+use super::{EngineId, Membership, Proposal, Reason, SeatId, SeatState};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
@@ -35,7 +36,8 @@ pub enum Plan {
     Promise(SeatId, Membership),
     /// Save the new epoch, then start its first engine.
     StartEpoch(Proposal),
-    SetAside,
+    /// Set the data aside, and go on as the same seat with an empty folder.
+    SetAside(AsideCause),
     /// Save the membership, then start the engine towards the live members.
     Join(Membership),
     /// Save the membership.
@@ -54,18 +56,20 @@ pub enum Plan {
     /// Start the engine as the member that it was, to find a majority with the others.
     Resume,
     /// Set the data aside, and go on as a new seat.
-    ReplaceSeat,
+    ReplaceSeat(AsideCause),
     /// Change the engine's list of members.
     ChangeVoters(VoterChange),
-    /// Tell the engine of a change that the register has already.
+    /// Tell the engine of a change that the registry has already.
     ApplyRegistryChange(RegistryChange),
+    /// Do the part of the engine's start that needs it to answer.
+    FinishStart,
     /// Let clients in.
     Open,
     StopEngine,
 }
 
 /// These only spare work and waiting. The model check runs without them.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Delay {
     /// Fewer tasks than expected are here, and more may be starting.
     Stragglers,
@@ -85,7 +89,24 @@ pub enum Delay {
     Hang,
 }
 
+impl Delay {
+    pub const ALL: [Self; 8] = [
+        Self::Stragglers,
+        Self::Turn,
+        Self::Quorum,
+        Self::Failover,
+        Self::Connect,
+        Self::Notice,
+        Self::Farewell,
+        Self::Hang,
+    ];
+}
+
 impl Plan {
+    pub fn takes_steps(&self) -> bool {
+        !matches!(self, Self::Serve | Self::Wait | Self::Halt)
+    }
+
     /// Whether it only keeps a running member's records of the others true.
     pub fn is_upkeep(&self) -> bool {
         matches!(
@@ -114,5 +135,14 @@ impl Decision {
 
     pub(super) fn halt(reason: Reason) -> Self {
         Self::now(Plan::Halt, reason)
+    }
+
+    /// The same decision, unless the seat must first save `membership`.
+    pub(super) fn after_saving(self, seat: &SeatState, membership: Membership) -> Self {
+        if membership == seat.membership {
+            self
+        } else {
+            Self::now(Plan::Save(membership), self.reason)
+        }
     }
 }

@@ -42,7 +42,7 @@ pub fn leader<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
     leading.max_by_key(|candidate| (candidate.role.term, candidate.id())).copied()
 }
 
-/// Where new connections go. In a group, the heir can take them at once. Elsewhere they wait.
+/// Where new connections go. In a group, the successor can take them at once. Elsewhere they wait.
 pub fn destination<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
     let leader = leader(candidates)?;
     let (seat, successor) = (leader.seat()?, successor(candidates, leader.role.term));

@@ -54,15 +54,15 @@ impl Registry {
         self.last
     }
 
-    /// The next edition.
+    /// The next version.
     pub fn changed(&self, change: impl FnOnce(&mut Self)) -> Self {
         let mut next = Self { version: self.version + 1, ..self.clone() };
         change(&mut next);
         next
     }
 
-    /// The next edition with a change that the engine is to be told of. It is a proposal, which
-    /// has an odd number, until the next edition confirms it.
+    /// The next version with a change that the engine is to be told of. It is a proposal, which
+    /// has an odd number, until the next version confirms it.
     pub(super) fn proposed(&self, change: impl FnOnce(&mut Self) -> RegistryChange) -> Self {
         self.changed(|next| {
             next.version |= 1;
@@ -74,7 +74,7 @@ impl Registry {
         self.pending.is_some() && self.version % 2 == 1
     }
 
-    /// The register of the epoch that `founder` begins. Members that found `together` keep their
+    /// The registry of the epoch that `founder` begins. Members that found `together` keep their
     /// places. Any other engine begins with one member.
     pub fn founded(
         &self,
@@ -109,7 +109,9 @@ impl Membership {
 
     /// The roster becomes the other places that count.
     pub fn take_registry(&mut self, me: SeatId, registry: Registry) {
-        self.roster.clear();
+        self.roster.retain(|seat, _| {
+            registry.entries.values().any(|entry| entry.counts && entry.seat == *seat)
+        });
         for place in registry.entries.values().filter(|place| place.counts && place.seat != me) {
             self.enter(place.seat, Some(&place.name));
         }

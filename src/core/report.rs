@@ -43,10 +43,6 @@ impl PeerReports {
     pub fn candidates(&self) -> Vec<Candidate<'_>> {
         self.reports.iter().map(|(report, _)| report.candidate()).collect()
     }
-
-    pub fn tasks(&self) -> Vec<&TaskState> {
-        self.reports.iter().map(|(report, _)| &report.task).collect()
-    }
 }
 
 impl Report {

@@ -52,6 +52,17 @@ pub enum Rule {
     /// Data that the engine cannot work from is replaced only while the others are a majority.
     MajorityBeforeRepair,
 
+    /// A program has no first start on a local volume of a service that Swarm may have moved.
+    UnusedVolumeHalts,
+    /// Nor while a refused task remembers the program on another volume.
+    RefusedTaskRemembers,
+    /// A holder lets the tasks on other volumes answer before it starts the program.
+    SettleBeforeStart,
+    /// Of two holders on different volumes, the one with the lesser right stops.
+    RivalStops,
+    /// A program that has only just begun on an unused volume gives way to a used one.
+    TrialYields,
+
     /// A holder that has not renewed in time freezes its engine.
     FreezeWhenOverdue,
     /// A renewal counts from its start, not from its answer.
@@ -88,4 +99,13 @@ impl Rule {
         }
         true
     }
+}
+
+/// Runs `test` with one rule taken out.
+#[cfg(test)]
+pub fn without<T>(rule: Rule, test: impl FnOnce() -> T) -> T {
+    BROKEN.set(Some(rule));
+    let outcome = test();
+    BROKEN.set(None);
+    outcome
 }

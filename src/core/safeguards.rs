@@ -1,7 +1,9 @@
-//! Rules that rest on what only the task itself knows. They come before those of its engine's scheme.
+//! Rules that rest on what only the task itself knows. They come before those of its engine's protocol.
 
+use super::protocol::decide;
 use super::rules::Rule;
-use super::{Decision, Delay, EngineState, Facts, Phase, Plan, Reason, SeatState, decide, join};
+use super::seat::AsideCause;
+use super::{Decision, Delay, EngineState, Facts, Phase, Plan, Reason, SeatState, rejoin};
 
 /// What a task knows of its own seat beyond its report.
 #[derive(Clone, Copy, Default)]
@@ -14,6 +16,8 @@ pub struct Insight<'a> {
     pub clutter: Option<&'a str>,
     /// This task has seen a cluster serve.
     pub remembers_cluster: bool,
+    /// The engine has a part of its start left to do, and is ready for that.
+    pub awaits_finish: bool,
 }
 
 /// The same as [`decide`], with the safeguards.
@@ -25,13 +29,16 @@ pub fn decide_with(facts: &Facts, insight: Insight) -> Decision {
         return decision;
     }
     let decision = decide(facts);
+    if matches!(decision.plan, Plan::Wait | Plan::Serve) && insight.awaits_finish {
+        return Decision::now(Plan::FinishStart, decision.reason);
+    }
     let is_silent =
         facts.seat().engine == EngineState::Running { phase: Phase::Serving, view: None };
     // A group throws a hung member out, which is the sign that its own rule goes by.
     if decision.plan == Plan::Wait
         && is_silent
-        && facts.policy.keeps_absent()
-        && facts.can_do_without_me()
+        && facts.traits().keeps_absent_members
+        && facts.protocol().can_spare_me(facts)
     {
         return Decision::after(Delay::Hang, Plan::StopEngine, Reason::EngineSilent);
     }
@@ -57,52 +64,27 @@ fn objection_to_first_start(facts: &Facts, insight: Insight) -> Option<Reason> {
 fn replace_broken_data(facts: &Facts, insight: Insight) -> Option<Decision> {
     let me = facts.seat();
     let live = facts.peer_seats().find(|seat| seat.is_synced())?;
-    if !insight.is_broken || !insight.same_versions || join::mismatch(facts, live).is_some() {
+    if !insight.is_broken || !insight.same_versions || rejoin::mismatch(facts, live).is_some() {
         return None;
     }
-    if !facts.can_do_without_me() && Rule::MajorityBeforeRepair.holds() {
+    if !facts.protocol().can_spare_me(facts) && Rule::MajorityBeforeRepair.holds() {
         return None;
     }
-    let plan = if me.is_running() {
-        Plan::StopEngine
-    } else if facts.policy.has_voters() {
-        Plan::ReplaceSeat
+    Some(if me.is_running() {
+        Decision::now(Plan::StopEngine, AsideCause::Broken.reason())
+    } else if facts.traits().data_votes {
+        AsideCause::Broken.replace_seat()
     } else {
-        Plan::SetAside
-    };
-    let why = "the engine cannot work from it, and the other members have the data";
-    Some(Decision::now(plan, Reason::SettingAside { why }))
-}
-
-impl Facts<'_> {
-    /// Whether the cluster serves, and has every confirmed write, without this task's seat.
-    pub fn can_do_without_me(&self) -> bool {
-        let me = self.seat();
-        let staying = self.peers.iter().filter(|task| !task.leaving && !task.halted);
-        let mut synced =
-            staying.filter_map(|task| task.seats.first()).filter(|seat| seat.is_synced());
-        // A primary that needs no majority has all that its replicas have.
-        let has_free_primary = self.policy.options().is_some_and(|it| it.elects && !it.majority);
-        if has_free_primary && self.leader().is_some_and(|(leader, _)| leader.id != me.id) {
-            return true;
-        }
-        if self.policy.keeps_absent() {
-            let voters = &me.membership.roster;
-            return 2 * synced.filter(|seat| voters.contains_key(&seat.id)).count()
-                > voters.len() + 1;
-        }
-        // A member forgets this seat's last engine only once it has made that engine's writes durable.
-        synced.any(|seat| {
-            seat.membership.roster.get(&me.id).is_none_or(|entry| entry.engines.is_empty())
-        })
-    }
+        AsideCause::Broken.set_aside()
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::listed::tests::{leader, newcomer, voter, without};
     use super::super::{Policy, Scheme, SeatId, TaskState};
     use super::*;
+    use crate::core::protocol::samples::{leader, newcomer, voter};
+    use crate::core::rules::without;
 
     fn decision(me: &TaskState, peers: &[&TaskState], insight: Insight) -> Decision {
         let policy = Policy::new(Scheme::Voters);
@@ -121,7 +103,7 @@ mod tests {
         let (first, third) = others();
         let broken = Insight { is_broken: true, same_versions: true, ..Insight::default() };
         let replaces = |peers: &[&TaskState], insight| {
-            decision(&voter(2), peers, insight).plan == Plan::ReplaceSeat
+            decision(&voter(2), peers, insight).plan == Plan::ReplaceSeat(AsideCause::Broken)
         };
         assert!(replaces(&[&first, &third], broken));
         assert!(!replaces(&[&first, &third], Insight { same_versions: false, ..broken }));

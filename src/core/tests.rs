@@ -1,8 +1,10 @@
-//! What holds of the decision for any reports at all. `checks/` tests it in whole clusters.
+//! What holds of the decision for any reports at all. `verify/` tests it in whole clusters.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 
+use super::member::leave_guard;
+use super::protocol::decide;
 use super::*;
 use crate::formats::samples;
 
@@ -10,13 +12,13 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, ..samples::seeded() })]
 
     #[test]
-    fn no_epoch_begins_beside_a_running_engine_or_a_stranger(me in samples::report(), peers in vec(samples::report(), 0..3), stranger: bool) {
+    fn no_epoch_begins_beside_a_running_engine_or_a_stranger(me in samples::report(), peers in vec(samples::report(), 0..3), stranger: bool, scheme in 0..3_usize) {
         if me.task.seats.is_empty() {
             return Ok(());
         }
         let peers: Vec<&TaskState> = peers.iter().map(|report| &report.task).collect();
         let unverified_peers = vec![String::new(); stranger.into()];
-        let policy = Policy { expect: Some(1), ..Policy::new(Scheme::Group) };
+        let policy = Policy { expect: Some(1), ..Policy::new([Scheme::Group, Scheme::Voters, Scheme::Sentinel][scheme]) };
         let facts = Facts { me: &me.task, peers: &peers, unverified_peers: &unverified_peers, unresolved: &[], policy };
         let begins = matches!(decide(&facts).plan, Plan::Create | Plan::Propose(..) | Plan::Promise(..) | Plan::StartEpoch(_));
         prop_assert!(!(begins && (stranger || facts.seats().any(SeatState::is_running))));

@@ -58,6 +58,14 @@ pub const BACK_OFF_MAX: Duration = secs(15);
 pub const STABLE: Duration = secs(30);
 /// Between new checks of data that the engine could not read.
 pub const RECHECK: Duration = secs(30);
+/// Between looks at files in the volume that stand in the way of a start.
+pub const RESCAN: Duration = secs(1);
+/// For the peers to hear that a member has opened, before it takes a primary role that is vacant.
+pub const JUST_OPENED: Duration = STEADY;
+/// For every peer to hear of a change, since each asks a steady member only so often.
+pub const PEERS_NOTICE: Duration = STEADY.saturating_add(BUSY);
+/// For the standbys of `single` to read a changed lease, if no cache is in the way.
+pub const STANDBYS_NOTICE: Duration = BUSY.saturating_mul(2);
 /// Between repeats of the reason for a wait in the log.
 pub const REMIND: Duration = secs(15);
 /// Between measurements of the seats and the set-aside data.
@@ -78,11 +86,11 @@ pub const REQUESTS: Duration = STEADY.checked_div(3).unwrap();
 pub const REQUEST_LAPSE: Duration = secs(5);
 /// For a standby that `handover` has named to ask for the seat. An NFSv3 client that is told to wait,
 /// as while the server recalls a file from an NFSv4 client, tries again only after 5 s.
-pub const HEIR: Duration = secs(8);
+pub const SUCCESSOR_ASKS: Duration = secs(8);
 /// A standby whose volume has given only errors for this long ends its task.
 pub const DEAD_MOUNT: Duration = secs(120);
-/// Between beats of a listed member. A copy of its disk is known for old after twice this.
-pub const BEAT: Duration = secs(30);
+/// Between rises of a listed member's disk generation. A copy of its disk is known for old after twice this.
+pub const GENERATION: Duration = secs(30);
 /// For a primary to be silent before its replicas fail over. A split vote costs four times this.
 pub const DOWN_AFTER: Duration = secs(5);
 /// Between notes of a replica's place in its primary's stream.
@@ -91,8 +99,7 @@ pub const OFFSET: Duration = secs(10);
 pub const REPLAY: Duration = secs(5);
 /// An engine that is silent, or shows the sign of a known hang, for this long is started again.
 pub const HANG: Duration = secs(30);
-/// A task whose last look at its engine, or whose engine's last answer, is older than this neither
-/// counts as ready nor keeps the primary role.
+/// For one look at the engine. An engine that has been silent for this long loses the primary role.
 pub const OBSERVATION: Duration = secs(10);
 /// A copy that has not grown for this long is called stalled.
 pub const STALL: Duration = secs(120);
@@ -129,6 +136,11 @@ pub fn stop_guard(stop_timeout: Duration) -> Duration {
 /// The share of it after which no hook runs any more.
 pub fn stop_hooks(stop_timeout: Duration) -> Duration {
     stop_timeout.mul_f32(0.7)
+}
+
+/// The pause after this many plans have failed in a row.
+pub fn back_off(failures: u32) -> Duration {
+    (BACK_OFF * (1 << failures.saturating_sub(1).min(16))).min(BACK_OFF_MAX)
 }
 
 /// How long a delayed plan must stand before it is carried out.

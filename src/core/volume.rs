@@ -39,7 +39,7 @@ impl Busy {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Vanished {
     pub seat: PathBuf,
     pub number: u64,
@@ -60,7 +60,7 @@ fn name_of(holder: Option<&Holder>) -> String {
 }
 
 /// In bytes.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Room {
     pub free: u64,
     pub total: u64,

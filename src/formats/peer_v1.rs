@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::common_v1::{Reason, Risk, Slot, Stored};
 use super::convert_all;
 use super::record_v1::Membership;
-use crate::core::{self, EngineId, RunId, SeatId, listed, primary, report};
+use crate::core::{self, EngineId, RunId, SeatId, primary, report};
 
 encoded_as!(report::Report => Report);
 
@@ -439,13 +439,13 @@ struct List {
     names: BTreeMap<SeatId, String>,
 }
 
-impl From<listed::VoterView> for List {
-    fn from(list: listed::VoterView) -> Self {
+impl From<core::VoterView> for List {
+    fn from(list: core::VoterView) -> Self {
         Self { leads: list.leads, term: list.term, learners: list.learners, names: list.names }
     }
 }
 
-impl From<List> for listed::VoterView {
+impl From<List> for core::VoterView {
     fn from(list: List) -> Self {
         Self { leads: list.leads, term: list.term, learners: list.learners, names: list.names }
     }

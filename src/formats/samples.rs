@@ -12,8 +12,8 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use crate::api::status::{LeaseKind, Member, MemberState, Status};
+use crate::core::VoterView;
 use crate::core::lease::{ClaimRecord, Family, Holder, Locks, MountInfo};
-use crate::core::listed::VoterView;
 use crate::core::primary::Role;
 use crate::core::record::{Record, Stage};
 use crate::core::registry::{Registry, RegistryChange, RegistryEntry};

@@ -162,11 +162,6 @@ impl Supervisor {
         Ok(child)
     }
 
-    /// Whether that child runs.
-    pub fn has_main(&self) -> bool {
-        self.children().main.is_some()
-    }
-
     /// Runs a command to its end, and returns its stdout and stderr together.
     pub async fn capture(
         &self,

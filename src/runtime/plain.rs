@@ -9,7 +9,7 @@ use axum::Router;
 use tokio::sync::{mpsc, watch};
 
 use super::TaskContext;
-use super::front::{CommandRequest, StatusSource};
+use super::servers::{CommandRequest, StatusSource};
 use crate::api::status::Status;
 use crate::api::{local, routes};
 use crate::config::companions::HookPoint;
@@ -18,9 +18,9 @@ use crate::error::FatalError;
 use crate::process::{Exit, Spawn, reexec};
 use crate::storage::Freezer;
 
-struct PlainDesk(watch::Receiver<Reason>);
+struct PlainStatus(watch::Receiver<Reason>);
 
-impl StatusSource for PlainDesk {
+impl StatusSource for PlainStatus {
     fn status(&self) -> Status {
         let reason = self.0.borrow();
         let runs = *reason == Reason::Supervising;
@@ -40,18 +40,20 @@ impl StatusSource for PlainDesk {
 }
 
 /// The command does not depend on these servers, so it runs without them if it must.
-fn serve(desk: Arc<PlainDesk>, port: u16, kit: &TaskContext) {
-    let (sender, mut letters) = mpsc::channel::<CommandRequest>(8);
-    if let Err(error) = local::serve(desk.clone(), sender) {
+fn serve(source: Arc<PlainStatus>, port: u16, task: &TaskContext) {
+    let (sender, mut requests) = mpsc::channel::<CommandRequest>(8);
+    if let Err(error) = local::serve(source.clone(), sender) {
         return tracing::debug!("another slotinit answers in this container: {error}");
     }
     tokio::spawn(async move {
-        while let Some((_, reply)) = letters.recv().await {
-            let _ = reply.send(Err("this command needs a driver, and this task has none".into()));
+        while let Some((_, reply)) = requests.recv().await {
+            let _ = reply.send(local::Reply::Refused(
+                "this command needs a driver, and this task has none".into(),
+            ));
         }
     });
-    let freezer = Freezer::new(kit.supervisor.clone());
-    if let Err(error) = routes::serve(desk, freezer, Router::new(), port) {
+    let freezer = Freezer::new(task.supervisor.clone());
+    if let Err(error) = routes::serve(source, freezer, Router::new(), port) {
         tracing::warn!(
             "there are no metrics on port {port}: {error}. Set SLOTINIT_PORT to a free one"
         );
@@ -59,17 +61,18 @@ fn serve(desk: Arc<PlainDesk>, port: u16, kit: &TaskContext) {
 }
 
 /// Without a command, it only waits.
-pub async fn run(argv: &[OsString], port: u16, kit: &TaskContext) -> Result<Exit, FatalError> {
-    let TaskContext { supervisor, crew, .. } = kit;
+pub async fn run(argv: &[OsString], port: u16, task: &TaskContext) -> Result<Exit, FatalError> {
+    let TaskContext { supervisor, hooks, .. } = task;
     let (reason, shown) = watch::channel(Reason::Looking);
     // A slotinit that runs as the command answers for itself.
     if !argv.is_empty() && !argv.iter().any(|word| Path::new(word).ends_with("slotinit")) {
-        serve(Arc::new(PlainDesk(shown)), port, kit);
+        serve(Arc::new(PlainStatus(shown)), port, task);
     }
     supervisor.set_variables([("SLOTINIT_ROLE", "primary".into())]);
     let before = async {
-        crew.begin(|wait| drop(reason.send_replace(wait))).await?;
-        crew.hook(HookPoint::BeforeStart, Spawn::default())
+        hooks.begin(|wait| drop(reason.send_replace(wait))).await?;
+        hooks
+            .hook(HookPoint::BeforeStart, Spawn::default())
             .await
             .map_err(|error| FatalError::Internal(error.to_string()))
     };
@@ -82,10 +85,10 @@ pub async fn run(argv: &[OsString], port: u16, kit: &TaskContext) -> Result<Exit
     if argv.is_empty() {
         return Ok(Exit(0));
     }
-    let how = Spawn { user: kit.user.clone(), terminal: true, ..Spawn::default() };
+    let how = Spawn { user: task.user.clone(), terminal: true, ..Spawn::default() };
     let child = supervisor.spawn_main(reexec::reexec(argv), &how)?;
-    crew.engine_started(Spawn::default());
-    crew.set_primary(true);
+    hooks.engine_started(Spawn::default());
+    hooks.set_primary(true);
     reason.send_replace(Reason::Supervising);
     tokio::select! {
         _ = child.wait() => {}
@@ -93,11 +96,11 @@ pub async fn run(argv: &[OsString], port: u16, kit: &TaskContext) -> Result<Exit
     }
     reason.send_replace(Reason::Stopping);
     if child.exit().is_none() {
-        crew.announce(HookPoint::BeforeStop).await;
-        crew.resign().await;
+        hooks.announce(HookPoint::BeforeStop).await;
+        hooks.resign().await;
         supervisor.stop_main();
     }
-    let exit = supervisor.wind_down(&child, crew.deadline()).await;
-    crew.engine_stopped().await;
+    let exit = supervisor.wind_down(&child, hooks.deadline()).await;
+    hooks.engine_stopped().await;
     Ok(exit)
 }

@@ -13,7 +13,7 @@ use super::lease_ops::{Amend, CheckLease, LeaseCheck, Renew, SecureNumber};
 use super::read_ops::{Exists, ListFiles, Modified, ReadAt, ReadText, SeatRoom};
 use super::worker::{Grant, Request};
 use super::write_ops::FileOp;
-use super::{Change, Mounted, Room, Volume, layout};
+use super::{Change, Room, Volume, layout};
 use crate::core::RunId;
 use crate::core::lease::{HeldLease, Holder};
 use crate::core::timing;
@@ -27,7 +27,7 @@ pub struct SeatDir {
 }
 
 struct Held {
-    volume: Mounted,
+    volume: Volume,
     id: RunId,
     path: PathBuf,
     holder: Mutex<Holder>,
@@ -39,7 +39,7 @@ struct Held {
 
 impl SeatDir {
     /// `asked` is from before the claim was made, on the freezer's clock.
-    pub(super) fn new(volume: &Mounted, grant: &Grant, asked: Duration) -> Self {
+    pub(super) fn new(volume: &Volume, grant: &Grant, asked: Duration) -> Self {
         let held = Arc::new(Held {
             volume: volume.clone(),
             id: grant.stamp.tenure,

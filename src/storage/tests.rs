@@ -15,6 +15,7 @@ use crate::core::Slot;
 use crate::core::lease::{
     Family, Holder, LeaseConfig, LeaseStatus, Locks, MountInfo, Renewal, Takeover,
 };
+use crate::core::record::Stage;
 use crate::formats::samples;
 
 fn layout(root: &Path) -> VolumeLayout {

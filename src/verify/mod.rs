@@ -1,12 +1,19 @@
-//! The evidence for the promises that no real cluster can give: every order of events, and very
-//! many random ones. Both run the shipped code against one fake engine.
+//! The evidence for the promises that no real cluster can give: every order of some events, and
+//! very many random ones.
+//!
+//! There is one [`world`] of hosts, volumes and [`fakes`] of engines, which carries out the steps of
+//! the shipped nodes. One set of [`invariants`] judges it. The [`model`] check, the [`sim`]ulation
+//! and the [`transcripts`] differ only in who chooses what happens next.
 
-mod engines;
+mod fakes;
+mod invariants;
+mod layout;
 mod model;
 mod sim;
+mod transcripts;
+mod world;
 
 fn number(name: &str) -> Option<u64> {
-    std::env::var(name)
-        .ok()
-        .map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+    let text = std::env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }

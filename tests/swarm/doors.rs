@@ -10,8 +10,10 @@ const NEW_SECRET: &str = "the cluster's second secret";
 #[test]
 #[ignore = "needs root and Docker"]
 fn a_locked_down_service_on_two_networks_keeps_out_a_container_without_the_secret() {
-    let lab =
-        Lab::galera(json!({"user": "999:999", "read_only": true, "networks": ["db", "apps"]}));
+    let secrets = json!([{"source": "slotinit", "uid": "999", "mode": 0o400}, "db_root"]);
+    let lab = Lab::galera(
+        json!({"user": "999:999", "read_only": true, "networks": ["db", "apps"], "secrets": secrets}),
+    );
     let member = lab.task_on(1);
     let (address, name) = (
         member.member()["address"].as_str().unwrap().to_owned(),

@@ -11,9 +11,10 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::api::{self, Api, Header, number};
-use super::{CLIENT_PORT, host_of, seat_of};
+use super::api::{Api, Header, number};
+use super::{CLIENT_PORT, host_of, refusal, seat_of};
 use crate::core::timing;
+use crate::error::EngineError;
 use crate::net::hosts;
 
 const PACE: Duration = Duration::from_secs(15);
@@ -27,7 +28,7 @@ pub(super) enum Agreement {
     Outvoted,
 }
 
-/// Compares again and again, beside the agent's loop, until it is dropped.
+/// Compares again and again, in a task of its own, until it is dropped.
 pub(super) struct Watch {
     latest: watch::Receiver<Option<Agreement>>,
     _task: JoinSet<()>,
@@ -43,7 +44,7 @@ impl Watch {
                 let agreement = match compare(&mut own, &mut others).await {
                     Ok(agreement) => Some(agreement),
                     // Nothing can be compared, and the member may well serve its clients.
-                    Err(error) if api::is_locked_out(&error) => Some(Agreement::Agrees),
+                    Err(error) if refusal::is_locked_out(&error) => Some(Agreement::Agrees),
                     Err(_) => *found.borrow(),
                 };
                 let differs = agreement.is_some_and(|it| it != Agreement::Agrees);
@@ -71,7 +72,10 @@ impl Watch {
 }
 
 /// `others` keeps the logins from one comparison to the next.
-async fn compare(own: &mut Api, others: &mut BTreeMap<IpAddr, Api>) -> Result<Agreement, String> {
+async fn compare(
+    own: &mut Api,
+    others: &mut BTreeMap<IpAddr, Api>,
+) -> Result<Agreement, EngineError> {
     let me = own.read().await?.member_id;
     let mut voters = own.members().await?;
     voters.retain(|member| !member.is_learner);
@@ -102,7 +106,10 @@ async fn read_soon(other: &mut Api) -> Option<Header> {
 fn is_between(before: &Header, mine: &Header, after: &Header) -> Option<bool> {
     let headers = [before, mine, after];
     let is_one_cluster = headers.iter().all(|header| header.cluster_id == mine.cluster_id);
-    is_one_cluster.then(|| headers.is_sorted_by_key(|header| number(&header.revision)))
+    if !is_one_cluster {
+        return None;
+    }
+    Some(headers.is_sorted_by_key(|header| number(&header.revision)))
 }
 
 /// `answers` says for each other voter that has answered whether it agrees.

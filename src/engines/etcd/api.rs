@@ -8,15 +8,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::refusal::{self, is_locked_out};
 use crate::config::secret::Secrets;
 use crate::core::timing;
-use crate::error::FatalError;
+use crate::error::{EngineError, FatalError};
 use crate::net::http;
 
 const ACCOUNT: &str = "slotinit";
 const LARGEST_ANSWER: usize = 4 << 20;
-pub(super) const NO_ANSWER: &str = "etcd does not answer";
-const WRONG_PASSWORD: &str = "authentication failed";
 
 /// The gateway leaves out what is zero or false, and gives 64-bit numbers as text.
 #[derive(Default, Deserialize)]
@@ -53,11 +52,6 @@ pub(super) struct Member {
 
 pub(super) fn number(text: &str) -> u64 {
     text.parse().unwrap_or(0)
-}
-
-/// Whether etcd has answered, and slotinit's account is gone or has another password.
-pub(super) fn is_locked_out(error: &str) -> bool {
-    error.contains(WRONG_PASSWORD)
 }
 
 #[derive(Clone)]
@@ -97,11 +91,11 @@ impl Api {
         Self { address, token: None, ..self.clone() }
     }
 
-    pub async fn status(&mut self) -> Result<Status, String> {
+    pub async fn status(&mut self) -> Result<Status, EngineError> {
         self.call("maintenance/status", json!({}), timing::PROBE).await
     }
 
-    pub async fn members(&mut self) -> Result<Vec<Member>, String> {
+    pub async fn members(&mut self) -> Result<Vec<Member>, EngineError> {
         #[derive(Deserialize)]
         struct Answer {
             members: Vec<Member>,
@@ -111,22 +105,25 @@ impl Api {
 
     /// A client's default read, which is linearizable. The member answers only once a majority has
     /// confirmed the leader, and it has itself applied all that the leader had committed.
-    pub async fn read(&mut self) -> Result<Header, String> {
+    pub async fn read(&mut self) -> Result<Header, EngineError> {
         // The key is "slotinit" in base64. It need not exist.
         let range = json!({"key": "c2xvdGluaXQ=", "count_only": true});
         Ok(self.call::<Status>("kv/range", range, timing::PROBE).await?.header)
     }
 
-    pub async fn change(&mut self, path: &str, body: Value) -> Result<Value, String> {
+    pub async fn change(&mut self, path: &str, body: Value) -> Result<Value, EngineError> {
         self.call(path, body, timing::STATEMENT).await
     }
 
     /// One of the pages that need no login.
-    pub async fn page(&self, path: &str) -> Result<String, String> {
+    pub async fn page(&self, path: &str) -> Result<String, EngineError> {
         let request = self.client.get(format!("http://{}/{path}", self.address));
         match exchange(request, timing::PROBE).await? {
             (status, page) if status.is_success() => Ok(String::from_utf8_lossy(&page).into()),
-            (status, _) => Err(format!("etcd answers {status}")),
+            (status, _) => Err(EngineError::Refused {
+                code: status.as_str().into(),
+                text: format!("etcd answers {status}"),
+            }),
         }
     }
 
@@ -136,42 +133,36 @@ impl Api {
         path: &str,
         body: Value,
         limit: Duration,
-    ) -> Result<T, String> {
-        let needs_login = |error: &String| {
-            ["user name is empty", "auth token", "auth store"]
-                .iter()
-                .any(|words| error.contains(words))
-        };
+    ) -> Result<T, EngineError> {
         let answer = match self.send(path, &body, limit).await {
-            Err(error) if needs_login(&error) => {
-                self.log_in().await?;
-                self.send(path, &body, limit).await
-            }
+            Err(refused) if refusal::needs_login(&refused) => match self.log_in().await {
+                Ok(()) => self.send(path, &body, limit).await,
+                // etcd has answered the request itself, which is known to have had no effect.
+                Err(EngineError::Unreachable(text)) => {
+                    Err(EngineError::Refused { code: refusal::code(&refused).into(), text })
+                }
+                Err(error) => Err(error),
+            },
             answer => answer,
         };
-        serde_json::from_value(answer?).map_err(|error| format!("{path}: {error}"))
+        serde_json::from_value(answer?).map_err(|error| EngineError::failed(error).within(path))
     }
 
-    async fn log_in(&mut self) -> Result<(), String> {
-        let mut refusal = String::new();
-        for index in 0..self.passwords.len() {
-            match self.log_in_as(ACCOUNT, &self.passwords[index].text.clone()).await {
-                Ok(()) => {
-                    self.passwords.swap(0, index);
-                    return Ok(());
-                }
-                Err(error) => refusal = error,
-            }
-            if !is_locked_out(&refusal) {
-                break;
+    async fn log_in(&mut self) -> Result<(), EngineError> {
+        let mut index = 0;
+        while let Err(error) = self.log_in_as(ACCOUNT, &self.passwords[index].text.clone()).await {
+            index += 1;
+            if !is_locked_out(&error) || index == self.passwords.len() {
+                return Err(error.within(format!("cannot log in as {ACCOUNT}")));
             }
         }
-        Err(format!("cannot log in as {ACCOUNT}: {refusal}"))
+        self.passwords.swap(0, index);
+        Ok(())
     }
 
     /// Moves the account on to the first secret, so that the others can be retired. It is done once
     /// for each start, as members that differ on the first secret would undo each other's change.
-    pub async fn follow_secret(&mut self) -> Result<(), String> {
+    pub async fn follow_secret(&mut self) -> Result<(), EngineError> {
         self.log_in().await?;
         if self.token.is_some() && !self.passwords[0].is_from_first_secret {
             let change = json!({"name": ACCOUNT, "password": self.newest});
@@ -181,7 +172,7 @@ impl Api {
     }
 
     /// Makes the two accounts where they are missing, and turns authentication on.
-    pub async fn secure(&mut self, root_password: &str) -> Result<(), String> {
+    pub async fn secure(&mut self, root_password: &str) -> Result<(), EngineError> {
         let is_off = match self.log_in().await {
             Ok(()) if self.token.is_some() => return self.follow_secret().await,
             Ok(()) => true,
@@ -189,7 +180,7 @@ impl Api {
             Err(error) => return Err(error),
         };
         let as_root = self.log_in_as("root", root_password).await;
-        as_root.map_err(|why| format!("ETCD_ROOT_PASSWORD does not open this data: {why}"))?;
+        as_root.map_err(|error| error.within("ETCD_ROOT_PASSWORD does not open this data"))?;
         let mut steps = vec![("auth/role/add", json!({"name": "root"}))];
         for (name, password) in [("root", root_password), (ACCOUNT, &self.newest)] {
             steps.push(("auth/user/add", json!({"name": name, "password": password})));
@@ -202,8 +193,8 @@ impl Api {
         }
         for (path, body) in steps {
             match self.send(path, &body, timing::STATEMENT).await {
-                Err(error) if !error.contains("already exists") => {
-                    return Err(format!("{path}: {error}"));
+                Err(error) if !refusal::exists_already(&error) => {
+                    return Err(error.within(path));
                 }
                 _ => {}
             }
@@ -213,18 +204,18 @@ impl Api {
     }
 
     /// With authentication off, it succeeds and leaves no token.
-    async fn log_in_as(&mut self, name: &str, password: &str) -> Result<(), String> {
+    async fn log_in_as(&mut self, name: &str, password: &str) -> Result<(), EngineError> {
         self.token = None;
         let login = json!({"name": name, "password": password});
         match self.send("auth/authenticate", &login, timing::STATEMENT).await {
             Ok(answer) => self.token = answer["token"].as_str().map(str::to_owned),
-            Err(error) if error.contains("authentication is not enabled") => {}
+            Err(error) if refusal::is_auth_off(&error) => {}
             Err(error) => return Err(error),
         }
         Ok(())
     }
 
-    async fn send(&self, path: &str, body: &Value, limit: Duration) -> Result<Value, String> {
+    async fn send(&self, path: &str, body: &Value, limit: Duration) -> Result<Value, EngineError> {
         let mut request = self.client.post(format!("http://{}/v3/{path}", self.address));
         // Without this, a request to a member that has no leader would wait for its time-out.
         if path == "auth/authenticate" {
@@ -234,12 +225,13 @@ impl Api {
             request = request.header("authorization", token);
         }
         let (status, answer) = exchange(request.body(body.to_string()), limit).await?;
-        let answer: Value =
-            serde_json::from_slice(&answer).map_err(|_| format!("etcd answers {status}"))?;
+        let answer: Value = serde_json::from_slice(&answer)
+            .map_err(|_| EngineError::Failed(format!("etcd answers {status}")))?;
         if status.is_success() {
             Ok(answer)
         } else {
-            Err(answer["message"].as_str().unwrap_or(status.as_str()).into())
+            let message = answer["message"].as_str().unwrap_or(status.as_str());
+            Err(refusal::from_reply(status.as_str(), message))
         }
     }
 }
@@ -247,9 +239,10 @@ impl Api {
 async fn exchange(
     request: RequestBuilder,
     limit: Duration,
-) -> Result<(reqwest::StatusCode, Vec<u8>), String> {
-    let response = request.timeout(limit).send().await.map_err(|_| NO_ANSWER)?;
+) -> Result<(reqwest::StatusCode, Vec<u8>), EngineError> {
+    let no_answer = || EngineError::Unreachable("etcd does not answer".into());
+    let response = request.timeout(limit).send().await.map_err(|_| no_answer())?;
     let status = response.status();
-    let body = http::body(response, LARGEST_ANSWER).await.map_err(|_| NO_ANSWER)?;
-    Ok((status, body.ok_or("etcd's answer is too large")?))
+    let body = http::body(response, LARGEST_ANSWER).await.map_err(|_| no_answer())?;
+    Ok((status, body.ok_or_else(|| EngineError::failed("etcd's answer is too large"))?))
 }

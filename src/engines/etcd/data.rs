@@ -43,7 +43,7 @@ pub(super) async fn commit_whole_log(seat: &SeatDir) -> io::Result<()> {
 /// The lowest release series among the members, when this one last ran.
 pub(super) async fn cluster_version(seat: &SeatDir, folder: &Path) -> io::Result<Option<Version>> {
     let version = value(seat, folder, "cluster", "clusterVersion").await?;
-    Ok(version.and_then(|bytes| crate::engines::series(str::from_utf8(&bytes).ok()?)))
+    Ok(version.and_then(|bytes| crate::engines::support::series(str::from_utf8(&bytes).ok()?)))
 }
 
 /// Puts a whole restored folder in the member's place.

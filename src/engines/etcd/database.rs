@@ -41,7 +41,10 @@ pub(super) async fn get(
 /// The commit's number and its top page.
 fn root(meta: &[u8]) -> Option<(u64, u64)> {
     let field = |offset, size| number(meta, offset, size).ok();
-    (field(16, 4)? == MAGIC).then_some((field(64, 8)?, field(32, 8)?))
+    if field(16, 4)? != MAGIC {
+        return None;
+    }
+    Some((field(64, 8)?, field(32, 8)?))
 }
 
 async fn find(

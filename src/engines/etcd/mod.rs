@@ -4,38 +4,41 @@ mod agreement;
 mod api;
 mod data;
 mod database;
-mod member;
+mod observer;
 mod options;
+mod refusal;
 mod release;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 mod wal;
 
-use std::collections::BTreeSet;
+use std::cell::Cell;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::Command;
+use std::rc::Rc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::private::Private;
-use super::processes::Processes;
-use super::upkeep::Round;
+use super::support::private::Private;
+use super::support::processes::Processes;
+use super::support::{any_address, argv, await_engine, has, tls};
 use super::{
-    Context, Driver, Inspection, Peer, Profile, StartSpec, Upkeep, any_address, argv, await_engine,
-    tls,
+    Context, Engine, EngineTraits, Handover, HostNames, Inspection, Member, Peer, Profile, Running,
+    StartSpec, Upkeep, VoterEngine,
 };
-use crate::core::listed::VoterChange;
+use crate::core::protocol::voters::VoterChange;
 use crate::core::timing;
-use crate::core::{EngineId, EngineView, Scheme, SeatId};
-use crate::error::FatalError;
+use crate::core::{EngineId, Scheme, SeatId};
+use crate::error::{EngineError, FatalError};
 use crate::process::Exit;
 use crate::random;
 use crate::storage::{SeatDir, Version};
-use agreement::Agreement;
 use api::Api;
-use member::Member;
+use observer::EtcdObserver;
 use release::Release;
 
 pub const PROFILE: Profile = Profile {
@@ -57,23 +60,25 @@ const PEER_PORT: u16 = 2380;
 const DOMAIN: &str = "seat.slotinit";
 /// Far more revisions than the lost members can have had beyond the survivor's.
 const REVISION_BUMP: u64 = 1_000_000_000;
-const STOPPED: &str = "it does not run";
 
-pub struct Etcd {
+struct Etcd {
     context: Context,
     release: Release,
     private: Private,
-    /// For a server on loopback.
+    /// It reaches a server on loopback.
     api: Api,
     processes: Processes,
     run: Option<Run>,
 }
 
 struct Run {
-    member: Member,
-    founds: bool,
-    has_mended_account: bool,
-    upkeep: Option<Upkeep>,
+    /// Only the steps use this login.
+    api: Api,
+    seat: SeatId,
+    /// The run begins an epoch, and has not been opened yet.
+    is_founding: bool,
+    /// slotinit's account is made anew at most once in a run, and not while the run is founding.
+    may_repair_account: Rc<Cell<bool>>,
 }
 
 fn host_of(seat: SeatId) -> String {
@@ -91,34 +96,34 @@ fn seat_of(member: &api::Member) -> Option<SeatId> {
     })
 }
 
-impl Etcd {
-    pub async fn prepare(context: Context) -> Result<Self, FatalError> {
-        options::check(&context.argv[1..], std::env::vars_os(), &context.volume)
-            .map_err(FatalError::Settings)?;
-        // etcd reads its flags before it answers this, so a mistyped one fails here.
-        let mut ask = command(&context);
-        ask.arg("--version");
-        let (exit, said) = context.supervisor.capture(ask, &context.spawn(None)).await?;
-        if !exit.success() {
-            let first = said.lines().next().unwrap_or_default();
-            let failure = format!("the engine ended with {exit}: {first}. Mend the command");
-            return Err(FatalError::Settings(failure));
-        }
-        let release = Release::read(&said).map_err(FatalError::Settings)?;
-        if !release.guards_maintenance() {
-            tracing::warn!(
-                "before etcd 3.5.28, anyone on the network can compact the history or stop all \
-                 writes (CVE-2026-33413). Build the image on a current official one"
-            );
-        }
-        let private = Private::new(context.owner())?;
-        let loopback = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), CLIENT_PORT);
-        let api = Api::new(loopback, &context.secrets, &context.cluster)?;
-        Ok(Self { context, release, private, api, processes: Processes::default(), run: None })
+pub async fn prepare(context: Context) -> Result<Member, FatalError> {
+    options::check(&context.argv[1..], std::env::vars_os(), &context.volume)?;
+    // etcd reads its flags before it answers this, so a mistyped one fails here.
+    let mut ask = command(&context);
+    ask.arg("--version");
+    let (exit, said) = context.supervisor.capture(ask, &context.spawn(None)).await?;
+    if !exit.success() {
+        let first = said.lines().next().unwrap_or_default();
+        let failure = format!("the engine ended with {exit}: {first}. Mend the command");
+        return Err(FatalError::Settings(failure));
     }
+    let release = Release::read(&said)?;
+    if !release.guards_maintenance() {
+        tracing::warn!(
+            "before etcd 3.5.28, anyone on the network can compact the history or stop all \
+                 writes (CVE-2026-33413). Build the image on a current official one"
+        );
+    }
+    let private = Private::new(context.owner())?;
+    let loopback = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), CLIENT_PORT);
+    let api = Api::new(loopback, &context.secrets, &context.cluster)?;
+    let etcd = Etcd { context, release, private, api, processes: Processes::default(), run: None };
+    Ok(Member::Voters(Box::new(etcd)))
+}
 
-    fn member(&mut self) -> Result<&mut Member, String> {
-        Ok(&mut self.run.as_mut().ok_or(STOPPED)?.member)
+impl Etcd {
+    fn run(&mut self) -> Result<&mut Run, EngineError> {
+        self.run.as_mut().ok_or_else(|| EngineError::Unreachable("it does not run".into()))
     }
 
     /// Runs `work` on a server that is its cluster's only member, and that no client can reach.
@@ -126,8 +131,8 @@ impl Etcd {
         &mut self,
         seat: &SeatDir,
         flag: &str,
-        work: impl AsyncFnOnce(&mut Api) -> Result<(), String>,
-    ) -> Result<(), String> {
+        work: impl AsyncFnOnce(&mut Api) -> Result<(), EngineError>,
+    ) -> Result<(), EngineError> {
         let [client, peer] =
             [CLIENT_PORT, PEER_PORT].map(|port| format!("http://127.0.0.1:{port}"));
         let mut command = command(&self.context);
@@ -152,14 +157,20 @@ impl Etcd {
         };
         let done = done.await;
         match self.stop(timing::FIRST_ANSWER).await? {
-            Some(exit) if done.is_ok() && !exit.success() => Err(format!("etcd ended with {exit}")),
+            Some(exit) if done.is_ok() && !exit.success() => {
+                Err(EngineError::Failed(format!("etcd ended with {exit}")))
+            }
             _ => done,
         }
     }
 
     /// The lost members may have given out later revisions. If those were used again, a client that
     /// watches from one of them would miss changes. This way it gets an error, and lists anew.
-    async fn skip_revisions(&mut self, seat: &SeatDir, launch: &StartSpec) -> Result<(), String> {
+    async fn skip_revisions(
+        &mut self,
+        seat: &SeatDir,
+        spec: &StartSpec,
+    ) -> Result<(), EngineError> {
         self.alone(seat, "--force-new-cluster", async |_| Ok(())).await?;
         let mut restore = Command::new("etcdutl");
         restore.args(["snapshot", "restore"]).arg(seat.data().join(data::DATABASE));
@@ -167,13 +178,13 @@ impl Etcd {
             "--skip-hash-check".into(),
             format!("--bump-revision={REVISION_BUMP}"),
             "--mark-compacted".into(),
-            format!("--name={}", launch.name),
-            format!("--initial-advertise-peer-urls={}", peer_url(launch.seat)),
-            format!("--initial-cluster={}={}", launch.name, peer_url(launch.seat)),
-            format!("--initial-cluster-token={}", launch.epoch),
+            format!("--name={}", spec.name),
+            format!("--initial-advertise-peer-urls={}", peer_url(spec.seat)),
+            format!("--initial-cluster={}={}", spec.name, peer_url(spec.seat)),
+            format!("--initial-cluster-token={}", spec.epoch),
         ]);
         self.context.finish("etcdutl", restore, seat).await?;
-        data::take_restored(seat).await.map_err(|error| error.to_string())
+        Ok(data::take_restored(seat).await?)
     }
 }
 
@@ -183,7 +194,7 @@ fn command(context: &Context) -> Command {
     command
 }
 
-async fn secure(api: &mut Api) -> Result<(), String> {
+async fn secure(api: &mut Api) -> Result<(), EngineError> {
     match options::root_password() {
         Ok(Some(password)) => api.secure(&password).await,
         Ok(None) => api.follow_secret().await,
@@ -195,11 +206,14 @@ async fn secure(api: &mut Api) -> Result<(), String> {
     }
 }
 
-impl Driver for Etcd {
-    type Seat = SeatDir;
-
-    fn version(&self) -> Version {
-        self.release.series()
+#[async_trait(?Send)]
+impl Engine for Etcd {
+    fn traits(&self) -> EngineTraits {
+        EngineTraits {
+            version: self.release.series(),
+            host_names: HostNames::BySeatId(DOMAIN),
+            ..EngineTraits::default()
+        }
     }
 
     async fn can_open(
@@ -207,12 +221,18 @@ impl Driver for Etcd {
         seat: &SeatDir,
         folder: &Path,
         last: Option<Version>,
-    ) -> Result<(), String> {
-        if last == Some(self.version()) {
+    ) -> Result<(), EngineError> {
+        if last == Some(self.release.series()) {
             return Ok(());
         }
         let found = data::cluster_version(seat, folder).await;
-        let found = found.map_err(|error| format!("its version cannot be read: {error}"))?;
+        let found = found.map_err(|error| {
+            let text = format!("its version cannot be read: {error}");
+            match error.kind() {
+                std::io::ErrorKind::InvalidData => EngineError::BadData(text),
+                _ => EngineError::Failed(text),
+            }
+        })?;
         // A cluster says 3.0 until its members have agreed on a version.
         match found.filter(|version| *version > [3, 0]).or(last) {
             Some(version) => self.release.can_open(version),
@@ -220,21 +240,13 @@ impl Driver for Etcd {
         }
     }
 
-    async fn is_log_whole(&mut self, seat: &SeatDir) -> Result<bool, String> {
-        data::is_log_whole(seat).await.map_err(|error| error.to_string())
+    async fn is_log_whole(&mut self, seat: &SeatDir) -> Result<bool, EngineError> {
+        Ok(data::is_log_whole(seat).await?)
     }
 
-    fn needs_full_copy(&self) -> bool {
-        self.run.as_ref().and_then(|run| run.member.agreement.latest()) == Some(Agreement::Outvoted)
-    }
-
-    fn upkeep(&self) -> Option<&Upkeep> {
-        self.run.as_ref()?.upkeep.as_ref()
-    }
-
-    async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, String> {
-        data::finish_restore(seat).await.map_err(|error| error.to_string())?;
-        if !super::has(seat, data::LOG).await? {
+    async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, EngineError> {
+        data::finish_restore(seat).await?;
+        if !has(seat, data::LOG).await? {
             return Ok(Inspection::Incomplete);
         }
         let mut status = Command::new("etcdutl");
@@ -242,142 +254,149 @@ impl Driver for Etcd {
             .args(["snapshot", "status", "--write-out=json"])
             .arg(seat.data().join(data::DATABASE));
         let ran = self.context.supervisor.capture(status, &self.context.spawn(Some(seat))).await;
-        let (exit, output) = ran.map_err(|failure| failure.to_string())?;
+        let (exit, output) = ran.map_err(EngineError::failed)?;
         let position = output
             .lines()
             .find_map(|line| serde_json::from_str::<Value>(line).ok()?["revision"].as_u64());
         let position = position.ok_or_else(|| {
-            format!("etcdutl ended with {exit}: {}", output.lines().last().unwrap_or_default())
+            let last_line = output.lines().last().unwrap_or_default();
+            let text = format!("etcdutl ended with {exit}: {last_line}");
+            // A kill, as for want of memory, says nothing about the data.
+            if exit == Exit::KILLED {
+                EngineError::Failed(text)
+            } else {
+                EngineError::BadData(text)
+            }
         })?;
         Ok(Inspection::At { origin: String::new(), position, doubtful: false })
     }
 
-    /// On loopback only, so that no client gets in before there are accounts.
-    async fn initialise(&mut self, seat: &SeatDir) -> Result<(), FatalError> {
-        options::root_password().map_err(FatalError::Settings)?;
+    /// The server is on loopback only, so that no client gets in before there are accounts.
+    async fn create(&mut self, seat: &SeatDir) -> Result<(), EngineError> {
+        options::root_password()?;
         let token = format!("--initial-cluster-token={}", random::text());
-        self.alone(seat, &token, secure).await.map_err(super::no_first_data)
+        self.alone(seat, &token, secure).await
     }
 
-    async fn start(&mut self, seat: &SeatDir, launch: &StartSpec) -> Result<(), String> {
-        let founds = launch.join.is_none();
-        data::finish_restore(seat).await.map_err(|error| error.to_string())?;
-        if founds {
-            data::commit_whole_log(seat).await.map_err(|error| error.to_string())?;
+    async fn start(&mut self, seat: &SeatDir, spec: &StartSpec) -> Result<Running, EngineError> {
+        let begins_epoch = spec.mode.begins_epoch();
+        let recovers = spec.history.0.len() > 1;
+        data::finish_restore(seat).await?;
+        if begins_epoch {
+            data::commit_whole_log(seat).await?;
         }
-        if founds && launch.recovers {
-            self.skip_revisions(seat, launch).await?;
+        if begins_epoch && recovers {
+            self.skip_revisions(seat, spec).await?;
         }
         let Context { secrets, cluster, .. } = &self.context;
         let hosts = format!("*.{DOMAIN}");
-        let identity = tls::derive_for(secrets, cluster, &launch.history, Some(&hosts));
-        identity.write(&self.private).map_err(|error| format!("cannot write the keys: {error}"))?;
+        let identity = tls::derive_for(secrets, cluster, &spec.history, Some(&hosts));
+        identity
+            .write(&self.private)
+            .map_err(|error| EngineError::failed(error).within("cannot write the keys"))?;
 
-        let members = launch.listed.iter().filter(|other| **other != launch.seat);
+        let members = spec.listed.iter().filter(|other| **other != spec.seat);
         let members = members.map(|other| format!("{other}={}", peer_url(*other)));
-        let own = format!("{}={}", launch.name, peer_url(launch.seat));
-        let any = |port| SocketAddr::new(any_address(launch.address), port);
-        let clients = SocketAddr::new(launch.address, CLIENT_PORT);
+        let own = format!("{}={}", spec.name, peer_url(spec.seat));
+        let any = |port| SocketAddr::new(any_address(spec.address), port);
+        let clients = SocketAddr::new(spec.address, CLIENT_PORT);
         let private = self.private.display();
         let mut command = command(&self.context);
         command.arg("--data-dir").arg(seat.data()).args([
-            format!("--name={}", launch.name),
+            format!("--name={}", spec.name),
             format!("--listen-client-urls=http://{}", any(CLIENT_PORT)),
             format!("--advertise-client-urls=http://{clients}"),
             format!("--listen-peer-urls=https://{}", any(PEER_PORT)),
-            format!("--initial-advertise-peer-urls={}", peer_url(launch.seat)),
+            format!("--initial-advertise-peer-urls={}", peer_url(spec.seat)),
             // With this, an empty folder never becomes a cluster of its own.
             "--initial-cluster-state=existing".into(),
             format!("--initial-cluster={}", members.chain([own]).collect::<Vec<_>>().join(",")),
-            format!("--force-new-cluster={}", founds && !launch.recovers),
+            format!("--force-new-cluster={}", begins_epoch && !recovers),
             format!("--peer-cert-file={private}/cert.pem"),
             format!("--peer-key-file={private}/key.pem"),
             format!("--peer-trusted-ca-file={private}/ca.pem"),
             "--peer-client-cert-auth".into(),
             self.release.skip_san_flag().into(),
         ]);
-        let member = Member::new(self.api.at(clients), launch.seat);
-        self.run = Some(Run { member, founds, has_mended_account: false, upkeep: None });
-        self.processes.start(&self.context, seat, command)
+        self.processes.start(&self.context, seat, command)?;
+        let may_repair_account = Rc::new(Cell::new(!begins_epoch));
+        let observer =
+            EtcdObserver::new(self.api.at(clients), spec.seat, may_repair_account.clone());
+        let api = self.api.at(clients);
+        self.run =
+            Some(Run { api, seat: spec.seat, is_founding: begins_epoch, may_repair_account });
+        Ok(self.processes.running(observer))
     }
 
-    fn exit(&self) -> Option<Exit> {
-        self.processes.exit()
-    }
-
-    async fn look(&mut self, _: &BTreeSet<SeatId>) -> Option<EngineView> {
-        let run = self.run.as_mut()?;
-        // Someone has deleted the account, or has replaced the secret in one step.
-        if run.member.is_locked_out && !run.founds && !run.has_mended_account {
-            run.has_mended_account = true;
-            match secure(&mut run.member.api).await {
+    /// Makes slotinit's account anew, after someone has deleted it or has replaced the secret in one
+    /// step. That can happen at any time in a run. A failure only gets a warning, since the member
+    /// may serve its clients without the account.
+    async fn finish_start(&mut self) -> Result<(), EngineError> {
+        let run = self.run()?;
+        if run.may_repair_account.replace(false) {
+            match secure(&mut run.api).await {
                 Ok(()) => {
                     tracing::info!("slotinit's account in etcd did not open, and is made anew")
                 }
                 Err(why) => tracing::warn!("slotinit's account in etcd does not open: {why}"),
             }
         }
-        run.member.view().await.inspect_err(|error| tracing::debug!("no view: {error}")).ok()
-    }
-
-    async fn open(&mut self) -> Result<(), String> {
-        let Run { member, founds, upkeep, .. } = self.run.as_mut().ok_or(STOPPED)?;
-        if *founds {
-            secure(&mut member.api).await?;
-            // First or adopted data still has the address that it was made with.
-            let id = member.api.status().await?.header.member_id;
-            let update = json!({"ID": id, "peerURLs": [peer_url(member.seat)]});
-            member.api.change("cluster/member/update", update).await?;
-            *founds = false;
-        } else if let Err(error) = member.api.follow_secret().await {
-            tracing::warn!("{error}. This member serves all the same, but cannot admit others");
-        }
-        member.is_locked_out = false;
-        let api = member.api.clone();
-        *upkeep = Some(Upkeep::start(move |_| {
-            let mut api = api.clone();
-            async move {
-                Ok(Round { risks: member::risks(&api.status().await?), pause: timing::INVENTORY })
-            }
-        }));
         Ok(())
     }
 
-    async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String> {
+    async fn open(&mut self) -> Result<Option<Upkeep>, EngineError> {
+        let run = self.run()?;
+        if run.is_founding {
+            secure(&mut run.api).await?;
+            // First or adopted data still has the address that it was made with.
+            let id = run.api.status().await?.header.member_id;
+            let update = json!({"ID": id, "peerURLs": [peer_url(run.seat)]});
+            run.api.change("cluster/member/update", update).await?;
+            run.is_founding = false;
+            run.may_repair_account.set(true);
+        } else if let Err(error) = run.api.follow_secret().await {
+            tracing::warn!("{error}. This member serves all the same, but cannot admit others");
+        }
+        Ok(Some(upkeep::start(run.api.clone())))
+    }
+
+    async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError> {
         self.run = None;
         self.processes.stop(&self.context, limit).await
     }
 
-    fn host(&self, seat: SeatId, _: &str) -> Option<String> {
-        Some(host_of(seat))
+    fn handover(&mut self) -> Option<&mut dyn Handover> {
+        Some(self)
     }
+}
 
-    async fn amend(&mut self, amendment: &VoterChange) -> Result<(), String> {
-        let (path, body) = match amendment {
+#[async_trait(?Send)]
+impl VoterEngine for Etcd {
+    async fn change_voters(&mut self, change: &VoterChange) -> Result<(), EngineError> {
+        let (path, body) = match change {
             VoterChange::Admit(seat, _) => {
                 ("add", json!({"peerURLs": [peer_url(*seat)], "isLearner": true}))
             }
             VoterChange::Promote(EngineId(id)) => ("promote", json!({"ID": id})),
             VoterChange::Remove(EngineId(id)) => ("remove", json!({"ID": id})),
         };
-        // etcd wants each voter to have been connected for 5 s, a learner to have caught up, and
-        // only one learner at a time.
-        let early = ["unhealthy cluster", "in sync with leader", "too many learner"];
-        match self.member()?.api.change(&format!("cluster/member/{path}"), body).await {
-            Err(error) if !early.iter().any(|words| error.contains(words)) => {
-                Err(format!("cannot {path} a member: {error}"))
-            }
-            _ => Ok(()),
+        match self.run()?.api.change(&format!("cluster/member/{path}"), body).await {
+            Ok(_) => Ok(()),
+            Err(error) if refusal::is_too_early(&error) => Err(EngineError::NotYet),
+            Err(error) => Err(error.within(format!("cannot {path} a member"))),
         }
     }
+}
 
-    async fn hand_over(&mut self, successor: &Peer, _: &[Peer]) -> Result<(), String> {
-        let api = &mut self.member()?.api;
-        let mut members = api.members().await?.into_iter();
-        let successor =
-            members.find(|it| seat_of(it) == Some(successor.seat)).ok_or("it is no member")?;
-        api.change("maintenance/transfer-leadership", json!({"targetID": successor.id}))
-            .await
-            .map(drop)
+#[async_trait(?Send)]
+impl Handover for Etcd {
+    async fn hand_over(&mut self, successor: &Peer, _: &[Peer]) -> Result<(), EngineError> {
+        let api = &mut self.run()?.api;
+        let members = api.members().await?;
+        let Some(target) = members.iter().find(|it| seat_of(it) == Some(successor.seat)) else {
+            return Err(EngineError::failed("it is no member"));
+        };
+        api.change("maintenance/transfer-leadership", json!({"targetID": target.id})).await?;
+        Ok(())
     }
 }

@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use crate::engines::argv::{LOSES_WRITES, OURS, OUTSIDE_THE_SEAT};
-use crate::engines::variables;
+use crate::engines::support::argv::{LOSES_WRITES, OURS, OUTSIDE_THE_SEAT};
+use crate::engines::support::variables;
+use crate::error::EngineError;
 
 /// Variables that slotinit reads, and etcd must not see.
 pub(super) const HIDDEN: [&str; 2] = ["ETCD_ROOT_PASSWORD", "ETCD_ROOT_PASSWORD_FILE"];
@@ -14,13 +15,14 @@ pub(super) fn check(
     flags: &[OsString],
     variables: impl Iterator<Item = (OsString, OsString)>,
     volume: &Path,
-) -> Result<(), String> {
+) -> Result<(), EngineError> {
     let flags: Vec<_> = flags.iter().map(|flag| flag.to_string_lossy()).collect();
     for (index, flag) in flags.iter().enumerate().filter(|(_, flag)| flag.starts_with('-')) {
-        let (flag, next) = (flag.trim_start_matches('-'), flags.get(index + 1));
+        let flag = flag.trim_start_matches('-');
+        let next = flags.get(index + 1);
         let (name, value) = flag.split_once('=').unwrap_or((flag, next.map_or("", |it| it)));
         if let Some(why) = objection(name, value, volume) {
-            return Err(format!("remove the engine's option --{name}: {why}"));
+            return Err(EngineError::Config(format!("remove the engine's option --{name}: {why}")));
         }
     }
     for (variable, value) in variables {
@@ -28,7 +30,7 @@ pub(super) fn check(
         let Some(name) = variable.strip_prefix("ETCD_") else { continue };
         let name = name.to_ascii_lowercase().replace('_', "-");
         if let Some(why) = objection(&name, &value.to_string_lossy(), volume) {
-            return Err(format!("unset {variable}: {why}"));
+            return Err(EngineError::Config(format!("unset {variable}: {why}")));
         }
     }
     Ok(())
@@ -73,11 +75,13 @@ fn objection_by_name(name: &str) -> Option<&'static str> {
 }
 
 /// `None` if the user has chosen to run without authentication.
-pub(super) fn root_password() -> Result<Option<String>, String> {
+pub(super) fn root_password() -> Result<Option<String>, EngineError> {
     match variables::get(HIDDEN[0])? {
         None if variables::flag("ALLOW_NONE_AUTHENTICATION")? != Some(true) => {
-            Err("set ETCD_ROOT_PASSWORD_FILE, or ALLOW_NONE_AUTHENTICATION=yes to let anyone in"
-                .into())
+            Err(EngineError::Config(
+                "set ETCD_ROOT_PASSWORD_FILE, or ALLOW_NONE_AUTHENTICATION=yes to let anyone in"
+                    .into(),
+            ))
         }
         password => Ok(password),
     }
@@ -90,7 +94,9 @@ mod tests {
     fn refusal(line: &str, variable: &str) -> Option<String> {
         let flags: Vec<OsString> = line.split(' ').map(Into::into).collect();
         let variable = variable.split_once('=').map(|(name, value)| (name.into(), value.into()));
-        check(&flags, variable.into_iter(), "/var/lib/etcd".as_ref()).err()
+        check(&flags, variable.into_iter(), "/var/lib/etcd".as_ref())
+            .err()
+            .map(|error| error.to_string())
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! What depends on etcd's version.
 
+use crate::error::EngineError;
 use crate::storage::Version;
 
 /// Earlier releases lack the options of `etcdutl` that a recovery needs.
@@ -12,13 +13,19 @@ pub(super) struct Release([u32; 3]);
 
 impl Release {
     /// `said` is the output of `etcd --version`.
-    pub fn read(said: &str) -> Result<Self, String> {
+    pub fn read(said: &str) -> Result<Self, EngineError> {
         let text = said.split_once("etcd Version:").and_then(|(_, rest)| rest.lines().next());
-        let text = text.ok_or("the engine does not give its version. Mend the command")?.trim();
+        let text = text
+            .ok_or_else(|| {
+                EngineError::config("the engine does not give its version. Mend the command")
+            })?
+            .trim();
         let numbers: Vec<u32> = text.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
         match numbers.first_chunk() {
             Some(release) if *release >= OLDEST => Ok(Self(*release)),
-            _ => Err(format!("etcd {text} is too old. Build the image on 3.5.10 or later")),
+            _ => Err(EngineError::Config(format!(
+                "etcd {text} is too old. Build the image on 3.5.10 or later"
+            ))),
         }
     }
 
@@ -40,15 +47,18 @@ impl Release {
     }
 
     /// etcd opens the data of its own series, and of the one before.
-    pub fn can_open(self, [major, minor]: Version) -> Result<(), String> {
+    pub fn can_open(self, [major, minor]: Version) -> Result<(), EngineError> {
         let [own_major, own_minor] = self.series();
         let facts = format!(
             "its data is that of etcd {major}.{minor}, and this image has {own_major}.{own_minor}"
         );
         if self.series() < [major, minor] {
-            Err(format!("{facts}. Deploy {major}.{minor}"))
+            Err(EngineError::Config(format!("{facts}. Deploy {major}.{minor}")))
         } else if self.series() > [major, minor + 1] {
-            Err(format!("{facts}. Update every member to {major}.{} first", minor + 1))
+            Err(EngineError::Config(format!(
+                "{facts}. Update every member to {major}.{} first",
+                minor + 1
+            )))
         } else {
             Ok(())
         }
@@ -59,13 +69,13 @@ impl Release {
 mod tests {
     use super::*;
 
-    fn release(text: &str) -> Result<Release, String> {
+    fn release(text: &str) -> Result<Release, EngineError> {
         Release::read(&format!("etcd Version: {text}\nGit SHA: none\n"))
     }
 
     #[test]
     fn an_old_release_is_refused_and_a_new_one_gets_its_own_flag() {
-        assert!(release("3.4.23").unwrap_err().contains("3.4.23 is too old"));
+        assert!(release("3.4.23").unwrap_err().to_string().contains("3.4.23 is too old"));
         assert!(release("3.5.9").is_err());
         assert!(release("3.5.16").unwrap().skip_san_flag().starts_with("--experimental-peer"));
         for text in ["3.6.0", "3.7.1", "3.8.0-alpha.0"] {
@@ -77,7 +87,7 @@ mod tests {
     fn no_series_is_skipped() {
         let opens = |text, data| release(text).unwrap().can_open(data);
         assert_eq!((opens("3.6.14", [3, 5]), opens("3.6.14", [3, 6])), (Ok(()), Ok(())));
-        assert!(opens("3.7.1", [3, 5]).unwrap_err().ends_with("to 3.6 first"));
-        assert!(opens("3.5.16", [3, 6]).unwrap_err().ends_with("Deploy 3.6"));
+        assert!(opens("3.7.1", [3, 5]).unwrap_err().to_string().ends_with("to 3.6 first"));
+        assert!(opens("3.5.16", [3, 6]).unwrap_err().to_string().ends_with("Deploy 3.6"));
     }
 }

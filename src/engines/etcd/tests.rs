@@ -1,5 +1,7 @@
 //! A member's view, against a stand-in that answers as the source of etcd 3.6.14 says.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
@@ -8,12 +10,14 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use serde_json::{Value, json};
 
 use super::api::Api;
-use super::member::{Member, risks};
+use super::observer::EtcdObserver;
 use super::peer_url;
+use super::upkeep::risks;
 use crate::config::secret::Secrets;
 use crate::core::timing;
 use crate::core::{EngineId, EngineView, Progress, SeatId};
-use crate::engines::await_engine;
+use crate::engines::support::await_engine;
+use crate::engines::{Members, Observer};
 
 const SECRET: &str = "the cluster's first secret";
 const NEXT_SECRET: &str = "the cluster's second secret";
@@ -93,7 +97,7 @@ async fn stand_in(mut server: Server, secrets: &str, cluster: &str) -> (Shared, 
     (server, Api::new(address, &Secrets::parse(secrets).unwrap(), cluster).unwrap())
 }
 
-async fn await_synced(member: &mut Member) -> EngineView {
+async fn await_synced(member: &mut EtcdObserver) -> EngineView {
     let synced = async || Ok(member.view().await?.progress == Progress::Synced);
     await_engine("it is synced", timing::FIRST_ANSWER, synced).await.unwrap();
     member.view().await.unwrap()
@@ -104,7 +108,7 @@ async fn await_synced(member: &mut Member) -> EngineView {
 async fn a_learner_that_cannot_log_in_has_a_view() {
     let (server, api) =
         stand_in(Server { is_learner: true, ..Server::default() }, SECRET, "shop").await;
-    let mut member = Member::new(api, SeatId(1));
+    let mut member = EtcdObserver::new(api, SeatId(1), Rc::default());
     let view = member.view().await.unwrap();
     assert_eq!((view.quorum, view.progress), (true, Progress::CatchingUp));
     assert_eq!(view.me, EngineId("255".into()));
@@ -118,13 +122,13 @@ async fn a_learner_that_cannot_log_in_has_a_view() {
 async fn a_member_without_a_leader_says_so_without_a_login() {
     let (_, api) =
         stand_in(Server { lacks_leader: true, ..Server::default() }, SECRET, "shop").await;
-    assert!(!Member::new(api, SeatId(1)).view().await.unwrap().quorum);
+    assert!(!EtcdObserver::new(api, SeatId(1), Rc::default()).view().await.unwrap().quorum);
 }
 
 #[tokio::test]
 async fn a_member_whose_reads_fail_is_not_synced_whatever_its_own_indexes_say() {
     let (server, api) = stand_in(Server { lags: true, ..Server::default() }, SECRET, "shop").await;
-    let mut member = Member::new(api, SeatId(1));
+    let mut member = EtcdObserver::new(api, SeatId(1), Rc::default());
     assert_eq!(member.view().await.unwrap().progress, Progress::CatchingUp);
 
     server.lock().unwrap().lags = false;
@@ -132,6 +136,16 @@ async fn a_member_whose_reads_fail_is_not_synced_whatever_its_own_indexes_say() 
     server.lock().unwrap().lags = true;
     let falls_out = async || Ok(member.view().await?.progress == Progress::CatchingUp);
     await_engine("it is out of service", timing::FIRST_ANSWER, falls_out).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_member_that_is_locked_out_asks_for_a_repair_only_while_one_is_on_offer() {
+    let (_, api) = stand_in(Server::default(), SECRET, "blog").await;
+    let may_repair = Rc::new(Cell::new(true));
+    let mut observer = EtcdObserver::new(api, SeatId(1), may_repair.clone());
+    assert!(observer.observe(&Members::default()).await.unwrap().awaits_finish);
+    may_repair.set(false);
+    assert!(!observer.observe(&Members::default()).await.unwrap().awaits_finish);
 }
 
 #[tokio::test]
@@ -145,7 +159,7 @@ async fn a_full_quota_is_named() {
 #[tokio::test]
 async fn one_clusters_password_does_not_open_another() {
     let (_, mut api) = stand_in(Server::default(), SECRET, "blog").await;
-    assert!(api.follow_secret().await.unwrap_err().contains("authentication failed"));
+    assert!(super::refusal::is_locked_out(&api.follow_secret().await.unwrap_err()));
 }
 
 #[tokio::test]

@@ -51,7 +51,7 @@ pub(super) async fn scan(
             if head == 0 {
                 // Anything after the zeros is what a hole has cut off.
                 let is_whole = end.offset > 0 && rest.iter().all(|byte| *byte == 0);
-                return Ok(is_whole.then_some(end));
+                return Ok(if is_whole { Some(end) } else { None });
             }
             let length = head & (u64::MAX >> 8);
             let frame = 8 + length + (head >> 56 & 7);
@@ -69,7 +69,8 @@ pub(super) async fn scan(
             rest = &rest[frame as usize..];
         }
         if is_last {
-            return Ok((end.offset > 0 && rest.iter().all(|byte| *byte == 0)).then_some(end));
+            let is_whole = end.offset > 0 && rest.iter().all(|byte| *byte == 0);
+            return Ok(if is_whole { Some(end) } else { None });
         }
     }
 }

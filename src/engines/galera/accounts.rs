@@ -6,7 +6,8 @@ use std::process::Command;
 use super::server::new_password;
 use super::sql::{name, text};
 use crate::config::table::tidy;
-use crate::engines::variables::{self, lookup, parse_flag};
+use crate::engines::support::variables::{self, lookup, parse_flag};
+use crate::error::EngineError;
 
 const PREFIXES: [&str; 2] = ["MARIADB_", "MYSQL_"];
 const PASSWORDS: [&str; 6] = [
@@ -28,11 +29,14 @@ const FLAGS: [&str; 5] = [
     "MYSQL_LOCALHOST_USER",
 ];
 
-/// The values that are not empty, by name without the prefix. It has no `Debug` on purpose.
+/// The values that are not empty, by name without the prefix.
+/// It has no `Debug`, so that no password can reach a log.
 pub(super) struct Accounts(BTreeMap<&'static str, String>);
 
 impl Accounts {
-    pub fn read(variable: impl Fn(&str) -> Result<Option<String>, String>) -> Result<Self, String> {
+    pub fn read(
+        variable: impl Fn(&str) -> Result<Option<String>, EngineError>,
+    ) -> Result<Self, EngineError> {
         let mut values = BTreeMap::new();
         for key in PASSWORDS.into_iter().chain(OTHERS).chain(FLAGS) {
             let [new, old] = PREFIXES.map(|prefix| lookup(&format!("{prefix}{key}"), &variable));
@@ -56,29 +60,37 @@ impl Accounts {
         Ok(this)
     }
 
-    fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<(), EngineError> {
         let without_one =
             ["ALLOW_EMPTY_ROOT_PASSWORD", "ALLOW_EMPTY_PASSWORD", "RANDOM_ROOT_PASSWORD"];
-        let rivals = [
+        let conflicts = [
             ("ROOT_PASSWORD_HASH", "ROOT_PASSWORD"),
             ("ROOT_PASSWORD_HASH", "RANDOM_ROOT_PASSWORD"),
             ("PASSWORD_HASH", "PASSWORD"),
         ];
         if self.has("MASTER_HOST") {
-            Err("MARIADB_MASTER_HOST would make every member a replica of that server. Unset it, and \
+            Err(EngineError::Config("MARIADB_MASTER_HOST would make every member a replica of that server. Unset it, and \
                  run CHANGE MASTER on one member"
-                .into())
+                .into()))
         } else if !self.has_password("ROOT_PASSWORD")
             && !without_one.iter().any(|key| self.has(key))
         {
-            Err("the first start needs a root password. Set MARIADB_ROOT_PASSWORD_FILE or \
+            Err(EngineError::Config(
+                "the first start needs a root password. Set MARIADB_ROOT_PASSWORD_FILE or \
                  MARIADB_ROOT_PASSWORD, and deploy again"
-                .into())
-        } else if let Some((one, other)) = rivals.iter().find(|(a, b)| self.has(a) && self.has(b)) {
-            Err(format!("both MARIADB_{one} and MARIADB_{other} are set. Unset one"))
+                    .into(),
+            ))
+        } else if let Some((one, other)) =
+            conflicts.iter().find(|(a, b)| self.has(a) && self.has(b))
+        {
+            Err(EngineError::Config(format!(
+                "both MARIADB_{one} and MARIADB_{other} are set. Unset one"
+            )))
         } else if self.has("REPLICATION_USER") && !self.has_password("REPLICATION_PASSWORD") {
-            Err("MARIADB_REPLICATION_USER needs a password. Set MARIADB_REPLICATION_PASSWORD"
-                .into())
+            Err(EngineError::Config(
+                "MARIADB_REPLICATION_USER needs a password. Set MARIADB_REPLICATION_PASSWORD"
+                    .into(),
+            ))
         } else {
             Ok(())
         }
@@ -96,7 +108,7 @@ impl Accounts {
         self.0.get(key).map_or("", String::as_str)
     }
 
-    /// Each with what it does, for an error message that must not show the statement.
+    /// Returns each statement with what it does, for an error message that must not show the statement.
     pub fn before_scripts(&self) -> Vec<(&'static str, String)> {
         let others = "DELETE FROM mysql.global_priv WHERE user IN ('root', '') AND (user, host) != ('root', 'localhost')";
         let mut steps = vec![
@@ -165,11 +177,11 @@ impl Accounts {
 
     /// The scripts could not have logged in with only a hash.
     pub fn after_scripts(&self) -> Vec<(&'static str, String)> {
-        let step = (
-            "set MARIADB_ROOT_PASSWORD_HASH",
-            format!("ALTER USER root@localhost {}", self.identified("ROOT_PASSWORD")),
-        );
-        self.has("ROOT_PASSWORD_HASH").then_some(step).into_iter().collect()
+        if !self.has("ROOT_PASSWORD_HASH") {
+            return Vec::new();
+        }
+        let statement = format!("ALTER USER root@localhost {}", self.identified("ROOT_PASSWORD"));
+        vec![("set MARIADB_ROOT_PASSWORD_HASH", statement)]
     }
 
     /// Init scripts see each value under both names, also one that came from a file.
@@ -201,21 +213,23 @@ pub(super) fn hide_passwords(command: &mut Command) {
     }
 }
 
-pub(super) fn may_upgrade() -> Result<bool, String> {
+pub(super) fn may_upgrade() -> Result<bool, EngineError> {
     Ok(variables::flag("MARIADB_AUTO_UPGRADE")?.unwrap_or(true))
 }
 
 /// A variable that lists privileges, and so cannot be quoted.
 pub(super) fn privileges(
     key: &str,
-    variable: impl Fn(&str) -> Result<Option<String>, String>,
-) -> Result<String, String> {
+    variable: impl Fn(&str) -> Result<Option<String>, EngineError>,
+) -> Result<String, EngineError> {
     let value = lookup(&format!("MARIADB_{key}"), variable)?.unwrap_or("USAGE".into());
     let value = tidy(&value);
     if value.chars().all(|c| c.is_ascii_alphabetic() || " ,_".contains(c)) {
         Ok(value.into())
     } else {
-        Err(format!("MARIADB_{key} must list privileges with commas, as in PROCESS, RELOAD"))
+        Err(EngineError::Config(format!(
+            "MARIADB_{key} must list privileges with commas, as in PROCESS, RELOAD"
+        )))
     }
 }
 
@@ -223,7 +237,7 @@ pub(super) fn privileges(
 mod tests {
     use super::*;
 
-    fn read(variables: &[(&str, &str)]) -> Result<Accounts, String> {
+    fn read(variables: &[(&str, &str)]) -> Result<Accounts, EngineError> {
         Accounts::read(|name| {
             Ok(variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string()))
         })
@@ -257,7 +271,7 @@ mod tests {
 
     #[test]
     fn a_fault_names_its_variable() {
-        let fault = |variables| read(variables).err().unwrap();
+        let fault = |variables| read(variables).err().unwrap().to_string();
         assert!(fault(&[("MARIADB_ROOT_PASSWORD", "")]).contains("needs a root password"));
         assert!(
             fault(&[("MARIADB_ROOT_PASSWORD_FILE", "/absent")])

@@ -8,6 +8,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::options::plain_name;
+use crate::error::EngineError;
 
 /// Debian's own file binds the server to loopback, where no other container could reach it.
 const STOCK_CONFIG: &str = "/etc/mysql/mariadb.conf.d/50-server.cnf";
@@ -41,14 +42,16 @@ impl Sources {
             Some(Self::Only(path.into()))
         } else if let Some(path) = argument.strip_prefix("--defaults-extra-file=") {
             Some(Self::Usual { extra: Some(path.into()) })
+        } else if argument == "--no-defaults" {
+            Some(Self::None)
         } else {
-            (argument == "--no-defaults").then_some(Self::None)
+            None
         }
     }
 }
 
 impl Config {
-    pub fn read(sources: Sources, home: &Path) -> Result<Self, String> {
+    pub fn read(sources: Sources, home: &Path) -> Result<Self, EngineError> {
         let mut config = Self::default();
         match sources {
             Sources::None => {}
@@ -59,7 +62,9 @@ impl Config {
                 for folder in folders {
                     config.include_if_there(&Path::new(&folder).join("my.cnf"), &[])?;
                 }
-                extra.map_or(Ok(()), |path| config.include(&path, &[]))?;
+                if let Some(path) = extra {
+                    config.include(&path, &[])?;
+                }
                 config.include_if_there(&home.join(".my.cnf"), &[])?;
             }
         }
@@ -89,7 +94,7 @@ impl Config {
         self.0.iter().rfind(gives).map(|line| line.place.as_str())
     }
 
-    fn include_if_there(&mut self, path: &Path, parents: &[PathBuf]) -> Result<(), String> {
+    fn include_if_there(&mut self, path: &Path, parents: &[PathBuf]) -> Result<(), EngineError> {
         match path.metadata() {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             // The home of an account that nobody logs in to.
@@ -101,9 +106,10 @@ impl Config {
     }
 
     /// `parents` are the files that lead to this one. A whole old `my.cnf` in `conf.d` includes itself.
-    fn include(&mut self, path: &Path, parents: &[PathBuf]) -> Result<(), String> {
+    fn include(&mut self, path: &Path, parents: &[PathBuf]) -> Result<(), EngineError> {
         let file = path.display();
-        let unreadable = |error| format!("cannot read the config file {file}: {error}");
+        let unreadable =
+            |error| EngineError::Config(format!("cannot read the config file {file}: {error}"));
         let real = path.canonicalize().map_err(unreadable)?;
         if parents.contains(&real) {
             return Ok(());
@@ -111,7 +117,9 @@ impl Config {
         let parents = [parents, &[real]].concat();
         let bytes = fs::read(path).map_err(unreadable)?;
         if bytes.contains(&0) {
-            return Err(format!("{file} is not plain text, and may be UTF-16. Save it as UTF-8"));
+            return Err(EngineError::Config(format!(
+                "{file} is not plain text, and may be UTF-16. Save it as UTF-8"
+            )));
         }
         let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes);
         let mut group = None;
@@ -124,11 +132,17 @@ impl Config {
                 _ if text.contains(&b'\r') => return Err(old_line_ends(&place)),
                 Some(b'!') => self.follow(&String::from_utf8_lossy(text), &parents, &place)?,
                 Some(b'[') if text.contains(&b']') => group = Some(text.to_vec()),
-                Some(b'[') => return Err(format!("{place}: the section's name lacks its `]`")),
+                Some(b'[') => {
+                    return Err(EngineError::Config(format!(
+                        "{place}: the section's name lacks its `]`"
+                    )));
+                }
                 _ if path == Path::new(STOCK_CONFIG) && is_stock_binding(text) => {}
                 _ => {
                     let group = group.clone().ok_or_else(|| {
-                        format!("{place}: this option is in no section. Put `[mariadbd]` above it")
+                        EngineError::Config(format!(
+                            "{place}: this option is in no section. Put `[mariadbd]` above it"
+                        ))
                     })?;
                     self.0.push(Line { place, group, text: text.to_vec() });
                 }
@@ -137,7 +151,12 @@ impl Config {
         Ok(())
     }
 
-    fn follow(&mut self, directive: &str, parents: &[PathBuf], place: &str) -> Result<(), String> {
+    fn follow(
+        &mut self,
+        directive: &str,
+        parents: &[PathBuf],
+        place: &str,
+    ) -> Result<(), EngineError> {
         let (word, path) = directive.split_once(char::is_whitespace).unwrap_or((directive, ""));
         let path = Path::new(path.trim());
         match word {
@@ -147,19 +166,24 @@ impl Config {
                 let entries = fs::read_dir(path).and_then(|entries| {
                     entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>()
                 });
-                let mut files = entries
-                    .map_err(|error| format!("{place}: cannot read {}: {error}", path.display()))?;
+                let mut files = entries.map_err(|error| {
+                    EngineError::Config(format!("{place}: cannot read {}: {error}", path.display()))
+                })?;
                 files.retain(|file| file.extension().is_some_and(|end| end == "cnf"));
                 files.sort();
                 files.iter().try_for_each(|file| self.include_if_there(file, parents))
             }
-            _ => Err(format!("{place}: only !include and !includedir can begin with `!`")),
+            _ => Err(EngineError::Config(format!(
+                "{place}: only !include and !includedir can begin with `!`"
+            ))),
         }
     }
 }
 
-fn old_line_ends(place: &str) -> String {
-    format!("{place}: its lines end in a bare carriage return. Save it with Unix line ends")
+fn old_line_ends(place: &str) -> EngineError {
+    EngineError::Config(format!(
+        "{place}: its lines end in a bare carriage return. Save it with Unix line ends"
+    ))
 }
 
 fn name_in(text: &[u8]) -> String {
@@ -176,7 +200,7 @@ mod tests {
     use super::*;
 
     /// The main file includes a folder, in which one file has these bytes.
-    fn read(bytes: &[u8]) -> Result<Config, String> {
+    fn read(bytes: &[u8]) -> Result<Config, EngineError> {
         let dir = tempfile::tempdir().unwrap();
         let (main, folder) = (dir.path().join("my.cnf"), dir.path().join("conf.d"));
         fs::create_dir(&folder).unwrap();
@@ -216,7 +240,7 @@ mod tests {
             (b"[mysqld\nx=1", "own.cnf, line 1: the section's name"),
             (b"# mine\r[mysqld]\rx=1\r", "own.cnf, line 1: its lines end"),
         ] {
-            assert!(read(bytes).err().unwrap().contains(words), "{words}");
+            assert!(read(bytes).err().unwrap().to_string().contains(words), "{words}");
         }
     }
 

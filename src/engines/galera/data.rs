@@ -5,31 +5,44 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::server::{Server, errors};
-use crate::engines::{Inspection, StartSpec, has, series};
+use crate::engines::support::{has, series};
+use crate::engines::{Inspection, StartSpec};
+use crate::error::EngineError;
+use crate::process::Exit;
 use crate::storage::{SeatDir, Version};
 
 pub(super) const STATE: &str = "grastate.dat";
 const NO_ORIGIN: &str = "00000000-0000-0000-0000-000000000000";
 /// MariaDB 11 renamed it.
-const UPGRADE_MARKS: [&str; 2] = ["mariadb_upgrade_info", "mysql_upgrade_info"];
+const UPGRADE_INFO_FILES: [&str; 2] = ["mariadb_upgrade_info", "mysql_upgrade_info"];
 
-pub(super) async fn inspect(server: &Server, seat: &SeatDir) -> Result<Inspection, String> {
+pub(super) async fn inspect(server: &Server, seat: &SeatDir) -> Result<Inspection, EngineError> {
     // A half copy can report the donor's position. A transfer works in `.sst` until it is whole.
     if has(seat, ".sst").await? || !has(seat, "mysql").await? {
         return Ok(Inspection::Incomplete);
     }
-    let saved = seat.read(seat.data().join(STATE)).await.map_err(|error| error.to_string())?;
-    mend_log_lists(seat).await.map_err(|error| error.to_string())?;
+    let saved = seat.read(seat.data().join(STATE)).await?;
+    mend_log_lists(seat).await?;
     let mut command = server.replicating(seat);
     // It insists on an address, and ends before it would use one.
     command.arg("--wsrep-cluster-address=gcomm://127.0.0.1:1");
     command.args(["--wsrep-recover", "--disable-log-error", "--skip-networking"]);
     let context = &server.context;
     let ran = context.supervisor.capture(command, &context.spawn(Some(seat))).await;
-    let (exit, output) = ran.map_err(|failure| failure.to_string())?;
-    judge(&output, saved.as_deref())
-        .filter(|found| exit.success() || matches!(found, Inspection::Declined { .. }))
-        .ok_or_else(|| format!("MariaDB's crash recovery ended with {exit}: {}", errors(&output)))
+    let (exit, output) = ran.map_err(EngineError::failed)?;
+    match judge(&output, saved.as_deref()) {
+        Some(declined @ Inspection::Declined { .. }) => Ok(declined),
+        Some(found) if exit.success() => Ok(found),
+        _ => {
+            let text = format!("MariaDB's crash recovery ended with {exit}: {}", errors(&output));
+            // A kill, as for want of memory, says nothing about the data.
+            if exit == Exit::KILLED {
+                Err(EngineError::Failed(text))
+            } else {
+                Err(EngineError::BadData(text))
+            }
+        }
+    }
 }
 
 /// The server lists its binary logs by their full paths, which are wrong once the data has been moved
@@ -56,30 +69,29 @@ async fn mend_log_lists(seat: &SeatDir) -> io::Result<()> {
 }
 
 /// Fails if the data in `folder` is that of a server which this `version` cannot follow.
-pub(super) async fn check_maker(
+pub(super) async fn check_version(
     seat: &SeatDir,
     folder: &Path,
     version: Version,
-) -> Result<(), String> {
-    let unreadable = |error: io::Error| error.to_string();
-    if seat.exists(folder.join("mysql.ibd")).await.map_err(unreadable)? {
-        return Err(
+) -> Result<(), EngineError> {
+    if seat.exists(folder.join("mysql.ibd")).await? {
+        return Err(EngineError::Config(
             "the data is MySQL 8's or later, which MariaDB cannot open. Dump it there, and load \
                     the dump from /docker-entrypoint-initdb.d"
                 .into(),
-        );
+        ));
     }
-    match mark(seat, folder).await.map_err(unreadable)? {
-        Some([major, minor]) if [major, minor] > version => Err(format!(
+    match read_upgrade_info(seat, folder).await? {
+        Some([major, minor]) if [major, minor] > version => Err(EngineError::Config(format!(
             "the data is MariaDB {major}.{minor}'s. Use an image of that version or later"
-        )),
+        ))),
         _ => Ok(()),
     }
 }
 
 /// The release that last upgraded the system tables, if the folder says.
-async fn mark(seat: &SeatDir, folder: &Path) -> io::Result<Option<Version>> {
-    for name in UPGRADE_MARKS {
+async fn read_upgrade_info(seat: &SeatDir, folder: &Path) -> io::Result<Option<Version>> {
+    for name in UPGRADE_INFO_FILES {
         if let Some(version) = seat.read(folder.join(name)).await?.as_deref().and_then(series) {
             return Ok(Some(version));
         }
@@ -96,19 +108,18 @@ fn judge(output: &str, saved: Option<&str>) -> Option<Inspection> {
     let line = output.rsplit_once("Recovered position:")?.1.trim_start();
     let (origin, position) = line.split([',', '\n']).next()?.trim().split_once(':')?;
     let position: i64 = position.parse().ok()?;
-    let (Ok(position), false) = (u64::try_from(position), origin == NO_ORIGIN) else {
+    if position < 0 || origin == NO_ORIGIN {
         return Some(Inspection::Unreplicated);
-    };
+    }
+    let mut position = position.unsigned_abs();
 
     // Galera zeroes the file during DDL, during a transfer and after an inconsistency.
     let doubtful = field(saved, "uuid:") != Some(origin);
     // Changes of membership take a number that the storage engine may not have seen.
-    let at_stop = field(saved, "seqno:").and_then(|seqno| seqno.parse().ok()).filter(|_| !doubtful);
-    Some(Inspection::At {
-        origin: origin.into(),
-        position: position.max(at_stop.unwrap_or(0)),
-        doubtful,
-    })
+    if !doubtful && let Some(Ok(at_stop)) = field(saved, "seqno:").map(str::parse) {
+        position = position.max(at_stop);
+    }
+    Some(Inspection::At { origin: origin.into(), position, doubtful })
 }
 
 fn field<'a>(saved: Option<&'a str>, name: &str) -> Option<&'a str> {
@@ -116,14 +127,15 @@ fn field<'a>(saved: Option<&'a str>, name: &str) -> Option<&'a str> {
 }
 
 /// Readies the folder for a start. Returns the data's origin, if Galera vouches for it.
-pub(super) async fn ready(seat: &SeatDir, launch: &StartSpec) -> io::Result<Option<String>> {
+pub(super) async fn ready(seat: &SeatDir, spec: &StartSpec) -> io::Result<Option<String>> {
     // The transfer script trusts a pid file, and process numbers repeat in containers.
     let mut stale = vec!["wsrep_sst.pid", "rsync_sst.pid", "sst_in_progress", "gvwstate.dat"];
-    let origin = launch.position.as_ref().map(|(origin, _)| origin.clone());
-    match (&launch.join, &origin) {
-        (Some(_), _) => {}
-        (None, None) => stale.push(STATE),
-        (None, Some(origin)) => write_state(seat, origin, true).await?,
+    let origin = spec.position.as_ref().map(|(origin, _)| origin.clone());
+    if spec.mode.begins_epoch() {
+        match &origin {
+            Some(origin) => write_state(seat, origin, true).await?,
+            None => stale.push(STATE),
+        }
     }
     seat.remove(stale.into_iter().map(|name| seat.data().join(name)).collect()).await?;
     let saved = seat.read(seat.data().join(STATE)).await?;
@@ -141,10 +153,10 @@ pub(super) async fn undo_request(seat: &SeatDir, origin: &str) -> io::Result<()>
 }
 
 /// Galera heeds the start position only if this file has its origin and no position.
-async fn write_state(seat: &SeatDir, origin: &str, founds: bool) -> io::Result<()> {
+async fn write_state(seat: &SeatDir, origin: &str, safe_to_bootstrap: bool) -> io::Result<()> {
     let state = format!(
         "# GALERA saved state\nversion: 2.1\nuuid:    {origin}\nseqno:   -1\nsafe_to_bootstrap: {}\n",
-        u8::from(founds)
+        u8::from(safe_to_bootstrap)
     );
     seat.replace(seat.data().join(STATE), state).await
 }
@@ -155,12 +167,12 @@ pub(super) async fn upgraded_to(
     seat: &SeatDir,
     source: Option<Version>,
 ) -> io::Result<Option<Version>> {
-    if let Some(version) = mark(seat, &seat.data()).await? {
+    if let Some(version) = read_upgrade_info(seat, &seat.data()).await? {
         return Ok(Some(version));
     }
     if let Some([major, minor]) = source {
-        let mark = seat.data().join(UPGRADE_MARKS[usize::from(major < 11)]);
-        seat.replace(mark, format!("{major}.{minor}.0-MariaDB")).await?;
+        let path = seat.data().join(UPGRADE_INFO_FILES[usize::from(major < 11)]);
+        seat.replace(path, format!("{major}.{minor}.0-MariaDB")).await?;
     }
     Ok(source)
 }

@@ -7,8 +7,8 @@ use std::io;
 
 use super::accounts;
 use super::server::{Server, new_password};
-use crate::engines::variables::from_environment;
-use crate::error::FatalError;
+use crate::engines::support::variables::from_environment;
+use crate::error::EngineError;
 use crate::storage::{SeatDir, files};
 
 const LINK: &str = ".my-healthcheck.cnf";
@@ -16,9 +16,9 @@ const FILE: &str = "/dev/shm/slotinit-healthcheck.cnf";
 const ACCOUNT: &str = "slotinit_check";
 
 /// Writes the file, and returns the statements that make the account.
-pub(super) fn prepare(server: &Server) -> Result<String, FatalError> {
-    let grants = accounts::privileges("HEALTHCHECK_GRANTS", from_environment);
-    let (grants, password) = (grants.map_err(FatalError::Settings)?, new_password());
+pub(super) fn prepare(server: &Server) -> Result<String, EngineError> {
+    let grants = accounts::privileges("HEALTHCHECK_GRANTS", from_environment)?;
+    let password = new_password();
     let socket = server.socket.display();
     let text = format!("[mariadb-client]\nsocket={socket}\nuser={ACCOUNT}\npassword={password}\n");
     if let Err(error) = files::replace(FILE.as_ref(), text.as_bytes(), server.context.owner()) {

@@ -10,13 +10,14 @@ const LEAD_INS: [&str; 5] = ["IDENTIFIED", "SET PASSWORD", "PASSWORD(", "_PASSWO
 
 /// Passes the command's error output on, from a thread of its own, so that a busy agent never holds the
 /// server up. The receiver resolves after the last line.
-pub(super) fn censor(command: &mut Command) -> io::Result<oneshot::Receiver<()>> {
-    let ((reader, writer), (running, ended)) = (io::pipe()?, oneshot::channel());
+pub(super) fn redact(command: &mut Command) -> io::Result<oneshot::Receiver<()>> {
+    let (reader, writer) = io::pipe()?;
+    let (running, ended) = oneshot::channel();
     command.stderr(writer);
     std::thread::Builder::new().spawn(move || {
-        let mut censor = Censor::default();
+        let mut redactor = Redactor::default();
         for line in BufReader::new(reader).split(b'\n').map_while(Result::ok) {
-            if let Some(line) = censor.pass(&String::from_utf8_lossy(&line)) {
+            if let Some(line) = redactor.pass(&String::from_utf8_lossy(&line)) {
                 let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
             }
         }
@@ -27,12 +28,12 @@ pub(super) fn censor(command: &mut Command) -> io::Result<oneshot::Receiver<()>>
 
 /// A statement can span lines, and only the first line of an entry begins with the date.
 #[derive(Default)]
-struct Censor {
+struct Redactor {
     in_statement: bool,
     hides: bool,
 }
 
-impl Censor {
+impl Redactor {
     fn pass(&mut self, line: &str) -> Option<String> {
         let upper = line.to_ascii_uppercase();
         if begins_entry(line) {
@@ -44,12 +45,12 @@ impl Censor {
         }
         let lead_in =
             LEAD_INS.iter().filter_map(|words| Some(upper.find(words)? + words.len())).min();
-        match lead_in.filter(|_| self.in_statement) {
-            Some(end) => {
+        match lead_in {
+            Some(end) if self.in_statement => {
                 self.hides = true;
                 Some(format!("{} (the rest is left out, as it may hold a password)", &line[..end]))
             }
-            None => Some(line.into()),
+            _ => Some(line.into()),
         }
     }
 }
@@ -72,8 +73,8 @@ mod tests {
                    identified by\n'hunter2'', Error_code: 1396\n\
                    2026-01-31 10:00:01 2 [ERROR] Query: 'SET PASSWORD FOR a = PASSWORD('hunter2')'\n\
                    2026-01-31 10:00:02 9 [Warning] Access denied for user 'a'@'b' (using password: YES)";
-        let mut censor = Censor::default();
-        let shown: String = log.lines().filter_map(|line| censor.pass(line)).collect();
+        let mut redactor = Redactor::default();
+        let shown: String = log.lines().filter_map(|line| redactor.pass(line)).collect();
         assert!(!shown.contains("hunter2"), "{shown}");
         assert!(shown.contains("CREATE USER a") && shown.ends_with("(using password: YES)"));
     }

@@ -6,28 +6,32 @@ mod data;
 mod first_data;
 mod healthcheck;
 mod log;
+mod observer;
 mod options;
 mod server;
+mod settings;
 mod sql;
 mod tables;
-mod wishes;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::io;
-use std::net::IpAddr;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use async_trait::async_trait;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::{Context, Driver, Inspection, Profile, StartSpec, Upkeep};
+use super::{
+    Context, Engine, EngineTraits, GroupEngine, Inspection, Member, Profile, Running, StartSpec,
+    Upkeep,
+};
 use crate::core::timing;
-use crate::core::{EngineId, EngineView, Scheme, SeatId};
-use crate::error::FatalError;
+use crate::core::{EngineId, EngineView, Scheme};
+use crate::error::{EngineError, FatalError};
 use crate::process::{Child, Exit, Signal};
 use crate::storage::{SeatDir, Version};
+use observer::GaleraObserver;
 use server::Server;
 use sql::Session;
 
@@ -65,8 +69,16 @@ fn is_query(argv: &[OsString]) -> bool {
     argv.iter().any(|arg| queries.iter().any(|query| arg == query))
 }
 
-pub struct Galera {
+pub async fn prepare(context: Context) -> Result<Member, FatalError> {
+    let server = Server::prepare(context).await?;
+    let may_upgrade = accounts::may_upgrade()?;
+    let session = server.own_session();
+    Ok(Member::Group(Box::new(Galera { server, session, may_upgrade, run: None })))
+}
+
+struct Galera {
     server: Server,
+    /// Only the steps use this session.
     session: Session,
     may_upgrade: bool,
     run: Option<Run>,
@@ -80,92 +92,37 @@ struct Run {
     origin: Option<String>,
     /// The oldest version among the members that it may have copied from.
     source: Option<Version>,
-    address: IpAddr,
     log_ended: oneshot::Receiver<()>,
-    /// Set once clients are let in.
-    open: Option<Open>,
-}
-
-struct Open {
-    upkeep: Option<Upkeep>,
-    client_fault: Option<String>,
-    check_at: Instant,
 }
 
 impl Galera {
-    pub async fn prepare(context: Context) -> Result<Self, FatalError> {
-        let server = Server::prepare(context).await?;
-        let may_upgrade = accounts::may_upgrade().map_err(FatalError::Settings)?;
-        Ok(Self { session: server.own_session(), server, may_upgrade, run: None })
+    async fn session(&mut self) -> &mut Session {
+        self.session.drop_if_dead().await;
+        &mut self.session
     }
 
-    async fn launch(&self, seat: &SeatDir, launch: &StartSpec) -> io::Result<Run> {
-        let context = &self.server.context;
-        if launch.join.is_some() {
-            tables::guard(seat).await?;
-        }
-        let origin = data::ready(seat, launch).await?;
-        let mut command = self.server.member(seat, launch)?;
-        let log_ended = log::censor(&mut command)?;
-        let child = context.supervisor.spawn_main(command, &context.spawn(Some(seat)));
-        Ok(Run {
-            child: child.map_err(io::Error::other)?,
-            seat: seat.clone(),
-            origin,
-            source: launch.join.iter().flatten().map(|peer| peer.version).min(),
-            address: launch.address,
-            log_ended,
-            open: None,
-        })
-    }
-
-    async fn check_for_clients(&mut self) -> Result<(), String> {
-        if let Some(Run { open: Some(open), address, .. }) = &mut self.run
-            && Instant::now() >= open.check_at
-        {
-            open.client_fault = self.session.client_fault(*address).await?;
-            open.check_at = Instant::now() + timing::PROBE;
-        }
-        Ok(())
-    }
-
-    /// What MariaDB would do at its start, had we not kept its clients out until now.
-    async fn after_opening(&self, run: &Run) -> Result<(), String> {
-        let upgraded =
-            data::upgraded_to(&run.seat, run.source).await.map_err(|error| error.to_string())?;
-        if upgraded.is_none_or(|old| old < self.version()) && self.may_upgrade {
+    /// Does what MariaDB would do at its start, if slotinit did not keep its clients out then.
+    async fn after_opening(&self, run: &Run) -> Result<(), EngineError> {
+        let upgraded = data::upgraded_to(&run.seat, run.source).await?;
+        if upgraded.is_none_or(|old| old < self.server.settings.version) && self.may_upgrade {
             tracing::info!("upgrading the system tables");
             let mut upgrade = self.server.client("mariadb-upgrade");
             upgrade.args(["--skip-write-binlog", "--upgrade-system-tables", "--force"]);
             self.server.finish(upgrade, &run.seat).await?;
         }
-        if let Some(path) = &self.server.wishes.init_file {
+        if let Some(path) = &self.server.settings.init_file {
             let ran = self.server.finish(self.server.client_on(path), &run.seat).await;
-            ran.map_err(|why| format!("the init_file {path} fails: {why}"))?;
+            ran.map_err(|error| error.within(format!("the init_file {path} fails")))?;
         }
-        run.seat.release_kept().await.map_err(|error| error.to_string())?;
-        healthcheck::link(&self.server, &run.seat).await.map_err(|error| error.to_string())
+        run.seat.release_kept().await?;
+        Ok(healthcheck::link(&self.server, &run.seat).await?)
     }
 }
 
-impl Driver for Galera {
-    type Seat = SeatDir;
-
-    fn version(&self) -> Version {
-        self.server.wishes.version
-    }
-
-    async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, String> {
-        data::inspect(&self.server, seat).await
-    }
-
-    async fn initialise(&mut self, seat: &SeatDir) -> Result<(), FatalError> {
-        first_data::make(&self.server, seat).await
-    }
-
-    async fn start(&mut self, seat: &SeatDir, launch: &StartSpec) -> Result<(), String> {
-        self.run = Some(self.launch(seat, launch).await.map_err(|error| error.to_string())?);
-        Ok(())
+#[async_trait(?Send)]
+impl Engine for Galera {
+    fn traits(&self) -> EngineTraits {
+        EngineTraits { version: self.server.settings.version, ..EngineTraits::default() }
     }
 
     async fn can_open(
@@ -173,52 +130,38 @@ impl Driver for Galera {
         seat: &SeatDir,
         folder: &Path,
         _: Option<Version>,
-    ) -> Result<(), String> {
-        data::check_maker(seat, folder, self.version()).await
+    ) -> Result<(), EngineError> {
+        data::check_version(seat, folder, self.server.settings.version).await
     }
 
-    fn client_fault(&self) -> Option<String> {
-        self.run.as_ref()?.open.as_ref()?.client_fault.clone()
+    async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, EngineError> {
+        data::inspect(&self.server, seat).await
     }
 
-    fn upkeep(&self) -> Option<&Upkeep> {
-        self.run.as_ref()?.open.as_ref()?.upkeep.as_ref()
+    async fn create(&mut self, seat: &SeatDir) -> Result<(), EngineError> {
+        first_data::make(&self.server, seat).await
     }
 
-    fn exit(&self) -> Option<Exit> {
-        self.run.as_ref()?.child.exit()
-    }
-
-    async fn look(&mut self, _: &BTreeSet<SeatId>) -> Option<EngineView> {
-        let view = match self.check_for_clients().await {
-            Ok(()) => self.session.view().await,
-            Err(error) => Err(error),
-        };
-        view.inspect_err(|error| tracing::debug!("no view: {error}")).ok()
-    }
-
-    async fn evict(&mut self, engines: &BTreeSet<EngineId>) -> Result<(), String> {
-        for EngineId(uuid) in engines {
-            let option = sql::text(&format!("evs.evict={uuid}"));
-            self.session.run(&format!("SET GLOBAL wsrep_provider_options={option}")).await?;
+    async fn start(&mut self, seat: &SeatDir, spec: &StartSpec) -> Result<Running, EngineError> {
+        let mut source = None;
+        if !spec.mode.begins_epoch() {
+            tables::guard(seat).await?;
+            source = spec.peers.iter().map(|peer| peer.version).min();
         }
-        Ok(())
+        let origin = data::ready(seat, spec).await?;
+        let mut command = self.server.member(seat, spec)?;
+        let log_ended = log::redact(&mut command)?;
+        let context = &self.server.context;
+        let child = context.supervisor.spawn_main(command, &context.spawn(Some(seat)));
+        let child = child.map_err(EngineError::failed)?;
+        self.run =
+            Some(Run { child: child.clone(), seat: seat.clone(), origin, source, log_ended });
+        let observer = GaleraObserver::new(self.server.own_session(), spec.address);
+        Ok(Running { processes: vec![child], observer: Box::new(observer) })
     }
 
-    async fn pardon(&mut self) -> Result<(), String> {
-        self.session.run("SET GLOBAL wsrep_provider_options='evs.evict='").await
-    }
-
-    async fn settle(&mut self) -> Result<EngineView, String> {
-        self.session.await_cluster().await?;
-        let view = self.session.view().await?;
-        // Applied writes are committed without a flush, since another member has them too.
-        self.session.run("FLUSH LOCAL ENGINE LOGS").await?;
-        Ok(view)
-    }
-
-    async fn open(&mut self) -> Result<(), String> {
-        self.session.run("SET GLOBAL wsrep_reject_queries=NONE").await?;
+    async fn open(&mut self) -> Result<Option<Upkeep>, EngineError> {
+        self.session().await.run("SET GLOBAL wsrep_reject_queries=NONE").await?;
         if let Some(run) = &self.run
             && let Err(error) = self.after_opening(run).await
         {
@@ -226,20 +169,17 @@ impl Driver for Galera {
                 "{error}. The member serves all the same, and tries again at its next start"
             );
         }
-        if let Some(run) = &mut self.run {
-            let watches = !self.server.wishes.allows_unsafe;
-            let upkeep = watches.then(|| tables::watch(self.server.own_session()));
-            run.open = Some(Open { upkeep, client_fault: None, check_at: Instant::now() });
+        if self.server.settings.allows_unsafe {
+            return Ok(None);
         }
-        Ok(())
+        Ok(Some(tables::watch(self.server.own_session())))
     }
 
-    async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String> {
+    async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError> {
         self.session.close();
-        self.run.iter_mut().for_each(|run| run.open = None);
         // Until it has made its socket, mariadbd puts off or ignores TERM, and applies no write.
         let listens = || self.server.socket.exists();
-        let was_running = self.exit().is_none();
+        let was_running = self.run.as_ref().is_some_and(|run| run.child.exit().is_none());
         let mut exit = None;
         if let Some(Run { child, .. }) = &self.run {
             child.signal(Signal::TERM);
@@ -265,6 +205,35 @@ impl Driver for Galera {
             tracing::warn!("{error}. The next start takes a full copy");
         }
         Ok(exit)
+    }
+}
+
+#[async_trait(?Send)]
+impl GroupEngine for Galera {
+    async fn evict(&mut self, engines: &BTreeSet<EngineId>) -> Result<(), EngineError> {
+        let session = self.session().await;
+        for EngineId(uuid) in engines {
+            let option = sql::text(&format!("evs.evict={uuid}"));
+            session.run(&format!("SET GLOBAL wsrep_provider_options={option}")).await?;
+        }
+        Ok(())
+    }
+
+    async fn clear_evictions(&mut self) -> Result<(), EngineError> {
+        self.session().await.run("SET GLOBAL wsrep_provider_options='evs.evict='").await
+    }
+
+    async fn view(&mut self) -> Result<EngineView, EngineError> {
+        self.session().await.view().await
+    }
+
+    async fn flush_and_view(&mut self) -> Result<EngineView, EngineError> {
+        let session = self.session().await;
+        session.await_cluster().await?;
+        let view = session.view().await?;
+        // Applied writes are committed without a flush, since another member has them too.
+        session.run("FLUSH LOCAL ENGINE LOGS").await?;
+        Ok(view)
     }
 }
 

@@ -4,19 +4,19 @@ use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::engines::argv::OUTSIDE_THE_SEAT;
+use crate::engines::support::argv::OUTSIDE_THE_SEAT;
 use crate::net::address;
 
 pub(super) const ALLOW_UNSAFE: &str = "MARIADB_ALLOW_UNSAFE";
 
 /// One option from a config file or the command line, in its plain spelling.
-pub(super) struct Given {
+pub(super) struct UserOption {
     name: String,
     value: String,
 }
 
 /// The user's options, in the order in which mariadbd reads them.
-pub(super) struct Options(Vec<Given>);
+pub(super) struct Options(Vec<UserOption>);
 
 const BOOTSTRAP: &str = "slotinit alone decides which member starts the cluster";
 const TLS: &str = "slotinit derives the members' certificates from the cluster secret";
@@ -30,7 +30,7 @@ const OVERRIDDEN: &[&str] = &[
     "wsrep-sst-donor",
 ];
 
-/// Files that the server writes. Given only a name, it keeps them with the data.
+/// Files that the server writes. UserOption only a name, it keeps them with the data.
 const OWN_FILES: &[&str] = &[
     "log-bin",
     "log-bin-index",
@@ -75,7 +75,7 @@ const HARMLESS_PATHS: &[&str] = &[
 ];
 
 /// What the judgement of an option depends on.
-pub(super) struct Setting<'a> {
+pub(super) struct Environment<'a> {
     pub volume: &'a Path,
     pub allows_unsafe: bool,
     /// Whether a file there would go with the task.
@@ -104,7 +104,7 @@ pub(super) fn without(name: &str, arguments: Vec<OsString>) -> Vec<OsString> {
     let stays = |argument: &OsString| {
         let argument = argument.to_string_lossy();
         if argument.starts_with('-') {
-            is_named = Given::parse(&argument).is_some_and(|given| given.name == name);
+            is_named = UserOption::parse(&argument).is_some_and(|given| given.name == name);
         }
         !is_named
     };
@@ -119,7 +119,7 @@ pub(super) fn plain_name(name: &str) -> (String, bool) {
     (negated.unwrap_or(name).into(), negated.is_some())
 }
 
-impl Given {
+impl UserOption {
     fn parse(text: &str) -> Option<Self> {
         if let Some(directory) = text.strip_prefix("-h") {
             return Some(Self { name: "datadir".into(), value: directory.into() });
@@ -170,7 +170,10 @@ impl Given {
             }
             _ if self.is_one_of(OWN_FOLDERS) => {
                 let is_beside_data = self.has(&["", ".", "./"]) || Path::new(&self.value) == volume;
-                return (!is_beside_data).then_some(OUTSIDE_THE_SEAT);
+                if is_beside_data {
+                    return None;
+                }
+                OUTSIDE_THE_SEAT
             }
             _ if self.is_in(volume)
                 && !self.is_one_of(OWN_FILES)
@@ -192,11 +195,11 @@ impl Given {
 
     /// The path that keeps its files in the seat, where members that share a volume cannot touch
     /// them. The crash recovery needs the binary log, so that must not go with the task either.
-    fn path_in_seat(&self, setting: &Setting) -> Option<String> {
+    fn path_in_seat(&self, environment: &Environment) -> Option<String> {
         let path = Path::new(&self.value);
         let is_needed = ["log-bin", "log-bin-index", "log-tc"].contains(&self.name.as_str());
-        if (self.is_one_of(OWN_FILES) && self.is_in(setting.volume))
-            || (is_needed && path.is_absolute() && (setting.vanishes)(path))
+        if (self.is_one_of(OWN_FILES) && self.is_in(environment.volume))
+            || (is_needed && path.is_absolute() && (environment.vanishes)(path))
         {
             Some(path.file_name()?.to_string_lossy().into_owned())
         } else {
@@ -236,9 +239,9 @@ fn is_out_of_reach(host: &str) -> bool {
 impl Options {
     /// An option's value may be the next argument.
     pub fn parse<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut options: Vec<Given> = Vec::new();
+        let mut options: Vec<UserOption> = Vec::new();
         for argument in arguments {
-            match (Given::parse(argument), options.last_mut()) {
+            match (UserOption::parse(argument), options.last_mut()) {
                 (Some(option), _) => options.push(option),
                 (None, Some(last)) if !argument.starts_with('-') => last.value = argument.into(),
                 (None, _) => {}
@@ -253,7 +256,7 @@ impl Options {
     }
 
     /// The error is a refusal.
-    pub fn check(&self, setting: &Setting) -> Result<Verdict, Remark> {
+    pub fn check(&self, environment: &Environment) -> Result<Verdict, Remark> {
         let mut verdict = Verdict::default();
         for (index, option) in self.0.iter().enumerate() {
             let name = &option.name;
@@ -261,16 +264,18 @@ impl Options {
                 continue;
             }
             let remark = |text: String| Remark { name: name.clone(), text };
-            if let Some(why) = option.objection(setting.volume) {
+            if let Some(why) = option.objection(environment.volume) {
                 return Err(remark(refusal(&format!("--{name}"), why)));
             }
             if option.is_one_of(OWN_FOLDERS) || name == "datadir" {
-                // The default is the data's folder. Given even as `.`, a full copy lands elsewhere.
+                // The default is the data's folder. UserOption even as `.`, a full copy lands elsewhere.
                 verdict.dropped.push(name.clone());
-            } else if let Some(path) = option.path_in_seat(setting) {
+            } else if let Some(path) = option.path_in_seat(environment) {
                 verdict.dropped.push(name.clone());
                 verdict.arguments.push(format!("--loose-{name}={path}"));
-            } else if let Some(safe) = option.safe_value().filter(|_| !setting.allows_unsafe) {
+            } else if !environment.allows_unsafe
+                && let Some(safe) = option.safe_value()
+            {
                 verdict.dropped.push(name.clone());
                 verdict.arguments.push(format!("--loose-{name}={safe}"));
                 verdict.remarks.push(remark(format!(
@@ -314,9 +319,10 @@ impl Options {
 }
 
 /// Checks the value of `wsrep_provider_options`.
-pub(super) fn check_provider(options: &str) -> Result<(), String> {
+pub(super) fn check_provider(options: &str) -> Result<(), Remark> {
     for (name, value) in options.split(';').filter_map(|option| option.split_once('=')) {
-        let (name, off) = (name.trim(), is_off(value.trim()));
+        let name = name.trim();
+        let off = is_off(value.trim());
         let why = match name {
             "pc.recovery" | "pc.bootstrap" if !off => BOOTSTRAP,
             "pc.ignore_sb" | "pc.ignore_quorum" if !off => {
@@ -329,7 +335,8 @@ pub(super) fn check_provider(options: &str) -> Result<(), String> {
             "gcache.name" if value.contains('/') => OUTSIDE_THE_SEAT,
             _ => continue,
         };
-        return Err(refusal(&format!("{name} in --wsrep-provider-options"), why));
+        let text = refusal(&format!("{name} in --wsrep-provider-options"), why);
+        return Err(Remark { name: "wsrep-provider-options".into(), text });
     }
     Ok(())
 }
@@ -346,13 +353,14 @@ fn is_off(value: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn judge(line: &str, allows_unsafe: bool) -> Result<Verdict, String> {
+    fn judge(line: &str, allows_unsafe: bool) -> Result<Verdict, Remark> {
         let vanishes = |path: &Path| path.starts_with("/var/log");
-        let setting = Setting { volume: "/var/lib/mysql".as_ref(), allows_unsafe, vanishes };
-        Options::parse(line.split(' ')).check(&setting).map_err(|refusal| refusal.text)
+        let environment =
+            Environment { volume: "/var/lib/mysql".as_ref(), allows_unsafe, vanishes };
+        Options::parse(line.split(' ')).check(&environment)
     }
 
-    fn check(line: &str) -> Result<Verdict, String> {
+    fn check(line: &str) -> Result<Verdict, Remark> {
         judge(line, false)
     }
 
@@ -375,11 +383,12 @@ mod tests {
             ("--skip-networking", "--networking"),
             ("--rocksdb-datadir=/var/lib/mysql/rocks", "--rocksdb-datadir"),
         ] {
-            assert!(check(line).unwrap_err().contains(&format!("option {name}:")), "{line}");
+            assert!(check(line).unwrap_err().text.contains(&format!("option {name}:")), "{line}");
         }
         assert!(
             check_provider("gcache.size=1G; pc.ignore_sb = TRUE")
                 .unwrap_err()
+                .text
                 .contains("pc.ignore_sb")
         );
     }
@@ -440,6 +449,6 @@ mod tests {
 
     #[test]
     fn a_refusal_does_not_show_the_value() {
-        assert!(!check("--wsrep-sst-auth=me:hunter2").unwrap_err().contains("hunter2"));
+        assert!(!check("--wsrep-sst-auth=me:hunter2").unwrap_err().text.contains("hunter2"));
     }
 }

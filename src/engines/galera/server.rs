@@ -9,13 +9,14 @@ use std::process::{Command, Stdio};
 
 use nix::unistd::{AccessFlags, access};
 
+use super::settings::{self, Settings};
 use super::sql::{self, Session};
-use super::wishes::{self, Wishes};
 use super::{accounts, healthcheck};
 use crate::core::SeatId;
-use crate::engines::private::Private;
-use crate::engines::{Context, StartSpec, tls};
-use crate::error::FatalError;
+use crate::engines::support::private::Private;
+use crate::engines::support::tls;
+use crate::engines::{Context, StartSpec};
+use crate::error::{EngineError, FatalError};
 use crate::random;
 use crate::storage::{SeatDir, files};
 
@@ -24,7 +25,7 @@ const ACCOUNT: &str = "slotinit";
 
 pub(super) struct Server {
     pub context: Context,
-    pub wishes: Wishes,
+    pub settings: Settings,
     pub socket: PathBuf,
     private: Private,
     password: String,
@@ -35,9 +36,9 @@ pub(super) struct Server {
 impl Server {
     pub async fn prepare(context: Context) -> Result<Self, FatalError> {
         let private = Private::new(context.owner())?;
-        let wishes = Wishes::read(&context, &private).await?;
-        let socket = wishes.socket.clone().filter(|socket| can_make(&context, socket));
-        let needs_scratch = wishes.temporary_folders.split(':').any(|folder| {
+        let settings = Settings::read(&context, &private).await?;
+        let socket = settings.socket.clone().filter(|socket| can_make(&context, socket));
+        let needs_scratch = settings.temporary_folders.split(':').any(|folder| {
             Path::new(folder).starts_with(&context.volume)
                 || access(folder, AccessFlags::W_OK).is_err()
         });
@@ -45,7 +46,7 @@ impl Server {
             socket: socket.unwrap_or(private.join("mysqld.sock")),
             password: new_password(),
             needs_scratch,
-            wishes,
+            settings,
             private,
             context,
         };
@@ -57,13 +58,14 @@ impl Server {
     }
 
     fn write_files(&self, more_accounts: &str) -> io::Result<()> {
-        let (private, password) = (self.private.display(), &self.password);
+        let private = self.private.display();
+        let password = &self.password;
         let ours = format!(
             "[mariadbd]\nwsrep_sst_auth={ACCOUNT}:{password}\n\
              [sst]\nencrypt=4\ntkey={private}/key.pem\ntcert={private}/cert.pem\n\
              tca={private}/ca.pem\nsst-syslog=-1\n"
         );
-        self.private.write(wishes::FILE, [&self.wishes.config, ours.as_bytes()].concat())?;
+        self.private.write(settings::FILE, [&self.settings.config, ours.as_bytes()].concat())?;
         self.private
             .write("client.cnf", format!("[client]\nuser={ACCOUNT}\npassword={password}\n"))?;
         self.private.write("transfer.bash", include_str!("transfer.bash"))?;
@@ -82,11 +84,11 @@ impl Server {
     }
 
     /// A member of the cluster, with its clients shut out.
-    pub fn member(&self, seat: &SeatDir, launch: &StartSpec) -> io::Result<Command> {
+    pub fn member(&self, seat: &SeatDir, spec: &StartSpec) -> Result<Command, EngineError> {
         // A socket that a killed server left would make the next one wait for it.
         files::remove(&self.socket)?;
         let Context { secrets, cluster, .. } = &self.context;
-        tls::derive_for(secrets, cluster, &launch.history, None).write(&self.private)?;
+        tls::derive_for(secrets, cluster, &spec.history, None).write(&self.private)?;
         let private = self.private.display();
         let host = |address: std::net::IpAddr| {
             if address.is_ipv6() { format!("[{address}]") } else { address.to_string() }
@@ -95,11 +97,11 @@ impl Server {
         if std::env::var_os("BASH_ENV").is_none() {
             command.env("BASH_ENV", self.private.join("transfer.bash"));
         }
-        command.args(&self.wishes.member_arguments).args([
+        command.args(&self.settings.member_arguments).args([
             // Galera refuses a member of another name, so two epochs never merge.
-            format!("--wsrep-cluster-name=slotinit-{}", launch.epoch),
-            format!("--wsrep-node-name={}", node_name(&launch.name, launch.seat)),
-            format!("--wsrep-node-address={}", host(launch.address)),
+            format!("--wsrep-cluster-name=slotinit-{}", spec.epoch),
+            format!("--wsrep-node-name={}", node_name(&spec.name, spec.seat)),
+            format!("--wsrep-node-address={}", host(spec.address)),
             "--wsrep-sst-receive-address=AUTO".into(),
             format!("--init-file={private}/start.sql"),
             // With this plugin on, the provider's options cannot be set, and so no engine evicted.
@@ -107,27 +109,28 @@ impl Server {
             format!(
                 "--wsrep-provider-options={};pc.recovery=false;socket.ssl=yes;socket.ssl_key={private}/key.pem;\
                  socket.ssl_cert={private}/cert.pem;socket.ssl_ca={private}/ca.pem",
-                self.wishes.provider_options.trim_end_matches([';', ' '])
+                self.settings.provider_options.trim_end_matches([';', ' '])
             ).replacen("=;", "=", 1),
         ]);
-        if let Some((origin, position)) = &launch.position {
+        if let Some((origin, position)) = &spec.position {
             command.arg(format!("--wsrep-start-position={origin}:{position}"));
         }
-        let Some(peers) = &launch.join else {
+        if spec.mode.begins_epoch() {
             command.args([
                 "--wsrep-cluster-address=gcomm://",
                 "--wsrep-new-cluster",
                 "--wsrep-sst-donor=",
             ]);
             return Ok(command);
-        };
+        }
+        let peers = &spec.peers;
         assert!(!peers.is_empty(), "an empty list of members would found a cluster");
         let addresses: Vec<String> = peers.iter().map(|peer| host(peer.address)).collect();
         // An older engine cannot read a newer one's copy.
-        let donors = peers.iter().filter(|peer| peer.version <= self.wishes.version);
+        let donors = peers.iter().filter(|peer| peer.version <= self.settings.version);
         let donors: Vec<String> = donors.map(|peer| node_name(&peer.name, peer.seat)).collect();
         if donors.is_empty() {
-            return Err(io::Error::other(
+            return Err(EngineError::failed(
                 "every live member runs a newer MariaDB. Update this task's image",
             ));
         }
@@ -140,14 +143,14 @@ impl Server {
         let mut command = self.on(seat);
         command
             .args(["--wsrep-on=ON", "--binlog-format=ROW", "--wsrep-sst-method=mariabackup"])
-            .arg(joined("--wsrep-provider=", &self.wishes.provider));
+            .arg(joined("--wsrep-provider=", &self.settings.provider));
         command
     }
 
     /// mariadbd on a seat's data.
     pub fn on(&self, seat: &SeatDir) -> Command {
         let mut command = tool(&self.context.argv[0]);
-        command.arg(self.defaults()).args(&self.wishes.arguments);
+        command.arg(self.defaults()).args(&self.settings.arguments);
         self.place(&mut command, seat);
         command
             .arg(joined("--socket=", &self.socket))
@@ -159,7 +162,7 @@ impl Server {
     pub fn installer(&self, seat: &SeatDir) -> Command {
         let whole = |arg: &&OsString| !arg.as_encoded_bytes().iter().any(u8::is_ascii_whitespace);
         let mut command = tool("mariadb-install-db");
-        command.arg(self.defaults()).args(self.wishes.arguments.iter().filter(whole));
+        command.arg(self.defaults()).args(self.settings.arguments.iter().filter(whole));
         self.place(&mut command, seat);
         command
     }
@@ -181,7 +184,7 @@ impl Server {
         shell
     }
 
-    pub async fn finish(&self, command: Command, seat: &SeatDir) -> Result<(), String> {
+    pub async fn finish(&self, command: Command, seat: &SeatDir) -> Result<(), EngineError> {
         let program = command.get_program().to_string_lossy().into_owned();
         self.context.finish(&program, command, seat).await
     }
@@ -195,7 +198,7 @@ impl Server {
 
     /// The option that names our config file, which must come first.
     fn defaults(&self) -> OsString {
-        joined("--defaults-file=", self.private.join(wishes::FILE))
+        joined("--defaults-file=", self.private.join(settings::FILE))
     }
 }
 
@@ -236,9 +239,10 @@ pub(super) fn errors(output: &str) -> String {
     }
     let brief = |line: &&str| {
         let line = line.split_once("[ERROR] ").map_or(*line, |(_, rest)| rest);
-        line.split_once('=')
-            .filter(|_| line.contains("unknown variable"))
-            .map_or(line.to_owned(), |(name, _)| format!("{name}'"))
+        match line.split_once('=') {
+            Some((name, _)) if line.contains("unknown variable") => format!("{name}'"),
+            _ => line.to_owned(),
+        }
     };
     lines.iter().map(brief).collect::<Vec<_>>().join("; ")
 }

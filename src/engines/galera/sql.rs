@@ -6,16 +6,18 @@ use std::path::Path;
 use std::time::Duration;
 
 use mysql_async::prelude::{FromRow, Queryable};
-use mysql_async::{Conn, OptsBuilder, Row};
+use mysql_async::{Conn, DriverError, OptsBuilder, Row};
 
 use crate::core::timing;
 use crate::core::{EngineId, EngineView, Progress, SeatId};
+use crate::error::EngineError;
 use crate::net::forward;
 
 /// Every session's first statement. [`text`] relies on it.
 const SETUP: &str = "SET NAMES utf8mb4, sql_mode='NO_BACKSLASH_ESCAPES', autocommit=1";
-/// With replication off, a session passes the closed gate and works without quorum.
-pub(super) const MEMBER_SETUP: &str = "SET wsrep_on=OFF, wsrep_sync_wait=0";
+/// With replication off, a session passes the closed gate and works without quorum. The steps'
+/// session may be idle for months, and keeps its connection for when clients have taken all others.
+pub(super) const MEMBER_SETUP: &str = "SET wsrep_on=OFF, wsrep_sync_wait=0, wait_timeout=31536000";
 
 /// Only what [`view`] reads, as an idle agent asks each second.
 const STATUS: &str = "SHOW GLOBAL STATUS WHERE variable_name IN ('wsrep_gcomm_uuid', \
@@ -45,7 +47,14 @@ impl Session {
         self.connection = None;
     }
 
-    pub async fn run(&mut self, statement: &str) -> Result<(), String> {
+    /// Drops a connection that the server has closed meanwhile, so that it fails no statement.
+    pub async fn drop_if_dead(&mut self) {
+        if self.connection.is_some() {
+            let _ = self.rows::<Row>("DO 1", timing::PROBE).await;
+        }
+    }
+
+    pub async fn run(&mut self, statement: &str) -> Result<(), EngineError> {
         self.rows::<Row>(statement, timing::STATEMENT).await.map(drop)
     }
 
@@ -53,7 +62,7 @@ impl Session {
         &mut self,
         query: &str,
         limit: Duration,
-    ) -> Result<Vec<R>, String> {
+    ) -> Result<Vec<R>, EngineError> {
         let attempt = async {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
@@ -65,27 +74,28 @@ impl Session {
         };
         let rows = tokio::time::timeout(limit, attempt)
             .await
-            .map_err(|_| "the engine does not answer in time")?;
-        let rows = rows.map_err(|error| format!("the engine says: {error}"))?;
+            .map_err(|_| EngineError::Unreachable("the engine does not answer in time".into()))?;
+        let rows = rows.map_err(engine_error)?;
         rows.into_iter()
             .map(R::from_row_opt)
             .collect::<Result<_, _>>()
-            .map_err(|_| "the engine's answer has another form".into())
+            .map_err(|_| EngineError::failed("the engine's answer has another form"))
     }
 
     /// Returns once every write that the cluster has ordered so far is applied here.
-    pub async fn await_cluster(&mut self) -> Result<(), String> {
+    pub async fn await_cluster(&mut self) -> Result<(), EngineError> {
         let read = "SELECT COUNT(*) FROM mysql.wsrep_cluster";
         self.run(&format!("SET wsrep_on=ON, wsrep_sync_wait=1; {read}")).await?;
         self.run(MEMBER_SETUP).await
     }
 
     /// Why the server would turn away a client that comes to `address`, if it would.
-    pub async fn client_fault(&mut self, address: IpAddr) -> Result<Option<String>, String> {
+    pub async fn client_fault(&mut self, address: IpAddr) -> Result<Option<String>, EngineError> {
         let query = "SELECT @@port, @@max_connections, @@wsrep_reject_queries, variable_value \
                      FROM information_schema.global_status WHERE variable_name = 'Threads_connected'";
         let rows: Vec<(u16, u64, String, u64)> = self.rows(query, timing::PROBE).await?;
-        let (port, most, rejects, connected) = rows.first().ok_or("the engine does not say")?;
+        let (port, most, rejects, connected) =
+            rows.first().ok_or_else(|| EngineError::failed("the engine does not say"))?;
         Ok(if connected >= most {
             Some(format!("all {most} connections of max_connections are in use"))
         } else if rejects != "NONE" {
@@ -95,7 +105,7 @@ impl Session {
         })
     }
 
-    pub async fn view(&mut self) -> Result<EngineView, String> {
+    pub async fn view(&mut self) -> Result<EngineView, EngineError> {
         // Galera writes this table in order with the writes, so it never runs ahead of them.
         let members = self
             .rows("SELECT node_uuid, node_name FROM mysql.wsrep_cluster_members", timing::PROBE)
@@ -105,10 +115,23 @@ impl Session {
     }
 }
 
+fn engine_error(error: mysql_async::Error) -> EngineError {
+    let text = format!("the engine says: {error}");
+    match error {
+        mysql_async::Error::Server(reply) => {
+            EngineError::Refused { code: reply.code.to_string(), text }
+        }
+        mysql_async::Error::Io(_) | mysql_async::Error::Driver(DriverError::ConnectionClosed) => {
+            EngineError::Unreachable(text)
+        }
+        _ => EngineError::Failed(text),
+    }
+}
+
 fn view(
     status: &HashMap<String, String>,
     members: Vec<(String, String)>,
-) -> Result<EngineView, String> {
+) -> Result<EngineView, EngineError> {
     let value = |name: &str| status.get(name).map_or("", String::as_str);
     let member = |(uuid, name): (String, String)| {
         let seat = name.rsplit_once('.').and_then(|(_, id)| SeatId::try_from(id.to_owned()).ok());
@@ -129,12 +152,15 @@ fn view(
     };
     let position = match value("wsrep_last_committed").parse() {
         Ok(position) => position,
-        Err(_) if quorum => return Err("the engine gives no position".into()),
+        Err(_) if quorum => return Err(EngineError::Failed("the engine gives no position".into())),
         Err(_) => 0,
     };
-    let evicted = status.get("wsrep_evs_evict_list").filter(|_| quorum).map(|list| {
-        list.split(',').filter(|id| !id.is_empty()).map(|id| EngineId(id.into())).collect()
-    });
+    let evicted = match status.get("wsrep_evs_evict_list") {
+        Some(list) if quorum => Some(
+            list.split(',').filter(|id| !id.is_empty()).map(|id| EngineId(id.into())).collect(),
+        ),
+        _ => None,
+    };
     Ok(EngineView {
         list: None,
         evicted,

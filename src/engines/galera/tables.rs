@@ -11,8 +11,10 @@ use std::time::{Duration, Instant};
 use tokio::sync::Mutex;
 
 use super::sql::{self, Session};
+use crate::core::report::Risk;
 use crate::core::timing;
-use crate::engines::upkeep::{Risk, Round, Upkeep};
+use crate::engines::support::upkeep::{Round, Upkeep};
+use crate::error::EngineError;
 use crate::storage::SeatDir;
 
 const SYSTEM: [&str; 4] = ["mysql", "sys", "performance_schema", "information_schema"];
@@ -26,7 +28,7 @@ const COMPANIONS: [&str; 5] = ["frm", "par", "MYI", "MAI", "CSM"];
 const UNLIMITED: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// Each table's quoted name, and its storage engine.
-async fn list(session: &mut Session) -> Result<Vec<(String, String)>, String> {
+async fn list(session: &mut Session) -> Result<Vec<(String, String)>, EngineError> {
     let rows: Vec<(String, String, String)> = session.rows(LIST, timing::ACTION).await?;
     let named = |(database, table, engine): (String, String, String)| {
         (format!("{}.{}", sql::name(&database), sql::name(&table)), engine)
@@ -40,11 +42,13 @@ fn conversion(table: &str) -> String {
 }
 
 /// Only for data of which there is no other copy yet.
-pub(super) async fn convert_all(session: &mut Session) -> Result<(), String> {
+pub(super) async fn convert_all(session: &mut Session) -> Result<(), EngineError> {
     for (table, engine) in list(session).await? {
         tracing::warn!("converting {table} to InnoDB, since Galera does not replicate {engine}");
         session.rows::<mysql_async::Row>(&conversion(&table), UNLIMITED).await.map_err(|why| {
-            format!("cannot convert {table} from {engine} to InnoDB: {why}. Change it in the dump")
+            EngineError::Config(format!(
+                "cannot convert {table} from {engine} to InnoDB: {why}. Change it in the dump"
+            ))
         })?;
     }
     Ok(())
@@ -66,7 +70,7 @@ struct Watcher {
 }
 
 impl Watcher {
-    async fn round(&mut self) -> Result<Round, String> {
+    async fn round(&mut self) -> Result<Round, EngineError> {
         let mut risks = Vec::new();
         for (table, engine) in list(&mut self.session).await? {
             let checksum = self.checksum(&table).await?;
@@ -89,7 +93,7 @@ impl Watcher {
     }
 
     /// A damaged table has none, and counts as 0.
-    async fn checksum(&mut self, table: &str) -> Result<u64, String> {
+    async fn checksum(&mut self, table: &str) -> Result<u64, EngineError> {
         let is_recent = |(_, time): &&(u64, Instant)| time.elapsed() < timing::CHECKSUM;
         if let Some((checksum, _)) = self.checksums.get(table).filter(is_recent) {
             return Ok(*checksum);

@@ -96,7 +96,8 @@ impl Config {
     }
 
     pub fn file(&self, server: Server, data: &Path) -> String {
-        let (mut file, mut parameters) = (String::new(), String::from("setParameter:\n"));
+        let mut file = String::new();
+        let mut parameters = String::from("setParameter:\n");
         for setting in &self.settings {
             let name = setting.name.as_str();
             if server == Server::Alone && options::is_only_for_a_member(name) {
@@ -126,7 +127,8 @@ impl Setting {
 
 /// mongod prints one value on each line, two spaces deeper for each level, among lines of its log.
 fn parse(output: &str) -> Vec<Setting> {
-    let (mut settings, mut path): (Vec<Setting>, Vec<&str>) = Default::default();
+    let mut settings: Vec<Setting> = Vec::new();
+    let mut path: Vec<&str> = Vec::new();
     for line in output.lines().filter(|line| !line.starts_with('{')) {
         let content = line.trim_start();
         if let Some(item) = content.strip_prefix("- ") {
@@ -141,7 +143,8 @@ fn parse(output: &str) -> Vec<Setting> {
         path.truncate((line.len() - content.len()) / 2);
         path.push(key);
         if !value.is_empty() {
-            let (name, value) = (path.join("."), value.trim_start().into());
+            let name = path.join(".");
+            let value = value.trim_start().into();
             settings.push(Setting { name, value, is_moved: false });
         }
     }
@@ -212,9 +215,11 @@ fn complaint(args: &[OsString], output: &str) -> String {
     let message = first_message(output);
     let mut names = message.split([' ', '\'', '"']).filter(|word| word.contains('.'));
     let last_word = message.trim_end_matches('\'').rsplit([' ', '\'']).next();
-    let place = names.find_map(|name| place(args, name.trim_end_matches([':', ','])));
+    let mut place = names.find_map(|name| place(args, name.trim_end_matches([':', ','])));
     let is_unknown = message.to_lowercase().contains("unrecogni") || message.contains("Unknown");
-    let place = place.or_else(|| self::place(args, last_word.filter(|_| is_unknown)?));
+    if place.is_none() && is_unknown {
+        place = last_word.and_then(|name| self::place(args, name));
+    }
     match place.or(config_file(args).map(|path| path.display().to_string())) {
         Some(place) => format!("{place}: mongod refuses its options: {message}"),
         None => format!("mongod refuses its options: {message}. Mend the command"),

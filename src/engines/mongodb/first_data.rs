@@ -4,42 +4,42 @@ use bson::rawdoc;
 
 use super::wire::Client;
 use crate::core::timing;
-use crate::engines::{Context, init_scripts, variables};
+use crate::engines::support::{Context, init_scripts, variables};
+use crate::error::EngineError;
 use crate::storage::SeatDir;
 
 const SCRIPTS: &str = include_str!("first_data.sh");
 const NAME: &str = "MONGO_INITDB_ROOT_USERNAME";
 const PASSWORD: &str = "MONGO_INITDB_ROOT_PASSWORD";
 
-/// It has no `Debug` on purpose.
+/// It has no `Debug`, so that no password can reach a log.
 pub(super) struct Root {
     name: String,
     password: String,
 }
 
 impl Root {
-    pub fn read() -> Result<Self, String> {
+    pub fn read() -> Result<Self, EngineError> {
         match (variables::get(NAME)?, variables::get(PASSWORD)?) {
             (Some(name), Some(password)) => Ok(Self { name, password }),
-            _ => {
-                Err(format!("the first start needs a root account. Set {NAME} and {PASSWORD}_FILE"))
-            }
+            _ => Err(EngineError::Config(format!(
+                "the first start needs a root account. Set {NAME} and {PASSWORD}_FILE"
+            ))),
         }
     }
 }
 
-pub(super) async fn make_root(client: &mut Client, root: &Root) -> Result<(), String> {
-    let (name, password) = (root.name.as_str(), root.password.as_str());
-    let command = rawdoc! {"createUser": name, "pwd": password, "roles": ["root"]};
+pub(super) async fn make_root(client: &mut Client, root: &Root) -> Result<(), EngineError> {
+    let command = rawdoc! {"createUser": root.name.as_str(), "pwd": root.password.as_str(), "roles": ["root"]};
     let made = client.call("admin", command, timing::STATEMENT).await;
-    made.map(drop).map_err(|why| format!("cannot make the root account: {why}"))
+    made.map(drop).map_err(|error| error.within("cannot make the root account"))
 }
 
 pub(super) async fn run_scripts(
     context: &Context,
     seat: &SeatDir,
     root: &Root,
-) -> Result<(), String> {
+) -> Result<(), EngineError> {
     let mut scripts = init_scripts::command(SCRIPTS);
     scripts.env(NAME, &root.name).env(PASSWORD, &root.password);
     scripts.env_remove(format!("{NAME}_FILE")).env_remove(format!("{PASSWORD}_FILE"));

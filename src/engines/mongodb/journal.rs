@@ -29,7 +29,8 @@ pub(super) async fn is_whole(seat: &SeatDir) -> io::Result<bool> {
         if number != next || !has_whole_records(start, size, read).await? {
             return Ok(false);
         }
-        (next, newest_size) = (number + 1, size);
+        next = number + 1;
+        newest_size = size;
     }
     Ok(newest_size >= FILE_SIZE)
 }

@@ -3,39 +3,45 @@
 mod config;
 mod first_data;
 mod journal;
+mod observer;
 mod options;
 mod set;
 mod upkeep;
 mod versions;
 mod wire;
 
-use std::collections::BTreeSet;
+use std::cell::Cell;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::rc::Rc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use bson::{RawDocumentBuf, Timestamp, rawdoc};
 
-use super::private::Private;
-use super::processes::Processes;
+use super::support::private::Private;
+use super::support::processes::Processes;
+use super::support::{any_address, argv, await_engine, has, variables};
 use super::{
-    Context, Driver, Inspection, Peer, Profile, StartSpec, Upkeep, any_address, argv, await_engine,
-    variables,
+    Context, Engine, EngineTraits, Handover, HostNames, Inspection, Member, Peer, Profile, Running,
+    StartSpec, Upkeep, VoterEngine,
 };
-use crate::core::listed::VoterChange;
+use crate::core::Scheme;
+use crate::core::protocol::voters::VoterChange;
 use crate::core::timing;
-use crate::core::{EngineView, Scheme, SeatId};
-use crate::error::FatalError;
+use crate::error::{EngineError, FatalError};
 use crate::process::Exit;
 use crate::storage::{SeatDir, Version};
 use config::{Config, Server};
 use first_data::Root;
-use set::Set;
+use observer::MongoObserver;
+use set::ReplicaSet;
 use wire::{Client, each, number};
 
 const PORT: u16 = 27017;
 const CATALOGUE: &str = "WiredTiger";
+const NOT_FOUNDED: &str = "cannot found the replica set yet";
 const INTERLEAVE: [&str; 2] = ["numactl", "--interleave=all"];
 
 pub const PROFILE: Profile = Profile {
@@ -50,7 +56,7 @@ pub const PROFILE: Profile = Profile {
     is_query: argv::is_query,
 };
 
-pub struct MongoDb {
+struct MongoDb {
     context: Context,
     version: Version,
     config: Config,
@@ -59,9 +65,21 @@ pub struct MongoDb {
     allows_unsafe: bool,
     private: Private,
     processes: Processes,
-    set: Option<Set>,
-    founds: bool,
-    upkeep: Option<Upkeep>,
+    run: Option<Run>,
+}
+
+/// One run of the server as a member.
+struct Run {
+    spec: StartSpec,
+    client: Client,
+    /// The observer clears this. From then on no config is forced, since others may have joined.
+    awaits_founding: Rc<Cell<bool>>,
+}
+
+impl Run {
+    fn set(&self) -> ReplicaSet {
+        ReplicaSet::new(self.client.another())
+    }
 }
 
 /// A later term's entry wins, whatever its time. The bits last until 2054.
@@ -72,33 +90,35 @@ fn position(term: u64, time: Timestamp) -> u64 {
     field(term, 16) << 48 | field(seconds, 30) << 18 | field(time.increment.into(), 18)
 }
 
+pub async fn prepare(context: Context) -> Result<Member, FatalError> {
+    let mut ask = context.program();
+    ask.arg("--version");
+    let (exit, said) = context.supervisor.capture(ask, &context.spawn(None)).await?;
+    let version = versions::of_server(exit, &said)?;
+    let allows_unsafe = variables::flag(upkeep::ALLOW_UNSAFE)?;
+    let mut trial = Command::new(INTERLEAVE[0]);
+    trial.args([INTERLEAVE[1], "true"]);
+    let trial = context.supervisor.capture(trial, &context.spawn(None)).await;
+    Ok(Member::Voters(Box::new(MongoDb {
+        version,
+        config: Config::read(&context).await?,
+        interleaves: trial.is_ok_and(|(exit, _)| exit.success()),
+        allows_unsafe: allows_unsafe == Some(true),
+        private: Private::new(context.owner())?,
+        processes: Processes::default(),
+        run: None,
+        context,
+    })))
+}
+
 impl MongoDb {
-    pub async fn prepare(context: Context) -> Result<Self, FatalError> {
-        let mut ask = context.program();
-        ask.arg("--version");
-        let (exit, said) = context.supervisor.capture(ask, &context.spawn(None)).await?;
-        let version = versions::of_server(exit, &said).map_err(FatalError::Settings)?;
-        let allows_unsafe = variables::flag(upkeep::ALLOW_UNSAFE).map_err(FatalError::Settings)?;
-        let mut trial = Command::new(INTERLEAVE[0]);
-        trial.args([INTERLEAVE[1], "true"]);
-        let trial = context.supervisor.capture(trial, &context.spawn(None)).await;
-        Ok(Self {
-            version,
-            config: Config::read(&context).await?,
-            interleaves: trial.is_ok_and(|(exit, _)| exit.success()),
-            allows_unsafe: allows_unsafe == Some(true),
-            private: Private::new(context.owner())?,
-            processes: Processes::default(),
-            set: None,
-            founds: false,
-            upkeep: None,
-            context,
-        })
+    fn run(&self) -> Result<&Run, EngineError> {
+        self.run.as_ref().ok_or_else(|| EngineError::Unreachable("it does not run".into()))
     }
 
-    fn command(&self, seat: &SeatDir, server: Server) -> Result<Command, String> {
+    fn command(&self, seat: &SeatDir, server: Server) -> Result<Command, EngineError> {
         let file = self.config.file(server, &seat.data());
-        self.private.write("mongod.conf", &file).map_err(|error| error.to_string())?;
+        self.private.write("mongod.conf", &file)?;
         let mut command = self.context.program();
         if self.interleaves {
             command = Command::new(INTERLEAVE[0]);
@@ -120,11 +140,13 @@ impl MongoDb {
     }
 
     /// Runs `work` on a server that is in no set and asks for no login, and so is on loopback only.
+    /// `crashed` gives the kind of error for a server that fails by itself.
     async fn alone<T>(
         &mut self,
         seat: &SeatDir,
-        work: impl AsyncFnOnce(&Context, &mut Client) -> Result<T, String>,
-    ) -> Result<T, String> {
+        crashed: fn(String) -> EngineError,
+        work: impl AsyncFnOnce(&Context, &mut Client) -> Result<T, EngineError>,
+    ) -> Result<T, EngineError> {
         let mut command = self.command(seat, Server::Alone)?;
         command.args(["--bind_ip=127.0.0.1", "--noauth"]);
         // Both would write what no other member gets.
@@ -143,29 +165,34 @@ impl MongoDb {
             Ok(()) => work(&self.context, &mut client).await,
             Err(why) => Err(why),
         };
-        match self.processes.stop(&self.context, timing::FIRST_ANSWER).await? {
-            Some(exit) if done.is_ok() && !exit.success() => {
-                Err(format!("mongod ended with {exit}"))
-            }
-            _ => done,
-        }
+        let exit = self.processes.stop(&self.context, timing::FIRST_ANSWER).await?;
+        let Some(exit) = exit.filter(|exit| !exit.success()) else { return done };
+        let error = done.err().unwrap_or(EngineError::Failed(format!("mongod ended with {exit}")));
+        // A kill, as for want of memory, says nothing about the data.
+        if exit == Exit::KILLED { Err(error) } else { Err(crashed(error.to_string())) }
     }
 }
 
-async fn last(client: &mut Client, collection: &str) -> Result<Option<RawDocumentBuf>, String> {
+async fn last(
+    client: &mut Client,
+    collection: &str,
+) -> Result<Option<RawDocumentBuf>, EngineError> {
     let fields = rawdoc! {"t": 1, "ts": 1, "doingInitialSync": 1};
     let find =
         rawdoc! {"find": collection, "sort": {"$natural": -1}, "limit": 1, "projection": fields};
     let answer = client.call("local", find, timing::STATEMENT).await?;
-    let cursor = answer.get_document("cursor").map_err(|error| error.to_string())?;
+    let cursor = answer.get_document("cursor").map_err(EngineError::failed)?;
     Ok(each(cursor, "firstBatch").next().map(ToOwned::to_owned))
 }
 
-impl Driver for MongoDb {
-    type Seat = SeatDir;
-
-    fn version(&self) -> Version {
-        self.version
+#[async_trait(?Send)]
+impl Engine for MongoDb {
+    fn traits(&self) -> EngineTraits {
+        EngineTraits {
+            version: self.version,
+            host_names: HostNames::BySeatName,
+            ..EngineTraits::default()
+        }
     }
 
     async fn can_open(
@@ -173,35 +200,28 @@ impl Driver for MongoDb {
         seat: &SeatDir,
         folder: &Path,
         last: Option<Version>,
-    ) -> Result<(), String> {
+    ) -> Result<(), EngineError> {
         if last == Some(self.version) {
             return Ok(());
         }
         let stored = versions::stored(seat, folder).await;
-        let mut stored = stored.map_err(|error| format!("its version cannot be read: {error}"))?;
+        let mut stored = stored
+            .map_err(|error| EngineError::failed(error).within("its version cannot be read"))?;
         if stored.is_empty() {
             stored.extend(last);
         }
         versions::can_open(self.version, &stored)
     }
 
-    async fn is_log_whole(&mut self, seat: &SeatDir) -> Result<bool, String> {
-        journal::is_whole(seat).await.map_err(|error| error.to_string())
+    async fn is_log_whole(&mut self, seat: &SeatDir) -> Result<bool, EngineError> {
+        Ok(journal::is_whole(seat).await?)
     }
 
-    fn needs_full_copy(&self) -> bool {
-        self.set.as_ref().is_some_and(|set| set.is_off_the_oplog)
-    }
-
-    fn upkeep(&self) -> Option<&Upkeep> {
-        self.upkeep.as_ref()
-    }
-
-    async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, String> {
-        if !super::has(seat, CATALOGUE).await? {
+    async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, EngineError> {
+        if !has(seat, CATALOGUE).await? {
             return Ok(Inspection::Incomplete);
         }
-        self.alone(seat, async |_, client| {
+        self.alone(seat, EngineError::BadData, async |_, client| {
             let state = last(client, "replset.minvalid").await?;
             if state.is_some_and(|state| state.get_bool("doingInitialSync").unwrap_or(false)) {
                 return Ok(Inspection::Incomplete);
@@ -209,73 +229,85 @@ impl Driver for MongoDb {
             let Some(entry) = last(client, "oplog.rs").await? else {
                 return Ok(Inspection::Unreplicated);
             };
-            let time = entry.get_timestamp("ts").map_err(|error| error.to_string())?;
+            let time = entry
+                .get_timestamp("ts")
+                .map_err(|error| EngineError::BadData(error.to_string()))?;
             let position = position(number(&entry, "t").unwrap_or(0).max(0) as u64, time);
             Ok(Inspection::At { origin: String::new(), position, doubtful: false })
         })
         .await
     }
 
-    async fn initialise(&mut self, seat: &SeatDir) -> Result<(), FatalError> {
-        let root = Root::read().map_err(FatalError::Settings)?;
-        let made = self.alone(seat, async |context, client| {
+    async fn create(&mut self, seat: &SeatDir) -> Result<(), EngineError> {
+        let root = Root::read()?;
+        self.alone(seat, EngineError::Failed, async |context, client| {
             first_data::make_root(client, &root).await?;
             first_data::run_scripts(context, seat, &root).await
-        });
-        made.await.map_err(super::no_first_data)
+        })
+        .await
     }
 
-    async fn start(&mut self, seat: &SeatDir, launch: &StartSpec) -> Result<(), String> {
-        let keys = self.context.passwords("slotinit mongodb key", launch.epoch);
+    async fn start(&mut self, seat: &SeatDir, spec: &StartSpec) -> Result<Running, EngineError> {
+        let keys = self.context.passwords("slotinit mongodb key", spec.epoch);
         // A key file takes two, and no rotation needs more.
         let list: String = keys.iter().take(2).map(|key| format!("- \"{key}\"\n")).collect();
-        self.private.write("key", &list).map_err(|error| error.to_string())?;
+        self.private.write("key", &list)?;
         let mut command = self.command(seat, Server::Member)?;
         command
             .args(["--replSet", &self.config.set_name, "--keyFile"])
             .arg(self.private.join("key"));
-        command.arg(format!("--bind_ip={}", any_address(launch.address)));
-        command.args(launch.address.is_ipv6().then_some("--ipv6"));
-        self.set = Some(Set::new(&self.config.set_name, launch, &keys[0]));
-        self.founds = launch.join.is_none();
-        self.processes.start(&self.context, seat, command)
-    }
-
-    fn exit(&self) -> Option<Exit> {
-        self.processes.exit()
-    }
-
-    async fn look(&mut self, _: &BTreeSet<SeatId>) -> Option<EngineView> {
-        let view = self.set.as_mut()?.view().await;
-        view.inspect_err(|error| tracing::debug!("no view: {error}")).ok()
-    }
-
-    async fn open(&mut self) -> Result<(), String> {
-        let set = self.set.as_mut().ok_or("it does not run")?;
-        if self.founds {
-            set.ensure_root().await?;
+        command.arg(format!("--bind_ip={}", any_address(spec.address)));
+        if spec.address.is_ipv6() {
+            command.arg("--ipv6");
         }
-        let (client, version, allows_unsafe) =
-            (set.another_client(), self.version, self.allows_unsafe);
-        let round = move |duty| upkeep::round(client.another(), version, allows_unsafe, duty);
-        self.upkeep = Some(Upkeep::start(round));
-        Ok(())
+        self.processes.start(&self.context, seat, command)?;
+        let client = Client::new(SocketAddr::new(spec.address, PORT), Some(keys[0].clone()));
+        let awaits_founding = Rc::new(Cell::new(spec.mode.begins_epoch()));
+        let observer = MongoObserver::new(client.another(), spec.seat, awaits_founding.clone());
+        self.run = Some(Run { spec: spec.clone(), client, awaits_founding });
+        Ok(self.processes.running(observer))
     }
 
-    async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, String> {
-        (self.set, self.upkeep) = (None, None);
+    async fn finish_start(&mut self) -> Result<(), EngineError> {
+        let run = self.run()?;
+        if !run.awaits_founding.get() {
+            return Ok(());
+        }
+        let founded = run.set().found(&self.config.set_name, &run.spec).await;
+        founded.map_err(|error| error.within(NOT_FOUNDED))
+    }
+
+    async fn open(&mut self) -> Result<Option<Upkeep>, EngineError> {
+        let run = self.run()?;
+        if run.spec.mode.begins_epoch() {
+            run.set().ensure_root().await?;
+        }
+        let client = run.client.another();
+        let Self { version, allows_unsafe, .. } = *self;
+        let round = move |duty| upkeep::round(client.another(), version, allows_unsafe, duty);
+        Ok(Some(Upkeep::start(round)))
+    }
+
+    async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError> {
+        self.run = None;
         self.processes.stop(&self.context, limit).await
     }
 
-    fn host(&self, _: SeatId, name: &str) -> Option<String> {
-        Some(name.to_lowercase())
+    fn handover(&mut self) -> Option<&mut dyn Handover> {
+        Some(self)
     }
+}
 
-    async fn amend(&mut self, amendment: &VoterChange) -> Result<(), String> {
-        self.set.as_mut().ok_or("it does not run")?.amend(amendment).await
+#[async_trait(?Send)]
+impl VoterEngine for MongoDb {
+    async fn change_voters(&mut self, change: &VoterChange) -> Result<(), EngineError> {
+        self.run()?.set().change_voters(change).await
     }
+}
 
-    async fn hand_over(&mut self, successor: &Peer, others: &[Peer]) -> Result<(), String> {
-        self.set.as_mut().ok_or("it does not run")?.hand_over(successor, others).await
+#[async_trait(?Send)]
+impl Handover for MongoDb {
+    async fn hand_over(&mut self, successor: &Peer, others: &[Peer]) -> Result<(), EngineError> {
+        self.run()?.set().hand_over(successor, others).await
     }
 }

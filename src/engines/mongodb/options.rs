@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::engines::argv::{LOSES_WRITES, OURS, OUTSIDE_THE_SEAT};
+use crate::engines::support::argv::{LOSES_WRITES, OURS, OUTSIDE_THE_SEAT};
 
 pub(super) const LOG_FILE: [&str; 4] =
     ["systemLog.destination", "systemLog.path", "systemLog.logAppend", "systemLog.logRotate"];

@@ -6,8 +6,9 @@ use super::set;
 use super::wire::{Client, number};
 use crate::core::Duty;
 use crate::core::timing;
-use crate::engines::series;
-use crate::engines::upkeep::Round;
+use crate::engines::support::series;
+use crate::engines::support::upkeep::Round;
+use crate::error::EngineError;
 use crate::storage::Version;
 
 pub(super) const ALLOW_UNSAFE: &str = "MONGO_ALLOW_UNSAFE";
@@ -19,7 +20,7 @@ pub(super) async fn round(
     own: Version,
     allows_unsafe: bool,
     duty: Duty,
-) -> Result<Round, String> {
+) -> Result<Round, EngineError> {
     let hello = client.call("admin", rawdoc! {"hello": 1}, timing::PROBE).await?;
     if hello.get_bool("isWritablePrimary").unwrap_or(false) {
         if !allows_unsafe {
@@ -34,7 +35,7 @@ pub(super) async fn round(
 
 /// Without this, the next upgrade could not open the data. It closes no way back, since no seat is
 /// ever opened by an older series than its last.
-async fn raise_compatibility(client: &mut Client, own: Version) -> Result<(), String> {
+async fn raise_compatibility(client: &mut Client, own: Version) -> Result<(), EngineError> {
     let ask = rawdoc! {"getParameter": 1, "featureCompatibilityVersion": 1};
     let answer = client.call("admin", ask, timing::PROBE).await?;
     let stored = answer.get_document("featureCompatibilityVersion").ok();
@@ -55,7 +56,7 @@ async fn raise_compatibility(client: &mut Client, own: Version) -> Result<(), St
 }
 
 /// MongoDB's own defaults are safe. Others come with adopted data, or with a command from elsewhere.
-async fn keep_writes_safe(client: &mut Client) -> Result<(), String> {
+async fn keep_writes_safe(client: &mut Client) -> Result<(), EngineError> {
     let defaults = client.call("admin", rawdoc! {"getDefaultRWConcern": 1}, timing::PROBE).await?;
     if let Some(concern) = safer_concern(&defaults) {
         let change = rawdoc! {"setDefaultRWConcern": 1, "defaultWriteConcern": concern};
@@ -66,11 +67,11 @@ async fn keep_writes_safe(client: &mut Client) -> Result<(), String> {
         );
     }
     let answer = client.call("admin", rawdoc! {"replSetGetConfig": 1}, timing::PROBE).await?;
-    let config = answer.get_document("config").map_err(|error| error.to_string())?;
+    let config = answer.get_document("config").map_err(EngineError::failed)?;
     if config.get_bool(JOURNAL).is_ok_and(|journal| !journal) {
-        let mut config = set::successor(config)?;
+        let mut config = set::next_config(config)?;
         config.insert(JOURNAL, true);
-        let config = RawDocumentBuf::try_from(&config).map_err(|error| error.to_string())?;
+        let config = RawDocumentBuf::try_from(&config).map_err(EngineError::failed)?;
         client.call("admin", rawdoc! {"replSetReconfig": config}, timing::STATEMENT).await?;
         tracing::warn!("{JOURNAL} is on again. Set {ALLOW_UNSAFE}=yes to do without it");
     }
@@ -81,7 +82,10 @@ async fn keep_writes_safe(client: &mut Client) -> Result<(), String> {
 fn safer_concern(defaults: &RawDocument) -> Option<RawDocumentBuf> {
     let concern = defaults.get_document("defaultWriteConcern").ok()?;
     let is_weak = number(concern, "w").is_some() || concern.get_bool("j").is_ok_and(|it| !it);
-    is_weak.then(|| rawdoc! {"w": "majority", "wtimeout": number(concern, "wtimeout").unwrap_or(0)})
+    if !is_weak {
+        return None;
+    }
+    Some(rawdoc! {"w": "majority", "wtimeout": number(concern, "wtimeout").unwrap_or(0)})
 }
 
 #[cfg(test)]

@@ -10,7 +10,8 @@ use std::path::Path;
 use bson::RawDocument;
 
 use super::config;
-use crate::engines::series;
+use crate::engines::support::series;
+use crate::error::EngineError;
 use crate::process::Exit;
 use crate::storage::{SeatDir, Version};
 
@@ -24,19 +25,24 @@ const LARGEST_FILE: u64 = 128 << 10;
 const ILLEGAL_INSTRUCTION: Exit = Exit(128 + libc::SIGILL as u8);
 
 /// `said` is the output of `mongod --version`.
-pub(super) fn of_server(exit: Exit, said: &str) -> Result<Version, String> {
+pub(super) fn of_server(exit: Exit, said: &str) -> Result<Version, EngineError> {
     if exit == ILLEGAL_INSTRUCTION {
-        return Err("MongoDB needs a processor with AVX, or with ARMv8.2-A. Move the task to a \
+        return Err(EngineError::Config(
+            "MongoDB needs a processor with AVX, or with ARMv8.2-A. Move the task to a \
                     node that has one"
-            .into());
+                .into(),
+        ));
     }
     match said.split_once("version v").and_then(|(_, rest)| series(rest)) {
         Some(version) if version >= OLDEST => Ok(version),
-        Some([major, minor]) => Err(format!(
+        Some([major, minor]) => Err(EngineError::Config(format!(
             "MongoDB {major}.{minor} is too old: by default it acknowledges a write that only one \
              disk has. Build the image on 5.0 or later"
-        )),
-        None => Err(format!("mongod ended with {exit}: {}", config::first_message(said))),
+        ))),
+        None => Err(EngineError::Config(format!(
+            "mongod ended with {exit}: {}",
+            config::first_message(said)
+        ))),
     }
 }
 
@@ -65,7 +71,7 @@ fn in_file(file: &[u8]) -> impl Iterator<Item = Version> {
 }
 
 /// `stored` are the values that the data may have.
-pub(super) fn can_open(server: Version, stored: &BTreeSet<Version>) -> Result<(), String> {
+pub(super) fn can_open(server: Version, stored: &BTreeSet<Version>) -> Result<(), EngineError> {
     let Some(&[major, minor]) = stored.last() else { return Ok(()) };
     if stored.iter().any(|data| opens(server, *data)) {
         return Ok(());
@@ -74,7 +80,7 @@ pub(super) fn can_open(server: Version, stored: &BTreeSet<Version>) -> Result<()
         "its data has the feature compatibility version {major}.{minor}, which MongoDB {}.{} cannot open",
         server[0], server[1]
     );
-    Err(if [major, minor] > server {
+    Err(EngineError::Config(if [major, minor] > server {
         format!("{facts}. Deploy {major}.{minor}")
     } else if [major, minor] < [4, 4] {
         format!("{facts}. Upgrade it to 4.4 with plain servers first")
@@ -82,7 +88,7 @@ pub(super) fn can_open(server: Version, stored: &BTreeSet<Version>) -> Result<()
         format!("{facts}. Update through each series between them")
     } else {
         format!("{facts}. Deploy {}.0 first, and wait until it has raised that version", major + 1)
-    })
+    }))
 }
 
 fn opens(server: Version, data: Version) -> bool {
@@ -108,7 +114,7 @@ mod tests {
             (ILLEGAL_INSTRUCTION, "", "AVX"),
             (Exit(1), r#"{"s":"F","msg":"not on this kernel"}"#, "status 1: not on this kernel"),
         ] {
-            assert!(of_server(exit, said).unwrap_err().contains(cause), "{cause}");
+            assert!(of_server(exit, said).unwrap_err().to_string().contains(cause), "{cause}");
         }
     }
 
@@ -124,8 +130,8 @@ mod tests {
             assert_eq!(opens(server, &[data]), Ok(()));
         }
         assert_eq!(opens([8, 3], &["7.0", "8.0"]), Ok(()));
-        assert!(opens([8, 3], &["7.0"]).unwrap_err().contains("Deploy 8.0 first"));
-        assert!(opens([8, 0], &["6.0"]).unwrap_err().contains("Deploy 7.0 first"));
-        assert!(opens([8, 0], &["8.3"]).unwrap_err().ends_with("Deploy 8.3"));
+        assert!(opens([8, 3], &["7.0"]).unwrap_err().to_string().contains("Deploy 8.0 first"));
+        assert!(opens([8, 0], &["6.0"]).unwrap_err().to_string().contains("Deploy 7.0 first"));
+        assert!(opens([8, 0], &["8.3"]).unwrap_err().to_string().ends_with("Deploy 8.3"));
     }
 }

@@ -13,6 +13,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::core::timing;
+use crate::error::EngineError;
 use crate::random;
 
 const OP_MSG: i32 = 2013;
@@ -42,13 +44,18 @@ impl Client {
         self.at(self.address)
     }
 
-    /// A refusal's text begins with the name of its code.
+    /// Asks something of the database `admin` that changes nothing.
+    pub async fn query(&mut self, command: RawDocumentBuf) -> Result<RawDocumentBuf, EngineError> {
+        self.call("admin", command, timing::PROBE).await
+    }
+
+    /// A refusal has the server's `codeName` as its code.
     pub async fn call(
         &mut self,
         database: &str,
         command: RawDocumentBuf,
         limit: Duration,
-    ) -> Result<RawDocumentBuf, String> {
+    ) -> Result<RawDocumentBuf, EngineError> {
         // A call that is abandoned takes the connection with it, and so its late answer.
         let stream = self.stream.take();
         let exchange = async {
@@ -57,17 +64,19 @@ impl Client {
                 None => self.connect().await?,
             };
             let answer = ask(&mut stream, database, command).await?;
-            io::Result::Ok((stream, answer))
+            Ok((stream, answer))
         };
-        let answer = timeout(limit, exchange).await.unwrap_or_else(|late| Err(late.into()));
-        let (stream, answer) = answer.map_err(|error| format!("{}: {error}", self.address))?;
+        let answer = timeout(limit, exchange).await.unwrap_or_else(|late| {
+            Err(EngineError::Unreachable(io::Error::from(late).to_string()))
+        });
+        let (stream, answer) = answer.map_err(|error| error.within(self.address))?;
         self.stream = Some(stream);
         accepted(answer)
     }
 
     /// SCRAM-SHA-256, as in RFC 7677.
-    async fn connect(&self) -> io::Result<TcpStream> {
-        let mut stream = TcpStream::connect(self.address).await?;
+    async fn connect(&self) -> Result<TcpStream, EngineError> {
+        let mut stream = TcpStream::connect(self.address).await.map_err(no_answer)?;
         let Some(key) = &self.key else { return Ok(stream) };
         let payload = |text: String| Binary { subtype: BinarySubtype::Generic, bytes: text.into() };
         let nonce = random::text();
@@ -76,13 +85,14 @@ impl Client {
             "saslStart": 1, "mechanism": "SCRAM-SHA-256", "payload": payload(format!("n,,{first}")),
             "options": {"skipEmptyExchange": true},
         };
-        let answer = accepted(ask(&mut stream, "local", start).await?).map_err(io::Error::other)?;
-        let challenge =
-            String::from_utf8_lossy(answer.get_binary("payload").map_err(io::Error::other)?.bytes);
-        let proof = prove(key, &first, &challenge).ok_or(io::ErrorKind::InvalidData)?;
-        let id = answer.get_i32("conversationId").map_err(io::Error::other)?;
+        let answer = accepted(ask(&mut stream, "local", start).await?)?;
+        let challenge = String::from_utf8_lossy(
+            answer.get_binary("payload").map_err(EngineError::failed)?.bytes,
+        );
+        let proof = prove(key, &first, &challenge).ok_or_else(malformed)?;
+        let id = answer.get_i32("conversationId").map_err(EngineError::failed)?;
         let end = rawdoc! {"saslContinue": 1, "conversationId": id, "payload": payload(proof)};
-        accepted(ask(&mut stream, "local", end).await?).map_err(io::Error::other)?;
+        accepted(ask(&mut stream, "local", end).await?)?;
         Ok(stream)
     }
 }
@@ -96,7 +106,8 @@ fn prove(password: &str, first: &str, challenge: &str) -> Option<String> {
         let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes any key");
         mac.chain_update(text).finalize().into_bytes()
     };
-    let (key, last) = (sign(&salted, "Client Key"), format!("c=biws,r={}", field("r=")?));
+    let key = sign(&salted, "Client Key");
+    let last = format!("c=biws,r={}", field("r=")?);
     let signature = sign(&Sha256::digest(key), &format!("{first},{challenge},{last}"));
     let proof: Vec<u8> = key.iter().zip(signature).map(|(a, b)| a ^ b).collect();
     Some(format!("{last},p={}", BASE64.encode(proof)))
@@ -106,25 +117,39 @@ async fn ask(
     stream: &mut TcpStream,
     database: &str,
     mut command: RawDocumentBuf,
-) -> io::Result<RawDocumentBuf> {
+) -> Result<RawDocumentBuf, EngineError> {
     command.append(bson::raw::cstr!("$db"), database);
     let head = [(HEAD + command.as_bytes().len()) as i32, 0, 0, OP_MSG, 0].map(i32::to_le_bytes);
-    stream.write_all(&[head.as_flattened(), &[0], command.as_bytes()].concat()).await?;
-    let size = stream.read_u32_le().await? as usize;
+    stream
+        .write_all(&[head.as_flattened(), &[0], command.as_bytes()].concat())
+        .await
+        .map_err(no_answer)?;
+    let size = stream.read_u32_le().await.map_err(no_answer)? as usize;
     if !(HEAD..=LARGEST_ANSWER).contains(&size) {
-        return Err(io::ErrorKind::InvalidData.into());
+        return Err(malformed());
     }
     let mut rest = vec![0; size - 4];
-    stream.read_exact(&mut rest).await?;
-    RawDocumentBuf::from_bytes(rest.split_off(HEAD - 4)).map_err(io::Error::other)
+    stream.read_exact(&mut rest).await.map_err(no_answer)?;
+    RawDocumentBuf::from_bytes(rest.split_off(HEAD - 4)).map_err(EngineError::failed)
 }
 
-fn accepted(answer: RawDocumentBuf) -> Result<RawDocumentBuf, String> {
+fn accepted(answer: RawDocumentBuf) -> Result<RawDocumentBuf, EngineError> {
     let text = |name| answer.get_str(name).unwrap_or_default();
     match number(&answer, "ok") {
         Some(1) => Ok(answer),
-        _ => Err(format!("{}: {}", text("codeName"), text("errmsg"))),
+        _ => Err(EngineError::Refused {
+            code: text("codeName").into(),
+            text: format!("{}: {}", text("codeName"), text("errmsg")),
+        }),
     }
+}
+
+fn no_answer(error: io::Error) -> EngineError {
+    EngineError::Unreachable(error.to_string())
+}
+
+fn malformed() -> EngineError {
+    EngineError::failed(io::ErrorKind::InvalidData)
 }
 
 /// The server is free with its types of numbers.

@@ -8,6 +8,7 @@
 use std::collections::BTreeMap;
 
 use super::survey::{Replica, State, Survey, peer_id};
+use crate::error::EngineError;
 
 #[derive(Clone, Default)]
 pub struct Comparison {
@@ -80,7 +81,8 @@ impl<'a> Stream<'a> {
         let (Some(own_before), Some(other_before)) = (self.before(host), self.before(other)) else {
             return false;
         };
-        let (own, others) = (&self.copies[host], self.copies[other].state);
+        let own = &self.copies[host];
+        let others = self.copies[other].state;
         // A follower that is short at the end is only behind.
         if own.group.leader == host && own.state.last_seq < other_before.last_seq {
             return true;
@@ -143,14 +145,16 @@ impl Comparison {
     }
 
     /// The streams of which no server that answers has a copy.
-    pub fn out_of_reach(&self) -> Result<Vec<&str>, String> {
-        let names = self.later.names.as_ref().ok_or("JetStream does not list its streams")?;
+    pub fn out_of_reach(&self) -> Result<Vec<&str>, EngineError> {
+        let Some(names) = &self.later.names else {
+            return Err(EngineError::Unreachable("JetStream does not list its streams".into()));
+        };
         let names = names.iter().filter(|name| !self.later.streams.contains_key(*name));
         Ok(names.map(String::as_str).collect())
     }
 
     /// Why `host` is not synced.
-    pub fn shortfall(&self, host: &str) -> Option<String> {
+    pub fn why_not_synced(&self, host: &str) -> Option<String> {
         self.streams().find_map(|stream| {
             let name = stream.name;
             // A stream that is newer than the earlier survey cannot be judged yet.
@@ -167,8 +171,8 @@ impl Comparison {
     }
 
     /// Whether every stream would keep its messages, and a majority, without that member's disk.
-    pub fn can_spare(&self, host: &str) -> Result<(), String> {
-        let way_on = |name: &str| {
+    pub fn can_spare(&self, host: &str) -> Result<(), EngineError> {
+        let remedy = |name: &str| {
             format!(
                 "Bring the absent members back, and try again once all are synced. A stream with a \
                  fixed count needs more replicas first: `nats stream edit {name} --replicas 3`. \
@@ -176,30 +180,32 @@ impl Comparison {
             )
         };
         if let Some(name) = self.out_of_reach()?.first() {
-            return Err(format!(
+            return Err(EngineError::WouldLose(format!(
                 "no member here has a copy of the stream {name}. {}",
-                way_on(name)
-            ));
+                remedy(name)
+            )));
         }
         let is_damaged = self.streams().any(|stream| stream.is_damaged(host));
         for stream in self.streams().filter(|stream| stream.may_be_on(host)) {
-            let (name, size, others) = (stream.name, stream.size(), stream.current_others(host));
+            let name = stream.name;
+            let size = stream.size();
+            let others = stream.current_others(host);
             if 2 * others.len() <= size {
-                return Err(format!(
+                return Err(EngineError::WouldLose(format!(
                     "the stream {name} would keep {} of its {size} replicas. {}",
                     others.len(),
-                    way_on(name)
-                ));
+                    remedy(name)
+                )));
             }
             // The damaged members go first, each while a whole copy stays.
             let damaged: Vec<&str> =
                 others.iter().copied().filter(|other| stream.is_damaged(other)).collect();
             let goes_first = is_damaged || !stream.copies.contains_key(host);
             if damaged.len() == others.len() || (!damaged.is_empty() && !goes_first) {
-                return Err(format!(
+                return Err(EngineError::WouldLose(format!(
                     "the stream {name} has lost messages on {}. Try again once that has a new copy",
                     damaged.join(" and ")
-                ));
+                )));
             }
         }
         Ok(())
@@ -209,23 +215,24 @@ impl Comparison {
     ///
     /// Say that A and B have acknowledged a write while C lags, and B's disk is replaced. If A is
     /// then cut off, B and C elect C, and the write is lost. So C must have caught up first.
-    pub fn can_replace(&self, host: &str) -> Result<(), String> {
+    pub fn can_replace(&self, host: &str) -> Result<(), EngineError> {
         self.out_of_reach()?;
         // Of two replicas, each has every write, and neither wins an election alone.
         for stream in self.streams().filter(|stream| stream.may_be_on(host) && stream.size() > 2) {
-            let (name, size) = (stream.name, stream.size());
+            let name = stream.name;
+            let size = stream.size();
             if 2 * stream.hosts().filter(|other| *other != host).count() <= size {
-                return Err(format!(
+                return Err(EngineError::WouldLose(format!(
                     "the new {host} waits for a majority of the replicas of the stream {name}. \
                      Bring the absent members back. If they are lost for good, give the stream up \
                      with `nats stream rm {name}`"
-                ));
+                )));
             }
             let is_whole = stream.leader().is_some_and(|(leader, _)| !stream.is_damaged(leader));
             if !is_whole || 2 * stream.current_others(host).len() <= size {
-                return Err(format!(
+                return Err(EngineError::WouldLose(format!(
                     "the new {host} waits until the stream {name} has a leader, and a majority has caught up"
-                ));
+                )));
             }
         }
         Ok(())

@@ -6,11 +6,12 @@ use std::path::Path;
 use super::access::{self, Access, STREAMS_USER, SYSTEM_USER};
 use super::grammar::{Entry, Value, put};
 use super::relay;
-use crate::engines::argv::{LOSES_WRITES, OURS, OUTSIDE_THE_SEAT};
+use crate::engines::support::argv::{LOSES_WRITES, OURS, OUTSIDE_THE_SEAT};
+use crate::error::EngineError;
 
 const CLIENT_PORT: u16 = 4222;
 const ROUTE_PORT: u16 = 6222;
-const WITNESS_PORT: u16 = 6223;
+const EXTRA_VOTER_PORT: u16 = 6223;
 const WEBSOCKET_PORT: u16 = 8223;
 const MONITOR: [&str; 5] = ["http", "https", "http_port", "monitor_port", "https_port"];
 pub const UNSYNCED: &str = "NATS_ALLOW_UNSAFE";
@@ -28,7 +29,7 @@ pub struct Config {
 
 /// What one run of a server is told of itself.
 #[derive(Clone)]
-pub struct Member<'a> {
+pub struct ServerSpec<'a> {
     pub host: String,
     /// Every member's host name.
     pub hosts: Vec<String>,
@@ -48,25 +49,33 @@ pub struct Keys {
     pub routes: String,
 }
 
-fn refusal(entry: &Entry, why: &str) -> String {
-    format!("{}: take `{}` out: {why}", entry.origin, entry.key)
+fn refusal(entry: &Entry, why: &str) -> EngineError {
+    EngineError::Config(format!("{}: take `{}` out: {why}", entry.origin, entry.key))
 }
 
-fn block(entry: Entry) -> Result<Vec<Entry>, String> {
+fn block(entry: Entry) -> Result<Vec<Entry>, EngineError> {
     match entry.value {
         Value::Map(entries) => Ok(entries),
-        _ => Err(format!("{}: give `{}` a block, in {{ }}", entry.origin, entry.key)),
+        _ => Err(EngineError::Config(format!(
+            "{}: give `{}` a block, in {{ }}",
+            entry.origin, entry.key
+        ))),
     }
 }
 
 /// The port of `4222`, `:4222` or `host:4222`.
-fn port_of(entry: &Entry) -> Result<u16, String> {
+fn port_of(entry: &Entry) -> Result<u16, EngineError> {
     let port = entry.value.text().rsplit(':').next().and_then(|port| port.parse().ok());
     let port = port.filter(|port| *port != 0);
-    port.ok_or(format!("{}: give `{}` a port from 1 to 65535", entry.origin, entry.key))
+    port.ok_or_else(|| {
+        EngineError::Config(format!(
+            "{}: give `{}` a port from 1 to 65535",
+            entry.origin, entry.key
+        ))
+    })
 }
 
-fn need_every_address(entry: &Entry, host: &str) -> Result<(), String> {
+fn need_every_address(entry: &Entry, host: &str) -> Result<(), EngineError> {
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
     if host.is_empty() || address.is_ok_and(|address| address.is_unspecified()) {
         return Ok(());
@@ -75,13 +84,14 @@ fn need_every_address(entry: &Entry, host: &str) -> Result<(), String> {
 }
 
 /// The seat takes the place of any folder in the volume. Another may be a mount with old streams.
-fn check_store(entry: &Entry, volume: &Path) -> Result<(), String> {
+fn check_store(entry: &Entry, volume: &Path) -> Result<(), EngineError> {
     let folder = Path::new(entry.value.text());
     if folder.is_relative() || folder.starts_with(volume) {
         tracing::info!("{}: the streams are kept in the seat, in place of that", entry.origin);
         return Ok(());
     }
-    let (folder, volume) = (folder.display(), volume.display());
+    let folder = folder.display();
+    let volume = volume.display();
     let why = format!(
         "the streams are kept in the volume at {volume}. If yours is at {folder}, set SLOTINIT_VOLUME to that"
     );
@@ -89,7 +99,7 @@ fn check_store(entry: &Entry, volume: &Path) -> Result<(), String> {
 }
 
 /// The official image's file has a block that names no other server, and so asks for nothing.
-fn check_cluster(entry: &Entry) -> Result<(), String> {
+fn check_cluster(entry: &Entry) -> Result<(), EngineError> {
     let routes = entry.value.find(&["routes"]).map(|routes| &routes.value);
     let has_routes = routes.is_some_and(|routes| *routes != Value::List(Vec::new()));
     if has_routes || entry.value.find(&["tls", "permissions"]).is_some() {
@@ -99,7 +109,7 @@ fn check_cluster(entry: &Entry) -> Result<(), String> {
     Ok(())
 }
 
-fn jetstream(entry: Entry, volume: &Path, unsynced: bool) -> Result<Vec<Entry>, String> {
+fn jetstream(entry: Entry, volume: &Path, unsynced: bool) -> Result<Vec<Entry>, EngineError> {
     const NEEDED: &str = "the members find their leader through JetStream";
     if matches!(entry.value, Value::Scalar(_)) {
         return if entry.value.is_yes() { Ok(Vec::new()) } else { Err(refusal(&entry, NEEDED)) };
@@ -124,9 +134,12 @@ fn jetstream(entry: Entry, volume: &Path, unsynced: bool) -> Result<Vec<Entry>, 
 
 impl Config {
     /// With `unsynced`, the user's own `sync_interval` holds.
-    pub fn new(entries: Vec<Entry>, volume: &Path, unsynced: bool) -> Result<Self, String> {
-        let (mut others, mut streams, mut mappings) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut authorization, mut port) = (Vec::new(), CLIENT_PORT);
+    pub fn new(entries: Vec<Entry>, volume: &Path, unsynced: bool) -> Result<Self, EngineError> {
+        let mut others = Vec::new();
+        let mut streams = Vec::new();
+        let mut mappings = Vec::new();
+        let mut authorization = Vec::new();
+        let mut port = CLIENT_PORT;
         for entry in entries {
             let text = entry.value.text();
             match entry.key.to_lowercase().as_str() {
@@ -164,7 +177,7 @@ impl Config {
         Ok(Self { others, jetstream: streams, mappings, access, port, websocket })
     }
 
-    pub fn of_member(&self, member: &Member) -> Vec<Entry> {
+    pub fn of_member(&self, member: &ServerSpec) -> Vec<Entry> {
         let mut entries = self.others.clone();
         // The monitoring port has no login.
         if !entries.iter().any(|entry| entry.is(&MONITOR)) {
@@ -185,8 +198,8 @@ impl Config {
         entries
     }
 
-    /// The witness takes no clients, and its tag keeps streams away from it.
-    pub fn of_witness(&self, member: &Member, name: &str) -> Vec<Entry> {
+    /// The extra voter takes no clients, and its tag keeps streams away from it.
+    pub fn of_extra_voter(&self, member: &ServerSpec, name: &str) -> Vec<Entry> {
         let users = Value::List(vec![access::user(STREAMS_USER, &member.keys.streams)]);
         let mut entries = vec![
             Entry::new("server_name", Value::string(name)),
@@ -194,11 +207,11 @@ impl Config {
             Entry::new("authorization", Value::map([("users", users)])),
             Entry::new("server_tags", Value::string("!jetstream")),
         ];
-        entries.extend(self.shared(member, WITNESS_PORT));
+        entries.extend(self.shared(member, EXTRA_VOTER_PORT));
         entries
     }
 
-    fn shared(&self, member: &Member, route_port: u16) -> [Entry; 3] {
+    fn shared(&self, member: &ServerSpec, route_port: u16) -> [Entry; 3] {
         let mut jetstream = self.jetstream.clone();
         let mut default = |names: &[&str], value| {
             if !jetstream.iter().any(|entry| entry.is(names)) {
@@ -219,7 +232,7 @@ impl Config {
             // With a pool of routes, a restarted 2.10 server hangs more often.
             ("pool_size", Value::bare(-1)),
             ("advertise", Value::string(&format!("{}:{route_port}", member.host))),
-            ("no_advertise", Value::bare(route_port == WITNESS_PORT)),
+            ("no_advertise", Value::bare(route_port == EXTRA_VOTER_PORT)),
             ("authorization", access::user("route", password)),
             ("routes", Value::List(member.hosts.iter().map(route).collect())),
         ]);
@@ -233,7 +246,7 @@ impl Config {
 }
 
 /// The agent speaks no TLS. Where the clients must, it needs the server's one WebSocket port.
-fn plain_websocket(entries: &mut Vec<Entry>) -> Result<Option<u16>, String> {
+fn plain_websocket(entries: &mut Vec<Entry>) -> Result<Option<u16>, EngineError> {
     if !entries.iter().any(|entry| entry.is(&["tls"])) {
         return Ok(None);
     }
@@ -245,9 +258,9 @@ fn plain_websocket(entries: &mut Vec<Entry>) -> Result<Option<u16>, String> {
     };
     match (theirs.value.find(&["tls"]), theirs.value.find(&["port", "listen"])) {
         (None, Some(port)) => Ok(Some(port_of(port)?)),
-        _ => Err(format!(
+        _ => Err(EngineError::Config(format!(
             "{}: slotinit needs one port without TLS. Give `{}` a port and `no_tls: true`, behind a proxy, or take it out",
             theirs.origin, theirs.key
-        )),
+        ))),
     }
 }

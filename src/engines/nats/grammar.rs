@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::Path;
 
 use crate::config::secret;
-use crate::engines::variables;
+use crate::engines::support::variables;
+use crate::error::EngineError;
 
 /// For blocks, includes and variables together. It ends a file that includes itself.
 const DEEPEST: usize = 32;
@@ -83,18 +84,19 @@ pub fn put(entries: &mut Vec<Entry>, entry: Entry) {
     entries.push(entry);
 }
 
-pub fn read_file(path: &Path) -> Result<Vec<Entry>, String> {
+pub fn read_file(path: &Path) -> Result<Vec<Entry>, EngineError> {
     read_nested(path, 0)
 }
 
-fn read_nested(path: &Path, depth: usize) -> Result<Vec<Entry>, String> {
+fn read_nested(path: &Path, depth: usize) -> Result<Vec<Entry>, EngineError> {
     let name = path.display().to_string();
-    let text = secret::read_text(path).map_err(|error| format!("cannot read {name}: {error}"))?;
+    let text = secret::read_text(path)
+        .map_err(|error| EngineError::Config(format!("cannot read {name}: {error}")))?;
     Reader::new(&text, &name, path.parent().unwrap_or(path), depth).document()
 }
 
 /// `name` says where the text is from. Its includes are relative to the root.
-pub fn read(text: &str, name: &str) -> Result<Vec<Entry>, String> {
+pub fn read(text: &str, name: &str) -> Result<Vec<Entry>, EngineError> {
     Reader::new(text, name, Path::new("/"), 0).document()
 }
 
@@ -118,8 +120,8 @@ impl<'a> Reader<'a> {
     }
 
     /// It never quotes the text, which may be a secret.
-    fn fault(&self, why: &str) -> String {
-        format!("{}: {why}", self.origin())
+    fn fault(&self, why: &str) -> EngineError {
+        EngineError::config(why).within(self.origin())
     }
 
     fn advance(&mut self, length: usize) -> &'a str {
@@ -154,7 +156,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn end_value(&mut self) -> Result<(), String> {
+    fn end_value(&mut self) -> Result<(), EngineError> {
         self.take_until(|letter| !matches!(letter, ' ' | '\t'));
         let ends = self.rest.starts_with(['\n', '\r', ',', ';', '}', ']']);
         if ends || self.rest.is_empty() || self.is_at_comment() {
@@ -164,7 +166,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn document(&mut self) -> Result<Vec<Entry>, String> {
+    fn document(&mut self) -> Result<Vec<Entry>, EngineError> {
         self.scopes.push(Vec::new());
         loop {
             self.skip_gap();
@@ -178,7 +180,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn entry(&mut self) -> Result<(), String> {
+    fn entry(&mut self) -> Result<(), EngineError> {
         let origin = self.origin();
         let key = if self.rest.starts_with(['"', '\'']) {
             self.scalar()?.text().to_owned()
@@ -189,12 +191,14 @@ impl<'a> Reader<'a> {
         let has_separator = self.eat(&[':', '=']);
         self.take_until(|letter| !letter.is_whitespace());
         if key.is_empty() || self.rest.is_empty() {
-            return Err(format!("{origin}: a setting needs a name and a value"));
+            return Err(EngineError::Config(format!(
+                "{origin}: a setting needs a name and a value"
+            )));
         }
         let entries = if key.eq_ignore_ascii_case("include") && !has_separator {
             // The server takes even an absolute path as relative to the including file.
             let path = self.folder.join(self.scalar()?.text().trim_start_matches('/'));
-            read_nested(&path, self.deeper()?).map_err(|why| format!("{origin}: {why}"))?
+            read_nested(&path, self.deeper()?).map_err(|why| why.within(&origin))?
         } else {
             vec![Entry { key, value: self.value()?, origin, is_variable: false }]
         };
@@ -203,7 +207,7 @@ impl<'a> Reader<'a> {
         self.end_value()
     }
 
-    fn deeper(&self) -> Result<usize, String> {
+    fn deeper(&self) -> Result<usize, EngineError> {
         if self.depth < DEEPEST {
             Ok(self.depth + 1)
         } else {
@@ -211,8 +215,9 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn value(&mut self) -> Result<Value, String> {
-        let (outer, unclosed) = (self.depth, self.fault("this bracket is never closed"));
+    fn value(&mut self) -> Result<Value, EngineError> {
+        let outer = self.depth;
+        let unclosed = self.fault("this bracket is never closed");
         self.depth = self.deeper()?;
         let goes_on = |reader: &mut Self, closing: char| {
             reader.skip_gap();
@@ -242,7 +247,7 @@ impl<'a> Reader<'a> {
         Ok(value)
     }
 
-    fn scalar(&mut self) -> Result<Value, String> {
+    fn scalar(&mut self) -> Result<Value, EngineError> {
         let unclosed = self.fault("this quote is never closed");
         if self.eat(&['(']) {
             let end = self.rest.find("\n)").ok_or(unclosed)?;
@@ -271,7 +276,7 @@ impl<'a> Reader<'a> {
         Ok(Value::bare(self.advance(length)))
     }
 
-    fn variable(&mut self, name: &str) -> Result<Value, String> {
+    fn variable(&mut self, name: &str) -> Result<Value, EngineError> {
         let mut visible = self.scopes.iter_mut().rev().flatten();
         if let Some(entry) = visible.find(|entry| entry.key == name) {
             entry.is_variable = true;
@@ -318,7 +323,9 @@ impl Written {
             self.push("\n", origin);
             // The server refuses an unknown key that nothing refers to. So the next key does, and
             // is then given its real value.
-            if let Some(next) = entries.get(index + 1).filter(|_| entry.is_variable) {
+            if entry.is_variable
+                && let Some(next) = entries.get(index + 1)
+            {
                 self.key(&next.key, origin);
                 self.push(&format!("${}\n", entry.key), origin);
             }

@@ -12,7 +12,9 @@ use tokio::time::{Instant, sleep};
 use super::compare::{Comparison, Stream};
 use super::replicas;
 use super::survey::{Clients, Logins};
+use super::wire::request_error;
 use crate::core::timing;
+use crate::error::EngineError;
 
 /// Between surveys while every stream is settled. Each asks all servers for all their streams.
 const AT_REST: Duration = Duration::from_secs(10);
@@ -36,14 +38,16 @@ pub struct Difference {
 /// `None` while the server does not answer.
 pub type Latest = watch::Receiver<Option<Arc<Findings>>>;
 
-/// A comparison that begins now.
-pub async fn compare(clients: &mut Clients) -> Result<Comparison, String> {
+/// Makes a comparison from two new surveys.
+pub async fn compare(clients: &mut Clients) -> Result<Comparison, EngineError> {
     let surveys = async {
         let earlier = clients.survey().await?;
         sleep(timing::STEADY).await;
         io::Result::Ok(Comparison { earlier, later: clients.survey().await? })
     };
-    surveys.await.map_err(|error| format!("cannot ask the server for its streams: {error}"))
+    surveys
+        .await
+        .map_err(|error| request_error(error).within("cannot ask the server for its streams"))
 }
 
 /// Runs until it is dropped. A change of `members` cuts a pause short.
@@ -55,10 +59,12 @@ pub async fn inspect(
     found: watch::Sender<Option<Arc<Findings>>>,
 ) {
     let mut clients = Clients::new(&logins);
-    let (mut last, mut since) = (None, BTreeMap::new());
+    let mut last = None;
+    let mut since = BTreeMap::new();
     loop {
         let Ok(later) = clients.survey().await else {
-            (last, since) = (None, BTreeMap::new());
+            last = None;
+            since.clear();
             found.send_replace(None);
             sleep(timing::BUSY).await;
             continue;
@@ -98,12 +104,13 @@ fn differences(comparison: &Comparison) -> impl Iterator<Item = Difference> {
             let is_damage = stream.is_damaged(host);
             let difference =
                 Difference { stream: stream.name.into(), host: host.into(), is_damage };
-            (is_damage || stream.has_surplus(host)).then_some(difference)
+            if is_damage || stream.has_surplus(host) { Some(difference) } else { None }
         })
     })
 }
 
-/// A leader's copy is what consumers read, and what a new replica gets.
+/// A leader's copy is what consumers read, and what a new replica gets. This cannot wait for the
+/// upkeep, which runs only while the member serves, since a member with a damaged copy does not.
 async fn step_down(clients: &mut Clients, comparison: &Comparison, host: &str) {
     for stream in comparison.streams().filter(|stream| stream.is_damaged(host)) {
         if stream.leader().is_some_and(|(leader, _)| leader == host) {

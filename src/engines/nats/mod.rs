@@ -3,8 +3,10 @@
 mod access;
 mod compare;
 mod config;
+mod extra_voter;
 mod grammar;
 mod inspector;
+mod observer;
 mod options;
 mod relay;
 mod replicas;
@@ -15,24 +17,32 @@ mod tests;
 mod trial;
 mod upkeep;
 mod wire;
-mod witness;
 
 use std::ffi::OsString;
-use std::process::Command;
+use std::time::Duration;
 
-use super::numbered::{Numbered, ProbeResult, Run, Steps};
-use super::private::Private;
-use super::{Capability, Context, Profile, Upkeep, argv, has, host_name, variables};
-use crate::core::Scheme;
-use crate::core::numbered::RegistryOptions;
+use async_trait::async_trait;
+
+use super::support::private::Private;
+use super::support::processes::Processes;
+use super::support::registered::{self, Run, not_running};
+use super::support::{argv, has, variables};
+use super::{
+    Context, Engine, EngineTraits, HostNames, Inspection, Member, Members, Profile, RegistryEngine,
+    Running, StartSpec, Upkeep,
+};
+use crate::core::engine::numbered_host;
+use crate::core::protocol::registry::RegistryOptions;
 use crate::core::registry::RegistryChange;
-use crate::error::FatalError;
-use crate::process::Signal;
+use crate::core::{Scheme, SeatId};
+use crate::error::{EngineError, FatalError};
+use crate::process::{Exit, Signal};
 use crate::storage::{SeatDir, Version};
-use config::{Config, Keys, Member};
+use config::{Config, Keys, ServerSpec};
+use extra_voter::ExtraVoter;
 use grammar::Written;
+use observer::NatsObserver;
 use server::Server;
-use witness::Witness;
 
 pub const PROFILE: Profile = Profile {
     name: "nats",
@@ -62,37 +72,34 @@ const FILE: &str = "nats.conf";
 /// An older server has no metadata on its streams.
 const OLDEST: Version = [2, 10];
 
-pub struct Nats {
+struct Nats {
+    context: Context,
     version: Version,
     config: Config,
     options: Vec<OsString>,
     private: Private,
+    processes: Processes,
     server: Option<Server>,
 }
 
-impl Nats {
-    pub async fn prepare(context: Context) -> Result<Numbered<Self>, FatalError> {
-        let (config, options) = settings(&context).map_err(FatalError::Settings)?;
-        let mut ask = context.program();
-        ask.arg("--version");
-        let version = context.version(ask, ": v").await?;
-        if version < OLDEST {
-            let [major, minor] = version;
-            let why = format!("NATS {major}.{minor} is too old. Use an image with 2.10 or later");
-            return Err(FatalError::Settings(why));
-        }
-        let private = Private::new(context.owner())?;
-        trial::run(&context, &private, &config, &options).await.map_err(FatalError::Settings)?;
-        let steps = Self { version, config, options, private, server: None };
-        Ok(Numbered::new(context, version, steps))
+pub async fn prepare(context: Context) -> Result<Member, FatalError> {
+    let (config, options) = settings(&context)?;
+    let mut ask = context.program();
+    ask.arg("--version");
+    let version = context.version(ask, ": v").await?;
+    if version < OLDEST {
+        let [major, minor] = version;
+        let why = format!("NATS {major}.{minor} is too old. Use an image with 2.10 or later");
+        return Err(FatalError::Settings(why));
     }
-
-    fn server(&mut self) -> Result<&mut Server, String> {
-        self.server.as_mut().ok_or_else(|| "the engine does not run".into())
-    }
+    let private = Private::new(context.owner())?;
+    trial::run(&context, &private, &config, &options).await?;
+    let processes = Processes::default();
+    let nats = Nats { context, version, config, options, private, processes, server: None };
+    Ok(Member::Registry(Box::new(nats)))
 }
 
-fn settings(context: &Context) -> Result<(Config, Vec<OsString>), String> {
+fn settings(context: &Context) -> Result<(Config, Vec<OsString>), EngineError> {
     let (entries, options) = options::read(&context.argv[1..])?;
     let unsynced = variables::flag(config::UNSYNCED)? == Some(true);
     let mut config = Config::new(entries, &context.volume, unsynced)?;
@@ -104,9 +111,10 @@ fn settings(context: &Context) -> Result<(Config, Vec<OsString>), String> {
         }
         (None, true) => {}
         (None, false) => {
-            return Err("the clients have no password. Set NATS_PASSWORD or NATS_PASSWORD_FILE, \
-                        or list users under `authorization` in the config"
-                .into());
+            return Err(EngineError::config(
+                "the clients have no password. Set NATS_PASSWORD or NATS_PASSWORD_FILE, \
+                        or list users under `authorization` in the config",
+            ));
         }
     }
     Ok((config, options))
@@ -116,67 +124,111 @@ fn keys(run: &Run) -> Keys {
     // The members of a running cluster must all derive the same keys, so these words never change.
     let key = |name: &str| {
         let purpose = format!("slotinit recipe key {name}");
-        run.context.passwords(&purpose, run.launch.epoch).swap_remove(0)
+        run.context.passwords(&purpose, run.spec.epoch).swap_remove(0)
     };
     Keys { system: key("system"), streams: key("streams"), routes: key("routes") }
 }
 
-impl Steps for Nats {
-    async fn is_whole(&self, seat: &SeatDir) -> Result<bool, String> {
-        has(seat, STORE).await
+impl Nats {
+    fn server(&self) -> Result<&Server, EngineError> {
+        self.server.as_ref().ok_or_else(not_running)
+    }
+}
+
+#[async_trait(?Send)]
+impl Engine for Nats {
+    fn traits(&self) -> EngineTraits {
+        EngineTraits {
+            version: self.version,
+            host_names: HostNames::ByNumber,
+            discounts_empty_votes: self.version >= [2, 12],
+            cannot_adopt: Some(
+                "a cluster deletes the streams that it finds on a disk and did not make. Start on \
+                 empty volumes, and move each stream with `nats stream backup` and `restore`",
+            ),
+            ..EngineTraits::default()
+        }
     }
 
-    async fn command(&mut self, run: &Run) -> Result<Command, String> {
-        self.server = None;
-        let room = run.seat.room().await.map_err(|error| error.to_string())?;
-        let member = Member {
+    async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, EngineError> {
+        Ok(registered::inspection(has(seat, STORE).await?))
+    }
+
+    /// The server makes its first data as it starts.
+    async fn create(&mut self, _: &SeatDir) -> Result<(), EngineError> {
+        Ok(())
+    }
+
+    async fn start(&mut self, seat: &SeatDir, spec: &StartSpec) -> Result<Running, EngineError> {
+        let run = Run::begin(&self.context, seat, spec)?;
+        let room = seat.room().await.map_err(EngineError::failed)?;
+        let server_spec = ServerSpec {
             host: run.host(),
-            hosts: run.members().map(host_name).collect(),
-            store: &run.seat.data(),
+            hosts: run.members().map(numbered_host).collect(),
+            store: &seat.data(),
             room: room.free + room.data,
-            keys: &keys(run),
-            relay: &format!("SLOTINIT-{}", run.launch.seat),
+            keys: &keys(&run),
+            relay: &format!("SLOTINIT-{}", spec.seat),
         };
-        let text = Written::of(&self.config.of_member(&member)).text;
-        self.private.write(FILE, &text).map_err(|error| error.to_string())?;
-        let witness = Witness::start(run, &self.private, &self.config, &member).await?;
-        self.server = Some(Server::new(run, self.version, &self.config, &member, witness));
-        let mut command = run.context.program();
+        self.private.write(FILE, Written::of(&self.config.of_member(&server_spec)).text)?;
+        let extra_voter =
+            ExtraVoter::start(&run, &self.private, &self.config, &server_spec).await?;
+        let mut command = self.context.program();
         command.arg("--config").arg(self.private.join(FILE)).args(&self.options);
-        Ok(command)
+        self.processes.start(&self.context, seat, command)?;
+        let server = self.server.insert(Server::new(&run, &self.config, &server_spec, extra_voter));
+        Ok(self.processes.running(NatsObserver::new(server, self.version)))
     }
 
-    async fn probe(&mut self, run: &Run) -> Result<ProbeResult, String> {
-        self.server()?.probe(run).await
+    /// Starts the extra voter again. The upkeep cannot do that, since it runs only while the member
+    /// serves, and a lone member does not serve without that vote.
+    async fn finish_start(&mut self) -> Result<(), EngineError> {
+        match &self.server()?.extra_voter {
+            Some(extra_voter) => extra_voter.restart_if_ended(),
+            None => Ok(()),
+        }
     }
 
-    fn may_hang(&self) -> bool {
-        self.server.as_ref().is_some_and(|server| server.may_hang)
+    async fn open(&mut self) -> Result<Option<Upkeep>, EngineError> {
+        Ok(Some(self.server()?.open()))
     }
 
-    fn needs_full_copy(&self) -> bool {
-        self.server.as_ref().is_some_and(Server::needs_full_copy)
+    async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError> {
+        // After TERM, some versions exit with 1.
+        let stopped = self.processes.stop_by(Signal(libc::SIGINT), &self.context, limit).await;
+        self.server = None;
+        stopped
     }
 
-    fn start_upkeep(&mut self, _: &Run) -> Option<Upkeep> {
-        self.server.as_ref().map(Server::start_upkeep)
+    async fn can_spare(&mut self, member: SeatId) -> Result<(), EngineError> {
+        let server = self.server()?;
+        match server.run.spec.registry.number_of(member) {
+            Some(number) => server.compare().await?.can_spare(&numbered_host(number)),
+            None => Ok(()),
+        }
     }
 
-    async fn can_spare(&mut self, _: &Run, member: u32) -> Result<(), String> {
-        self.server()?.compare().await?.can_spare(&host_name(member))
+    fn note_members(&mut self, members: &Members) {
+        if let Some(server) = &mut self.server {
+            server.run.note_members(members);
+        }
     }
+}
 
-    async fn announce(&mut self, _: &Run, change: RegistryChange) -> Result<(), String> {
+#[async_trait(?Send)]
+impl RegistryEngine for Nats {
+    async fn apply(&mut self, change: RegistryChange) -> Result<(), EngineError> {
+        let server = self.server()?;
         match change {
             RegistryChange::Add(_) => Ok(()),
-            RegistryChange::Unknown => Err("the change needs a newer slotinit".into()),
-            RegistryChange::Remove(number) => {
-                self.server()?.remove(&host_name(number)).await.map(drop)
+            RegistryChange::Unknown => {
+                Err(EngineError::failed("the change needs a newer slotinit"))
             }
+            RegistryChange::Remove(number) => server.remove(&numbered_host(number)).await,
             // A replacement is the same peer, and gets its streams back by itself.
             RegistryChange::Replace(number) => {
-                let comparison = self.server()?.compare().await?;
-                comparison.can_replace(&host_name(number))?;
+                let comparison = server.compare().await?;
+                comparison.can_replace(&numbered_host(number))?;
                 for name in comparison.out_of_reach()? {
                     tracing::warn!(
                         "no member here has the stream {name}. If it was on the replaced disk alone, it comes back empty"
@@ -185,21 +237,5 @@ impl Steps for Nats {
                 Ok(())
             }
         }
-    }
-
-    fn discounts_empty_votes(&self) -> bool {
-        self.version >= [2, 12]
-    }
-
-    /// After TERM, some versions exit with 1.
-    fn stop_signal(&self) -> Signal {
-        Signal(libc::SIGINT)
-    }
-
-    fn cannot(&self, feat: Capability) -> Option<&'static str> {
-        (feat == Capability::Adopt).then_some(
-            "a cluster deletes the streams that it finds on a disk and did not make. Start on \
-             empty volumes, and move each stream with `nats stream backup` and `restore`",
-        )
     }
 }

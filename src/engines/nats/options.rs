@@ -5,10 +5,11 @@ use std::path::Path;
 
 use super::grammar::{self, Entry, Value};
 use crate::config::table::tidy;
-use crate::engines::{argv, variables};
+use crate::engines::support::{argv, variables};
+use crate::error::EngineError;
 
 /// The user's config, and the options that are passed on to the server as they are.
-pub fn read(arguments: &[OsString]) -> Result<(Vec<Entry>, Vec<OsString>), String> {
+pub fn read(arguments: &[OsString]) -> Result<(Vec<Entry>, Vec<OsString>), EngineError> {
     argv::refuse(argv::options(arguments), |name| match name {
         "user" | "pass" | "auth" => Some("set NATS_USER and NATS_PASSWORD_FILE"),
         "n" | "name" | "server_name" | "routes" => Some(argv::OURS),
@@ -16,18 +17,25 @@ pub fn read(arguments: &[OsString]) -> Result<(Vec<Entry>, Vec<OsString>), Strin
         _ if name.starts_with("tls") => Some("give the config file a `tls` block instead"),
         _ => None,
     })?;
-    let (mut entries, mut overrides, mut others) = (from_variables()?, Vec::new(), Vec::new());
+    let mut entries = from_variables()?;
+    let mut overrides = Vec::new();
+    let mut others = Vec::new();
     let mut arguments = arguments.iter();
     while let Some(argument) = arguments.next() {
         let word = argument.to_str().unwrap_or_default();
-        let (option, joined) = word.split_once('=').map_or((word, None), |it| (it.0, Some(it.1)));
+        let (option, joined) = match word.split_once('=') {
+            Some((option, value)) => (option, Some(value)),
+            None => (word, None),
+        };
         let name = option.strip_prefix('-').unwrap_or_default().trim_start_matches('-');
         let Some(key) = key_of(name) else {
             others.push(argument.clone());
             continue;
         };
         let value = joined.or_else(|| arguments.next()?.to_str());
-        let value = value.ok_or(format!("give the engine's option {option} a value"))?;
+        let Some(value) = value else {
+            return Err(EngineError::Config(format!("give the engine's option {option} a value")));
+        };
         if key == "config" {
             entries.extend(grammar::read_file(value.as_ref())?);
             continue;
@@ -44,7 +52,7 @@ pub fn read(arguments: &[OsString]) -> Result<(Vec<Entry>, Vec<OsString>), Strin
     Ok((config, others))
 }
 
-fn from_variables() -> Result<Vec<Entry>, String> {
+fn from_variables() -> Result<Vec<Entry>, EngineError> {
     let Some(text) = variables::get("NATS_CONFIG")? else { return Ok(Vec::new()) };
     match variables::from_environment("NATS_CONFIG_FILE")?.as_deref().map(tidy) {
         Some(path) if !path.is_empty() => grammar::read_file(Path::new(path)),

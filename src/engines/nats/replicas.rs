@@ -51,9 +51,11 @@ pub fn to_try(asked: usize, existing: Option<usize>, updates: bool, members: usi
 /// replicas that it has left, so that no copy is deleted.
 pub fn next(count: usize, size: usize, members: usize) -> Option<usize> {
     let wanted = wanted(members);
-    if count < wanted {
-        (size == count).then_some(count + 1)
+    if count < wanted && size == count {
+        Some(count + 1)
+    } else if count > wanted && size <= wanted {
+        Some(wanted)
     } else {
-        (count > wanted && size <= wanted).then_some(wanted)
+        None
     }
 }

@@ -1,4 +1,4 @@
-//! Asking every server for its own copies of the streams.
+//! Requests to the cluster, above all for every server's own copies of the streams.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -7,8 +7,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::wire::{Client, Login, OWN_SERVER};
+use super::replicas::NO_MEMBER;
+use super::wire::{Client, Login, OWN_SERVER, refusal, request_error};
 use crate::core::timing;
+use crate::error::EngineError;
 
 #[derive(Clone, Default)]
 pub struct Survey {
@@ -90,6 +92,11 @@ pub struct Logins {
     pub streams: Login,
 }
 
+pub enum Removal {
+    Begun,
+    NoMember,
+}
+
 /// The agent's two connections to its own server.
 pub struct Clients {
     pub system: Client,
@@ -113,6 +120,21 @@ impl Clients {
         let routes = self.monitor("ROUTEZ").await?;
         let routes = routes["routes"].as_array().into_iter().flatten();
         Ok(routes.filter_map(|route| Some(route["remote_id"].as_str()?.to_owned())).collect())
+    }
+
+    pub async fn remove_server(&mut self, host: &str) -> Result<Removal, EngineError> {
+        let peer = json!({"peer": host, "peer_id": peer_id(host)});
+        let action = format!("cannot remove {host}");
+        let answer = self.system.ask("$JS.API.SERVER.REMOVE", &peer, timing::PROBE).await;
+        let answer: Value = answer.map_err(|error| request_error(error).within(&action))?;
+        let error = &answer["error"];
+        if answer["success"] == true {
+            Ok(Removal::Begun)
+        } else if error["err_code"] == NO_MEMBER {
+            Ok(Removal::NoMember)
+        } else {
+            Err(refusal(error, format!("{action}: {}", error["description"])))
+        }
     }
 
     /// A server that does not answer counts as absent, and so vouches for nothing.

@@ -3,18 +3,26 @@ use std::path::Path;
 use serde_json::json;
 
 use super::compare::Comparison;
-use super::config::{Config, Keys, Member};
+use super::config::{Config, Keys, ServerSpec};
 use super::grammar::{self, Written};
 use super::survey::{Follower, Group, Replica, State, Survey, peer_id};
 use super::{options, replicas};
+use crate::error::EngineError;
 
 /// The file that a member's server gets, on one line.
-fn written(text: &str) -> Result<String, String> {
+fn written(text: &str) -> Result<String, EngineError> {
     let config = Config::new(grammar::read(text, "my.conf")?, Path::new("/data"), false)?;
     let keys = Keys::default();
-    let (host, store) = ("member-1".to_owned(), Path::new("/data/seat"));
-    let member =
-        Member { hosts: vec![host.clone()], host, store, room: 4000, keys: &keys, relay: "RELAY" };
+    let host = "member-1".to_owned();
+    let store = Path::new("/data/seat");
+    let member = ServerSpec {
+        hosts: vec![host.clone()],
+        host,
+        store,
+        room: 4000,
+        keys: &keys,
+        relay: "RELAY",
+    };
     Ok(Written::of(&config.of_member(&member)).text.replace('\n', " ").replace('"', ""))
 }
 
@@ -84,7 +92,7 @@ fn a_refusal_names_the_line_and_no_secret() {
         ("\npassword: $hunter2", "not set"),
         ("\ninclude no-such.conf", "cannot read"),
     ] {
-        let why = written(text).unwrap_err();
+        let why = written(text).unwrap_err().to_string();
         assert!(why.starts_with("my.conf, line 2: ") && why.contains(cause), "{text}: {why}");
         assert!(!why.contains("hunter2"), "{why}");
     }
@@ -97,17 +105,17 @@ fn includes_are_checked_and_options_come_last() {
     let read = |more: &str| {
         let line = format!("-js -c {} {more}", folder.path().join("a.conf").display());
         let (entries, rest) = options::read(&line.split(' ').map(Into::into).collect::<Vec<_>>())?;
-        Ok::<_, String>((Config::new(entries, Path::new("/data"), false)?.port, rest))
+        Ok::<_, EngineError>((Config::new(entries, Path::new("/data"), false)?.port, rest))
     };
     write("a.conf", "\u{feff}port: 1\ninclude ./b.conf");
     write("b.conf", "port: 2");
     assert_eq!(read("-D"), Ok((2, vec!["-js".into(), "-D".into()])));
     assert_eq!(read("--port=3 -sd /data"), Ok((3, vec!["-js".into()])));
-    assert!(read("-sd /x").unwrap_err().starts_with("the engine's option -sd"));
+    assert!(read("-sd /x").unwrap_err().to_string().starts_with("the engine's option -sd"));
     write("b.conf", "\n\nserver_name: mine");
-    assert!(read("-D").unwrap_err().contains("b.conf, line 3"));
+    assert!(read("-D").unwrap_err().to_string().contains("b.conf, line 3"));
     write("b.conf", "include a.conf");
-    assert!(read("-D").unwrap_err().contains("refers to itself"));
+    assert!(read("-D").unwrap_err().to_string().contains("refers to itself"));
 }
 
 #[test]
@@ -127,14 +135,15 @@ fn a_stream_is_on_every_member_unless_it_opts_out() {
 fn survey(size: u32, copies: &[(u32, u64, u64)]) -> Survey {
     let host = |number: u32| format!("member-{number}");
     let follower = |number| Follower { peer: peer_id(&host(number)), active: 1 };
-    let leader = copies.first().map(|copy| copy.0).filter(|_| 2 * copies.len() > size as usize);
+    let leader = if 2 * copies.len() > size as usize { Some(copies[0].0) } else { None };
     let group = Group {
         leader: leader.map(host).unwrap_or_default(),
         followers: (1..=size).filter(|number| Some(*number) != leader).map(follower).collect(),
     };
     let mut survey = Survey { names: Some(vec!["orders".into()]), ..Survey::default() };
     for &(number, messages, last_seq) in copies {
-        let (name, config) = ("orders".to_owned(), json!({"num_replicas": size}));
+        let name = "orders".to_owned();
+        let config = json!({"num_replicas": size});
         let state = State { messages, first_seq: 1, last_seq };
         let replica = Replica { name: name.clone(), config, state, group: group.clone() };
         survey.streams.entry(name).or_default().insert(host(number), replica);
@@ -155,8 +164,10 @@ fn damaged(comparison: &Comparison) -> Vec<&str> {
 fn a_copy_with_a_hole_is_not_synced_and_goes_first() {
     let cut = at_rest(3, &[(3, 24, 39), (1, 39, 39), (2, 39, 39)]);
     assert_eq!(damaged(&cut), ["member-3"]);
-    assert!(cut.shortfall("member-3").is_some() && cut.shortfall("member-1").is_none());
-    assert!(cut.can_spare("member-1").unwrap_err().contains("lost messages on member-3"));
+    assert!(cut.why_not_synced("member-3").is_some() && cut.why_not_synced("member-1").is_none());
+    assert!(
+        cut.can_spare("member-1").unwrap_err().to_string().contains("lost messages on member-3")
+    );
     assert_eq!(cut.can_spare("member-3"), Ok(()));
     assert!(at_rest(3, &[(3, 24, 39), (1, 39, 39)]).can_replace("member-2").is_err());
     assert_eq!(at_rest(3, &[(1, 39, 39), (3, 24, 39)]).can_replace("member-2"), Ok(()));
@@ -168,7 +179,7 @@ fn writes_and_deletions_under_way_are_no_damage() {
     let later = survey(3, &[(1, 10, 60), (2, 11, 59), (3, 15, 45)]);
     let busy = Comparison { earlier, later };
     assert!(damaged(&busy).is_empty());
-    assert!(busy.shortfall("member-2").is_none() && busy.shortfall("member-3").is_some());
+    assert!(busy.why_not_synced("member-2").is_none() && busy.why_not_synced("member-3").is_some());
 
     let missed_a_deletion = at_rest(3, &[(1, 5, 39), (2, 5, 39), (3, 6, 39)]);
     assert!(damaged(&missed_a_deletion).is_empty());
@@ -196,7 +207,9 @@ fn a_member_is_spared_only_if_each_stream_keeps_a_majority() {
     assert_eq!(at_rest(1, &whole[..1]).can_spare("member-2"), Ok(()));
     for (size, copies, member) in [(1, 0, 1), (1, 1, 1), (3, 1, 3), (3, 2, 2)] {
         let refusal = at_rest(size, &whole[..copies]).can_spare(&format!("member-{member}"));
-        assert!(refusal.unwrap_err().contains("the stream orders"));
+        assert!(
+            matches!(refusal, Err(EngineError::WouldLose(why)) if why.contains("the stream orders"))
+        );
     }
     assert!(Comparison::default().can_spare("member-1").is_err());
 }

@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::config::{Config, Keys, Member};
+use super::config::{Config, Keys, ServerSpec};
 use super::grammar::Written;
 use crate::core::timing;
 use crate::engines::Context;
-use crate::engines::private::Private;
+use crate::engines::support::private::Private;
+use crate::error::EngineError;
 
 const FILE: &str = "trial.conf";
 
@@ -18,31 +19,29 @@ pub async fn run(
     private: &Private,
     config: &Config,
     options: &[OsString],
-) -> Result<(), String> {
+) -> Result<(), EngineError> {
     let key = || "trial".to_owned();
     let keys = Keys { system: key(), streams: key(), routes: key() };
-    let (host, store) = ("localhost".to_owned(), Path::new("/dev/null"));
+    let host = "localhost".to_owned();
+    let store = Path::new("/dev/null");
     let hosts = vec![host.clone()];
-    let member = Member { hosts, host, store, room: 1 << 30, keys: &keys, relay: "TRIAL" };
+    let member = ServerSpec { hosts, host, store, room: 1 << 30, keys: &keys, relay: "TRIAL" };
     let written = Written::of(&config.of_member(&member));
-    private.write(FILE, &written.text).map_err(|error| error.to_string())?;
+    private.write(FILE, &written.text)?;
     let mut command = context.program();
     command.arg("--config").arg(private.join(FILE)).args(options);
     let how = context.spawn(None);
-    let (_, output) = context
-        .supervisor
-        .capture_within(command, &how, timing::ACTION)
-        .await
-        .map_err(|error| error.to_string())?;
+    let ended = context.supervisor.capture_within(command, &how, timing::ACTION).await;
+    let (_, output) = ended?;
     // With a log file of its own, it has nothing to say here.
     if output.contains("Can't start JetStream") || output.trim().is_empty() {
         return Ok(());
     }
-    Err(complaint(&output, &written))
+    Err(EngineError::Config(explain_failure(&output, &written)))
 }
 
 /// The server's words, with the user's file and line in place of the written file's.
-fn complaint(output: &str, written: &Written) -> String {
+fn explain_failure(output: &str, written: &Written) -> String {
     let located = |line: &str| {
         let (number, rest) = line.split_once(&format!("{FILE}:"))?.1.split_once(':')?;
         let origin = written.origins.get(number.parse::<usize>().ok()?.checked_sub(1)?)?;

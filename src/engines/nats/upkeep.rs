@@ -1,4 +1,5 @@
-//! Gives the existing streams their replicas, and names those that are at risk.
+//! An open member's regular work. It gives the existing streams their replicas, names those that
+//! are at risk, and retires the extra voter.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,38 +8,46 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::extra_voter::ExtraVoter;
 use super::inspector::{Difference, Findings, Latest};
-use super::survey::Logins;
-use super::wire::Client;
+use super::survey::{Clients, Logins, Removal};
+use super::wire::{refusal, request_error};
 use super::{relay, replicas};
-use crate::core::Duty;
-use crate::core::timing;
-use crate::engines::upkeep::Round;
-use crate::engines::{Risk, Upkeep};
+use crate::core::report::Risk;
+use crate::core::{Duty, timing};
+use crate::engines::Upkeep;
+use crate::engines::support::upkeep::Round;
+use crate::error::EngineError;
 
-struct Keeper {
-    client: Client,
+struct Worker {
+    clients: Clients,
     latest: Latest,
+    extra_voter: Option<ExtraVoter>,
     /// When each stream's count last failed to change, and why.
-    failures: BTreeMap<String, (Instant, String)>,
+    failures: BTreeMap<String, (Instant, EngineError)>,
 }
 
-pub fn start(logins: &Logins, latest: Latest) -> Upkeep {
-    let client = Client::new(logins.streams.clone());
-    let keeper = Arc::new(Mutex::new(Keeper { client, latest, failures: BTreeMap::new() }));
+pub fn start(logins: &Logins, latest: Latest, extra_voter: Option<ExtraVoter>) -> Upkeep {
+    let clients = Clients::new(logins);
+    let worker = Worker { clients, latest, extra_voter, failures: BTreeMap::new() };
+    let worker = Arc::new(Mutex::new(worker));
     Upkeep::start(move |duty| {
-        let keeper = keeper.clone();
-        async move { keeper.lock().await.round(&duty).await }
+        let worker = worker.clone();
+        async move { worker.lock().await.round(&duty).await }
     })
 }
 
-impl Keeper {
-    async fn round(&mut self, duty: &Duty) -> Result<Round, String> {
+impl Worker {
+    async fn round(&mut self, duty: &Duty) -> Result<Round, EngineError> {
+        if duty.registry.entries.values().filter(|entry| entry.counts).count() > 1 {
+            self.retire_extra_voter().await?;
+        }
         let findings = self.latest.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
-        let findings = findings.ok_or("the server has stopped")?;
+        let findings =
+            findings.ok_or_else(|| EngineError::Unreachable("the server has stopped".into()))?;
         let members = duty.registry.entries.len();
         self.failures.retain(|name, _| findings.comparison.later.streams.contains_key(name));
-        if duty.is_steward && duty.all_synced {
+        if duty.is_coordinator && duty.all_synced {
             for stream in findings.comparison.streams().filter(|stream| stream.is_settled()) {
                 let Some(count) = replicas::asked(stream.config()) else { continue };
                 if let Some(next) = replicas::next(count, stream.size(), members) {
@@ -49,16 +58,31 @@ impl Keeper {
         Ok(Round { risks: risks(&findings, members), pause: timing::STEADY })
     }
 
+    async fn retire_extra_voter(&mut self) -> Result<(), EngineError> {
+        let Some(extra_voter) = &self.extra_voter else { return Ok(()) };
+        match self.clients.remove_server(&extra_voter.name).await {
+            Ok(Removal::NoMember) => {
+                extra_voter.retire().await?;
+                self.extra_voter = None;
+            }
+            // A 2.10 server reports success before the removal is committed, so only the next
+            // answer shows that this vote is not needed for a majority.
+            Ok(Removal::Begun) => {}
+            Err(why) => tracing::debug!("{why}"),
+        }
+        Ok(())
+    }
+
     async fn change(&mut self, name: &str, from: usize, to: usize) {
         let failure = self.failures.get(name);
         if failure.is_some_and(|(time, _)| time.elapsed() < timing::UPKEEP_AGAIN) {
             return;
         }
-        let said = failure.map(|(_, why)| why.clone());
+        let logged = failure.map(|(_, why)| why.clone());
         match self.update(name, from, to).await {
             Ok(()) => drop(self.failures.remove(name)),
             Err(why) => {
-                if said.as_ref() != Some(&why) {
+                if logged.as_ref() != Some(&why) {
                     tracing::info!("cannot give the stream {name} {to} replicas yet: {why}");
                 }
                 self.failures.insert(name.into(), (Instant::now(), why));
@@ -67,7 +91,7 @@ impl Keeper {
     }
 
     /// An update replaces the whole config, so that is read just before it.
-    async fn update(&mut self, name: &str, from: usize, to: usize) -> Result<(), String> {
+    async fn update(&mut self, name: &str, from: usize, to: usize) -> Result<(), EngineError> {
         let mut info = self.ask(&format!("$JS.API.STREAM.INFO.{name}"), &Value::Null).await?;
         let config = &mut info["config"];
         if replicas::asked(config) == Some(from) {
@@ -78,11 +102,11 @@ impl Keeper {
         Ok(())
     }
 
-    async fn ask(&mut self, subject: &str, body: &Value) -> Result<Value, String> {
-        let answer = self.client.ask::<Value>(subject, body, timing::STATEMENT).await;
-        let answer = answer.map_err(|error| error.to_string())?;
+    async fn ask(&mut self, subject: &str, body: &Value) -> Result<Value, EngineError> {
+        let answer = self.clients.streams.ask::<Value>(subject, body, timing::STATEMENT).await;
+        let answer = answer.map_err(request_error)?;
         match answer["error"]["description"].as_str() {
-            Some(why) => Err(why.into()),
+            Some(why) => Err(refusal(&answer["error"], why.into())),
             None => Ok(answer),
         }
     }

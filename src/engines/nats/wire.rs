@@ -10,6 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::error::EngineError;
 use crate::random;
 
 #[derive(Clone)]
@@ -43,6 +44,29 @@ pub struct Connection {
 
 fn fault(why: impl Into<String>) -> io::Error {
     io::Error::other(why.into())
+}
+
+/// The protocol's `-ERR` line, which has no code.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct ErrorLine(String);
+
+/// Says what kind of failure a request has ended in.
+pub fn request_error(error: io::Error) -> EngineError {
+    let text = error.to_string();
+    if error.get_ref().is_some_and(|cause| cause.is::<ErrorLine>()) {
+        EngineError::Refused { code: String::new(), text }
+    } else if error.kind() == io::ErrorKind::InvalidData {
+        EngineError::Failed(text)
+    } else {
+        EngineError::Unreachable(text)
+    }
+}
+
+/// Takes the code from the `error` object in one of JetStream's answers.
+pub fn refusal(error: &Value, text: String) -> EngineError {
+    let code = error["err_code"].as_u64().map(|code| code.to_string());
+    EngineError::Refused { code: code.unwrap_or_default(), text }
 }
 
 impl Connection {
@@ -95,7 +119,7 @@ impl Connection {
                 ["MSG", subject, _, reply, length] => (subject, reply, "0", length),
                 ["HMSG", subject, _, part, length] => (subject, "", part, length),
                 ["HMSG", subject, _, reply, part, length] => (subject, reply, part, length),
-                ["-ERR", ..] => return Err(fault(line)),
+                ["-ERR", ..] => return Err(io::Error::other(ErrorLine(line))),
                 ["PING"] => {
                     self.send(b"PONG\r\n").await?;
                     continue;
@@ -103,7 +127,8 @@ impl Connection {
                 _ => continue,
             };
             let number = |word: &str| word.parse::<usize>().map_err(io::Error::other);
-            let (part, length) = (number(part)?, number(length)?);
+            let part = number(part)?;
+            let length = number(length)?;
             while self.unread.len() < length {
                 self.receive().await?;
             }

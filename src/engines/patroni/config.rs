@@ -6,9 +6,10 @@ use std::net::SocketAddr;
 use serde_json::{Value, json};
 
 use crate::config::secret;
-use crate::engines::numbered::Run;
-use crate::engines::private::Private;
-use crate::engines::{any_address, variables};
+use crate::engines::support::private::Private;
+use crate::engines::support::registered::Run;
+use crate::engines::support::{any_address, variables};
+use crate::error::EngineError;
 
 pub(super) const API_PORT: u16 = 8008;
 const PORT: u16 = 5432;
@@ -21,7 +22,7 @@ const OURS: &[&str] = &[
     "REPLICATION_USERNAME", "REPLICATION_PASSWORD", "SUPERUSER_USERNAME", "REWIND_USERNAME",
 ];
 
-/// It has no `Debug` on purpose.
+/// It holds a password, so it must not derive `Debug`.
 pub(super) struct Config {
     pub folder: Private,
     pub superuser: String,
@@ -29,42 +30,47 @@ pub(super) struct Config {
 }
 
 impl Config {
-    pub fn read(folder: Private, arguments: &[OsString]) -> Result<Self, String> {
+    pub fn read(folder: Private, arguments: &[OsString]) -> Result<Self, EngineError> {
         variables::refuse("PATRONI_", OURS)?;
-        let theirs = match (arguments, variables::get(USERS_SETTINGS)?) {
+        let users_settings = match (arguments, variables::get(USERS_SETTINGS)?) {
             ([], text) => text,
             ([path], None) => Some(secret::read_text(path.as_ref()).map_err(|error| {
-                format!(
+                EngineError::Config(format!(
                     "cannot read {}: {error}. Give Patroni one file of settings, or none",
                     path.display()
-                )
+                ))
             })?),
-            _ => return Err(format!("give Patroni one file of settings, or {USERS_SETTINGS}")),
+            _ => {
+                return Err(EngineError::Config(format!(
+                    "give Patroni one file of settings, or {USERS_SETTINGS}"
+                )));
+            }
         };
         let is_etcds = |name: OsString| name.as_encoded_bytes().starts_with(b"PATRONI_ETCD3_");
-        if theirs.is_none() && !std::env::vars_os().any(|(name, _)| is_etcds(name)) {
-            return Err("Patroni needs an etcd. Set PATRONI_ETCD3_HOSTS, as in etcd:2379".into());
+        if users_settings.is_none() && !std::env::vars_os().any(|(name, _)| is_etcds(name)) {
+            return Err(EngineError::config(
+                "Patroni needs an etcd. Set PATRONI_ETCD3_HOSTS, as in etcd:2379",
+            ));
         }
-        let files = [("1-defaults.yml", defaults().to_string())].into_iter();
-        let mut files = files.chain(theirs.map(|text| ("2-user.yml", text)));
-        files
-            .try_for_each(|(name, text)| folder.write(name, &text))
-            .map_err(|it| it.to_string())?;
+        folder.write("1-defaults.yml", defaults().to_string())?;
+        if let Some(text) = users_settings {
+            folder.write("2-user.yml", text)?;
+        }
         let superuser = variables::get("POSTGRES_USER")?.unwrap_or("postgres".into());
         Ok(Self { folder, superuser, etcd_password: variables::get("PATRONI_ETCD3_PASSWORD")? })
     }
 
     /// With `holds_back`, this member does not race for the leader's key.
-    pub fn write(&self, run: &Run, holds_back: bool) -> Result<(), String> {
-        let at = |port| SocketAddr::new(run.launch.address, port).to_string();
-        let any = |port| SocketAddr::new(any_address(run.launch.address), port).to_string();
+    pub fn write(&self, run: &Run, holds_back: bool) -> Result<(), EngineError> {
+        let at = |port| SocketAddr::new(run.spec.address, port).to_string();
+        let any = |port| SocketAddr::new(any_address(run.spec.address), port).to_string();
         let (name, password) = accounts(run).swap_remove(0);
         let account = json!({"username": name, "password": password});
         let mut settings = json!({
             "name": run.host(),
             "scope": "postgres",
             // A recovery must not find the keys that name the members which were given up.
-            "namespace": format!("/slotinit/{}/", run.launch.epoch),
+            "namespace": format!("/slotinit/{}/", run.spec.epoch),
             "restapi": {"listen": any(API_PORT), "connect_address": at(API_PORT), "authentication": account},
             "postgresql": {
                 "listen": any(PORT),
@@ -85,17 +91,17 @@ impl Config {
             settings["tags"] = json!({"nofailover": true});
         }
         // Without this section, Patroni never runs initdb.
-        if run.launch.join.is_some() {
+        if !run.spec.mode.begins_epoch() {
             settings["bootstrap"] = Value::Null;
         }
-        self.folder.write("3-slotinit.yml", settings.to_string()).map_err(|it| it.to_string())
+        self.folder.write("3-slotinit.yml", settings.to_string()).map_err(EngineError::failed)
     }
 }
 
 /// One name and password for each of the cluster's secrets, so that those can be rotated.
 pub(super) fn accounts(run: &Run) -> Vec<(String, String)> {
-    let names = run.context.passwords("slotinit patroni name", run.launch.epoch).into_iter();
-    let passwords = run.context.passwords("slotinit patroni password", run.launch.epoch);
+    let names = run.context.passwords("slotinit patroni name", run.spec.epoch).into_iter();
+    let passwords = run.context.passwords("slotinit patroni password", run.spec.epoch);
     names.map(|name| format!("slotinit_{}", &name[..8])).zip(passwords).collect()
 }
 

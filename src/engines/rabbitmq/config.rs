@@ -7,9 +7,10 @@ use serde_json::json;
 
 use super::listener::Listener;
 use super::node::{self, Reply};
-use crate::engines::private::Private;
-use crate::engines::{Context, series, variables};
-use crate::error::FatalError;
+use crate::engines::Context;
+use crate::engines::support::private::Private;
+use crate::engines::support::{series, variables};
+use crate::error::{EngineError, FatalError};
 use crate::storage::Version;
 
 pub const ENV_FILE: &str = "RABBITMQ_CONF_ENV_FILE";
@@ -58,8 +59,7 @@ impl Config {
                  /etc/rabbitmq/conf.d"
             )));
         }
-        let allows_classic = variables::flag(ALLOW_UNSAFE).map_err(FatalError::Settings)?;
-        let allows_classic = allows_classic.unwrap_or(false);
+        let allows_classic = variables::flag(ALLOW_UNSAFE)?.unwrap_or(false);
         let settings = json!({"volume": context.volume, "allows_classic": allows_classic});
         let written = private.write(node::SETTINGS, settings.to_string());
         written.map_err(FatalError::internal("write the engine's settings"))?;
@@ -102,18 +102,18 @@ fn users_env_file(private: &Path) -> PathBuf {
 
 /// RabbitMQ's release notes name the series that each can follow. That is the one before it, but for
 /// 4.2, which also follows 4.0.
-pub fn check_upgrade(last: Version, image: Version) -> Result<(), String> {
+pub fn check_upgrade(last: Version, image: Version) -> Result<(), EngineError> {
     let [major, minor] = last;
     let furthest = if last == [4, 0] { [4, 2] } else { [major, minor + 1] };
     // Which series is the last of a major version is not known beforehand.
     if image <= furthest || (image == [major + 1, 0] && last >= [4, 3]) {
         return Ok(());
     }
-    Err(format!(
+    Err(EngineError::Config(format!(
         "RabbitMQ {major}.{minor} last opened this data, and {}.{} cannot follow it. Update to \
          {}.{} first, and wait until every member serves",
         image[0], image[1], furthest[0], furthest[1]
-    ))
+    )))
 }
 
 #[cfg(test)]
@@ -127,7 +127,9 @@ mod tests {
         }
         assert_eq!(check_upgrade([4, 3], [5, 0]), Ok(()));
         for (last, image) in [([4, 0], [4, 3]), ([4, 1], [4, 3]), ([4, 0], [5, 0])] {
-            assert!(check_upgrade(last, image).unwrap_err().contains("Update to 4.2 first"));
+            assert!(
+                check_upgrade(last, image).unwrap_err().to_string().contains("Update to 4.2 first")
+            );
         }
     }
 }

@@ -9,6 +9,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::core::timing;
+use crate::error::EngineError;
 
 /// A server answers a header that it does not know with its own, and closes the connection. That
 /// needs no account. `node/slotinit_control.erl` keeps it out of the engine's log.
@@ -33,12 +34,16 @@ pub enum Protocol {
 impl Listener {
     /// False if the port is closed. The kernel accepts connections for a server that hangs, so
     /// silence is an error.
-    pub async fn answers(self, address: IpAddr) -> Result<bool, String> {
+    pub async fn answers(self, address: IpAddr) -> Result<bool, EngineError> {
         match timeout(timing::PROBE, self.greet(address)).await {
             Ok(Ok(answers)) => Ok(answers),
             Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => Ok(false),
-            Ok(Err(error)) => Err(format!("port {} failed: {error}", self.port)),
-            Err(_) => Err(format!("there is no answer on port {}", self.port)),
+            Ok(Err(error)) => {
+                Err(EngineError::Unreachable(format!("port {} failed: {error}", self.port)))
+            }
+            Err(_) => {
+                Err(EngineError::Unreachable(format!("there is no answer on port {}", self.port)))
+            }
         }
     }
 
@@ -83,6 +88,7 @@ mod tests {
         assert_eq!(tokio::join!(listener.answers(HERE), reply).0, Ok(true));
 
         // Nobody accepts now, as when the server's process is stopped.
-        assert!(listener.answers(HERE).await.unwrap_err().contains("no answer"));
+        let silence = listener.answers(HERE).await;
+        assert!(matches!(silence, Err(EngineError::Unreachable(why)) if why.contains("no answer")));
     }
 }

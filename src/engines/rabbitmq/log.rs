@@ -64,7 +64,8 @@ async fn is_wal_whole(source: &impl Source, size: u64) -> io::Result<bool> {
         // A later format is not this code's to judge.
         return Ok(header.len() == HEADER.len() && header.starts_with(b"RAWA"));
     }
-    let (mut offset, mut wanted) = (HEADER.len() as u64, CHUNK);
+    let mut offset = HEADER.len() as u64;
+    let mut wanted = CHUNK;
     while offset < size {
         let chunk = source.read(offset, wanted).await?;
         let mut rest = chunk.as_slice();
@@ -108,7 +109,8 @@ fn check_record(bytes: &[u8]) -> Record {
     let Some(head) = bytes.get(writer..writer + 8) else {
         return Record::Partial { needs: writer + 8 };
     };
-    let (checksum, entry) = (number(&head[..4]), number(&head[4..]) as usize);
+    let checksum = number(&head[..4]);
+    let entry = number(&head[4..]) as usize;
     let length = writer + 8 + 16 + entry;
     let Some(covered) = bytes.get(writer + 8..length) else {
         return Record::Partial { needs: length };
@@ -150,7 +152,8 @@ mod tests {
 
     /// Returns the log, and the offsets at which its records end.
     fn wal(entry_sizes: &[usize]) -> (Vec<u8>, Vec<usize>) {
-        let (mut log, mut ends) = (b"RAWA\x01".to_vec(), vec![5]);
+        let mut log = b"RAWA\x01".to_vec();
+        let mut ends = vec![5];
         for (index, size) in (1u64..).zip(entry_sizes) {
             log.extend(if index == 1 { &b"\0\0\0\0\x04uid1"[..] } else { b"\x40\0\0" });
             let covered = [&index.to_be_bytes()[..], &1u64.to_be_bytes(), &vec![7; *size]].concat();

@@ -6,24 +6,34 @@ mod config;
 mod listener;
 mod log;
 mod node;
+mod observer;
 
+use std::cell::Cell;
 use std::path::Path;
-use std::process::Command;
+use std::rc::Rc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use serde_json::json;
 
 use self::config::Config;
-use self::node::{Request, Socket, State};
-use super::numbered::{Numbered, ProbeResult, Run, Start, Steps};
-use super::private::Private;
-use super::upkeep::Round;
-use super::{Capability, Context, Profile, Upkeep, argv, has, host_name, variables};
-use crate::core::Scheme;
-use crate::core::numbered::RegistryOptions;
+use self::node::{Request, Socket};
+use self::observer::RabbitMqObserver;
+use super::support::private::Private;
+use super::support::processes::Processes;
+use super::support::registered::{self, Run, not_running};
+use super::support::upkeep::Round;
+use super::support::{argv, has, variables};
+use super::{
+    Context, Engine, EngineTraits, HostNames, Inspection, Member, Members, Profile, RegistryEngine,
+    Running, StartMode, StartSpec, Upkeep,
+};
+use crate::core::engine::numbered_host;
+use crate::core::protocol::registry::RegistryOptions;
 use crate::core::registry::RegistryChange;
-use crate::core::timing;
-use crate::error::FatalError;
+use crate::core::{Scheme, SeatId, timing};
+use crate::error::{EngineError, FatalError};
+use crate::process::Exit;
 use crate::storage::{SeatDir, Version};
 
 pub const PROFILE: Profile = Profile {
@@ -51,78 +61,114 @@ const JOINED: &str = "slotinit-joined";
 /// Between rounds of upkeep. Each lists the queues, and starts no process.
 const ROUND: Duration = Duration::from_secs(10);
 
-pub struct RabbitMq {
+struct RabbitMq {
+    context: Context,
     private: Private,
     socket: Socket,
     config: Config,
-    /// This run has yet to make [`JOINED`].
-    is_unmarked: bool,
+    processes: Processes,
+    run: Option<Run>,
+    is_open: bool,
+    /// This run has yet to write [`JOINED`]. The observer reads it.
+    lacks_marker: Rc<Cell<bool>>,
+}
+
+pub async fn prepare(context: Context) -> Result<Member, FatalError> {
+    let private = Private::shown(context.owner())?;
+    node::compile(&context, &private).await?;
+    let config = Config::read(&context, &private).await?;
+    Ok(Member::Registry(Box::new(RabbitMq {
+        context,
+        socket: Socket::new(&private),
+        private,
+        config,
+        processes: Processes::default(),
+        run: None,
+        is_open: false,
+        lacks_marker: Rc::default(),
+    })))
 }
 
 fn node_name(number: u32) -> String {
-    format!("rabbit@{}", host_name(number))
+    format!("rabbit@{}", numbered_host(number))
 }
 
 impl RabbitMq {
-    pub async fn prepare(context: Context) -> Result<Numbered<Self>, FatalError> {
-        let private = Private::shown(context.owner())?;
-        node::compile(&context, &private).await?;
-        let config = Config::read(&context, &private).await?;
-        let (version, socket) = (config.version, Socket::new(&private));
-        Ok(Numbered::new(context, version, Self { private, socket, config, is_unmarked: false }))
+    fn run(&self) -> Result<&Run, EngineError> {
+        self.run.as_ref().ok_or_else(not_running)
     }
 
     /// What `node/slotinit.erl` needs to know of this start.
-    fn settings(&self, run: &Run) -> Result<String, String> {
+    fn settings(&self, run: &Run) -> Result<String, EngineError> {
         let live: Vec<String> = run.live().map(node_name).collect();
-        let start = match run.start {
-            Start::Bootstrap => "bootstrap",
-            Start::Join if live.is_empty() => return Err("no member is live to join".into()),
-            Start::Join => "join",
-            Start::Resume => "resume",
-            Start::Recover => "recover",
+        let start = match run.spec.mode {
+            StartMode::Bootstrap => "bootstrap",
+            StartMode::Join if live.is_empty() => {
+                return Err(EngineError::Unreachable("no member is live to join".into()));
+            }
+            StartMode::Join => "join",
+            StartMode::Resume => "resume",
+            StartMode::Recover => "recover",
         };
-        let founders = |name| match run.start {
-            Start::Bootstrap => variables::get(name),
+        let on_bootstrap = |name| match run.spec.mode {
+            StartMode::Bootstrap => variables::get(name),
             _ => Ok(None),
         };
         let settings = json!({
             "start": start,
             "live": live,
             "allows_classic": self.config.allows_classic,
-            "default_user": founders(USER)?,
-            "default_pass": founders(PASSWORD)?,
-            "default_vhost": founders(VHOST)?,
+            "default_user": on_bootstrap(USER)?,
+            "default_pass": on_bootstrap(PASSWORD)?,
+            "default_vhost": on_bootstrap(VHOST)?,
         });
         Ok(settings.to_string())
     }
 
     /// The server and its tools all read this file. It takes in the user's own.
-    fn env_file(&self, run: &Run) -> Result<String, String> {
-        let theirs = self.config.env_file.to_string_lossy();
-        let theirs = shlex::try_quote(&theirs).map_err(|error| error.to_string())?;
-        Ok(format!("if [ -f {theirs} ]; then . {theirs}; fi\nNODENAME={}\n", node_name(run.number)))
+    fn env_file(&self, run: &Run) -> Result<String, EngineError> {
+        let users_file = self.config.env_file.to_string_lossy();
+        let users_file = shlex::try_quote(&users_file).map_err(EngineError::config)?;
+        Ok(format!(
+            "if [ -f {users_file} ]; then . {users_file}; fi\nNODENAME={}\n",
+            node_name(run.number)
+        ))
     }
 
-    async fn mark(&mut self, run: &Run) -> Result<(), String> {
-        if self.is_unmarked {
-            run.mark(JOINED).await?;
-            self.is_unmarked = false;
+    async fn write_marker(&self) -> Result<(), EngineError> {
+        if self.lacks_marker.get() {
+            self.run()?.write_marker(JOINED).await?;
+            self.lacks_marker.set(false);
         }
         Ok(())
+    }
+
+    fn start_upkeep(&self) -> Upkeep {
+        let socket = self.socket.clone();
+        Upkeep::start(move |duty| {
+            let socket = socket.clone();
+            let is_settled = duty.all_synced && duty.one_version;
+            let request = Request::Upkeep { is_coordinator: duty.is_coordinator, is_settled };
+            async move {
+                let risks = socket.ask(request, timing::ACTION).await?;
+                Ok(Round { risks, pause: ROUND })
+            }
+        })
     }
 }
 
-impl Steps for RabbitMq {
-    async fn is_whole(&self, seat: &SeatDir) -> Result<bool, String> {
-        has(seat, JOINED).await
-    }
-
-    async fn initialise(&mut self, _: &Context, _: &SeatDir) -> Result<(), String> {
-        if variables::get(PASSWORD)?.is_none() && !self.config.has_account {
-            return Err(format!("the first start needs an account. Set {PASSWORD}_FILE"));
+#[async_trait(?Send)]
+impl Engine for RabbitMq {
+    fn traits(&self) -> EngineTraits {
+        EngineTraits {
+            version: self.config.version,
+            host_names: HostNames::ByNumber,
+            cannot_adopt: Some(
+                "a node's data is tied to its name. Start on empty volumes, import the old node's \
+                 definitions, and move its messages with a shovel",
+            ),
+            ..EngineTraits::default()
         }
-        Ok(())
     }
 
     async fn can_open(
@@ -130,92 +176,113 @@ impl Steps for RabbitMq {
         _: &SeatDir,
         _: &Path,
         last: Option<Version>,
-    ) -> Result<(), String> {
-        last.map_or(Ok(()), |last| config::check_upgrade(last, self.config.version))
+    ) -> Result<(), EngineError> {
+        match last {
+            Some(last) => config::check_upgrade(last, self.config.version),
+            None => Ok(()),
+        }
     }
 
-    async fn is_log_whole(&mut self, seat: &SeatDir) -> Result<bool, String> {
-        let damage = log::find_damage(seat).await;
-        let damage = damage.map_err(|error| format!("cannot read the engine's logs: {error}"))?;
+    async fn is_log_whole(&mut self, seat: &SeatDir) -> Result<bool, EngineError> {
+        let damage = log::find_damage(seat).await.map_err(EngineError::failed);
+        let damage = damage.map_err(|error| error.within("cannot read the engine's logs"))?;
         if let Some(path) = &damage {
             tracing::warn!("the log at {} is cut short or garbled", path.display());
         }
         Ok(damage.is_none())
     }
 
-    async fn command(&mut self, run: &Run) -> Result<Command, String> {
-        let cookie = &run.context.passwords("slotinit rabbitmq cookie", run.launch.epoch)[0];
+    async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, EngineError> {
+        Ok(registered::inspection(has(seat, JOINED).await?))
+    }
+
+    /// The node makes its first data as it starts, so this only checks that it will have an account.
+    async fn create(&mut self, _: &SeatDir) -> Result<(), EngineError> {
+        if variables::get(PASSWORD)?.is_none() && !self.config.has_account {
+            let why = format!("the first start needs an account. Set {PASSWORD}_FILE");
+            return Err(EngineError::Config(why));
+        }
+        Ok(())
+    }
+
+    async fn start(&mut self, seat: &SeatDir, spec: &StartSpec) -> Result<Running, EngineError> {
+        let run = Run::begin(&self.context, seat, spec)?;
+        let cookie = &self.context.passwords("slotinit rabbitmq cookie", spec.epoch)[0];
         for (name, text) in [
             (".erlang.cookie", cookie),
-            ("rabbitmq-env.conf", &self.env_file(run)?),
-            (node::SETTINGS, &self.settings(run)?),
+            ("rabbitmq-env.conf", &self.env_file(&run)?),
+            (node::SETTINGS, &self.settings(&run)?),
         ] {
-            self.private
-                .write(name, text)
-                .map_err(|error| format!("cannot write {name}: {error}"))?;
+            let written = self.private.write(name, text);
+            written
+                .map_err(|error| EngineError::Failed(format!("cannot write {name}: {error}")))?;
         }
-        self.is_unmarked = matches!(run.start, Start::Bootstrap | Start::Join);
-        let mut command = node::server(&run.context, &self.private, "slotinit");
+        let mut command = node::server(&self.context, &self.private, "slotinit");
         command.env(config::ENV_FILE, self.private.join("rabbitmq-env.conf"));
-        command.env("RABBITMQ_MNESIA_BASE", run.seat.data());
+        command.env("RABBITMQ_MNESIA_BASE", seat.data());
         command.env_remove(USER).env_remove(PASSWORD).env_remove(VHOST);
-        Ok(command)
-    }
-
-    async fn probe(&mut self, run: &Run) -> Result<ProbeResult, String> {
-        let state = self.socket.try_ask(Request::State, timing::PROBE).await?;
-        let State { serves, is_clustered, synced } = state.unwrap_or_default();
-        // A node that has lost its metadata boots as a cluster of its own.
-        let entries = run.launch.registry.entries.iter();
-        let has_fellows =
-            entries.filter(|(_, place)| place.counts).any(|(it, _)| *it != run.number);
-        let serves = serves
-            && (is_clustered || !has_fellows)
-            && self.config.listener.answers(run.launch.address).await?;
-        // From here on it votes, so its data must outlast a restart, however long the queues take.
-        if serves && run.start == Start::Join {
-            self.mark(run).await?;
-        }
-        Ok(ProbeResult { serves, synced, leads: None })
-    }
-
-    async fn open(&mut self, run: &Run) -> Result<(), String> {
-        self.mark(run).await?;
-        self.socket.tell(Request::Open, timing::STATEMENT).await
-    }
-
-    fn start_upkeep(&mut self, _: &Run) -> Option<Upkeep> {
-        let socket = self.socket.clone();
-        Some(Upkeep::start(move |duty| {
-            let socket = socket.clone();
-            let is_settled = duty.all_synced && duty.one_version;
-            let request = Request::Tend { is_steward: duty.is_steward, is_settled };
-            async move { Ok(Round { risks: socket.ask(request, timing::ACTION).await?, pause: ROUND }) }
+        self.processes.start(&self.context, seat, command)?;
+        self.run = Some(run.clone());
+        self.is_open = false;
+        self.lacks_marker.set(matches!(spec.mode, StartMode::Bootstrap | StartMode::Join));
+        Ok(self.processes.running(RabbitMqObserver {
+            run,
+            socket: self.socket.clone(),
+            listener: self.config.listener,
+            lacks_marker: self.lacks_marker.clone(),
         }))
     }
 
-    async fn can_spare(&mut self, _: &Run, member: u32) -> Result<(), String> {
-        self.socket.tell(Request::Spare { node: node_name(member) }, timing::STATEMENT).await
+    /// A node votes as soon as it has joined. So its data must outlast a restart from then on,
+    /// however long the queues take to copy.
+    async fn finish_start(&mut self) -> Result<(), EngineError> {
+        self.write_marker().await
     }
 
-    async fn announce(&mut self, _: &Run, change: RegistryChange) -> Result<(), String> {
+    async fn open(&mut self) -> Result<Option<Upkeep>, EngineError> {
+        self.write_marker().await?;
+        self.socket.tell(Request::Open, timing::STATEMENT).await?;
+        self.is_open = true;
+        Ok(Some(self.start_upkeep()))
+    }
+
+    async fn stop(&mut self, mut limit: Duration) -> Result<Option<Exit>, EngineError> {
+        self.run = None;
+        let was_open = std::mem::take(&mut self.is_open);
+        if was_open && self.processes.exit().is_none() {
+            let drain = self.socket.tell(Request::Drain, timing::HANDOVER);
+            limit = registered::step_before_stop(drain, limit).await;
+        }
+        self.processes.stop(&self.context, limit).await
+    }
+
+    async fn can_spare(&mut self, member: SeatId) -> Result<(), EngineError> {
+        let Some(number) = self.run()?.spec.registry.number_of(member) else { return Ok(()) };
+        let request = Request::Spare { node: node_name(number) };
+        match self.socket.tell(request, timing::STATEMENT).await {
+            Err(EngineError::Refused { text, .. }) => Err(EngineError::WouldLose(text)),
+            other => other,
+        }
+    }
+
+    fn note_members(&mut self, members: &Members) {
+        if let Some(run) = &mut self.run {
+            run.note_members(members);
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl RegistryEngine for RabbitMq {
+    async fn apply(&mut self, change: RegistryChange) -> Result<(), EngineError> {
         match change {
             RegistryChange::Add(_) => Ok(()),
-            RegistryChange::Unknown => Err("the change needs a newer slotinit".into()),
+            RegistryChange::Unknown => {
+                Err(EngineError::failed("the change needs a newer slotinit"))
+            }
             RegistryChange::Remove(number) | RegistryChange::Replace(number) => {
                 self.socket.tell(Request::Forget { node: node_name(number) }, timing::ACTION).await
             }
         }
-    }
-
-    async fn before_stop(&mut self, _: &Run) -> Result<(), String> {
-        self.socket.tell(Request::Drain, timing::HANDOVER).await
-    }
-
-    fn cannot(&self, feat: Capability) -> Option<&'static str> {
-        (feat == Capability::Adopt).then_some(
-            "a node's data is tied to its name. Start on empty volumes, import the old node's \
-             definitions, and move its messages with a shovel",
-        )
     }
 }

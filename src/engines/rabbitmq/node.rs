@@ -13,8 +13,8 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use crate::engines::Context;
-use crate::engines::private::Private;
-use crate::error::FatalError;
+use crate::engines::support::private::Private;
+use crate::error::{EngineError, FatalError};
 
 macro_rules! modules {
     ($($name:literal),+ $(,)?) => { &[$(($name, include_str!(concat!("node/", $name)))),+] };
@@ -49,8 +49,8 @@ pub enum Request {
         node: String,
     },
     /// One round of upkeep. The answer is a list of risks.
-    Tend {
-        is_steward: bool,
+    Upkeep {
+        is_coordinator: bool,
         is_settled: bool,
     },
     Drain,
@@ -118,7 +118,7 @@ impl Socket {
         &self,
         request: Request,
         limit: Duration,
-    ) -> Result<Option<T>, String> {
+    ) -> Result<Option<T>, EngineError> {
         let exchange = async {
             let mut stream = UnixStream::connect(&self.0).await?;
             stream.write_all(&[serde_json::to_vec(&request)?, vec![b'\n']].concat()).await?;
@@ -131,10 +131,18 @@ impl Socket {
         };
         match timeout(limit, exchange).await {
             Ok(Ok(Reply::Ok(answer))) => Ok(Some(answer)),
-            Ok(Ok(Reply::Error(why))) => Err(why),
+            Ok(Ok(Reply::Error(text))) => Err(EngineError::Refused { code: String::new(), text }),
             Ok(Err(error)) if is_absent(&error) => Ok(None),
-            Ok(Err(error)) => Err(format!("cannot ask the engine: {error}")),
-            Err(_) => Err(format!("the engine gave no answer in {} s", limit.as_secs())),
+            Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(EngineError::Failed(format!("cannot ask the engine: {error}")))
+            }
+            Ok(Err(error)) => {
+                Err(EngineError::Unreachable(format!("cannot ask the engine: {error}")))
+            }
+            Err(_) => Err(EngineError::Unreachable(format!(
+                "the engine gave no answer in {} s",
+                limit.as_secs()
+            ))),
         }
     }
 
@@ -142,12 +150,13 @@ impl Socket {
         &self,
         request: Request,
         limit: Duration,
-    ) -> Result<T, String> {
-        self.try_ask(request, limit).await?.ok_or_else(|| "the engine is not running".into())
+    ) -> Result<T, EngineError> {
+        let answer = self.try_ask(request, limit).await?;
+        answer.ok_or_else(|| EngineError::Unreachable("the engine is not running".into()))
     }
 
     /// For a request that has no answer but its success.
-    pub async fn tell(&self, request: Request, limit: Duration) -> Result<(), String> {
+    pub async fn tell(&self, request: Request, limit: Duration) -> Result<(), EngineError> {
         self.ask::<serde::de::IgnoredAny>(request, limit).await.map(drop)
     }
 }

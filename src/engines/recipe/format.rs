@@ -1,6 +1,7 @@
 //! A recipe's file, checked as a whole. Each mistake is reported with its line.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::num::NonZeroU16;
 use std::ops::Range;
 use std::path::{Component, Path};
@@ -8,12 +9,13 @@ use std::path::{Component, Path};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::step::{Reach, Step};
-use super::template::{COMMON, Place, Scope, Template, is_word};
+use super::step::{Step, Target};
+use super::template::{COMMON, Place, Scope, Template, TemplateError, is_word};
 use super::{Argument, Recipe, Variable};
 use crate::core::Scheme;
-use crate::core::numbered::RegistryOptions;
+use crate::core::protocol::registry::RegistryOptions;
 use crate::engines::Profile;
+use crate::error::EngineError;
 use crate::process::Signal;
 
 const FORMAT: i64 = 1;
@@ -90,12 +92,13 @@ struct Reader<'a> {
     secrets: Vec<&'a str>,
 }
 
-pub(super) fn parse(text: &str) -> Result<Recipe, String> {
+pub(super) fn parse(text: &str) -> Result<Recipe, EngineError> {
     let text = &text.replace("\r\n", "\n");
     let mut reader = Reader { text, values: Vec::new(), secrets: Vec::new() };
     // A later format's keys must not hide that it is a later format.
     let format = reader.decode::<Head>()?.format;
-    let format = format.ok_or(format!("line 1: begin the recipe with `format = {FORMAT}`"))?;
+    let format = format
+        .ok_or_else(|| reader.at(0, 0, format!("begin the recipe with `format = {FORMAT}`")))?;
     let why =
         format!("this slotinit reads only `format = {FORMAT}`. A later one needs a later slotinit");
     reader.require(*format.get_ref() == FORMAT, format.span(), &why)?;
@@ -105,47 +108,57 @@ pub(super) fn parse(text: &str) -> Result<Recipe, String> {
         let why = "name the value by one word that slotinit does not use itself";
         reader.require(is_free && name.get_ref() != "command", name.span(), why)?;
         reader.require(is_word(env), name.span(), "`env` must be a variable's name")?;
-        if *secret { &mut reader.secrets } else { &mut reader.values }.push(name.get_ref());
+        if *secret {
+            reader.secrets.push(name.get_ref());
+        } else {
+            reader.values.push(name.get_ref());
+        }
     }
     reader.recipe(&file)
 }
 
 impl Reader<'_> {
-    fn decode<T: serde::de::DeserializeOwned>(&self) -> Result<T, String> {
+    fn decode<T: serde::de::DeserializeOwned>(&self) -> Result<T, EngineError> {
         toml::from_str(self.text).map_err(|error| {
             let why: String = error.message().trim().chars().take(300).collect();
-            self.at(error.span().unwrap_or_default().start, 0, &why)
+            self.at(error.span().unwrap_or_default().start, 0, why)
         })
     }
 
-    fn at(&self, offset: usize, further: usize, why: &str) -> String {
+    /// The mistake is `further` lines below the one that has the byte at `offset`.
+    fn at(&self, offset: usize, further: usize, why: impl Display) -> EngineError {
         let before = self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        format!("line {}: {why}", before + further + 1)
+        EngineError::Config(format!("line {}: {why}", before + further + 1))
     }
 
-    fn require(&self, holds: bool, span: Range<usize>, why: &str) -> Result<(), String> {
+    fn require(&self, holds: bool, span: Range<usize>, why: &str) -> Result<(), EngineError> {
         if holds { Ok(()) } else { Err(self.at(span.start, 0, why)) }
     }
 
-    fn template(&self, text: &Text, place: Place, has_member: bool) -> Result<Template, String> {
+    fn template(
+        &self,
+        text: &Text,
+        place: Place,
+        has_member: bool,
+    ) -> Result<Template, EngineError> {
         let fits = place == Place::Document || !text.get_ref().contains('\0');
         self.require(fits, text.span(), "take the NUL character out")?;
         let scope = Scope { place, values: &self.values, secrets: &self.secrets, has_member };
-        Template::parse(text.get_ref(), &scope).map_err(|(lines, why)| {
+        Template::parse(text.get_ref(), &scope).map_err(|TemplateError { lines_before, cause }| {
             let written = self.text.get(text.span()).unwrap_or_default();
             // TOML drops a line break that follows the opening quotes.
             let dropped = usize::from(written.get(3..).is_some_and(|rest| rest.starts_with('\n')));
-            let further = (lines + dropped).min(written.matches('\n').count());
-            self.at(text.span().start, further, &why)
+            let further = (lines_before + dropped).min(written.matches('\n').count());
+            self.at(text.span().start, further, cause)
         })
     }
 
-    fn words<'a>(&self, line: &'a Line) -> Result<impl Iterator<Item = &'a Text>, String> {
+    fn words<'a>(&self, line: &'a Line) -> Result<impl Iterator<Item = &'a Text>, EngineError> {
         self.require(!line.get_ref().is_empty(), line.span(), "name a program to run")?;
         Ok(line.get_ref().iter())
     }
 
-    fn start(&self, line: &Line) -> Result<Vec<Argument>, String> {
+    fn start(&self, line: &Line) -> Result<Vec<Argument>, EngineError> {
         let argument = |text: &Text| match text.get_ref().replace(' ', "").as_str() {
             "{{command}}" => Ok(Argument::Command),
             _ => self.template(text, Place::Public, false).map(Argument::One),
@@ -157,18 +170,18 @@ impl Reader<'_> {
         &self,
         raw: &Option<Spanned<RawStep>>,
         has_member: bool,
-    ) -> Result<Option<Step>, String> {
+    ) -> Result<Option<Step>, EngineError> {
         let Some(raw) = raw else { return Ok(None) };
         let RawStep { run, tcp, http, path, send, expect } = raw.get_ref();
         let template = |text: &Text, place| self.template(text, place, has_member);
         let optional =
             |text: &Option<Text>, place| text.as_ref().map(|it| template(it, place)).transpose();
-        let reach = match (run, tcp, http) {
+        let target = match (run, tcp, http) {
             (Some(line), None, None) if path.is_none() && send.is_none() => {
                 let arguments = self.words(line)?.map(|text| template(text, Place::Public));
-                Reach::Run(arguments.collect::<Result<_, _>>()?)
+                Target::Run(arguments.collect::<Result<_, _>>()?)
             }
-            (None, Some(port), None) if path.is_none() => Reach::Tcp(port.get()),
+            (None, Some(port), None) if path.is_none() => Target::Tcp(port.get()),
             (None, None, Some(port)) => {
                 if let Some(path) = path {
                     self.require(
@@ -177,18 +190,33 @@ impl Reader<'_> {
                         "begin the path with /",
                     )?;
                 }
-                Reach::Http(port.get(), optional(path, Place::Document)?)
+                Target::Http(port.get(), optional(path, Place::Document)?)
             }
             _ => {
                 let why = "give one of `run`, `tcp` and `http`. `path` goes with `http`, and `send` with a port";
                 return Err(self.at(raw.span().start, 0, why));
             }
         };
-        let (send, expect) = (optional(send, Place::Document)?, optional(expect, Place::Public)?);
-        Ok(Some(Step { reach, send, expect }))
+        let send = optional(send, Place::Document)?;
+        let expect = optional(expect, Place::Public)?;
+        Ok(Some(Step { target, send, expect }))
     }
 
-    fn profile(&self, file: &File) -> Result<Profile, String> {
+    fn options(&self, file: &File) -> Result<RegistryOptions, EngineError> {
+        let together = file.together.as_ref().filter(|together| *together.get_ref());
+        if let Some(together) = together {
+            self.require(file.majority, together.span(), "`together` needs `majority = true`")?;
+        }
+        Ok(RegistryOptions {
+            in_turn: !file.majority,
+            majority: file.majority,
+            together: together.is_some(),
+            only_copies: file.only_copies,
+            elects: file.probes.primary.is_some(),
+        })
+    }
+
+    fn profile(&self, file: &File) -> Result<Profile, EngineError> {
         let checked = |text: &Option<Text>, fits: fn(&str) -> bool, why| match text {
             Some(text) if !fits(text.get_ref()) => Err(self.at(text.span().start, 0, why)),
             text => Ok(text.as_ref().map(|text| &*text.get_ref().clone().leak())),
@@ -197,22 +225,11 @@ impl Reader<'_> {
         let volume = checked(&file.volume, |path| path.starts_with('/'), "begin the path with /")?;
         let data =
             checked(&file.data, is_below, "give a path below the data folder, such as \"db/log\"")?;
-        let together = file.together.as_ref().filter(|together| *together.get_ref());
-        if let Some(together) = together {
-            self.require(file.majority, together.span(), "`together` needs `majority = true`")?;
-        }
-        let options = RegistryOptions {
-            in_turn: !file.majority,
-            majority: file.majority,
-            together: together.is_some(),
-            only_copies: file.only_copies,
-            elects: file.probes.primary.is_some(),
-        };
         Ok(Profile {
             name: name.unwrap_or("recipe"),
             volume: volume.unwrap_or("/data"),
             user: file.user.clone().map(|user| &*user.leak()),
-            scheme: Scheme::Registry(options),
+            scheme: Scheme::Registry(self.options(file)?),
             stray_folders: &[""],
             stray_names: Vec::from_iter(data).leak(),
             command: |line| Some(line.to_vec()),
@@ -220,7 +237,7 @@ impl Reader<'_> {
         })
     }
 
-    fn recipe(&self, file: &File) -> Result<Recipe, String> {
+    fn recipe(&self, file: &File) -> Result<Recipe, EngineError> {
         let File { start, probes, actions, .. } = file;
         let line = |line: Option<&Line>| match line.or(start.default.as_ref()) {
             Some(line) => self.start(line),
@@ -243,11 +260,9 @@ impl Reader<'_> {
                 self.template(text, Place::Document, false)?,
             ))
         };
-        let signal = |text: &Text| match text.get_ref().parse() {
+        let signal = |text: &Text| match text.get_ref().parse::<Signal>() {
             Ok(Signal(0)) => Err(self.at(text.span().start, 0, "0 is no signal")),
-            parsed => parsed.map_err(|why: crate::process::UnknownSignal| {
-                self.at(text.span().start, 0, &why.to_string())
-            }),
+            parsed => parsed.map_err(|why| self.at(text.span().start, 0, why)),
         };
         if let Some(handover) = &actions.handover {
             let why = "`handover` needs the probe `primary`";
@@ -256,14 +271,15 @@ impl Reader<'_> {
         let no_probe = "say when a member serves: add `ready = { tcp = PORT }` under [probes]";
         Ok(Recipe {
             profile: self.profile(file)?,
+            options: self.options(file)?,
             stop_signal: file.stop_signal.as_ref().map_or(Ok(Signal::TERM), signal)?,
             values: file
                 .values
                 .iter()
                 .map(|(name, it)| (name.get_ref().clone(), it.clone()))
                 .collect(),
-            env: file.env.iter().map(variable).collect::<Result<_, String>>()?,
-            files: file.files.iter().map(document).collect::<Result<_, String>>()?,
+            env: file.env.iter().map(variable).collect::<Result<_, EngineError>>()?,
+            files: file.files.iter().map(document).collect::<Result<_, EngineError>>()?,
             bootstrap: line(start.bootstrap.as_ref())?,
             join: line(start.join.as_ref())?,
             resume: line(start.resume.as_ref())?,

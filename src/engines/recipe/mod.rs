@@ -1,8 +1,10 @@
 //! A driver that a TOML file describes. `docs/recipes.md` gives the format.
 
-mod censor;
-mod cook;
+mod engine;
 mod format;
+mod observer;
+mod redact;
+mod runner;
 mod step;
 mod template;
 #[cfg(test)]
@@ -15,17 +17,21 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::numbered::Start;
-use super::{Profile, host_name, variables};
+use super::support::variables;
+use super::{Profile, StartMode};
 use crate::config::secret;
+use crate::core::engine::numbered_host;
+use crate::core::protocol::registry::RegistryOptions;
+use crate::error::EngineError;
 use crate::process::Signal;
-pub use cook::RecipeEngine;
+pub use engine::prepare;
 use step::Step;
-use template::{Filling, Template};
+use template::{Template, TemplateValues};
 
 pub struct Recipe {
     /// Its one stray name is the path that proves data.
     pub profile: Profile,
+    options: RegistryOptions,
     stop_signal: Signal,
     values: Vec<(String, Variable)>,
     env: Vec<(String, Template)>,
@@ -62,8 +68,8 @@ enum Argument {
 }
 
 /// What a template is told of its task.
-struct Situation<'a> {
-    start: Start,
+struct TemplateContext<'a> {
+    mode: StartMode,
     number: u32,
     name: &'a str,
     address: String,
@@ -73,34 +79,42 @@ struct Situation<'a> {
     live: Vec<u32>,
 }
 
-const STARTS: [(Start, &str); 4] = [
-    (Start::Bootstrap, "bootstrap"),
-    (Start::Join, "join"),
-    (Start::Resume, "resume"),
-    (Start::Recover, "recover"),
-];
+const START_MODES: [StartMode; 4] =
+    [StartMode::Bootstrap, StartMode::Join, StartMode::Resume, StartMode::Recover];
 const HIDDEN: &str = "HIDDEN";
+
+/// What a recipe calls the mode, under `[start]` and in `{{start}}`.
+fn mode_name(mode: StartMode) -> &'static str {
+    match mode {
+        StartMode::Bootstrap => "bootstrap",
+        StartMode::Join => "join",
+        StartMode::Resume => "resume",
+        StartMode::Recover => "recover",
+    }
+}
 
 impl Recipe {
     /// A task reads one recipe, and keeps it until it ends.
-    pub fn load(path: &Path) -> Result<&'static Self, String> {
+    pub fn load(path: &Path) -> Result<&'static Self, EngineError> {
         // A pipe would make the start hang.
         if path.metadata().is_ok_and(|meta| !meta.is_file()) {
-            return Err(
-                "the recipe is not a file. A bind mount of a missing file makes a folder".into()
-            );
+            return Err(EngineError::config(
+                "the recipe is not a file. A bind mount of a missing file makes a folder",
+            ));
         }
         let text = secret::read_text(path).map_err(|error| match error.kind() {
-            ErrorKind::InvalidData => "the recipe is not UTF-8 text. Save it as that".to_owned(),
-            ErrorKind::NotFound => {
-                "there is no such recipe. List it under the service's `configs`".into()
+            ErrorKind::InvalidData => {
+                EngineError::config("the recipe is not UTF-8 text. Save it as that")
             }
-            _ => format!("cannot read the recipe: {error}"),
+            ErrorKind::NotFound => EngineError::config(
+                "there is no such recipe. List it under the service's `configs`",
+            ),
+            _ => EngineError::Config(format!("cannot read the recipe: {error}")),
         })?;
         Ok(Box::leak(Self::parse(&text)?.into()))
     }
 
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, EngineError> {
         format::parse(text)
     }
 
@@ -108,44 +122,49 @@ impl Recipe {
         self.profile.stray_names.first().copied()
     }
 
-    fn given(&self) -> Result<BTreeMap<String, String>, String> {
-        let read = |(name, Variable { env, default, .. }): &(String, Variable)| {
-            let value = variables::get(env)?.or(default.clone());
-            Ok((name.clone(), value.ok_or(format!("a value is missing. Set {env} or {env}_FILE"))?))
-        };
+    fn given(&self) -> Result<BTreeMap<String, String>, EngineError> {
+        let read =
+            |(name, Variable { env, default, .. }): &(String, Variable)| match variables::get(env)?
+                .or(default.clone())
+            {
+                Some(value) => Ok((name.clone(), value)),
+                None => {
+                    Err(EngineError::Config(format!("a value is missing. Set {env} or {env}_FILE")))
+                }
+            };
         self.values.iter().map(read).collect()
     }
 
-    fn line(&self, start: Start) -> &[Argument] {
-        match start {
-            Start::Bootstrap => &self.bootstrap,
-            Start::Join => &self.join,
-            Start::Resume => &self.resume,
-            Start::Recover => self.recover.as_ref().unwrap_or(&self.resume),
+    fn line(&self, mode: StartMode) -> &[Argument] {
+        match mode {
+            StartMode::Bootstrap => &self.bootstrap,
+            StartMode::Join => &self.join,
+            StartMode::Resume => &self.resume,
+            StartMode::Recover => self.recover.as_ref().unwrap_or(&self.resume),
         }
     }
 
     fn argv(
         &self,
-        start: Start,
-        filling: &Filling,
+        mode: StartMode,
+        values: &TemplateValues,
         command: &[OsString],
-    ) -> Result<Vec<OsString>, String> {
+    ) -> Result<Vec<OsString>, EngineError> {
         let words = |argument: &Argument| match argument {
-            Argument::One(template) => Ok(vec![template.fill(filling, None)?.into()]),
+            Argument::One(template) => Ok(vec![template.fill(values, None)?.into()]),
             Argument::Command => Ok(command.to_vec()),
         };
-        Ok(self.line(start).iter().map(words).collect::<Result<Vec<_>, String>>()?.concat())
+        Ok(self.line(mode).iter().map(words).collect::<Result<Vec<_>, EngineError>>()?.concat())
     }
 
-    fn variables(&self, filling: &Filling) -> Result<Vec<(String, String)>, String> {
+    fn variables(&self, values: &TemplateValues) -> Result<Vec<(String, String)>, EngineError> {
         let fill =
-            |(name, value): &(String, Template)| Ok((name.clone(), value.fill(filling, None)?));
+            |(name, value): &(String, Template)| Ok((name.clone(), value.fill(values, None)?));
         self.env.iter().map(fill).collect()
     }
 
     /// Everything that it would write and run, for a made-up first member of three.
-    pub(super) fn preview(&self) -> Result<String, String> {
+    pub fn preview(&self) -> Result<String, EngineError> {
         let mut given = self.given()?;
         // This finds a value that does not fit its place.
         self.describe(&given)?;
@@ -155,32 +174,33 @@ impl Recipe {
         self.describe(&given)
     }
 
-    fn describe(&self, given: &BTreeMap<String, String>) -> Result<String, String> {
-        let filling = |start| {
-            let situation = Situation {
-                start,
+    fn describe(&self, given: &BTreeMap<String, String>) -> Result<String, EngineError> {
+        let values_for = |mode| {
+            let context = TemplateContext {
+                mode,
                 number: 1,
                 name: "SEAT",
                 address: "ADDRESS".into(),
                 data: "DATA".as_ref(),
                 files: "FILES".as_ref(),
                 members: vec![1, 2, 3],
-                live: if matches!(start, Start::Join | Start::Resume) {
+                live: if matches!(mode, StartMode::Join | StartMode::Resume) {
                     vec![2, 3]
                 } else {
                     vec![]
                 },
             };
-            situation.filling(given, Box::new(|_| HIDDEN.into()))
+            context.values(given, Box::new(|_| HIDDEN.into()))
         };
         let mut lines = Vec::new();
-        for (start, name) in STARTS {
-            let variables = self.variables(&filling(start))?;
+        for mode in START_MODES {
+            let name = mode_name(mode);
+            let variables = self.variables(&values_for(mode))?;
             let variables = variables.iter().map(|(name, value)| format!("{name}={value:?} "));
-            let argv = self.argv(start, &filling(start), &["COMMAND".into()])?;
+            let argv = self.argv(mode, &values_for(mode), &["COMMAND".into()])?;
             lines.push(format!("{name}: {}{argv:?}", variables.collect::<String>()));
         }
-        let filling = filling(Start::Join);
+        let values = values_for(StartMode::Join);
         let steps = [
             ("ready", Some(&self.ready)),
             ("synced", self.synced.as_ref()),
@@ -191,39 +211,38 @@ impl Recipe {
             ("before_stop", self.before_stop.as_ref()),
         ];
         for (name, step) in steps.iter().filter_map(|(name, step)| Some((name, (*step)?))) {
-            lines.push(format!("{name}: {}", step.fill(&filling, Some(2))?));
+            lines.push(format!("{name}: {}", step.fill(&values, Some(2))?));
         }
         for (path, content) in &self.files {
-            lines.push(format!("file {}, for a join:", path.fill(&filling, None)?));
-            lines.extend(content.fill(&filling, None)?.lines().map(|line| format!("    {line}")));
+            lines.push(format!("file {}, for a join:", path.fill(&values, None)?));
+            lines.extend(content.fill(&values, None)?.lines().map(|line| format!("    {line}")));
         }
         Ok(lines.join("\n") + "\n")
     }
 }
 
-impl Situation<'_> {
-    fn filling(
+impl TemplateContext<'_> {
+    fn values(
         self,
         given: &BTreeMap<String, String>,
         key: Box<dyn Fn(&str) -> String>,
-    ) -> Filling {
-        let start = STARTS.iter().find(|(start, _)| *start == self.start).map_or("", |it| it.1);
+    ) -> TemplateValues {
         let common = [
-            ("host", host_name(self.number)),
+            ("host", numbered_host(self.number)),
             ("number", self.number.to_string()),
             ("address", self.address),
             ("name", self.name.into()),
             ("count", self.members.len().to_string()),
             ("data", self.data.display().to_string()),
             ("files", self.files.display().to_string()),
-            ("start", start.into()),
-            ("first", (self.start == Start::Bootstrap).to_string()),
+            ("start", mode_name(self.mode).into()),
+            ("first", (self.mode == StartMode::Bootstrap).to_string()),
             ("open", "{{".into()),
         ];
-        let mut values = given.clone();
-        values.extend(common.map(|(name, value)| (name.to_owned(), value)));
+        let mut named = given.clone();
+        named.extend(common.map(|(name, value)| (name.to_owned(), value)));
         let others = self.members.iter().copied().filter(|other| *other != self.number).collect();
         let lists = [("members", self.members), ("others", others), ("live", self.live)].into();
-        Filling { values, lists, key }
+        TemplateValues { named, lists, key }
     }
 }

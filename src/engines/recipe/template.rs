@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::engines::host_name;
+use crate::core::engine::numbered_host;
+use crate::error::EngineError;
 
 /// The values that every template has.
 pub(super) const COMMON: &[&str] =
@@ -50,9 +51,9 @@ pub(super) struct Scope<'a> {
     pub has_member: bool,
 }
 
-/// It has no `Debug` on purpose.
-pub(super) struct Filling {
-    pub values: BTreeMap<String, String>,
+/// What a template is filled with. It holds secrets, so it must not derive `Debug`.
+pub(super) struct TemplateValues {
+    pub named: BTreeMap<String, String>,
     pub lists: BTreeMap<&'static str, Vec<u32>>,
     pub key: Box<dyn Fn(&str) -> String>,
 }
@@ -65,19 +66,28 @@ struct Opened {
     offset: usize,
 }
 
+/// A mistake in a template's text.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub(super) struct TemplateError {
+    pub lines_before: usize,
+    pub cause: EngineError,
+}
+
 impl Template {
-    /// An error has the count of lines before the mistake.
-    pub fn parse(text: &str, scope: &Scope) -> Result<Self, (usize, String)> {
+    pub fn parse(text: &str, scope: &Scope) -> Result<Self, TemplateError> {
         let lines = |offset: usize| text[..offset].matches('\n').count();
-        let (mut parts, mut rest, mut opened) = (Vec::new(), text, None::<Opened>);
+        let mut parts = Vec::new();
+        let mut rest = text;
+        let mut opened: Option<Opened> = None;
         while let Some(first) = rest.find("{{") {
             // In a row of braces, the last two count.
             let start = rest.len() - rest[first..].trim_start_matches('{').len() - 2;
             let offset = text.len() - rest.len() + start;
-            let fail = |why: String| (lines(offset), why);
+            let fail = |cause| TemplateError { lines_before: lines(offset), cause };
             parts.push(Part::Text(rest[..start].into()));
             let Some((tag, after)) = rest[start + 2..].split_once("}}") else {
-                return Err(fail("close this {{ with }}".into()));
+                return Err(fail(EngineError::config("close this {{ with }}")));
             };
             rest = after;
             let tag = tag.trim();
@@ -86,8 +96,9 @@ impl Template {
                 opened = Some(Opened { before: std::mem::take(&mut parts), list, between, offset });
             } else if let Some(closing) = tag.strip_prefix('/') {
                 let ended = opened.take().filter(|opened| opened.list == closing);
-                let Opened { before, list, between, .. } =
-                    ended.ok_or_else(|| fail("this ends a loop that has not begun".into()))?;
+                let Opened { before, list, between, .. } = ended.ok_or_else(|| {
+                    fail(EngineError::config("this ends a loop that has not begun"))
+                })?;
                 let body = std::mem::replace(&mut parts, before);
                 parts.push(Part::Each { list, between, body });
             } else {
@@ -100,47 +111,63 @@ impl Template {
             }
         }
         if let Some(Opened { list, offset, .. }) = opened {
-            return Err((lines(offset), format!("end this loop with {{{{/{list}}}}}")));
+            let cause = EngineError::Config(format!("end this loop with {{{{/{list}}}}}"));
+            return Err(TemplateError { lines_before: lines(offset), cause });
         }
         parts.push(Part::Text(rest.into()));
         Ok(Self(parts))
     }
 
-    pub fn fill(&self, filling: &Filling, member: Option<u32>) -> Result<String, String> {
-        fill(&self.0, filling, member)
+    pub fn fill(
+        &self,
+        values: &TemplateValues,
+        member: Option<u32>,
+    ) -> Result<String, EngineError> {
+        fill(&self.0, values, member)
     }
 }
 
 /// A loop's list, and what goes between its members.
-fn opening(tag: &str, in_loop: bool) -> Result<(String, String), String> {
+fn opening(tag: &str, in_loop: bool) -> Result<(String, String), EngineError> {
     let (list, between) = tag.split_once(' ').unwrap_or((tag, "''"));
     match shlex::split(between).as_deref() {
-        _ if in_loop => Err("a loop cannot be inside another".into()),
-        _ if !LISTS.contains(&list) => Err(format!("loop over one of: {}", LISTS.join(", "))),
+        _ if in_loop => Err(EngineError::config("a loop cannot be inside another")),
+        _ if !LISTS.contains(&list) => {
+            Err(EngineError::Config(format!("loop over one of: {}", LISTS.join(", "))))
+        }
         Some([between]) => Ok((list.into(), between.clone())),
-        _ => Err("put what goes between the members in quotes, as in {{#members ','}}".into()),
+        _ => Err(EngineError::config(
+            "put what goes between the members in quotes, as in {{#members ','}}",
+        )),
     }
 }
 
-fn value(tag: &str, scope: &Scope, in_loop: bool) -> Result<Part, String> {
+fn value(tag: &str, scope: &Scope, in_loop: bool) -> Result<Part, EngineError> {
     let (name, filter) = tag.split_once('|').map_or((tag, ""), |(a, b)| (a.trim(), b.trim()));
     let is_key = name.strip_prefix("key.").is_some_and(is_word);
     if is_key || scope.secrets.contains(&name) {
         if scope.place == Place::Public {
-            return Err(format!(
+            return Err(EngineError::Config(format!(
                 "{name} is a secret, which others could see here. Put it in a file, or in `env`"
-            ));
+            )));
         }
     } else if OF_A_MEMBER.contains(&name) {
         if !in_loop && !scope.has_member {
-            return Err(format!("{name} belongs in a loop, or in `admit`, `remove` or `handover`"));
+            return Err(EngineError::Config(format!(
+                "{name} belongs in a loop, or in `admit`, `remove` or `handover`"
+            )));
         }
     } else if name == "command" {
-        return Err("{{command}} must be a whole argument of a command under [start]".into());
+        return Err(EngineError::config(
+            "{{command}} must be a whole argument of a command under [start]",
+        ));
     } else if !COMMON.contains(&name) && !scope.values.contains(&name) {
         let known = [COMMON, OF_A_MEMBER, scope.values, scope.secrets, &["key.NAME"]].concat();
         let shown = if is_word(&name.replace('.', "")) { name } else { "of that name" };
-        return Err(format!("there is no value {shown}. Use one of: {}", known.join(", ")));
+        return Err(EngineError::Config(format!(
+            "there is no value {shown}. Use one of: {}",
+            known.join(", ")
+        )));
     }
     let escape = match filter {
         "" if scope.place == Place::Document && name != "open" => Escape::Plain,
@@ -149,7 +176,11 @@ fn value(tag: &str, scope: &Scope, in_loop: bool) -> Result<Part, String> {
         "xml" => Escape::Xml,
         "shell" => Escape::Shell,
         "properties" => Escape::Properties,
-        _ => return Err("after the bar, use one of: json, xml, shell, properties, raw".into()),
+        _ => {
+            return Err(EngineError::config(
+                "after the bar, use one of: json, xml, shell, properties, raw",
+            ));
+        }
     };
     Ok(Part::Value(name.into(), escape))
 }
@@ -159,25 +190,29 @@ pub(super) fn is_word(text: &str) -> bool {
     (1..=64).contains(&text.len()) && text.chars().all(is_letter)
 }
 
-fn fill(parts: &[Part], filling: &Filling, member: Option<u32>) -> Result<String, String> {
+fn fill(
+    parts: &[Part],
+    values: &TemplateValues,
+    member: Option<u32>,
+) -> Result<String, EngineError> {
     let piece = |part: &Part| match part {
         Part::Text(text) => Ok(text.clone()),
         Part::Value(name, escape) => {
             let value = match (name.as_str(), member, name.strip_prefix("key.")) {
-                ("member.host", Some(number), _) => host_name(number),
+                ("member.host", Some(number), _) => numbered_host(number),
                 ("member.number", Some(number), _) => number.to_string(),
-                (_, _, Some(purpose)) => (filling.key)(purpose),
-                _ => filling.values[name].clone(),
+                (_, _, Some(purpose)) => (values.key)(purpose),
+                _ => values.named[name].clone(),
             };
             escape.apply(&value).ok_or_else(|| {
-                format!(
+                EngineError::Config(format!(
                     "the value of {name} has a character that could change the text around it. \
                      Name the text's format, as in {{{{{name}|json}}}}"
-                )
+                ))
             })
         }
         Part::Each { list, between, body } => {
-            let each = filling.lists[list.as_str()].iter().map(|it| fill(body, filling, Some(*it)));
+            let each = values.lists[list.as_str()].iter().map(|it| fill(body, values, Some(*it)));
             Ok(each.collect::<Result<Vec<_>, _>>()?.join(between))
         }
     };
@@ -194,7 +229,8 @@ impl Escape {
                 .collect()
         };
         match self {
-            Self::Plain => value.chars().all(is_plain).then(|| value.into()),
+            Self::Plain if value.chars().all(is_plain) => Some(value.into()),
+            Self::Plain => None,
             Self::Raw => Some(value.into()),
             Self::Json => serde_json::to_string(value).ok(),
             Self::Shell => Some(format!("'{}'", value.replace('\'', r"'\''"))),

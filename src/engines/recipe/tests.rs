@@ -5,19 +5,19 @@ use super::*;
 const SMALL: &str = "format = 1\n[probes]\nready = { tcp = 80 }\n";
 const WHOLE: &str = include_str!("sample.toml");
 
-fn shown(text: &str, value: &str) -> Result<String, String> {
+fn shown(text: &str, value: &str) -> Result<String, EngineError> {
     let recipe = Recipe::parse(text)?;
     recipe.describe(&recipe.values.iter().map(|(name, _)| (name.clone(), value.into())).collect())
 }
 
-fn loaded(bytes: &[u8]) -> Result<&'static Recipe, String> {
+fn loaded(bytes: &[u8]) -> Result<&'static Recipe, EngineError> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
     Recipe::load(file.path())
 }
 
 /// The text of a file whose template is `template`.
-fn filled(template: &str, value: &str) -> Result<String, String> {
+fn filled(template: &str, value: &str) -> Result<String, EngineError> {
     let text = format!("{SMALL}[values]\nv = {{ env = 'V' }}\n[files]\nf = '''\n{template}'''");
     Ok(shown(&text, value)?.split_once("join:\n    ").unwrap().1.trim_end().replace("\n    ", "\n"))
 }
@@ -47,10 +47,10 @@ fn what_is_no_recipe_is_refused() {
         (deep.as_bytes(), "line 2"),
     ];
     for (bytes, words) in cases {
-        let error = loaded(bytes).err().unwrap();
+        let error = loaded(bytes).err().unwrap().to_string();
         assert!(error.contains(words), "{error}");
     }
-    assert!(Recipe::load("/dev/zero".as_ref()).err().unwrap().contains("not a file"));
+    assert!(Recipe::load("/dev/zero".as_ref()).err().unwrap().to_string().contains("not a file"));
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn each_mistake_has_its_line() {
         (after("[files]\n'../f' = ''"), "line 5: give the file a name"),
     ];
     for (text, start) in cases {
-        let error = Recipe::parse(&text).err().expect(&text);
+        let error = Recipe::parse(&text).err().expect(&text).to_string();
         assert!(error.starts_with(start), "{error}");
     }
 }
@@ -103,7 +103,7 @@ fn loops_and_braces() {
 #[test]
 fn a_value_stays_text() {
     let value = "a'\"<\n{{host}}ä";
-    let error = filled("{{v}}", value).unwrap_err();
+    let error = filled("{{v}}", value).unwrap_err().to_string();
     assert!(error.contains("{{v|json}}") && !error.contains('ä'), "{error}");
     assert_eq!(
         serde_json::from_str::<String>(&filled("{{v|json}}", value).unwrap()).unwrap(),
@@ -135,7 +135,7 @@ proptest! {
     ) {
         let damaged = format!("{}{text}{}", &WHOLE[..at], &WHOLE[WHOLE.len().min(at + cut)..]);
         if let Err(error) = shown(&damaged, "x") {
-            prop_assert!(error.starts_with("line "), "{}", error);
+            prop_assert!(error.to_string().starts_with("line "), "{}", error);
         }
     }
 }

@@ -6,15 +6,17 @@ use sha2::{Digest, Sha256};
 
 use super::config::ACCOUNT;
 use super::grammar::{Directive, quoted};
+use crate::error::EngineError;
 
 const EVERYTHING: &str = "~* &* +@all";
 /// What a client needs to find the primary.
 const SENTINEL_QUERIES: &str = "&* +@connection +subscribe +psubscribe +role +info +sentinel|master \
     +sentinel|masters +sentinel|replicas +sentinel|slaves +sentinel|sentinels +sentinel|get-master-addr-by-name";
 
-/// What the user has said of accounts. It has no `Debug` on purpose.
+/// What the user has said of accounts.
+/// It has no `Debug`, so that no password can reach a log.
 #[derive(Default)]
-pub(super) struct Wishes {
+pub(super) struct AccountSettings {
     /// From the variable.
     pub password: Option<String>,
     pub allows_empty: bool,
@@ -39,17 +41,23 @@ impl Accounts {
     /// Valkey replays a transaction from its log with the rights of `default`, and drops one that
     /// exceeds them. So until the log is loaded, that account has every right, and nobody can use it.
     pub fn at_start(&self) -> Vec<Directive> {
-        let shut = |user: &Directive| match self.limits_default && is_named(user, "default") {
-            true => default_account("off"),
-            false => user.clone(),
+        let shut = |user: &Directive| {
+            if self.limits_default && is_named(user, "default") {
+                default_account("off")
+            } else {
+                user.clone()
+            }
         };
         self.users.iter().map(shut).collect()
     }
 
     /// The command that then gives `default` the user's rules.
     pub fn once_loaded(&self) -> Option<String> {
-        let default = self.users.iter().find(|user| is_named(user, "default"));
-        let rules = default.filter(|_| self.limits_default)?.values[1..].iter();
+        if !self.limits_default {
+            return None;
+        }
+        let default = self.users.iter().find(|user| is_named(user, "default"))?;
+        let rules = default.values[1..].iter();
         let rules: String = rules.map(|rule| format!(" {}", quoted(rule))).collect();
         Some(format!("ACL SETUSER default reset{rules}"))
     }
@@ -63,11 +71,11 @@ struct Login {
     hashes: BTreeSet<String>,
 }
 
-impl Wishes {
-    pub fn accounts(mut self) -> Result<Accounts, String> {
+impl AccountSettings {
+    pub fn resolve(mut self) -> Result<Accounts, EngineError> {
         if let Some(ours) = self.users.iter().find(|user| is_named(user, ACCOUNT)) {
             return Err(
-                ours.say("the members log in to each other under this name. Take the line out")
+                ours.refuse("the members log in to each other under this name. Take the line out")
             );
         }
         let own_rules = self.users.iter().position(|user| is_named(user, "default"));
@@ -81,20 +89,18 @@ impl Wishes {
         match password {
             Some(hash) if login.hashes.is_empty() => default.values.push(hash.into()),
             Some(hash) if !login.hashes.contains(&hash) => {
-                return Err(default.say(
+                return Err(default.refuse(
                     "this line lacks the password that VALKEY_PASSWORD or `requirepass` gives. Keep only one of them",
                 ));
             }
             None if login.is_on && login.takes_any_password && !self.allows_empty => {
-                return Err(
-                    "no password is set. Set VALKEY_PASSWORD_FILE, or `requirepass` in the config file, or ALLOW_EMPTY_PASSWORD=yes to let anyone in".into(),
-                );
+                return Err(EngineError::Config("no password is set. Set VALKEY_PASSWORD_FILE, or `requirepass` in the config file, or ALLOW_EMPTY_PASSWORD=yes to let anyone in".into()));
             }
             _ => {}
         }
         if !self.users.iter().map(Login::of).any(|login| login.is_possible()) {
             return Err(self.users[index]
-                .say("no client could log in. Give an account `on` and a password"));
+                .refuse("no client could log in. Give an account `on` and a password"));
         }
         // An account that the user has limited must not command a failover.
         let rights = if own_rules.is_some() { SENTINEL_QUERIES } else { EVERYTHING };
@@ -107,22 +113,22 @@ impl Wishes {
     }
 
     /// The hash of the one password that the variable and `requirepass` give.
-    fn password(&self) -> Result<Option<String>, String> {
+    fn password(&self) -> Result<Option<String>, EngineError> {
         let variable = self.password.as_ref().map(|password| hashed(password.as_bytes()));
         let Some(requirepass) = &self.requirepass else { return Ok(variable) };
         match (variable, requirepass.only_value()?) {
             (variable, []) => Ok(variable),
             (Some(variable), password) if variable != hashed(password) => Err(requirepass
-                .say("`requirepass` differs from VALKEY_PASSWORD or REDIS_PASSWORD. Keep only the one that clients use")),
+                .refuse("`requirepass` differs from VALKEY_PASSWORD or REDIS_PASSWORD. Keep only the one that clients use")),
             (_, password) => Ok(Some(hashed(password))),
         }
     }
 }
 
 /// Takes a command from an account, and also the one command that could give it back.
-fn forbid(user: &mut Directive, disabled: &Directive) -> Result<(), String> {
+fn forbid(user: &mut Directive, disabled: &Directive) -> Result<(), EngineError> {
     if user.values.iter().any(|rule| rule.starts_with(b"(")) {
-        return Err(disabled.say(&format!(
+        return Err(disabled.refuse(&format!(
             "the members need this command, and a selector ({}) keeps slotinit from forbidding it to clients. Forbid it in each account's rules instead",
             user.place
         )));
@@ -173,9 +179,12 @@ impl Login {
 
     fn rules(&self) -> String {
         let state = if self.is_on { "on" } else { "off" };
-        let any = self.takes_any_password.then_some("nopass");
-        let words = [state].into_iter().chain(any).chain(self.hashes.iter().map(String::as_str));
-        words.collect::<Vec<_>>().join(" ")
+        let mut words = vec![state];
+        if self.takes_any_password {
+            words.push("nopass");
+        }
+        words.extend(self.hashes.iter().map(String::as_str));
+        words.join(" ")
     }
 }
 

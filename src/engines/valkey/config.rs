@@ -7,7 +7,8 @@ use super::data::{LOG, LOG_FOLDER};
 use super::grammar::Directive;
 use super::options::Options;
 use crate::core::timing;
-use crate::engines::{StartSpec, any_address};
+use crate::engines::StartSpec;
+use crate::engines::support::any_address;
 use crate::storage::SeatDir;
 
 pub(super) const ACCOUNT: &str = "slotinit";
@@ -22,11 +23,12 @@ pub(super) const CLOSED: usize = 999;
 pub(super) fn server(
     options: &Options,
     seat: &SeatDir,
-    launch: &StartSpec,
+    spec: &StartSpec,
     passwords: &[String],
     primary: IpAddr,
 ) -> String {
-    let follows = if launch.join.is_some() { format!("{primary} {PORT}") } else { "no one".into() };
+    let follows =
+        if spec.mode.begins_epoch() { "no one".into() } else { format!("{primary} {PORT}") };
     let theirs = [options.directives(&seat.data(), &seat.scratch()), options.accounts.at_start()];
     let theirs: String = theirs.iter().flatten().map(Directive::line).collect();
     format!(
@@ -34,8 +36,8 @@ pub(super) fn server(
          port {PORT}\nappendonly yes\nappenddirname {LOG_FOLDER}\nappendfilename {LOG}\n\
          replicaof {follows}\nreplica-announce-ip {}\nreplica-read-only yes\nreplica-priority 0\n\
          masteruser {ACCOUNT}\nmasterauth {}\nmin-replicas-to-write {CLOSED}\nmin-replicas-max-lag {}\n",
-        common(launch, passwords),
-        launch.address,
+        common(spec, passwords),
+        spec.address,
         passwords[0],
         timing::DOWN_AFTER.as_secs() - 1,
     )
@@ -44,15 +46,15 @@ pub(super) fn server(
 /// It takes part in no failover before it is told how many members there are.
 pub(super) fn sentinel(
     options: &Options,
-    launch: &StartSpec,
+    spec: &StartSpec,
     passwords: &[String],
     primary: IpAddr,
     term: u64,
 ) -> String {
     let down_after = timing::DOWN_AFTER.as_millis();
     let lines = [
-        format!("myid {:0>40}", launch.seat.to_string()),
-        format!("announce-ip {}", launch.address),
+        format!("myid {:0>40}", spec.seat.to_string()),
+        format!("announce-ip {}", spec.address),
         format!("sentinel-user {ACCOUNT}"),
         format!("sentinel-pass {}", passwords[0]),
         format!("current-epoch {term}"),
@@ -66,14 +68,14 @@ pub(super) fn sentinel(
     ];
     let lines: String = lines.iter().map(|line| format!("sentinel {line}\n")).collect();
     let clients = &options.accounts.of_sentinel;
-    format!("{}user default {clients}\nport {SENTINEL_PORT}\n{lines}", common(launch, passwords))
+    format!("{}user default {clients}\nport {SENTINEL_PORT}\n{lines}", common(spec, passwords))
 }
 
-fn common(launch: &StartSpec, passwords: &[String]) -> String {
+fn common(spec: &StartSpec, passwords: &[String]) -> String {
     let own: Vec<String> = passwords.iter().map(|password| hashed(password.as_bytes())).collect();
     format!(
         "bind {}\nprotected-mode no\ndaemonize no\nuser {ACCOUNT} on {} ~* &* +@all\n",
-        any_address(launch.address),
+        any_address(spec.address),
         own.join(" ")
     )
 }

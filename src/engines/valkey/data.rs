@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::grammar::Directive;
-use super::mark::Mark;
+use super::term_file::TermFile;
+use crate::error::EngineError;
 use crate::storage::SeatDir;
 
 pub(super) const SNAPSHOT: &str = "dump.rdb";
@@ -52,13 +53,13 @@ struct Stored {
 }
 
 impl Names {
-    pub fn note(&mut self, directive: &Directive, volume: &Path) -> Result<(), String> {
+    pub fn note(&mut self, directive: &Directive, volume: &Path) -> Result<(), EngineError> {
         match directive.name.as_str() {
             "dir" => {
                 // The official images start the server in the volume's root.
                 let folder = volume.join(directive.path()?);
                 let below = folder.strip_prefix(volume).ok();
-                self.elsewhere = below.is_none().then(|| directive.clone());
+                self.elsewhere = if below.is_some() { None } else { Some(directive.clone()) };
                 self.folder = below.map(|below| below.components().collect()).unwrap_or_default();
             }
             "dbfilename" => self.snapshot = directive.path()?.into(),
@@ -72,14 +73,14 @@ impl Names {
     }
 
     /// The cluster would start empty beside data that `dir` points to.
-    pub fn refuse_data_elsewhere(&self) -> Result<(), String> {
+    pub fn refuse_data_elsewhere(&self) -> Result<(), EngineError> {
         let Some(dir) = &self.elsewhere else { return Ok(()) };
         let folder = dir.path()?;
         if [&self.snapshot, &self.log_folder, &self.log]
             .iter()
             .any(|name| folder.join(name).exists())
         {
-            return Err(dir.say(&format!(
+            return Err(dir.refuse(&format!(
                 "{0} holds data, and is not the volume. Set SLOTINIT_VOLUME={0}, or take `dir` out",
                 folder.display()
             )));
@@ -93,42 +94,42 @@ impl Names {
         seat: &SeatDir,
         folder: &Path,
         is_valkey: bool,
-    ) -> Result<(), String> {
-        if seat.exists(folder.join(Mark::FILE)).await.map_err(text)? {
+    ) -> Result<(), EngineError> {
+        if seat.exists(folder.join(TermFile::NAME)).await? {
             return Ok(());
         }
         let Stored { log, snapshot } = self.find(seat, folder).await?;
         let files = match (&log, &snapshot) {
-            (Some(log), _) => seat.files(whole_log(log).into()).await.map_err(text)?,
-            (None, Some(snapshot)) => seat.files(snapshot.clone()).await.map_err(text)?,
+            (Some(log), _) => seat.files(whole_log(log).into()).await?,
+            (None, Some(snapshot)) => seat.files(snapshot.clone()).await?,
             (None, None) if folder == seat.data() => return Ok(()),
             (None, None) => {
-                return Err(format!(
+                return Err(EngineError::Config(format!(
                     "{} has no {} and no {}. Give the old server's `dir`, `dbfilename`, `appenddirname` and `appendfilename`",
                     folder.display(),
                     self.snapshot.display(),
                     self.log_folder.display()
-                ));
+                )));
             }
         };
         let mut last_write = None;
         for (path, _) in files {
-            last_write = last_write.max(Some(seat.modified(path.clone()).await.map_err(text)?));
+            last_write = last_write.max(Some(seat.modified(path.clone()).await?));
             let head = seat.read_at(path.clone(), 0, FIRST_FOREIGN_FORMAT.len() as u64).await;
-            if let Some(why) = self.foreign_format(&head.map_err(text)?, is_valkey) {
-                return Err(format!("{} is from {why}", path.display()));
+            if let Some(why) = self.foreign_format(&head?, is_valkey) {
+                return Err(EngineError::Config(format!("{} is from {why}", path.display())));
             }
         }
-        if let (Some(log), Some(snapshot), Some(last_write), false) =
-            (log, snapshot, last_write, self.keeps_log)
+        if !self.keeps_log
+            && let (Some(log), Some(snapshot), Some(last_write)) = (log, snapshot, last_write)
         {
-            let saved = seat.modified(snapshot.clone()).await.map_err(text)?;
+            let saved = seat.modified(snapshot.clone()).await?;
             if saved > last_write + SAVED_TOGETHER {
-                return Err(format!(
+                return Err(EngineError::Config(format!(
                     "{} is newer than the log {}, which a member would load. If the old server kept that log to its end, add `--appendonly yes`. If not, move the log out of the volume",
                     snapshot.display(),
                     whole_log(&log).display()
-                ));
+                )));
             }
         }
         Ok(())
@@ -147,11 +148,15 @@ impl Names {
     }
 
     /// Makes a plain server's data the log that a member loads. Each step may be the last before a crash.
-    pub async fn take_over(&self, seat: &SeatDir) -> Result<(), String> {
-        let (data, Stored { log, snapshot }) = (seat.data(), self.find(seat, &seat.data()).await?);
-        let rename = async |from: &Path, to: PathBuf| match from == to {
-            true => Ok(()),
-            false => seat.rename(from.into(), to).await.map_err(text),
+    pub async fn take_over(&self, seat: &SeatDir) -> Result<(), EngineError> {
+        let data = seat.data();
+        let Stored { log, snapshot } = self.find(seat, &data).await?;
+        let rename = async |from: &Path, to: PathBuf| {
+            if from == to {
+                Ok(())
+            } else {
+                seat.rename(from.into(), to).await.map_err(EngineError::failed)
+            }
         };
         let Some(log) = log else {
             // A server that keeps a log passes over a snapshot, and would start empty. A log may begin with one.
@@ -160,10 +165,10 @@ impl Names {
         };
         if let Some(snapshot) = snapshot {
             // The next save would overwrite it, and only the user knows that it holds nothing more.
-            seat.keep(vec![snapshot.clone()]).await.map_err(text)?;
-            seat.remove(vec![snapshot]).await.map_err(text)?;
+            seat.keep(vec![snapshot.clone()]).await?;
+            seat.remove(vec![snapshot]).await?;
         }
-        seat.release_kept().await.map_err(text)?;
+        seat.release_kept().await?;
         if whole_log(&log) == log {
             return rename(&log, data.join(LOG)).await;
         }
@@ -172,8 +177,9 @@ impl Names {
     }
 
     /// It looks under the user's names first, and then under the usual ones.
-    async fn find(&self, seat: &SeatDir, root: &Path) -> Result<Stored, String> {
-        let (mut logs, mut snapshots) = (Vec::new(), Vec::new());
+    async fn find(&self, seat: &SeatDir, root: &Path) -> Result<Stored, EngineError> {
+        let mut logs = Vec::new();
+        let mut snapshots = Vec::new();
         for folder in [root.join(&self.folder), root.into()] {
             snapshots.extend([folder.join(&self.snapshot), folder.join(SNAPSHOT)]);
             for log in [&self.log, Path::new(LOG)] {
@@ -185,30 +191,31 @@ impl Names {
                 ]);
             }
         }
-        let (logs, snapshots) = (existing(seat, logs).await?, existing(seat, snapshots).await?);
+        let logs = existing(seat, logs).await?;
+        let snapshots = existing(seat, snapshots).await?;
         if let [one, other, ..] = &logs[..] {
-            return Err(format!(
+            return Err(EngineError::Config(format!(
                 "there are two logs, {} and {}. Move the outdated one out of the volume",
                 one.display(),
                 other.display()
-            ));
+            )));
         }
         // Such a log would be passed over, and the server would start empty or on an older snapshot.
-        if logs.is_empty() && !seat.files(root.join(LOG_FOLDER)).await.map_err(text)?.is_empty() {
-            return Err(format!(
+        if logs.is_empty() && !seat.files(root.join(LOG_FOLDER)).await?.is_empty() {
+            return Err(EngineError::Config(format!(
                 "{} has no {}. Give the old server's `appendfilename`",
                 root.join(LOG_FOLDER).display(),
                 manifest(&self.log).display()
-            ));
+            )));
         }
         Ok(Stored { log: logs.into_iter().next(), snapshot: snapshots.into_iter().next() })
     }
 }
 
-async fn existing(seat: &SeatDir, paths: Vec<PathBuf>) -> Result<Vec<PathBuf>, String> {
+async fn existing(seat: &SeatDir, paths: Vec<PathBuf>) -> Result<Vec<PathBuf>, EngineError> {
     let mut found = Vec::new();
     for path in paths {
-        if !found.contains(&path) && seat.exists(path.clone()).await.map_err(text)? {
+        if !found.contains(&path) && seat.exists(path.clone()).await? {
             found.push(path);
         }
     }
@@ -222,9 +229,8 @@ fn manifest(log: &Path) -> PathBuf {
 /// The folder of a manifest, or else the log's one file.
 fn whole_log(log: &Path) -> &Path {
     let is_manifest = log.extension().is_some_and(|extension| extension == "manifest");
-    log.parent().filter(|_| is_manifest).unwrap_or(log)
-}
-
-fn text(error: std::io::Error) -> String {
-    error.to_string()
+    match log.parent() {
+        Some(folder) if is_manifest => folder,
+        _ => log,
+    }
 }

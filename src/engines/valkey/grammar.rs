@@ -5,6 +5,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use crate::error::EngineError;
+
 /// Only files that include each other go deeper.
 const DEEPEST: usize = 16;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -35,21 +37,27 @@ impl Directive {
         String::from_utf8_lossy(&self.values.join(&b' ')).to_ascii_lowercase()
     }
 
-    pub fn only_value(&self) -> Result<&[u8], String> {
+    pub fn only_value(&self) -> Result<&[u8], EngineError> {
         match &self.values[..] {
             [value] => Ok(value),
-            _ => Err(self
-                .say(&format!("`{}` takes one value. Put one with spaces in quotes", self.name))),
+            _ => Err(self.refuse(&format!(
+                "`{}` takes one value. Put one with spaces in quotes",
+                self.name
+            ))),
         }
     }
 
-    pub fn path(&self) -> Result<&Path, String> {
+    pub fn path(&self) -> Result<&Path, EngineError> {
         Ok(OsStr::from_bytes(self.only_value()?).as_ref())
     }
 
     /// A message about this setting, which begins with its place.
     pub fn say(&self, words: &str) -> String {
         format!("{}: {words}", self.place)
+    }
+
+    pub fn refuse(&self, why: &str) -> EngineError {
+        EngineError::Config(self.say(why))
     }
 
     /// As one line of a config file, whatever its values hold.
@@ -82,7 +90,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads the server's arguments. Each comes with the name of its source.
-    pub fn arguments(&mut self, arguments: &[(&str, &[u8])]) -> Result<(), String> {
+    pub fn arguments(&mut self, arguments: &[(&str, &[u8])]) -> Result<(), EngineError> {
         let mut rest = arguments.iter().copied().peekable();
         if let Some((source, file)) = rest.next_if(|(_, word)| !word.starts_with(b"-")) {
             self.include(&Directive::new(source, "include", &[file]), 0)?;
@@ -91,9 +99,9 @@ impl<'a> Reader<'a> {
             let words = word.strip_prefix(b"--").and_then(split);
             let option = words.and_then(|words| Directive::of_words(String::new(), words));
             let Some(mut option) = option else {
-                return Err(format!(
+                return Err(EngineError::Config(format!(
                     "{source}: give a config file first, and then options like `--maxmemory 1gb`"
-                ));
+                )));
             };
             // The server knows no `--name=value`, and the value may be a password.
             option.place =
@@ -115,7 +123,8 @@ impl<'a> Reader<'a> {
     /// Where a file is that the server is to read.
     pub fn locate(&mut self, name: &[u8]) -> PathBuf {
         let below = |folder: &Path| folder.join(OsStr::from_bytes(name)).components().collect();
-        let (here, there): (PathBuf, PathBuf) = (below(&self.folder), below(self.volume));
+        let here: PathBuf = below(&self.folder);
+        let there: PathBuf = below(self.volume);
         // The official images start in the volume's root, and slotinit's images do not.
         let path = if !here.exists() && there.exists() { there } else { here };
         if path.starts_with(self.volume) {
@@ -125,20 +134,24 @@ impl<'a> Reader<'a> {
     }
 
     /// The lines of an access list's file. They have no quotes.
-    pub fn access_list(&mut self, directive: &Directive) -> Result<Vec<Directive>, String> {
+    pub fn access_list(&mut self, directive: &Directive) -> Result<Vec<Directive>, EngineError> {
         let path = self.locate(directive.only_value()?);
         let mut users = Vec::new();
         for (place, line) in lines(&path, directive)? {
             let words = line.split(|byte| *byte == b' ').filter(|word| !word.is_empty());
             match Directive::of_words(place.clone(), words.map(Vec::from).collect()) {
                 Some(user) if user.name == "user" => users.push(user),
-                _ => return Err(format!("{place}: begin the line with `user`")),
+                _ => {
+                    return Err(EngineError::Config(format!(
+                        "{place}: begin the line with `user`"
+                    )));
+                }
             }
         }
         Ok(users)
     }
 
-    fn take(&mut self, directive: Directive, depth: usize) -> Result<(), String> {
+    fn take(&mut self, directive: Directive, depth: usize) -> Result<(), EngineError> {
         match directive.name.as_str() {
             "include" => self.include(&directive, depth + 1),
             "dir" => {
@@ -153,15 +166,17 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn include(&mut self, directive: &Directive, depth: usize) -> Result<(), String> {
+    fn include(&mut self, directive: &Directive, depth: usize) -> Result<(), EngineError> {
         if depth > DEEPEST {
-            return Err(directive.say("this file includes itself. Take the line out"));
+            return Err(directive.refuse("this file includes itself. Take the line out"));
         }
         let named = self.locate(directive.only_value()?);
-        for path in matches(named).map_err(|why| directive.say(&why))? {
+        for path in matches(named).map_err(|why| directive.refuse(&why.to_string()))? {
             for (place, line) in lines(&path, directive)? {
                 let words = split(&line).ok_or_else(|| {
-                    format!("{place}: a quote is not closed, or text follows it without a space")
+                    EngineError::Config(format!(
+                        "{place}: a quote is not closed, or text follows it without a space"
+                    ))
                 })?;
                 if let Some(directive) = Directive::of_words(place, words) {
                     self.take(directive, depth)?;
@@ -173,28 +188,29 @@ impl<'a> Reader<'a> {
 }
 
 /// A pattern may match no file, and never matches a hidden one. Any other path stands for itself.
-fn matches(path: PathBuf) -> Result<Vec<PathBuf>, String> {
+fn matches(path: PathBuf) -> Result<Vec<PathBuf>, EngineError> {
     let Some(pattern) = path.to_str().filter(|text| text.contains(['*', '?', '['])) else {
         return Ok(vec![path]);
     };
     let options =
         glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let paths = glob::glob_with(pattern, options).map_err(|error| error.to_string())?;
-    paths.map(|path| path.map_err(|error| error.to_string())).collect()
+    let paths = glob::glob_with(pattern, options).map_err(EngineError::config)?;
+    paths.map(|path| path.map_err(EngineError::config)).collect()
 }
 
 /// The lines that are neither empty nor comments, each with its place.
-fn lines(path: &Path, named_by: &Directive) -> Result<Vec<(String, Vec<u8>)>, String> {
+fn lines(path: &Path, named_by: &Directive) -> Result<Vec<(String, Vec<u8>)>, EngineError> {
     let shown = path.display();
     // A pipe would make the start hang.
     if path.metadata().is_ok_and(|meta| !meta.is_file()) {
-        return Err(named_by.say(&format!(
+        return Err(named_by.refuse(&format!(
             "{shown} is not a file. A bind mount of a missing file makes a folder"
         )));
     }
     let bytes = std::fs::read(path).map_err(|error| {
-        named_by
-            .say(&format!("cannot read {shown}: {error}. Mount the file, and give its whole path"))
+        named_by.refuse(&format!(
+            "cannot read {shown}: {error}. Mount the file, and give its whole path"
+        ))
     })?;
     let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes);
     let mut lines = Vec::new();
@@ -202,9 +218,9 @@ fn lines(path: &Path, named_by: &Directive) -> Result<Vec<(String, Vec<u8>)>, St
         let place = format!("{shown}, line {}", index + 1);
         // The server would drop the rest of such a line, and join the next one to it.
         if line.contains(&0) || line.contains(&b'\r') {
-            return Err(format!(
+            return Err(EngineError::Config(format!(
                 "{place}: this is not plain text. Save the file as UTF-8, with line feeds"
-            ));
+            )));
         }
         if !line.is_empty() && !line.starts_with(b"#") {
             lines.push((place, line.to_vec()));
@@ -215,7 +231,8 @@ fn lines(path: &Path, named_by: &Directive) -> Result<Vec<(String, Vec<u8>)>, St
 
 /// A line's words. `None` if its quotes do not fit.
 fn split(line: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let (mut words, mut rest) = (Vec::new(), line.trim_ascii_start());
+    let mut words = Vec::new();
+    let mut rest = line.trim_ascii_start();
     while !rest.is_empty() {
         let end = rest.iter().position(|byte| b" \t\r\n\"'".contains(byte)).unwrap_or(rest.len());
         let mut word = rest[..end].to_vec();

@@ -7,7 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::options::{COMMAND, EXTRA_FLAGS, Given, Options};
-use crate::engines::{Context, argv, variables};
+use crate::engines::support::{Context, argv, variables};
+use crate::error::EngineError;
 use crate::storage::files;
 
 pub(super) const PASSWORDS: [&str; 2] = ["VALKEY_PASSWORD", "REDIS_PASSWORD"];
@@ -32,7 +33,7 @@ pub(super) fn is_query(line: &[OsString]) -> bool {
     line.get(1).is_some_and(|first| queries.iter().any(|query| first == query))
 }
 
-pub(super) fn options(context: &Context) -> Result<Options, String> {
+pub(super) fn options(context: &Context) -> Result<Options, EngineError> {
     let flags = std::env::var_os(EXTRA_FLAGS).unwrap_or_default();
     // The shell splits that variable at white space, and gives quotes no meaning.
     let flags = flags.as_bytes().split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
@@ -41,10 +42,10 @@ pub(super) fn options(context: &Context) -> Result<Options, String> {
         arguments: command.chain(flags.map(|word| (EXTRA_FLAGS, word))).collect(),
         password: variables::get(PASSWORDS[0])?.or(variables::get(PASSWORDS[1])?),
         allows_empty: variables::flag("ALLOW_EMPTY_PASSWORD")? == Some(true),
-        modules: modules().map_err(|error| error.to_string())?,
+        modules: modules()?,
         volume: &context.volume,
         working_folder: std::env::current_dir()
-            .map_err(|error| format!("no working folder: {error}"))?,
+            .map_err(|error| EngineError::failed(error).within("no working folder"))?,
     })?;
     options.names.refuse_data_elsewhere()?;
     Ok(options)

@@ -3,9 +3,10 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::accounts::{Accounts, Wishes};
+use super::accounts::{AccountSettings, Accounts};
 use super::data::Names;
 use super::grammar::{Directive, Reader};
+use crate::error::EngineError;
 
 pub(super) const COMMAND: &str = "the command";
 pub(super) const EXTRA_FLAGS: &str = "VALKEY_EXTRA_FLAGS";
@@ -30,7 +31,8 @@ const NEEDED: &[&str] = &[
     "wait",
 ];
 
-/// All that the user and the image have given. It has no `Debug` on purpose.
+/// All that the user and the image have given.
+/// It has no `Debug`, so that no password can reach a log.
 pub(super) struct Given<'a> {
     /// Each with the name of its source.
     pub arguments: Vec<(&'a str, &'a [u8])>,
@@ -56,20 +58,24 @@ pub(super) struct Options {
 }
 
 impl Options {
-    pub fn read(given: Given) -> Result<Self, String> {
+    pub fn read(given: Given) -> Result<Self, EngineError> {
         let mut reader = Reader::new(given.volume, given.working_folder);
         reader.arguments(&given.arguments)?;
-        let mut wishes = Wishes {
+        let mut accounts = AccountSettings {
             password: given.password,
             allows_empty: given.allows_empty,
-            ..Wishes::default()
+            ..AccountSettings::default()
         };
-        let (mut passed, mut moved, mut notices) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut names, mut aclfile) = (Names::default(), None);
+        let mut passed = Vec::new();
+        let mut moved = Vec::new();
+        let mut notices = Vec::new();
+        let mut names = Names::default();
+        let mut aclfile = None;
         for mut directive in std::mem::take(&mut reader.directives) {
-            let (name, text) = (directive.name.clone(), directive.text());
+            let name = directive.name.clone();
+            let text = directive.text();
             if let Some(why) = objection(&directive) {
-                return Err(directive.say(why));
+                return Err(directive.refuse(why));
             }
             names.note(&directive, given.volume)?;
             if let Some((usual, why)) = overruled(&name) {
@@ -79,12 +85,13 @@ impl Options {
                 continue;
             }
             match name.as_str() {
-                "requirepass" => wishes.requirepass = Some(directive),
-                "user" => wishes.users.push(directive),
-                "aclfile" => aclfile = Some(directive).filter(|_| !text.is_empty()),
+                "requirepass" => accounts.requirepass = Some(directive),
+                "user" => accounts.users.push(directive),
+                "aclfile" if text.is_empty() => aclfile = None,
+                "aclfile" => aclfile = Some(directive),
                 "rename-command" if is_needed(&directive) => {
                     notices.push(directive.say("the members need this command, so it stays, and is forbidden to every client"));
-                    wishes.disabled.push(directive);
+                    accounts.disabled.push(directive);
                 }
                 "logfile" | "pidfile" | "unixsocket" => {
                     // Only the last counts, wherever the earlier ones pointed.
@@ -109,7 +116,7 @@ impl Options {
             }
         }
         if let Some(aclfile) = aclfile {
-            wishes.users.extend(reader.access_list(&aclfile)?);
+            accounts.users.extend(reader.access_list(&aclfile)?);
         }
         for module in given.modules {
             // `CONFIG REWRITE` has put the image's modules in many a file, and a second load fails.
@@ -121,17 +128,17 @@ impl Options {
                 ));
             }
         }
-        let (accounts, in_volume) = (wishes.accounts()?, reader.in_volume);
-        Ok(Self { passed, moved, accounts, names, in_volume, notices })
+        let accounts = accounts.resolve()?;
+        Ok(Self { passed, moved, accounts, names, in_volume: reader.in_volume, notices })
     }
 
     /// An adoption moves all that is in `folder`, and the next start would miss such a file.
-    pub fn refuse_inputs_in(&self, folder: &Path) -> Result<(), String> {
+    pub fn refuse_inputs_in(&self, folder: &Path) -> Result<(), EngineError> {
         match self.in_volume.iter().find(|path| path.starts_with(folder)) {
-            Some(path) => Err(format!(
+            Some(path) => Err(EngineError::Config(format!(
                 "the server needs {}, which would be moved with the data. Mount it outside the volume",
                 path.display()
-            )),
+            ))),
             None => Ok(()),
         }
     }

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::config::ACCOUNT;
 use crate::core::timing;
+use crate::error::EngineError;
 
 const LARGEST_ANSWER: u64 = 1 << 20;
 
@@ -55,7 +56,7 @@ impl Client {
     }
 
     /// No word of `line` has a space in it. Lists in the answer are flattened.
-    pub async fn call(&mut self, line: &str) -> Result<Vec<String>, String> {
+    pub async fn call(&mut self, line: &str) -> Result<Vec<String>, EngineError> {
         // A call that is abandoned takes the connection with it, and so its late answer.
         let stream = self.stream.take();
         let exchange = async {
@@ -64,52 +65,66 @@ impl Client {
                 None => self.connect().await?,
             };
             let answer = ask(&mut stream, line).await?;
-            io::Result::Ok((stream, answer))
+            Ok((stream, answer))
         };
-        let answer = timeout(timing::PROBE, exchange).await.unwrap_or_else(|late| Err(late.into()));
-        let (stream, answer) = answer.map_err(|error| format!("{}: {error}", self.address))?;
+        let answer =
+            timeout(timing::PROBE, exchange).await.unwrap_or_else(|late| Err(no_answer(late)));
+        let (stream, answer) = answer.map_err(|error| error.within(self.address))?;
         self.stream = Some(stream);
         Ok(answer)
     }
 
-    pub async fn info(&mut self) -> Result<Fields, String> {
+    pub async fn info(&mut self) -> Result<Fields, EngineError> {
         let text = self.call("INFO replication persistence").await?.concat();
         Ok(Fields::split(text.lines(), ':'))
     }
 
-    pub async fn fields(&mut self, line: &str) -> Result<Fields, String> {
+    pub async fn fields(&mut self, line: &str) -> Result<Fields, EngineError> {
         let mut words = self.call(line).await?.into_iter();
         Ok(Fields(std::iter::from_fn(|| words.next().zip(words.next())).collect()))
     }
 
-    async fn connect(&self) -> io::Result<Take<BufReader<TcpStream>>> {
-        let mut stream = BufReader::new(TcpStream::connect(self.address).await?).take(0);
+    async fn connect(&self) -> Result<Take<BufReader<TcpStream>>, EngineError> {
+        let stream = TcpStream::connect(self.address).await.map_err(no_answer)?;
+        let mut stream = BufReader::new(stream).take(0);
         ask(&mut stream, &format!("AUTH {ACCOUNT} {}", self.password)).await?;
         Ok(stream)
     }
 }
 
-async fn ask(stream: &mut Take<BufReader<TcpStream>>, line: &str) -> io::Result<Vec<String>> {
+async fn ask(
+    stream: &mut Take<BufReader<TcpStream>>,
+    line: &str,
+) -> Result<Vec<String>, EngineError> {
     stream.set_limit(LARGEST_ANSWER);
-    stream.get_mut().write_all(format!("{line}\r\n").as_bytes()).await?;
-    let (mut words, mut due) = (Vec::new(), 1_u64);
+    stream.get_mut().write_all(format!("{line}\r\n").as_bytes()).await.map_err(no_answer)?;
+    let cut_short = || no_answer(io::ErrorKind::UnexpectedEof);
+    let mut words = Vec::new();
+    let mut due = 1_u64;
     while due > 0 {
         let mut head = String::new();
-        stream.read_line(&mut head).await?;
-        let (kind, rest) =
-            head.trim_end().split_at_checked(1).ok_or(io::ErrorKind::UnexpectedEof)?;
+        stream.read_line(&mut head).await.map_err(no_answer)?;
+        let (kind, rest) = head.trim_end().split_at_checked(1).ok_or_else(cut_short)?;
         due -= 1;
         match (kind, rest.parse::<u32>().map(u64::from)) {
-            ("-", _) => return Err(io::Error::other(rest.to_owned())),
+            ("-", _) => {
+                // An error's first word is its kind, such as `LOADING`.
+                let code = rest.split(' ').next().unwrap_or_default().into();
+                return Err(EngineError::Refused { code, text: rest.into() });
+            }
             ("*", Ok(count)) => due += count,
             ("$", Ok(size)) => {
                 let mut bytes = Vec::new();
-                stream.take(size + 2).read_to_end(&mut bytes).await?;
-                let text = bytes.get(..size as usize).ok_or(io::ErrorKind::UnexpectedEof)?;
+                stream.take(size + 2).read_to_end(&mut bytes).await.map_err(no_answer)?;
+                let text = bytes.get(..size as usize).ok_or_else(cut_short)?;
                 words.push(String::from_utf8_lossy(text).into_owned());
             }
             _ => words.push(rest.into()),
         }
     }
     Ok(words)
+}
+
+fn no_answer(error: impl Into<io::Error>) -> EngineError {
+    EngineError::Unreachable(error.into().to_string())
 }

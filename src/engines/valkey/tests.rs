@@ -2,6 +2,7 @@ use super::accounts::hashed;
 use super::grammar::Directive;
 use super::options::{COMMAND, EXTRA_FLAGS, Given, Options};
 use super::{image, trial};
+use crate::error::EngineError;
 
 /// A working folder with config files in it. The volume is `/data`.
 struct Setup {
@@ -23,9 +24,9 @@ impl Setup {
         self
     }
 
-    fn read(&self, arguments: &[&str]) -> Result<Options, String> {
+    fn read(&self, arguments: &[&str]) -> Result<Options, EngineError> {
         let flags = self.flags.split_whitespace().map(|word| (EXTRA_FLAGS, word.as_bytes()));
-        let options = Options::read(Given {
+        Options::read(Given {
             arguments: arguments
                 .iter()
                 .map(|word| (COMMAND, word.as_bytes()))
@@ -36,8 +37,7 @@ impl Setup {
             modules: vec!["/modules/json.so".into()],
             volume: "/data".as_ref(),
             working_folder: self.folder.path().into(),
-        });
-        options.map_err(|error| self.shorten(&error))
+        })
     }
 
     fn shorten(&self, text: &str) -> String {
@@ -58,7 +58,10 @@ impl Setup {
     }
 
     fn refusal(&self) -> String {
-        self.read(&["valkey.conf"]).err().expect("it is refused")
+        match self.read(&["valkey.conf"]) {
+            Err(EngineError::Config(text)) => self.shorten(&text),
+            _ => panic!("the settings are not refused"),
+        }
     }
 }
 
@@ -144,7 +147,7 @@ fn each_refusal_has_its_file_and_line_and_no_password() {
         assert!(error.starts_with(&format!("valkey.conf, line 3: {cause}")), "{error}");
         assert!(!error.contains("hunter2"), "{error}");
     }
-    let error = Setup::with("").read(&["--requirepass", "hunter2"]).err().unwrap();
+    let error = Setup::with("").read(&["--requirepass", "hunter2"]).err().unwrap().to_string();
     assert!(error.starts_with("--requirepass in the command: others can read"), "{error}");
 }
 
@@ -218,7 +221,13 @@ fn a_file_in_the_volume_is_found_by_its_bare_name_and_bars_an_adoption() {
     });
     let options = options.unwrap();
     assert_eq!(options.directives(volume.path(), volume.path())[0].line(), "hz 5\n");
-    assert!(options.refuse_inputs_in(volume.path()).unwrap_err().contains("valkey.conf, which"));
+    assert!(
+        options
+            .refuse_inputs_in(volume.path())
+            .unwrap_err()
+            .to_string()
+            .contains("valkey.conf, which")
+    );
     assert_eq!(options.refuse_inputs_in(&volume.path().join("data")), Ok(()));
 }
 

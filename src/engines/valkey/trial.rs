@@ -10,21 +10,21 @@ use super::grammar::{Directive, quoted};
 use super::options::Options;
 use crate::core::timing;
 use crate::engines::Context;
-use crate::engines::private::Private;
-use crate::error::FatalError;
+use crate::engines::support::private::Private;
+use crate::error::{EngineError, FatalError};
 
 /// The error has the place of the setting that the server refuses.
 pub(super) async fn run(context: &Context, options: &Options) -> Result<(), FatalError> {
     let folder = Private::new(context.owner())?;
     let directives = [options.directives(&folder, &folder), options.accounts.users.clone()];
-    start(context, &folder, &directives.concat()).await.map_err(FatalError::Settings)
+    Ok(start(context, &folder, &directives.concat()).await?)
 }
 
 async fn start(
     context: &Context,
     folder: &Private,
     directives: &[Directive],
-) -> Result<(), String> {
+) -> Result<(), EngineError> {
     let word = |path: &Path| quoted(path.as_os_str().as_bytes());
     let socket = match directives.iter().rfind(|directive| directive.name == "unixsocket") {
         Some(theirs) if !theirs.text().is_empty() => theirs.path()?.into(),
@@ -39,17 +39,16 @@ async fn start(
         word(folder),
         word(&socket),
     );
-    let written =
-        folder.write("user.conf", &theirs).and_then(|()| folder.write("trial.conf", &ours));
-    written.map_err(|error| error.to_string())?;
+    folder.write("user.conf", &theirs)?;
+    folder.write("trial.conf", &ours)?;
     let mut server = context.program();
     server.arg(folder.join("trial.conf"));
     let how = context.spawn(None);
     tokio::select! {
         () = answers(&socket) => Ok(()),
         ended = context.supervisor.capture_within(server, &how, timing::FIRST_ANSWER) => {
-            let (_, output) = ended.map_err(|why| format!("a trial start of the server failed: {why}"))?;
-            Err(explain(&output, directives))
+            let (_, output) = ended.map_err(|why| EngineError::failed(why).within("a trial start of the server failed"))?;
+            Err(EngineError::Config(explain(&output, directives)))
         }
     }
 }
@@ -81,13 +80,11 @@ pub(super) fn explain(output: &str, directives: &[Directive]) -> String {
         let directive =
             number.parse().ok().and_then(|number: usize| directives.get(number.checked_sub(1)?));
         let is_of_a_user = last.starts_with("Error in user declaration");
-        (
-            directive,
-            last.rsplit_once("': ")
-                .filter(|_| is_of_a_user)
-                .map_or(last, |(_, cause)| cause)
-                .to_owned(),
-        )
+        let cause = match last.rsplit_once("': ") {
+            Some((_, cause)) if is_of_a_user => cause,
+            _ => last,
+        };
+        (directive, cause.to_owned())
     } else if let Some(line) = after(">>> '").or(after("Unused Module Configuration: ")) {
         (
             line.split([' ', '\'']).next().and_then(named),

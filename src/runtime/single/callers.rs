@@ -1,4 +1,4 @@
-//! The tasks that have asked for this one's card. Swarm's DNS lists no task that is refused or
+//! The tasks that have asked for this one's report. Swarm's DNS lists no task that is refused or
 //! still starting, so its questions are the only sign of it.
 
 use std::collections::BTreeMap;

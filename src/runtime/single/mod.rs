@@ -1,37 +1,37 @@
-//! The `single` driver, for programs that cannot cluster. The lease's holder runs the program,
-//! and the other tasks stand by and forward to it.
+//! Connects a task of `single` to the service's other tasks, its servers and its volume.
 
 mod callers;
-mod commands;
-mod desk;
-mod holder;
-mod rivals;
+mod other_tasks;
+mod program;
+mod status;
 
 use std::ffi::OsString;
-use std::net::IpAddr;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::sync::{Notify, watch};
 
-use super::front::{CommandQueue, Servers};
-use super::takeover::Fencing;
-use super::voice::ReasonLog;
-use super::world::{ChildEnv, Hands};
-use super::{Setback, TaskContext};
+use super::TaskContext;
+use super::context::ChildEnv;
+use super::execute::{Executor, Resources, Workload};
+use super::run::Link;
+use super::servers::Servers;
 use crate::config::Cluster;
+use crate::config::companions::HookPoint;
 use crate::config::target::Target;
-use crate::core::timing;
-use crate::core::{Reason, RunId};
+use crate::core::single::{OtherTasks, Single, SingleConfig, SingleReport, SingleState};
+use crate::core::{Explanation, Reason, RunId};
 use crate::error::FatalError;
+use crate::net::forward;
 use crate::process::Exit;
 use crate::random;
-use crate::storage::{Claim, Freezer, Layout, Mounted};
+use crate::storage::{Freezer, Layout, Volume};
 use callers::Callers;
-use desk::{Own, SingleDesk};
-use holder::Holding;
-use rivals::{Seen, SingleReport, State};
+use other_tasks::Seen;
+use program::Probe;
+pub(super) use program::Program;
+use status::{Own, SingleStatus};
 
 pub struct Setup {
     pub argv: Vec<OsString>,
@@ -40,206 +40,120 @@ pub struct Setup {
     pub ready: Option<Target>,
 }
 
-struct Single {
-    setup: Setup,
-    kit: TaskContext,
-    fencing: Fencing,
-    volume: Mounted,
-    mailbox: CommandQueue,
-    own: watch::Sender<Own>,
-    seen: watch::Receiver<Seen>,
-    voice: ReasonLog,
-    born: Instant,
-    holding: Option<Holding>,
-    /// It has not looked at the lease yet.
-    newcomer: bool,
-    /// The holder that this task asks to yield.
-    ask: Option<RunId>,
-    /// It has seen the program run on this volume, or an operator has chosen it.
-    trusts_volume: bool,
-    healthy_since: Option<Instant>,
-}
-
-pub async fn run(setup: Setup, kit: &TaskContext) -> Result<Exit, FatalError> {
-    let (settings, root) = (setup.settings.clone(), setup.volume.clone());
-    let card = SingleReport::new(RunId(random::number()), &settings);
-    kit.describe(ChildEnv {
-        name: &card.name,
-        slot: card.slot.as_ref(),
-        role: "standby",
-        peers: Vec::new(),
-    });
-    let (own, watched) = watch::channel(Own::new(card));
+pub async fn run(
+    Setup { argv, settings, volume: root, ready }: Setup,
+    task: &TaskContext,
+) -> Result<Exit, FatalError> {
+    let identity = &settings.identity;
+    let forwarded = settings.forwarding.pairs.first();
+    let probe = match ready {
+        Some(target) => Some(Probe { target, goes_on: true }),
+        None => forwarded.map(|pair| Probe {
+            target: Target::Tcp { host: Ipv4Addr::LOCALHOST.to_string(), port: pair.target },
+            goes_on: false,
+        }),
+    };
+    let config = SingleConfig {
+        run: RunId(random::number()),
+        cluster: settings.name.clone(),
+        name: identity.name.clone(),
+        slot: identity.slot.clone(),
+        volume: root.display().to_string(),
+        is_shared: false,
+        may_move: identity.service.is_some() && settings.storage.is_none(),
+        bootstrap: settings.policy.bootstrap,
+        has_peers: !settings.peers.is_empty(),
+        probe: probe.as_ref().map(|probe| probe.target.to_string()),
+        stop_timeout: task.stop_timeout,
+        has_fence_hook: task.hooks.has(HookPoint::Fence),
+    };
+    task.set_child_env(
+        identity,
+        ChildEnv { name: &identity.name, role: "standby", peers: Vec::new() },
+    );
+    let report = Single::new(config.clone()).report(Reason::Looking.explain());
+    let own = watch::Sender::new(Own { report, healthy: false, route: None, holder: None });
     let callers = Callers::default();
-    let seen = rivals::watch(&settings, watched.clone(), callers.clone())?;
-    let freezer = Freezer::new(kit.supervisor.clone());
-    let forwards = !settings.forwarding.pairs.is_empty();
-    let desk = Arc::new(SingleDesk {
-        own: watched,
+    let seen = other_tasks::watch(&settings, own.subscribe(), callers.clone())?;
+    let freezer = Freezer::new(task.supervisor.clone());
+    let source = Arc::new(SingleStatus {
+        own: own.subscribe(),
         seen: seen.clone(),
         callers,
         freezer: freezer.clone(),
-        forwards,
+        forwards: forwarded.is_some(),
     });
-    let front = Servers {
-        kit,
+    let servers = Servers {
+        task,
         settings: &settings,
         freezer,
-        desk: desk.clone(),
-        peer_routes: desk.peer_routes(),
+        source: source.clone(),
+        peer_routes: source.peer_routes(),
     };
-    let single = |volume, mailbox| Single {
-        setup,
-        kit: kit.clone(),
-        fencing: Fencing::default(),
-        volume,
-        mailbox,
-        own,
-        seen,
-        voice: ReasonLog::default(),
-        born: Instant::now(),
-        holding: None,
-        newcomer: true,
-        ask: None,
-        trusts_volume: false,
-        healthy_since: None,
-    };
-    front
-        .run((&root, Layout::Whole, None), async |volume, mailbox| {
-            single(volume, mailbox).run().await
-        })
+    let work = async |volume: Volume, commands| {
+        let single = Single::new(SingleConfig { is_shared: volume.is_shared(), ..config });
+        let executor = Executor {
+            task: task.clone(),
+            volume,
+            forwarding: settings.forwarding.clone(),
+            workload: Workload::Program(Program { task: task.clone(), argv, probe, child: None }),
+            resources: Default::default(),
+        };
+        super::run::run(
+            single,
+            SingleLink { task, settings: &settings, own, seen },
+            executor,
+            commands,
+        )
         .await
+    };
+    servers.run((&root, Layout::Whole, None), work).await
 }
 
-impl Single {
-    async fn run(mut self) -> Result<Exit, FatalError> {
-        let supervisor = self.kit.supervisor.clone();
-        let ended = tokio::select! {
-            biased;
-            () = supervisor.stop_requested() => None,
-            ended = self.work() => Some(ended),
+struct SingleLink<'a> {
+    task: &'a TaskContext,
+    settings: &'a Cluster,
+    own: watch::Sender<Own>,
+    seen: watch::Receiver<Seen>,
+}
+
+impl Link for SingleLink<'_> {
+    type Lifecycle = Single;
+
+    fn peers(&self) -> OtherTasks {
+        self.seen.borrow().now()
+    }
+
+    /// A standby reads the lease in each round, so its rounds are always short.
+    fn news(&self) -> Option<&Notify> {
+        None
+    }
+
+    fn closed_port(&self) -> Option<String> {
+        forward::closed_target(&self.settings.forwarding, self.seen.borrow().tasks.own_address)
+    }
+
+    fn publish(
+        &mut self,
+        single: &Single,
+        reason: &Explanation,
+        peers: &OtherTasks,
+        resources: &Resources,
+    ) {
+        let report = SingleReport {
+            lease: resources.lease_number(single.folder()),
+            ..single.report(reason.clone())
         };
-        let stopped = self.give_up_seat().await;
-        ended.unwrap_or(stopped)
-    }
-
-    async fn work(&mut self) -> Result<Exit, FatalError> {
-        let mut failing_since = None;
-        loop {
-            let stepped =
-                if self.holding.is_some() { self.hold().await } else { self.stand_by().await };
-            match stepped {
-                Ok(()) => failing_since = None,
-                Err(Setback::Fatal(failure)) => return Err(failure),
-                Err(Setback::GiveUp(exit)) => return Ok(exit),
-                Err(Setback::Retry(reason)) => {
-                    // Some mounts stay dead, and a new task gets a new one.
-                    let since = failing_since.get_or_insert_with(Instant::now);
-                    if self.holding.is_none() && since.elapsed() > timing::DEAD_MOUNT {
-                        return Err(FatalError::Volume(format!(
-                            "giving up on the volume. {}",
-                            reason.explain().text
-                        )));
-                    }
-                    self.tell(reason);
-                }
-            }
-            self.idle().await;
-            while let Some(command) = self.mailbox.command() {
-                let reply = self.obey(command).await;
-                self.mailbox.reply(reply);
-            }
-        }
-    }
-
-    async fn idle(&mut self) {
-        let program = self.holding.as_mut().and_then(|holding| holding.program.as_mut());
-        let news = async {
-            match program {
-                Some(program) => program.news().await,
-                None => std::future::pending().await,
-            }
-        };
-        tokio::select! {
-            () = sleep(timing::BUSY) => {}
-            () = self.mailbox.arrival() => {}
-            () = news => {}
-        }
-    }
-
-    async fn stand_by(&mut self) -> Result<(), Setback> {
-        let claim = self.volume.claim_whole(self.ask).await?;
-        let newcomer = std::mem::take(&mut self.newcomer);
-        let busy = match claim {
-            Claim::Taken(opened) => return self.begin_holding(opened.seat).await,
-            Claim::Busy(busy) => busy,
-        };
-        let me = &self.setup.settings.identity;
-        let stamp = busy.claim.as_ref().map(|(_, stamp)| stamp);
-        if let Some(stamp) = stamp {
-            // Only the holder that was there first can be older than this task.
-            let replaces = newcomer && me.slot.is_some() && stamp.holder.slot == me.slot;
-            self.ask = self
-                .ask
-                .filter(|asked| *asked == stamp.tenure)
-                .or(replaces.then_some(stamp.tenure));
-            self.trusts_volume |= stamp.holder.runs;
-        }
-        let named =
-            |successor: &String| successor.is_empty() || successor.eq_ignore_ascii_case(&me.name);
-        if let Some(stamp) =
-            stamp.filter(|stamp| stamp.holder.successor.as_ref().is_some_and(named))
-        {
-            self.ask = Some(stamp.tenure);
-        }
-        let obstacle = busy.obstacle();
-        let route = stamp.and_then(|stamp| stamp.holder.serves_at).filter(|_| !busy.is_silent());
-        // An update must not move on while the program starts, nor before a successor runs it.
-        if obstacle.is_some() || (route.is_some() && self.ask.is_none()) {
-            self.turn_healthy();
-        }
-        let blocked = self.fencing.tend(&self.volume, &self.kit, || self.born.elapsed()).await;
-        let reason = blocked.or(obstacle).unwrap_or_else(|| match stamp {
-            Some(stamp) if self.ask.is_none() => {
-                Reason::StandingBy { holder: stamp.holder.name.clone() }
-            }
-            _ => Reason::AwaitSeat { seat: self.setup.volume.display().to_string() },
-        });
-        self.own.send_modify(|own| own.holder = busy.claim.clone());
-
-        self.show(State::Standby, route);
-        self.tell(reason);
-        Ok(())
-    }
-
-    fn turn_healthy(&mut self) {
-        self.healthy_since.get_or_insert_with(Instant::now);
-    }
-
-    fn show(&self, state: State, route: Option<IpAddr>) {
-        let me = &self.setup.settings.identity;
-        self.kit.describe(ChildEnv {
-            name: &me.name,
-            slot: me.slot.as_ref(),
-            role: if matches!(state, State::Starting | State::Serving) {
-                "primary"
-            } else {
-                "standby"
-            },
-            peers: self.seen.borrow().others.iter().map(|(address, _)| *address).collect(),
-        });
-        self.own.send_modify(|own| {
-            own.card.state = state;
-            own.card.lease = self.holding.as_ref().map(|holding| holding.seat.number());
-            (own.route, own.routed_at) = (route, Instant::now());
-        });
-    }
-
-    fn tell(&mut self, reason: Reason) {
-        self.voice.tell(reason, self.born.elapsed());
-        self.own.send_modify(|own| {
-            own.card.reason.clone_from(&self.voice.explanation);
-            own.healthy = self.healthy_since.is_some();
+        let runs = matches!(report.state, SingleState::Starting | SingleState::Serving);
+        let role = if runs { "primary" } else { "standby" };
+        let peers = peers.listed.iter().map(|(address, _)| *address).collect();
+        self.task
+            .set_child_env(&self.settings.identity, ChildEnv { name: &report.name, role, peers });
+        self.own.send_replace(Own {
+            report,
+            healthy: single.is_healthy,
+            route: single.route,
+            holder: single.holder.clone(),
         });
     }
 }

@@ -1,17 +1,37 @@
-//! The model check of `decide`. A schedule fixes the order of some events. The checker tries
-//! every way in which the steps of the agents and the engines can fall between them.
+//! The model check of the shipped nodes. A schedule fixes the order of some events. The checker
+//! tries every way in which the plans of the tasks and the steps of the engines can fall between
+//! them, and for each crash every point within a plan.
 
+mod group;
 mod lease;
-mod schedules;
+mod registry;
+mod single;
 mod state;
+mod story;
+mod voters;
 
 use stateright::{Checker, Model, Property};
 
+use super::fakes::Kind;
 use crate::core::rules::{BROKEN, Rule};
-use state::{Event, State};
+pub use state::{Deed, Event, State};
+pub use story::{describe, tell};
 
-/// How many more times than at the start a disk's engine may be started. That makes it finite.
+const A: usize = 0;
+const B: usize = 1;
+const C: usize = 2;
+const D: usize = 3;
+const E: usize = 4;
+const F: usize = 5;
+pub const THREE: [Option<u32>; 3] = [Some(1), Some(2), Some(3)];
+const TWICE_THREE: [Option<u32>; 6] = [Some(1), Some(2), Some(3), Some(1), Some(2), Some(3)];
+const FORM: [Event; 5] =
+    [Event::Boot(A), Event::Boot(B), Event::Boot(C), Event::Settle, Event::Write(A)];
+
+/// How many more times than at the start an engine may be started on a disk. That makes it finite.
 const MORE_STARTS: u64 = 2;
+/// No plan has more steps with an effect than one beyond this.
+const MOST_STEPS: usize = 2;
 
 #[derive(Clone)]
 struct Schedule {
@@ -24,8 +44,23 @@ struct Schedule {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Action {
     Event(Event),
-    Agent(usize),
+    /// It is the event `Crash`, after this many steps of a plan.
+    CrashWithinPlan(usize, usize),
+    Task(usize),
     Engine(usize),
+}
+
+impl Action {
+    fn apply(self, state: &mut State, log: &mut Vec<Deed>) -> Option<()> {
+        match self {
+            Self::Event(event) => state.happen(event, log).map(|()| state.done += 1),
+            Self::CrashWithinPlan(host, steps) => {
+                state.crash_within_plan(host, steps, log).map(|()| state.done += 1)
+            }
+            Self::Task(host) => state.task_step(host, log),
+            Self::Engine(host) => state.engine_step(host, log),
+        }
+    }
 }
 
 impl Model for Schedule {
@@ -37,19 +72,19 @@ impl Model for Schedule {
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
-        actions
-            .extend(self.events.get(state.done).into_iter().flatten().copied().map(Action::Event));
-        actions.extend(state.disks().flat_map(|disk| [Action::Agent(disk), Action::Engine(disk)]));
+        for event in self.events.get(state.done).into_iter().flatten() {
+            actions.push(Action::Event(*event));
+            if let Event::Crash(host) = event {
+                actions.extend((1..=MOST_STEPS).map(|steps| Action::CrashWithinPlan(*host, steps)));
+            }
+        }
+        actions.extend(state.hosts().flat_map(|host| [Action::Task(host), Action::Engine(host)]));
     }
 
     fn next_state(&self, state: &State, action: Action) -> Option<State> {
         BROKEN.set(self.broken);
         let mut next = state.clone();
-        match action {
-            Action::Event(event) => next.happen(event).map(|()| next.done += 1),
-            Action::Agent(disk) => next.agent_step(disk).map(drop),
-            Action::Engine(disk) => next.engine_step(disk).map(drop),
-        }?;
+        action.apply(&mut next, &mut Vec::new())?;
         Some(next)
     }
 
@@ -69,12 +104,28 @@ impl Model for Schedule {
 
 impl Schedule {
     /// `before` happens in one fixed order, and only sets the scene.
-    fn new(slots: &[Option<u32>], before: &[Event], events: &[Event]) -> Self {
-        let mut start = State::blank(slots);
-        for event in before {
-            start.happen(*event).unwrap_or_else(|| panic!("{event:?} cannot happen"));
-        }
+    fn new(kind: Kind, slots: &[Option<u32>], before: &[Event], events: &[Event]) -> Self {
+        Self::from(State::blank(kind, slots), before, events)
+    }
+
+    fn from(mut start: State, before: &[Event], events: &[Event]) -> Self {
+        start.play(before);
         Self { start, events: events.iter().map(|event| vec![*event]).collect(), broken: None }
+    }
+
+    /// A cluster of three with one write, to which `before` has happened.
+    fn cluster(kind: Kind, before: &[Event], events: &[Event]) -> Self {
+        Self::new(kind, &THREE, &[&FORM, before].concat(), events)
+    }
+
+    /// Adds this many turns, or `TURNS`, in each of which any common event may happen to any host.
+    fn with_any_events(mut self, turns: u64) -> Self {
+        use Event::{Boot, Crash, Move, Stop, Write};
+        let kinds =
+            |host| [Stop(host), Crash(host), Boot(host), Write(host), Move(host, 0), Move(host, 1)];
+        let any: Vec<Event> = self.start.hosts().flat_map(kinds).collect();
+        self.events.extend((0..super::number("TURNS").unwrap_or(turns)).map(|_| any.clone()));
+        self
     }
 
     /// The promises hold, and they break without each of `rules`.
@@ -100,18 +151,31 @@ impl Schedule {
     fn story(&self, actions: Vec<Action>) -> String {
         BROKEN.set(self.broken);
         let mut state = self.start.clone();
-        let lines = actions.into_iter().map(|action| match action {
-            Action::Event(event) => format!("{:?}\n", state.happen(event).map(|()| event).unwrap()),
-            Action::Agent(disk) => format!(
-                "  agent {disk}: {:.150}\n",
-                format!("{:?}", state.agent_step(disk).unwrap())
-            ),
-            Action::Engine(disk) => {
-                format!("  engine {disk}: {:?}\n", state.engine_step(disk).unwrap())
+        let mut story = String::new();
+        for action in actions {
+            let mut log = Vec::new();
+            action.apply(&mut state, &mut log);
+            if !matches!(action, Action::Task(_) | Action::Engine(_)) {
+                story += &format!("{action:?}\n");
             }
-        });
-        let story: String = lines.collect();
+            story += &tell(&log);
+        }
         BROKEN.set(None);
         story + state.fault().unwrap_or_default()
+    }
+}
+
+impl State {
+    /// Lets the events happen, each of which must be able to.
+    #[track_caller]
+    fn play(&mut self, events: &[Event]) {
+        let mut log = Vec::new();
+        for event in events {
+            assert!(
+                self.happen(*event, &mut log).is_some(),
+                "{event:?} cannot happen after:\n{}",
+                tell(&log)
+            );
+        }
     }
 }

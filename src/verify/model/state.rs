@@ -1,16 +1,23 @@
-//! The model's state, and what events and plans do to it. Each disk has at most one task.
+//! The model's state, and what events do to it. Each host has one seat and at most one task, and
+//! one index names all three.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::core::rules::Rule;
-use crate::core::{
-    Data, Delay, EndedEngines, EngineId, EngineState, Facts, Membership, OperatorOrders, Phase,
-    Plan, Policy, Proposal, RunId, Scheme, SeatId, SeatState, Slot, TaskState, decide,
-};
-use crate::engines::Inspection;
-use crate::verify::engines::{Disk, Engines, Step};
+use crate::core::commands::{Action, Command};
+use crate::core::exit::Exit;
+use crate::core::node;
+use crate::core::notice::Notice;
+use crate::core::record::Record;
+use crate::core::report::Report;
+use crate::core::step::{Step, StepError};
+use crate::core::timer::{Timer, Timers};
+use crate::core::{Delay, EndedEngines, Explanation, Reason, RunId, SeatId, Slot, TaskState};
+use crate::verify::fakes::{Dataset, EngineStep, Kind};
+use crate::verify::invariants::broken_promise;
+use crate::verify::world::{AnyNode, AnyReport, Peers, World, has_effect};
 
-/// What happens to the cluster, each to the disk that it names.
+/// What happens to the cluster, each to the host that it names.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event {
     Boot(usize),
@@ -18,316 +25,391 @@ pub enum Event {
     Crash(usize),
     /// A crash that leaves the engine in doubt of its data.
     Corrupt(usize),
+    /// A crash that costs the log its last write.
+    Tear(usize),
+    /// A crash after which the engine cannot open its data.
+    Garble(usize),
+    /// A crash that takes the data, and leaves the record.
+    Empty(usize),
+    /// A crash that takes the whole disk. The host gets a new one.
+    Wipe(usize),
+    /// Takes a copy of the disk.
+    Snapshot(usize),
+    /// A crash after which the host has that copy for its disk.
+    Restore(usize),
     Write(usize),
-    /// Moves the disk to this side of the network. All begin on side 0.
+    /// Moves the host to this side of the network. All begin on side 0.
     Move(usize, usize),
     /// From now on the task decides on the reports that it has now, however old they get.
     Lag(usize),
     CatchUp(usize),
-    /// `recover --without`, given to the first.
+    /// `recover --without`, given to the first for the second's first seat.
     GiveUp(usize, usize),
-    /// The disk's next task has another secret.
+    /// `forget`, in the same way.
+    Forget(usize, usize),
+    /// `recover` without names.
+    Recover(usize),
+    Discard(usize),
+    /// The host's next task has another secret.
     SwapSecret(usize),
     /// The disk is now another cluster's, and must not change.
     Seal(usize),
+    /// Whether the promises are checked from now on. They are at the start.
+    Check(bool),
     /// Everything that can happen by itself does, in one fixed order.
     Settle,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-struct Node {
+struct Place {
     slot: Option<Slot>,
-    membership: Membership,
-    prepared: bool,
-    /// Its last epoch has not opened.
-    founding: bool,
-    other_secret: bool,
     boots: u64,
-    starts: u64,
-    task: Option<Running>,
-    sealed: Option<(Membership, Disk)>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-struct Running {
-    phase: Option<Phase>,
-    proposal: Option<Proposal>,
-    orders: OperatorOrders,
-    stale: Option<Vec<TaskState>>,
+    has_other_secret: bool,
+    first_seat: Option<SeatId>,
+    /// What the peers said when its task began to lag.
+    stale: Option<Arc<Vec<TaskState>>>,
+    snapshot: Option<Arc<(Option<Arc<Record>>, Option<Dataset>)>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct State {
-    nodes: Vec<Node>,
-    pub engines: Engines,
+    pub world: World,
+    places: Vec<Place>,
+    /// The engines of a group that run no more.
+    ended: EndedEngines,
+    is_checked: bool,
     /// How many of the schedule's events have happened.
     pub done: usize,
 }
 
-fn seat(disk: usize) -> SeatId {
-    SeatId(0xa + disk as u64)
+/// What a task or an engine was seen to do.
+pub enum Deed {
+    Step(usize, Step),
+    Reason(usize, Reason),
+    Reply(usize, Result<String, StepError>),
+    Engine(usize, EngineStep),
 }
 
-fn engine(disk: usize, start: u64) -> EngineId {
-    EngineId(format!("{:x}", seat(disk).0 << 8 | start))
+/// Timers under which no wait takes any time, and nothing lapses or hangs.
+struct NoWaits;
+
+impl Timers for NoWaits {
+    fn restart(&mut self, _: Timer) {}
+
+    fn cancel(&mut self, _: &Timer) {}
+
+    fn age(&self, timer: &Timer) -> Option<Duration> {
+        Some(match timer {
+            // These two would only restart an engine without end.
+            Timer::Delay(Delay::Connect | Delay::Hang) => Duration::ZERO,
+            Timer::Delay(_) | Timer::BackOff | Timer::Scanned(_) | Timer::Started => Duration::MAX,
+            // That is long enough to have heard the peers, and too short to end a program's trial.
+            Timer::Holding(_) | Timer::Healthy => Duration::from_secs(60),
+            _ => Duration::ZERO,
+        })
+    }
 }
 
 impl State {
-    pub fn blank(slots: &[Option<u32>]) -> Self {
-        let nodes =
-            slots.iter().map(|slot| Node { slot: slot.map(Slot::Number), ..Node::default() });
-        let mut engines = Engines::default();
-        engines.disks = vec![Disk::default(); slots.len()];
-        Self { nodes: nodes.collect(), engines, done: 0 }
+    pub fn blank(kind: Kind, slots: &[Option<u32>]) -> Self {
+        let mut world = World::new(kind, slots.len());
+        world.tasks = vec![None; slots.len()];
+        for host in 0..slots.len() {
+            world.add_folder(host, name(host));
+        }
+        let places =
+            slots.iter().map(|slot| Place { slot: slot.map(Slot::Number), ..Place::default() });
+        Self {
+            world,
+            places: places.collect(),
+            ended: EndedEngines::default(),
+            is_checked: true,
+            done: 0,
+        }
     }
 
-    pub fn disks(&self) -> std::ops::Range<usize> {
-        0..self.nodes.len()
+    pub fn hosts(&self) -> std::ops::Range<usize> {
+        0..self.places.len()
     }
 
     pub fn most_starts(&self) -> u64 {
-        self.nodes.iter().map(|node| node.starts).max().unwrap_or(0)
+        self.world.folders.iter().map(|folder| folder.starts).max().unwrap_or(0)
     }
 
     pub fn fault(&self) -> Option<&'static str> {
-        let changed = |(node, disk): (&Node, &Disk)| {
-            node.sealed
-                .as_ref()
-                .is_some_and(|(record, old)| *record != node.membership || old.data != disk.data)
-        };
-        let touched = self.nodes.iter().zip(&self.engines.disks).any(changed);
-        self.engines.fault().or(touched.then_some("another cluster's disk was changed"))
+        broken_promise(&self.world).filter(|_| self.is_checked)
     }
 
     /// `None` if the event cannot happen now.
-    pub fn happen(&mut self, event: Event) -> Option<()> {
+    pub fn happen(&mut self, event: Event, log: &mut Vec<Deed>) -> Option<()> {
         match event {
-            Event::Boot(disk) => {
-                self.nodes[disk].task.is_none().then_some(())?;
-                self.nodes[disk].boots += 1;
-                self.nodes[disk].task = Some(Running::default());
+            Event::Boot(host) => self.boot(host, log)?,
+            Event::Stop(host) => {
+                self.world.engines.stop(host);
+                self.kill(host);
             }
-            Event::Stop(disk) => {
-                self.engines.stop(disk);
-                self.nodes[disk].task = None;
+            Event::Crash(host) => self.kill(host),
+            Event::Corrupt(host) => self.spoil(host)?.doubtful = true,
+            Event::Tear(host) => self.spoil(host)?.tear(),
+            Event::Garble(host) => self.spoil(host)?.garbled = true,
+            Event::Empty(host) | Event::Wipe(host) => {
+                self.kill(host);
+                self.world.write_off(&[host]);
+                // The check on deleted data must not blame slotinit for this.
+                self.world.engines.set_aside(host);
+                self.world.folders[host].record.take_if(|_| event == Event::Wipe(host));
             }
-            Event::Crash(disk) | Event::Corrupt(disk) => {
-                self.engines.crash(disk);
-                self.engines.disks[disk]
-                    .data
-                    .iter_mut()
-                    .for_each(|data| data.doubtful |= event == Event::Corrupt(disk));
-                self.nodes[disk].task = None;
-            }
-            Event::Write(disk) => {
-                self.engines.takes_writes(disk).then(|| self.engines.write(disk))?
-            }
-            Event::Move(disk, side) => self.engines.disks[disk].side = side,
-            Event::Lag(disk) => {
-                self.nodes[disk].task.as_mut()?.stale = Some(self.reports(disk, false))
-            }
-            Event::CatchUp(disk) => self.nodes[disk].task.as_mut()?.stale = None,
-            Event::GiveUp(disk, on) => {
-                self.nodes[disk].task.as_mut()?.orders.without = BTreeSet::from([seat(on)]);
-                self.engines.write_off(
-                    on,
-                    &self.disks().filter(|successor| *successor != on).collect::<Vec<_>>(),
+            Event::Snapshot(host) => {
+                let copy = (
+                    self.world.folders[host].record.clone(),
+                    self.world.engines.disks[host].data.clone(),
                 );
+                self.places[host].snapshot = Some(copy.into());
             }
-            Event::SwapSecret(disk) => self.nodes[disk].other_secret = true,
-            Event::Seal(disk) => {
-                self.nodes[disk].sealed =
-                    Some((self.nodes[disk].membership.clone(), self.engines.disks[disk].clone()));
-                self.engines.owed.clear();
+            Event::Restore(host) => {
+                self.kill(host);
+                (self.world.folders[host].record, self.world.engines.disks[host].data) =
+                    Arc::unwrap_or_clone(self.places[host].snapshot.take()?);
             }
-            Event::Settle => self.settle(),
+            Event::Write(host) => {
+                self.world.engines.takes_writes(host).then(|| self.world.engines.write(host))?
+            }
+            Event::Move(host, side) => {
+                self.world.hosts[host].side = side;
+                self.world.rewire();
+            }
+            Event::Lag(host) => {
+                let tasks = self
+                    .near(host, false)
+                    .filter_map(|other| Some(self.world.task(other).member()?.task()));
+                self.places[host].stale = Some(Arc::new(tasks.collect()));
+            }
+            Event::CatchUp(host) => self.places[host].stale = None,
+            Event::GiveUp(host, on) => {
+                self.command(
+                    host,
+                    Action::Recover { without: vec![self.places[on].first_seat?.to_string()] },
+                    log,
+                )?;
+                self.world
+                    .engines
+                    .write_off(on, &self.hosts().filter(|heir| *heir != on).collect::<Vec<_>>());
+            }
+            Event::Forget(host, other) => self.command(
+                host,
+                Action::Forget { name: self.places[other].first_seat?.to_string() },
+                log,
+            )?,
+            Event::Recover(host) => {
+                self.command(host, Action::Recover { without: Vec::new() }, log)?
+            }
+            Event::Discard(host) => self.command(host, Action::Discard, log)?,
+            Event::SwapSecret(host) => self.places[host].has_other_secret = true,
+            Event::Seal(host) => {
+                let record = Record::clone(self.world.folders[host].record.as_ref()?);
+                self.world.folders[host].sealed =
+                    Some((record, self.world.engines.disks[host].data.clone()).into());
+                self.world.engines.owed.clear();
+            }
+            Event::Check(is_checked) => self.is_checked = is_checked,
+            Event::Settle => self.settle(log),
         }
-        self.catch_up();
+        self.simplify();
         Some(())
     }
 
+    /// The task takes its seat, and has its first round before any peer has answered.
+    fn boot(&mut self, host: usize, log: &mut Vec<Deed>) -> Option<()> {
+        if self.world.tasks[host].is_some() {
+            return None;
+        }
+        let place = &mut self.places[host];
+        place.boots += 1;
+        self.world.boot(
+            host,
+            host,
+            place.slot.clone(),
+            RunId((0xa + host as u64) << 8 | place.boots),
+        );
+        self.round(host, node::Event::Tick, &Peers::none(), usize::MAX, log);
+        let seat = self.world.folders[host].record.as_ref().map(|record| record.seat);
+        self.places[host].first_seat = self.places[host].first_seat.or(seat);
+        Some(())
+    }
+
+    fn kill(&mut self, host: usize) {
+        self.world.kill(host);
+        self.places[host].stale = None;
+    }
+
+    fn spoil(&mut self, host: usize) -> Option<&mut Dataset> {
+        self.kill(host);
+        self.world.engines.disks[host].data.as_mut()
+    }
+
+    /// `None` if the command is refused.
+    fn command(&mut self, host: usize, action: Action, log: &mut Vec<Deed>) -> Option<()> {
+        self.world.tasks[host].as_ref()?;
+        let event = node::Event::Command(Command { action, yes: true });
+        self.round(host, event, &self.peers(host), usize::MAX, log);
+        let mut replies = log
+            .iter()
+            .rev()
+            .filter_map(|deed| if let Deed::Reply(_, reply) = deed { Some(reply) } else { None });
+        replies.next()?.as_ref().ok().map(drop)
+    }
+
     /// Engines go first, so that none is stopped for a quorum that it was about to get.
-    fn settle(&mut self) {
-        for _ in 0..500 {
-            if !self.disks().any(|disk| self.engine_step(disk).is_some())
-                && !self.disks().any(|disk| self.agent_step(disk).is_some())
+    fn settle(&mut self, log: &mut Vec<Deed>) {
+        for _ in 0..1000 {
+            if !self.hosts().any(|host| self.engine_step(host, log).is_some())
+                && !self.hosts().any(|host| self.task_step(host, log).is_some())
             {
                 return;
             }
         }
-        panic!("the cluster does not come to rest: {self:#?}");
+        panic!("the cluster does not come to rest:\n{}", super::tell(&log[log.len() - 30..]));
     }
 
-    pub fn engine_step(&mut self, disk: usize) -> Option<Step> {
-        let step = self.engines.next_step(disk)?;
-        self.engines.take(disk, step, false);
-        self.catch_up();
-        Some(step)
+    pub fn engine_step(&mut self, host: usize, log: &mut Vec<Deed>) -> Option<()> {
+        let step = self.world.engines.next_step(host)?;
+        self.world.engines.take(host, step);
+        log.push(Deed::Engine(host, step));
+        self.simplify();
+        Some(())
     }
 
-    /// Decides with the shipped code, and does what the agent would.
-    pub fn agent_step(&mut self, disk: usize) -> Option<Plan> {
-        let plan = self.plan(disk)?;
-        self.carry_out(disk, plan.clone())?;
-        self.catch_up();
-        Some(plan)
+    /// Runs the task until it has carried out a plan that others could notice. `None` if it changes
+    /// nothing.
+    pub fn task_step(&mut self, host: usize, log: &mut Vec<Deed>) -> Option<()> {
+        self.world.tasks[host].as_ref()?;
+        let before = self.world.clone();
+        self.run_plan(host, usize::MAX, log);
+        self.simplify();
+        (self.world != before).then_some(())
     }
 
-    /// Applying late, and noticing an engine's end late, are left to the simulation.
-    fn catch_up(&mut self) {
-        for disk in self.disks() {
-            if self.engines.next_step(disk) == Some(Step::Apply) {
-                self.engines.take(disk, Step::Apply, false);
-            }
-            if let (Some(task), None) =
-                (&mut self.nodes[disk].task, &self.engines.disks[disk].engine)
-            {
-                task.phase = None;
+    /// The task crashes in the middle of a plan, after this many steps with an effect. `None` if the
+    /// plan has no further one.
+    pub fn crash_within_plan(
+        &mut self,
+        host: usize,
+        steps: usize,
+        log: &mut Vec<Deed>,
+    ) -> Option<()> {
+        self.world.tasks[host].as_ref()?;
+        (self.run_plan(host, steps, log) > steps).then(|| self.kill(host))?;
+        self.simplify();
+        Some(())
+    }
+
+    /// Returns the number of steps with an effect that the task came to. Only `most` are carried out.
+    fn run_plan(&mut self, host: usize, most: usize, log: &mut Vec<Deed>) -> usize {
+        let peers = self.peers(host);
+        loop {
+            let has_ended = self.world.has_unnoticed_exit(host);
+            let event =
+                if has_ended { node::Event::EngineExited(Exit::KILLED) } else { node::Event::Tick };
+            let (effects, goes_on) = self.round(host, event, &peers, most, log);
+            if effects > 0 || !goes_on {
+                return effects;
             }
         }
     }
 
-    fn plan(&self, disk: usize) -> Option<Plan> {
-        let me = TaskState { gone: self.gone(), ..self.report(disk)? };
-        let stale = self.nodes[disk].task.as_ref()?.stale.clone();
-        let peers = stale.unwrap_or_else(|| self.reports(disk, false));
-        let unverified_peers = vec![String::new(); self.reports(disk, true).len()];
-        let policy = Policy::new(Scheme::Group);
-        let peers: Vec<&TaskState> = peers.iter().collect();
-        let decision = decide(&Facts {
-            me: &me,
-            peers: &peers,
-            unverified_peers: &unverified_peers,
-            unresolved: &[],
-            policy,
-        });
-        // Every other delay is ignored. This one would only restart a joiner without end.
-        (decision.delay != Some(Delay::Connect)).then_some(decision.plan)
+    /// Gives the node `event`, and all that follows from it. Returns the number of steps with an
+    /// effect, and whether the node wants its next round at once.
+    fn round(
+        &mut self,
+        host: usize,
+        mut event: node::Event,
+        peers: &Peers,
+        most: usize,
+        log: &mut Vec<Deed>,
+    ) -> (usize, bool) {
+        let mut effects = 0;
+        loop {
+            let actions = self.world.deliver(host, event, peers, &mut NoWaits);
+            for notice in actions.notices {
+                if let Notice::Reason(reason) = notice {
+                    log.push(Deed::Reason(host, reason));
+                }
+            }
+            log.extend(actions.reply.map(|reply| Deed::Reply(host, reply)));
+            if actions.end.is_some() {
+                self.kill(host);
+                return (effects, false);
+            }
+            event = match (actions.step, actions.observe) {
+                (Some(step), _) => {
+                    if has_effect(&step) {
+                        effects += 1;
+                        if effects > most {
+                            return (effects, false);
+                        }
+                        log.push(Deed::Step(host, step.clone()));
+                    }
+                    node::Event::StepDone(self.world.perform(host, step))
+                }
+                (None, Some(members)) => node::Event::Observed(self.world.observe(host, &members)),
+                (None, None) => return (effects, actions.pace == crate::core::turn::Pace::AtOnce),
+            };
+        }
     }
 
-    /// Each task knows of every end at once, and so evicts as little as any could.
-    fn gone(&self) -> EndedEngines {
-        let mut gone = EndedEngines::default();
-        let all = self
-            .disks()
-            .flat_map(|disk| (0..self.nodes[disk].starts).map(move |it| engine(disk, it)));
-        all.filter(|id| !self.engines.runs(id)).for_each(|id| gone.add(id));
-        gone
+    /// Applying late is left to the simulation, and so is all that [`Member::simplify`] drops.
+    fn simplify(&mut self) {
+        let mut ended = EndedEngines::default();
+        if self.world.engines.kind == Kind::Group {
+            self.world.ended_engines().for_each(|engine| ended.add(engine));
+        }
+        for host in self.hosts() {
+            if self.world.engines.kind == Kind::Group
+                && self.world.engines.next_step(host) == Some(EngineStep::Apply)
+            {
+                self.world.engines.take(host, EngineStep::Apply);
+            }
+            // A node that an earlier state shares is simple already, unless an engine has ended.
+            if let Some(task) = &mut self.world.tasks[host]
+                && (Arc::strong_count(&task.node) == 1 || ended != self.ended)
+                && let AnyNode::Member(node) = Arc::make_mut(&mut task.node)
+            {
+                node.lifecycle.simplify(&ended);
+            }
+        }
+        self.ended = ended;
     }
 
-    fn reports(&self, disk: usize, unverified_peers: bool) -> Vec<TaskState> {
-        let near = |other: &usize| {
-            *other != disk && self.engines.disks[*other].side == self.engines.disks[disk].side
-        };
-        let kind = |other: &usize| {
-            (self.nodes[*other].other_secret != self.nodes[disk].other_secret) == unverified_peers
-        };
-        self.disks().filter(near).filter(kind).filter_map(|other| self.report(other)).collect()
-    }
-
-    fn report(&self, disk: usize) -> Option<TaskState> {
-        let node = &self.nodes[disk];
-        let task = node.task.as_ref()?;
-        let data = match self.engines.inspect(disk) {
-            _ if task.phase.is_some() => Data::Unchecked,
-            _ if node.prepared => Data::Prepared,
-            Inspection::At { position, doubtful, .. } => Data::At { position, doubtful },
-            _ => Data::Empty,
-        };
-        let engine = task.phase.map_or(EngineState::Stopped, |phase| EngineState::Running {
-            phase,
-            view: self.engines.look(disk),
-        });
-        Some(TaskState {
-            run: self.run(disk),
-            slot: node.slot.clone(),
-            seats: vec![SeatState {
-                id: seat(disk),
-                name: String::new(),
-                membership: node.membership.clone(),
-                data,
-                engine,
-            }],
-            proposal: task.proposal.clone(),
-            orders: task.orders.clone(),
-            halted: false,
-            leaving: false,
-            holds_back: false,
-            gone: EndedEngines::default(),
+    /// The other hosts with a task that this one can reach, and can verify unless `are_strangers`.
+    fn near(&self, host: usize, are_strangers: bool) -> impl Iterator<Item = usize> {
+        self.hosts().filter(move |other| {
+            *other != host
+                && self.world.tasks[*other].is_some()
+                && self.world.hosts[*other].side == self.world.hosts[host].side
+                && (self.places[*other].has_other_secret != self.places[host].has_other_secret)
+                    == are_strangers
         })
     }
 
-    fn run(&self, disk: usize) -> RunId {
-        RunId(seat(disk).0 << 8 | self.nodes[disk].boots)
+    fn peers(&self, host: usize) -> Peers {
+        let report = |other: usize| self.world.task(other).report(Explanation::default());
+        let reports: Vec<AnyReport> = if let Some(tasks) = &self.places[host].stale {
+            let AnyReport::Member(own) = report(host) else { return Peers::none() };
+            tasks
+                .iter()
+                .map(|task| {
+                    AnyReport::Member(Report { task: task.clone(), ..Report::clone(&own) }.into())
+                })
+                .collect()
+        } else {
+            self.near(host, false).map(report).collect()
+        };
+        let reports = reports.into_iter().map(|report| (report, Duration::ZERO)).collect();
+        Peers::new(reports, self.near(host, true).count(), Some(Duration::MAX))
     }
+}
 
-    fn carry_out(&mut self, disk: usize, plan: Plan) -> Option<()> {
-        let position = self.report(disk)?.seats[0].position().unwrap_or(0);
-        let (node, engines) = (&mut self.nodes[disk], &mut self.engines);
-        let task = node.task.as_mut()?;
-        let unique = seat(disk).0 << 8 | node.starts;
-        let mut asked = None;
-        match plan {
-            Plan::Serve | Plan::Wait | Plan::Halt => return None,
-            Plan::Inspect(_) | Plan::Adopt | Plan::Swap(_) => {
-                unreachable!("{plan:?} is left to the simulation")
-            }
-            Plan::Create => {
-                engines.initialise(disk);
-                node.prepared = true;
-            }
-            Plan::Propose(proposal, membership) => {
-                (asked, node.membership) = (Some(proposal), membership)
-            }
-            Plan::Promise(_, membership) | Plan::Save(membership) => node.membership = membership,
-            Plan::SetAside => {
-                engines.set_aside(disk);
-                node.membership = node.membership.without_data();
-            }
-            Plan::StartEpoch(proposal) => {
-                node.membership.found(&proposal, position, node.founding, unique);
-                task.phase = Some(Phase::Bootstrapping);
-            }
-            Plan::Join(membership) => {
-                (node.membership, task.phase) = (membership, Some(Phase::Joining))
-            }
-            Plan::Evict(evict) => engines.evict(disk, &evict)?,
-            Plan::ClearEvictions => engines.pardon(disk)?,
-            Plan::Drop { absent, evict, keep } => {
-                let mut after = engines.clone();
-                if Rule::EvictBeforeDrop.holds() {
-                    after.evict(disk, &evict)?;
-                }
-                let durable = keep.is_none() && Rule::DurableBeforeDrop.holds();
-                let view = if durable { after.settle(disk) } else { after.look(disk) }?;
-                let before = node.membership.clone();
-                node.membership.drop_absent(seat(disk), &absent, &view, keep);
-                (after != *engines || before != node.membership).then_some(())?;
-                *engines = after;
-            }
-            Plan::Open => {
-                engines.open(disk)?;
-                (task.phase, task.orders, node.founding) =
-                    (Some(Phase::Serving), OperatorOrders::default(), false);
-            }
-            Plan::Resume
-            | Plan::ReplaceSeat
-            | Plan::ChangeVoters(_)
-            | Plan::ApplyRegistryChange(_) => {
-                unreachable!("a group has no list")
-            }
-            Plan::StopEngine => {
-                engines.stop(disk);
-                task.phase = None;
-            }
-        }
-        task.proposal = asked;
-        if let (Some(phase), None) = (task.phase, &engines.disks[disk].engine) {
-            (node.starts, node.prepared, node.founding) =
-                (node.starts + 1, false, phase == Phase::Bootstrapping);
-            let epoch = node.membership.history.current()?.id;
-            engines.start(disk, engine(disk, node.starts - 1), seat(disk), epoch, node.founding);
-        }
-        Some(())
-    }
+/// The hosts are called `a`, `b` and so on.
+pub fn name(host: usize) -> String {
+    char::from(b'a' + host as u8).into()
 }

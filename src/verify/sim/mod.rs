@@ -1,46 +1,76 @@
-//! Whole agents under random faults. `SEEDS=1000` runs that many, and `SEED=7` tells one's story.
+//! The shipped nodes under random faults, with real timers and slow steps.
+//!
+//! `SEEDS=1000` runs that many for each protocol, and `SEED=7` tells one run's story.
 
-mod lease;
+mod operator;
 mod story;
 mod swarm;
-mod volume;
-mod world;
+mod task;
 
+use super::fakes::Kind;
 use super::number;
-use crate::core::rules::{BROKEN, Rule};
+use crate::core::rules::{self, Rule};
 
-#[test]
-fn every_run_keeps_the_promises_and_heals() {
-    let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(1000), |seed| seed..seed + 1);
+/// The seeds take the `kinds` in turn.
+fn every_run(kinds: &[Kind]) {
+    let first = number("FROM").unwrap_or(0);
+    let seeds = number("SEED")
+        .map_or(first..first + number("SEEDS").unwrap_or(1000), |seed| seed..seed + 1);
+    let mut failures = Vec::new();
     for seed in seeds {
-        if story::play(seed, false).0.is_err() || number("SEED").is_some() {
-            let (outcome, trace) = story::play(seed, true);
-            println!("{trace}");
-            outcome.unwrap_or_else(|fault| panic!("SEED={seed}: {fault}"));
+        let (outcome, trace) =
+            story::play(kinds[seed as usize % kinds.len()], seed, number("SEED").is_some());
+        print!("{trace}");
+        failures.extend(outcome.err().map(|fault| format!("SEED={seed}: {fault}")));
+        if failures.len() == 10 {
+            break;
         }
     }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn every_run_of_a_group_keeps_the_promises_and_heals() {
+    every_run(&[Kind::Group]);
+}
+
+#[test]
+fn every_run_of_voters_keeps_the_promises_and_heals() {
+    every_run(&[Kind::Voters]);
+}
+
+#[test]
+fn every_run_of_a_registry_keeps_the_promises_and_heals() {
+    every_run(&[Kind::Growing, Kind::Together { discounts_empty_votes: true }]);
+}
+
+#[test]
+fn every_run_of_single_keeps_the_promises_and_heals() {
+    every_run(&[Kind::Single]);
 }
 
 /// The model check has a schedule for each rule. These show that random runs have teeth too.
 #[test]
 fn a_run_fails_when_a_rule_is_taken_out() {
-    for rule in [
-        Rule::WholeRoster,
-        Rule::FreshestLeads,
-        Rule::SetAsideDiverged,
-        Rule::FreezeWhenOverdue,
-        Rule::ThawByNumber,
+    for (kind, rule) in [
+        (Kind::Group, Rule::WholeRoster),
+        (Kind::Group, Rule::FreshestLeads),
+        (Kind::Group, Rule::SetAsideDiverged),
+        (Kind::Group, Rule::DurableBeforeDrop),
+        (Kind::Group, Rule::ThawByNumber),
+        (Kind::Single, Rule::FreezeWhenOverdue),
+        (Kind::Single, Rule::UnusedVolumeHalts),
     ] {
-        BROKEN.set(Some(rule));
-        let failure = (0..5000).find_map(|seed| {
-            Some((seed, story::play(seed, false).0.err().filter(|fault| *fault != story::STUCK)?))
-        });
-        println!("without {rule:?}: {failure:?}");
-        assert!(failure.is_some(), "no run breaks without {rule:?}");
+        let breaks = |seed: &u64| {
+            story::play(kind, *seed, false).0.is_err_and(|fault| fault != story::STUCK)
+        };
+        let seed = rules::without(rule, || (0..5000).find(breaks));
+        println!("without {rule:?}: {seed:?}");
+        assert!(seed.is_some(), "no run breaks without {rule:?}");
     }
 }
 
 #[test]
 fn a_seed_always_gives_the_same_run() {
-    assert_eq!(story::play(7, true), story::play(7, true));
+    assert_eq!(story::play(Kind::Group, 7, true), story::play(Kind::Group, 7, true));
 }

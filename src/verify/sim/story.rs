@@ -1,19 +1,18 @@
-//! One run: a storm of faults, then calm, in which the cluster must become whole again,
-//! with one primary.
+//! One run: a storm of faults, and then calm, in which the cluster must become whole again and keep
+//! one primary.
 //!
-//! The faults stay within the promises' limits: at most one disk is wiped, and an old copy of a
-//! disk comes back only beside a live cluster.
+//! The faults stay within the promises' limits. In the storm at most one disk is wiped or discarded,
+//! and an old copy of a disk comes back only beside a live cluster.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::lease;
-use super::swarm::Swarm;
-use super::world::{Node, Shared, millis};
+use super::swarm::{Swarm, millis};
+use crate::core::commands::Action;
 use crate::core::lease::Locks;
-use crate::core::ReasonCode;
-use crate::runtime::commands::{Action, Command};
-use crate::storage::Record;
-use crate::verify::engines::{Dataset, Engines};
+use crate::core::record::Record;
+use crate::verify::fakes::{Dataset, Kind};
+use crate::verify::world::{World, shared_leases};
 
 pub const STUCK: &str = "the cluster did not heal in ten minutes";
 
@@ -29,63 +28,49 @@ enum Fault {
     /// The engine dies and doubts its data.
     Corrupt,
     Cut,
-    /// A node cannot reach the shared volume.
+    /// A host cannot reach the shared volume.
     CutStorage,
     Heal,
     Pause,
     Down,
     Up,
-    /// A second task of the same slot starts, on the same node or on the spare one.
+    /// A second task of the same slot starts, on the same host or on the spare one.
     Duplicate,
     Wipe,
     Snapshot,
+    Discard,
+    Forget,
+    Handover,
 }
 
 struct Story {
     swarm: Swarm,
-    /// The seats that the operator knows to be gone.
-    gone: Vec<String>,
-    may_wipe: bool,
-    snapshot: Option<(usize, Option<Record>, Option<Dataset>)>,
+    kind: Kind,
+    /// The disks that the operator has given up on, although they still exist.
+    abandoned: Vec<usize>,
+    may_lose_a_disk: bool,
+    snapshot: Option<(usize, Option<Arc<Record>>, Option<Dataset>)>,
 }
 
 /// Returns the outcome, and the trace if one is wanted.
-pub fn play(seed: u64, traced: bool) -> (Outcome, String) {
+pub fn play(kind: Kind, seed: u64, is_traced: bool) -> (Outcome, String) {
     let mut random = fastrand::Rng::with_seed(seed);
-    let nodes = random.choice([1, 3, 3, 4, 4]).unwrap();
-    let locks =
-        random.choice([Locks::Taken, Locks::Heeded]).filter(|_| nodes > 1 && random.u8(..4) == 0);
-    let adopts = nodes < 4 && locks.is_none() && random.u8(..6) == 0;
-    let mut shared = Shared {
-        now: Duration::ZERO,
-        engines: Engines::default(),
-        folders: Vec::new(),
-        nodes: (0..nodes).map(|_| Node::default()).collect(),
-        tasks: Vec::new(),
-        stormy: true,
-        trace: traced.then(String::new),
-        terms: locks.map(lease::terms),
-        fault: None,
-        random,
-    };
-    shared.engines.gaps = shared.random.bool();
-    if adopts {
-        shared.nodes[nodes - 1].stray = Some(Dataset {
-            log: vec![shared.engines.new_write()],
-            durable: 1,
-            ..Dataset::default()
-        });
+    let hosts = random.choice([1, 3, 3, 4, 4]).unwrap();
+    let mut world = World::new(kind, hosts);
+    if hosts > 1 && random.u8(..4) < if kind == Kind::Single { 3 } else { 1 } {
+        world.leases = random.choice([Locks::Taken, Locks::Heeded]).map(shared_leases);
     }
-    let mut story = Story {
-        swarm: Swarm::new(shared),
-        gone: Vec::new(),
-        may_wipe: nodes > 1 && !adopts && locks.is_none(),
-        snapshot: None,
-    };
-    (0..3).for_each(|slot| story.swarm.place(slot as u32 + 1, slot % nodes));
+    world.engines.gaps = random.bool();
+    let adopts = kind == Kind::Group && hosts < 4 && world.leases.is_none() && random.u8(..6) == 0;
+    if adopts {
+        world.hosts[hosts - 1].stray = Some(Dataset::standalone(world.engines.new_write()));
+    }
+    let may_lose_a_disk = kind != Kind::Single && hosts > 1 && !adopts && world.leases.is_none();
+    let swarm = Swarm::new(world, random, is_traced);
+    let mut story = Story { swarm, kind, abandoned: Vec::new(), may_lose_a_disk, snapshot: None };
+    (0..3).for_each(|slot| story.swarm.place(slot as u32 + 1, slot % hosts));
     let outcome = story.storm().and_then(|()| story.calm());
-    let trace = story.swarm.get().trace.take();
-    (outcome, trace.unwrap_or_default())
+    (outcome, story.swarm.trace.unwrap_or_default())
 }
 
 impl Story {
@@ -94,221 +79,199 @@ impl Story {
         let faults = [
             Kill, Kill, KillAll, Stop, Stop, Stop, StopAll, KillEngine, Corrupt, Cut, Cut, Heal,
             Heal, Pause, Pause, Down, Down, Up, Duplicate, Duplicate, Wipe, Snapshot, CutStorage,
-            CutStorage,
+            CutStorage, Discard, Forget, Handover,
         ];
-        let count = self.swarm.get().random.u8(4..24);
-        for _ in 0..count {
-            let longest = self.swarm.get().random.choice([100, 2000, 8000, 25_000]).unwrap();
-            let time = millis(self.swarm.get().random.u64(..longest));
+        for _ in 0..self.swarm.random.u8(4..24) {
+            let longest = self.swarm.random.choice([100, 2000, 8000, 25_000]).unwrap();
+            let time = millis(self.swarm.random.u64(..longest));
             self.swarm.run(time, |_| false)?;
-            self.operate(false);
-            let fault = self.swarm.get().random.choice(faults).unwrap();
-            let index = self.swarm.get().random.usize(..self.swarm.placements.len());
-            self.strike(fault, index);
-            self.swarm.get().rewire();
+            self.swarm.follow_remedies(&[]);
+            let fault = self.swarm.random.choice(faults).unwrap();
+            let task = self.swarm.random.usize(..self.swarm.placements.len());
+            self.strike(fault, task);
+            self.swarm.world.rewire();
         }
         Ok(())
     }
 
-    fn strike(&mut self, fault: Fault, index: usize) {
+    fn strike(&mut self, fault: Fault, task: usize) {
         let swarm = &mut self.swarm;
-        let (slot, node, task) = (
-            swarm.placements[index].slot,
-            swarm.placements[index].node,
-            swarm.placements[index].task,
-        );
-        let disk = task.and_then(|task| swarm.get().tasks[task].disk);
-        swarm.get().note(|| format!("FAULT {fault:?}: slot {slot}, node {node}, task {task:?}"));
-        match fault {
-            Fault::Kill => swarm.kill(index),
-            Fault::KillAll => (0..swarm.placements.len()).for_each(|index| swarm.kill(index)),
-            Fault::Stop => swarm.signal_stop(index),
-            Fault::StopAll => {
-                (0..swarm.placements.len()).for_each(|index| swarm.signal_stop(index))
-            }
-            Fault::KillEngine | Fault::Corrupt => {
-                let Some(disk) = disk else { return };
-                let engines = &mut swarm.get().engines;
-                engines.crash(disk);
-                engines.disks[disk]
-                    .data
-                    .iter_mut()
-                    .for_each(|data| data.doubtful |= matches!(fault, Fault::Corrupt));
-            }
-            Fault::Cut => {
-                let shared = &mut *swarm.get();
-                shared.nodes[node].side = shared.random.usize(1..3);
-            }
-            Fault::CutStorage => {
-                let shared = &mut *swarm.get();
-                let cut_at = &mut shared.nodes[node].storage_cut_at;
-                *cut_at = cut_at.or(shared.terms.as_ref().map(|_| shared.now));
-            }
-            Fault::Heal => swarm.get().nodes.iter_mut().for_each(Node::heal),
-            Fault::Pause => {
-                task.into_iter().for_each(|task| swarm.get().tasks[task].paused ^= true)
-            }
-            Fault::Down => self.shut_down(node),
-            Fault::Up => swarm.down.clear(),
-            Fault::Duplicate if !swarm.placements[index].replaced => {
-                let nodes = swarm.get().nodes.len();
-                let used = |node: &usize| {
-                    swarm.placements.iter().any(|other| {
-                        other.node == *node && (other.task.is_some() || !other.replaced)
-                    })
-                };
-                let spare =
-                    (0..nodes).find(|node| !used(node)).filter(|_| swarm.get().random.bool());
-                swarm.placements[index].replaced = true;
-                swarm.place(slot, spare.unwrap_or(node));
-            }
-            Fault::Wipe if std::mem::take(&mut self.may_wipe) => {
-                self.kill_on(node);
-                let shared = &mut *self.swarm.get();
-                let disks = shared.disks_of(node);
-                shared.write_off(&disks);
-                for disk in disks {
-                    // The checks on deleted data must not blame slotinit for this.
-                    shared.engines.set_aside(disk);
-                    self.gone.extend(
-                        shared.folders[disk].record.take().map(|record| record.seat.to_string()),
-                    );
+        let (slot, host) = (swarm.placements[task].slot, swarm.placements[task].host);
+        let runs = swarm.placements[task].runtime.is_some();
+        let disk = swarm.world.tasks[task].as_ref().and_then(|task| task.disk);
+        swarm.note(|| format!("FAULT {fault:?}: task {task}, host {host}"));
+        match (fault, disk) {
+            (Fault::Kill, _) => swarm.kill(task),
+            (Fault::KillAll, _) => swarm.running().for_each(|task| swarm.kill(task)),
+            (Fault::Stop, _) => swarm.signal_stop(task),
+            (Fault::StopAll, _) => swarm.running().for_each(|task| swarm.signal_stop(task)),
+            (Fault::KillEngine | Fault::Corrupt, Some(disk)) => {
+                swarm.world.engines.crash(disk);
+                if let Some(data) = &mut swarm.world.engines.disks[disk].data {
+                    data.doubtful |= matches!(fault, Fault::Corrupt);
                 }
             }
-            Fault::Snapshot => {
-                let shared = swarm.get();
-                self.snapshot = disk.map(|disk| {
-                    (
-                        disk,
-                        shared.folders[disk].record.clone(),
-                        shared.engines.disks[disk].data.clone(),
-                    )
-                });
+            (Fault::Cut, _) => swarm.world.hosts[host].side = swarm.random.usize(1..3),
+            (Fault::CutStorage, _) if swarm.world.leases.is_some() => {
+                _ = swarm.world.hosts[host].storage_cut_at.get_or_insert(swarm.world.now)
             }
-            Fault::Duplicate | Fault::Wipe => {}
-        }
-    }
-
-    fn kill_on(&mut self, node: usize) {
-        for index in 0..self.swarm.placements.len() {
-            if self.swarm.placements[index].node == node {
-                self.swarm.kill(index);
+            (Fault::Heal, _) => self.mend_network(),
+            (Fault::Pause, _) if runs => swarm.world.task_mut(task).is_paused ^= true,
+            (Fault::Down, _) => self.shut_down(host),
+            (Fault::Up, _) => swarm.down.clear(),
+            (Fault::Duplicate, _) if !swarm.placements[task].is_retired => {
+                let is_used = |host: usize| {
+                    swarm
+                        .placements
+                        .iter()
+                        .any(|it| it.host == host && (it.runtime.is_some() || !it.is_retired))
+                };
+                let spare = (0..swarm.world.hosts.len()).find(|host| !is_used(*host));
+                let moves = swarm.random.bool();
+                swarm.placements[task].is_retired = true;
+                swarm.place(slot, spare.filter(|_| moves).unwrap_or(host));
             }
+            (Fault::Wipe, _) if std::mem::take(&mut self.may_lose_a_disk) => self.wipe(&[host]),
+            (Fault::Discard, _) if runs && std::mem::take(&mut self.may_lose_a_disk) => {
+                swarm.discard(task)
+            }
+            (Fault::Forget, _) if runs && !swarm.world.folders.is_empty() => {
+                let name = format!("disk{}", swarm.random.usize(..swarm.world.folders.len()));
+                swarm.command(task, Action::Forget { name });
+            }
+            (Fault::Handover, _) if runs => swarm.command(task, Action::Handover { name: None }),
+            (Fault::Snapshot, Some(disk)) => {
+                self.snapshot = Some((
+                    disk,
+                    swarm.world.folders[disk].record.clone(),
+                    swarm.world.engines.disks[disk].data.clone(),
+                ));
+            }
+            _ => {}
         }
     }
 
-    /// A node stays down. Its tasks may first get the chance to stop in good order.
-    fn shut_down(&mut self, node: usize) {
-        self.swarm.down.push(node);
-        if self.swarm.get().random.bool() {
-            return self.kill_on(node);
+    fn mend_network(&mut self) {
+        for host in &mut self.swarm.world.hosts {
+            host.side = 0;
+            host.storage_cut_at = None;
         }
-        let here = (0..self.swarm.placements.len())
-            .filter(|index| self.swarm.placements[*index].node == node);
-        here.for_each(|index| self.swarm.signal_stop(index));
     }
 
-    /// The operator adopts when asked to, and in the calm gives up on the seats that are gone.
-    fn operate(&self, calm: bool) {
-        for task in self.swarm.get().tasks.iter_mut().filter(|task| task.alive) {
-            let Some(report) = &task.report else { continue };
-            let rosters = report.task.seats.iter().flat_map(|seat| seat.membership.roster.keys());
-            let without: Vec<String> =
-                rosters.map(ToString::to_string).filter(|seat| self.gone.contains(seat)).collect();
-            let action = match report.reason.code {
-                ReasonCode::Unadopted => Action::Adopt,
-                ReasonCode::Missing if calm && !without.is_empty() => Action::Recover { without },
-                _ => continue,
-            };
-            task.command = Some(Command { action, yes: true });
+    fn wipe(&mut self, hosts: &[usize]) {
+        hosts.iter().for_each(|host| self.swarm.kill_on(*host));
+        let world = &mut self.swarm.world;
+        let disks: Vec<usize> = hosts.iter().flat_map(|host| world.disks_of(*host)).collect();
+        world.write_off(&disks);
+        for disk in disks {
+            // The check on deleted data must not blame slotinit for this.
+            world.engines.set_aside(disk);
+            world.folders[disk].record = None;
+        }
+    }
+
+    /// A host stays down. Its tasks may first get the chance to stop in good order.
+    fn shut_down(&mut self, host: usize) {
+        self.swarm.down.push(host);
+        if self.swarm.random.bool() {
+            return self.swarm.kill_on(host);
+        }
+        for task in self.swarm.running() {
+            if self.swarm.placements[task].host == host {
+                self.swarm.signal_stop(task);
+            }
         }
     }
 
     fn calm(&mut self) -> Outcome {
-        let nodes = self.swarm.get().nodes.len();
-        {
-            let shared = &mut *self.swarm.get();
-            shared.note(|| "CALM".into());
-            shared.stormy = false;
-            shared.nodes.iter_mut().for_each(Node::heal);
-            shared.tasks.iter_mut().for_each(|task| task.paused = false);
-            shared.rewire();
+        self.mend_network();
+        let swarm = &mut self.swarm;
+        swarm.note(|| "CALM".into());
+        swarm.is_stormy = false;
+        swarm.down.clear();
+        for task in swarm.running() {
+            swarm.world.task_mut(task).is_paused = false;
+            if swarm.placements[task].is_retired {
+                swarm.signal_stop(task);
+            }
         }
-        self.swarm.down.clear();
-        (0..self.swarm.placements.len())
-            .filter(|index| self.swarm.placements[*index].replaced)
-            .for_each(|index| self.swarm.signal_stop(index));
-        // The operator brings back every node that may have a seat.
-        if let Some(spare) = (0..nodes).find(|node| {
-            self.swarm.placements.iter().all(|other| other.replaced || other.node != *node)
-        }) {
-            self.swarm.place(4, spare);
+        swarm.world.rewire();
+        // The operator brings back every host that may have a seat.
+        let hosts = swarm.world.hosts.len();
+        if let Some(spare) = (0..hosts)
+            .find(|host| swarm.placements.iter().all(|it| it.is_retired || it.host != *host))
+        {
+            swarm.place(4, spare);
         }
         self.heal()?;
-        let shares = self.swarm.get().terms.is_some();
+        if hosts == 1 || self.swarm.world.leases.is_some() || self.kind == Kind::Single {
+            return Ok(());
+        }
         match self.snapshot.take() {
-            _ if shares => return Ok(()),
-            Some((disk, record, data)) if nodes > 1 => {
-                let node = self.swarm.get().folders[disk].node;
-                self.swarm.get().note(|| format!("FAULT: an old copy replaces disk{disk}"));
-                self.kill_on(node);
-                let shared = &mut *self.swarm.get();
-                shared.write_off(&[disk]);
-                shared.engines.set_aside(disk);
-                (shared.folders[disk].record, shared.engines.disks[disk].data) = (record, data);
-                shared.engines.crash(disk);
+            Some((disk, record, data)) if !self.swarm.world.folders[disk].is_retired => {
+                self.restore(disk, record, data)
             }
-            None if nodes > 1 && self.swarm.get().random.u8(..3) == 0 => {
-                self.abandon_node(nodes)?
+            _ if self.swarm.random.u8(..3) > 0 => return Ok(()),
+            _ if self.kind == Kind::Group => self.abandon_first_host(hosts)?,
+            _ => {
+                self.swarm.note(|| "FAULT: every disk but those of host 0 is lost".into());
+                self.wipe(&(1..hosts).collect::<Vec<_>>());
             }
-            _ => return Ok(()),
         }
         self.heal()
     }
 
-    /// All leave but node 0, which writes alone and dies. The others go on without it.
-    fn abandon_node(&mut self, nodes: usize) -> Outcome {
-        self.swarm.get().note(|| "FAULT: node 0 goes on alone, and is given up on".into());
-        (1..nodes).for_each(|node| self.shut_down(node));
+    fn restore(&mut self, disk: usize, record: Option<Arc<Record>>, data: Option<Dataset>) {
+        self.swarm.note(|| format!("FAULT: an old copy replaces disk{disk}"));
+        self.swarm.kill_on(self.swarm.world.folders[disk].host);
+        let world = &mut self.swarm.world;
+        world.write_off(&[disk]);
+        world.engines.set_aside(disk);
+        world.folders[disk].record = record;
+        world.engines.disks[disk].data = data;
+        world.engines.crash(disk);
+    }
+
+    /// All leave but host 0, which writes alone and dies. The others go on without it.
+    fn abandon_first_host(&mut self, hosts: usize) -> Outcome {
+        self.swarm.note(|| "FAULT: host 0 goes on alone, and is given up on".into());
+        (1..hosts).for_each(|host| self.shut_down(host));
         self.swarm.run(Duration::from_secs(20), |_| false)?;
-        (0..nodes).for_each(|node| self.kill_on(node));
+        (0..hosts).for_each(|host| self.swarm.kill_on(host));
         self.swarm.down = vec![0];
-        {
-            let shared = &mut *self.swarm.get();
-            let disks = shared.disks_of(0);
-            shared.write_off(&disks);
-            self.gone.extend(
-                disks.iter().filter_map(|disk| {
-                    Some(shared.folders[*disk].record.as_ref()?.seat.to_string())
-                }),
-            );
-        }
+        self.abandoned = self.swarm.world.disks_of(0);
+        self.swarm.world.write_off(&self.abandoned);
         self.heal()?;
-        self.gone.clear();
+        self.abandoned.clear();
         self.swarm.down.clear();
         Ok(())
     }
 
+    /// The cluster must become whole, and then stay so for a while with one primary throughout.
     fn heal(&mut self) -> Outcome {
-        let whole = |swarm: &Swarm| {
-            let shared = swarm.get();
-            shared.tasks.iter().filter(|task| task.alive && task.runs_primary_jobs).count() == 1
-                && swarm.placements.iter().all(|placement| {
-                    match placement.task.map(|task| &shared.tasks[task]) {
-                        Some(task) => {
-                            !task.stopping
-                                && task.disk.is_some_and(|disk| shared.engines.takes_writes(disk))
-                        }
-                        None => placement.replaced || swarm.down.contains(&placement.node),
-                    }
-                })
-        };
         for _ in 0..30 {
-            if self.swarm.run(Duration::from_secs(20), whole)? {
-                return self.swarm.run(Duration::from_secs(4), |_| false).map(drop);
+            if self.swarm.run(Duration::from_secs(20), is_whole)?
+                && !self.swarm.run(Duration::from_secs(6), |swarm| !is_whole(swarm))?
+            {
+                return Ok(());
             }
-            self.operate(true);
+            self.swarm.follow_remedies(&self.abandoned);
         }
         Err(STUCK)
     }
+}
+
+fn is_whole(swarm: &Swarm) -> bool {
+    let world = &swarm.world;
+    let tasks = || world.tasks.iter().flatten();
+    let serving =
+        tasks().filter(|task| task.disk.is_some_and(|disk| world.engines.takes_writes(disk)));
+    let should_serve = if world.engines.kind == Kind::Single { 1 } else { tasks().count() };
+    let is_at_rest = swarm.placements.iter().all(|placement| match &placement.runtime {
+        Some(runtime) => !runtime.is_stopping,
+        None => placement.is_retired || swarm.down.contains(&placement.host),
+    });
+    is_at_rest
+        && serving.count() == should_serve
+        && tasks().filter(|task| task.runs_primary_jobs()).count() == 1
 }

@@ -1,85 +1,100 @@
-//! The simulated orchestrator: it runs the agents, restarts those that end, and moves time on.
+//! The simulated orchestrator: it runs the tasks, restarts those that end, and moves time on.
 
-use std::cell::{RefCell, RefMut};
-use std::pin::Pin;
-use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::world::{Fake, Shared, Task, millis};
-use crate::core::{Policy, RunId, Scheme, Slot};
-use crate::runtime::{Agent, Config};
+use fastrand::Rng;
 
-/// A slot that should have a task on a node.
+use super::task::Runtime;
+use crate::core::{RunId, Slot};
+use crate::verify::fakes::EngineStep;
+use crate::verify::invariants::broken_promise;
+use crate::verify::world::World;
+
+pub fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// A slot that should have a task on a host. Its index is that of its task in the world.
 pub struct Placement {
     pub slot: u32,
-    pub node: usize,
-    pub task: Option<usize>,
+    pub host: usize,
+    pub runtime: Option<Runtime>,
     /// The earliest time for its next task.
-    pub start: Duration,
-    /// A newer task of its slot exists, so this one is not restarted.
-    pub replaced: bool,
-    agent: Option<Pin<Box<dyn Future<Output = ()>>>>,
+    start: Duration,
+    /// Its task is not restarted, as when a newer task of its slot exists.
+    pub is_retired: bool,
 }
 
 pub struct Swarm {
-    pub shared: Rc<RefCell<Shared>>,
+    pub world: World,
+    pub random: Rng,
     pub placements: Vec<Placement>,
+    /// The hosts on which no task starts.
     pub down: Vec<usize>,
+    /// Whether steps are sometimes slow, and sometimes fail.
+    pub is_stormy: bool,
+    pub trace: Option<String>,
     engines_due: Duration,
 }
 
 impl Swarm {
-    pub fn new(shared: Shared) -> Self {
+    pub fn new(world: World, random: Rng, is_traced: bool) -> Self {
         Self {
-            shared: Rc::new(shared.into()),
+            world,
+            random,
             placements: Vec::new(),
             down: Vec::new(),
+            is_stormy: true,
+            trace: is_traced.then(String::new),
             engines_due: Duration::ZERO,
         }
     }
 
-    pub fn get(&self) -> RefMut<'_, Shared> {
-        self.shared.borrow_mut()
+    pub fn note(&mut self, line: impl FnOnce() -> String) {
+        if let Some(trace) = &mut self.trace {
+            *trace += &format!("{:8.3} {}\n", self.world.now.as_secs_f64(), line());
+        }
     }
 
-    pub fn place(&mut self, slot: u32, node: usize) {
-        let start = self.soon();
-        self.placements.push(Placement {
-            slot,
-            node,
-            task: None,
-            start,
-            replaced: false,
-            agent: None,
-        });
+    pub fn place(&mut self, slot: u32, host: usize) {
+        let start = self.within(6000);
+        self.placements.push(Placement { slot, host, runtime: None, start, is_retired: false });
+        self.world.tasks.push(None);
     }
 
-    fn soon(&self) -> Duration {
-        let shared = &mut *self.get();
-        shared.now + millis(shared.random.u64(..6000))
+    /// A random time in the next so many milliseconds.
+    pub fn within(&mut self, most: u64) -> Duration {
+        self.world.now + millis(self.random.u64(1..=most))
     }
 
-    /// Ends a task wherever it is in its work. Its engine loses what a power cut would.
-    pub fn kill(&mut self, index: usize) {
-        self.placements[index].start = self.soon();
-        let Some(task) = self.placements[index].task.take() else { return };
-        self.get().tasks[task].alive = false;
-        self.placements[index].agent = None;
-        let shared = &mut *self.get();
-        shared.tasks[task].disk.into_iter().for_each(|disk| shared.engines.crash(disk));
-        shared.note(|| format!("task {task} has ended"));
-        shared.rewire();
+    /// The indexes of the tasks that run.
+    pub fn running(&self) -> impl Iterator<Item = usize> + use<> {
+        let all = 0..self.placements.len();
+        all.filter(|task| self.placements[*task].runtime.is_some()).collect::<Vec<_>>().into_iter()
     }
 
-    pub fn signal_stop(&self, index: usize) {
-        let shared = &mut *self.get();
-        if let Some(task) = self.placements[index]
-            .task
-            .map(|task| &mut shared.tasks[task])
-            .filter(|task| !task.stopping)
-        {
-            (task.stopping, task.wake) = (true, shared.now);
+    pub fn kill(&mut self, task: usize) {
+        self.placements[task].start = self.within(6000);
+        if self.placements[task].runtime.take().is_some() {
+            self.world.kill(task);
+            self.note(|| format!("task {task} has ended"));
+            for runtime in self.placements.iter_mut().flat_map(|it| &mut it.runtime) {
+                runtime.forget_address(task);
+            }
+        }
+    }
+
+    pub fn kill_on(&mut self, host: usize) {
+        for task in self.running() {
+            if self.placements[task].host == host {
+                self.kill(task);
+            }
+        }
+    }
+
+    pub fn signal_stop(&mut self, task: usize) {
+        if let Some(runtime) = &mut self.placements[task].runtime {
+            runtime.signal_stop();
         }
     }
 
@@ -89,17 +104,20 @@ impl Swarm {
         time: Duration,
         done: impl Fn(&Self) -> bool,
     ) -> Result<bool, &'static str> {
-        let end = self.get().now + time;
+        let end = self.world.now + time;
         loop {
-            let due = (0..self.placements.len())
-                .filter_map(|index| Some((self.due(index)?, index)))
-                .min();
-            let (time, index) = due.filter(|(time, _)| *time < self.engines_due).unzip();
-            let now = time.unwrap_or(self.engines_due).max(self.get().now);
-            self.get().now = now.min(end);
-            match index {
-                _ if now > end => return Ok(false),
-                Some(index) => self.advance(index),
+            let tasks = (0..self.placements.len()).filter_map(|task| Some((self.due(task)?, task)));
+            let next = tasks.min().filter(|(time, _)| *time < self.engines_due);
+            let now = next.map_or(self.engines_due, |(time, _)| time).max(self.world.now);
+            self.world.now = now.min(end);
+            if now > end {
+                return Ok(false);
+            }
+            match next {
+                Some((_, task)) if self.placements[task].runtime.is_none() => self.launch(task),
+                // Its lease may have run out since its time was worked out.
+                Some((_, task)) if !self.world.is_awake(task) => {}
+                Some((_, task)) => self.advance(task),
                 None => {
                     self.keep_leases();
                     self.advance_engines()?;
@@ -111,92 +129,58 @@ impl Swarm {
         }
     }
 
-    fn due(&self, index: usize) -> Option<Duration> {
-        let Placement { task, start, replaced, node, .. } = &self.placements[index];
-        match task {
-            Some(task) => {
-                let shared = self.get();
-                shared.is_awake(*task).then_some(shared.tasks[*task].wake)
-            }
-            None => (!replaced && !self.down.contains(node)).then_some(*start),
+    fn due(&self, task: usize) -> Option<Duration> {
+        let Placement { runtime, start, is_retired, host, .. } = &self.placements[task];
+        match runtime {
+            Some(_) if !self.world.is_awake(task) => None,
+            Some(_) if self.world.has_unnoticed_exit(task) => Some(Duration::ZERO),
+            Some(runtime) => Some(runtime.due()),
+            None => (!is_retired && !self.down.contains(host)).then_some(*start),
         }
+    }
+
+    fn launch(&mut self, task: usize) {
+        let Placement { slot, host, .. } = self.placements[task];
+        self.world.boot(task, host, Some(Slot::Number(slot)), RunId(self.random.u64(..)));
+        self.placements[task].runtime = Some(Runtime::new(self.world.now));
     }
 
     fn keep_leases(&mut self) {
-        for index in 0..self.placements.len() {
-            if self.placements[index].task.is_some_and(|task| !self.get().keep_leases(task)) {
-                self.kill(index);
-            }
-        }
-        self.get().rewire();
-    }
-
-    fn advance(&mut self, index: usize) {
-        if self.placements[index].task.is_some_and(|task| !self.get().is_awake(task)) {
-            return;
-        }
-        match &mut self.placements[index].agent {
-            None => self.launch(index),
-            Some(agent) => {
-                if agent.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready() {
-                    self.kill(index);
+        if self.world.leases.is_some() {
+            for task in self.running() {
+                if !self.world.keep_leases(task) {
+                    self.kill(task);
                 }
             }
         }
-    }
-
-    fn launch(&mut self, index: usize) {
-        let Placement { slot, node, .. } = self.placements[index];
-        let (task, now) = {
-            let shared = self.get();
-            (shared.tasks.len(), shared.now)
-        };
-        let mut new = Task::default();
-        (new.slot, new.node, new.alive, new.born, new.wake) = (slot, node, true, now, now);
-        self.get().tasks.push(new);
-        let fake = Fake { shared: self.shared.clone(), task };
-        let config = Config {
-            run: RunId(task as u64),
-            name: String::new(),
-            slot: Some(Slot::Number(slot)),
-            policy: Policy::new(Scheme::Group),
-            driver: String::new(),
-            fingerprint: String::new(),
-            cluster: String::new(),
-            stop_timeout: Duration::from_secs(100),
-        };
-        let agent =
-            Agent::<Fake>::new(config, fake.clone(), fake.clone(), fake.clone(), fake.clone());
-        let stop = std::future::poll_fn(move |_| {
-            if fake.get().tasks[task].stopping { Poll::Ready(()) } else { Poll::Pending }
-        });
-        self.placements[index].task = Some(task);
-        self.placements[index].agent = Some(Box::pin(async { drop(agent.run(stop).await) }));
+        self.world.rewire();
     }
 
     /// One engine takes a step, and now and then a client writes.
     fn advance_engines(&mut self) -> Result<(), &'static str> {
-        let shared = &mut *self.shared.borrow_mut();
-        let mut disks: Vec<usize> = (0..shared.folders.len()).collect();
-        shared.random.shuffle(&mut disks);
-        disks.retain(|disk| shared.folders[*disk].holder.is_some_and(|task| shared.is_awake(task)));
-        shared.fault.or(shared.engines.fault()).map_or(Ok(()), Err)?;
-        if let Some(&disk) = disks
-            .iter()
-            .find(|disk| shared.engines.takes_writes(**disk))
-            .filter(|_| shared.random.u8(..6) == 0)
+        let is_awake = |disk: &usize| {
+            self.world.folders[*disk].holder.is_some_and(|task| self.world.is_awake(task))
+        };
+        let mut disks: Vec<usize> = (0..self.world.folders.len()).filter(is_awake).collect();
+        self.random.shuffle(&mut disks);
+        broken_promise(&self.world).map_or(Ok(()), Err)?;
+        if self.random.u8(..6) == 0
+            && let Some(&disk) = disks.iter().find(|disk| self.world.engines.takes_writes(**disk))
         {
-            shared.engines.write(disk);
-            shared.note(|| format!("  disk{disk} acknowledges a write"));
+            self.world.engines.write(disk);
+            self.note(|| format!("  disk{disk} acknowledges a write"));
         }
-        let step = disks.iter().find_map(|disk| Some((*disk, shared.engines.next_step(*disk)?)));
-        if let Some((disk, step)) = step {
-            let full = shared.random.u8(..5) == 0;
-            shared.engines.take(disk, step, full);
-            shared.note(|| format!("  the engine on disk{disk}: {step:?}"));
+        let next =
+            disks.iter().find_map(|disk| Some((*disk, self.world.engines.next_step(*disk)?)));
+        if let Some((disk, mut step)) = next {
+            if let EngineStep::Transfer { full } = &mut step {
+                *full = self.random.u8(..5) == 0;
+            }
+            self.world.engines.take(disk, step);
+            self.note(|| format!("  the engine on disk{disk}: {step:?}"));
+            broken_promise(&self.world).map_or(Ok(()), Err)?;
         }
-        self.engines_due =
-            shared.now + millis(shared.random.u64(1..if step.is_some() { 500 } else { 1500 }));
-        shared.engines.fault().map_or(Ok(()), Err)
+        self.engines_due = self.within(if next.is_some() { 500 } else { 1500 });
+        Ok(())
     }
 }

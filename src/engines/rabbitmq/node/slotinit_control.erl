@@ -51,8 +51,8 @@ answer(#{<<"ask">> := <<"spare">>, <<"node">> := Node}) ->
     slotinit_removal:check(binary_to_atom(Node));
 answer(#{<<"ask">> := <<"forget">>, <<"node">> := Node}) ->
     alone(forget, fun() -> slotinit_removal:forget(binary_to_atom(Node)) end);
-answer(#{<<"ask">> := <<"tend">>, <<"is_steward">> := IsSteward, <<"is_settled">> := IsSettled}) ->
-    alone(tend, fun() -> tend(IsSteward, IsSettled) end);
+answer(#{<<"ask">> := <<"upkeep">>, <<"is_coordinator">> := IsCoordinator, <<"is_settled">> := IsSettled}) ->
+    alone(upkeep, fun() -> upkeep(IsCoordinator, IsSettled) end);
 answer(#{<<"ask">> := <<"drain">>}) ->
     drain().
 
@@ -90,12 +90,12 @@ members() ->
         Servers -> [Node || {_, Node} <- Servers]
     end.
 
--spec tend(boolean(), boolean()) -> [slotinit_risks:risk()].
-tend(IsSteward, IsSettled) ->
-    [slotinit_classic:set_defaults() || IsSteward],
-    [enable_feature_flags() || IsSteward, IsSettled],
+-spec upkeep(boolean(), boolean()) -> [slotinit_risks:risk()].
+upkeep(IsCoordinator, IsSettled) ->
+    [slotinit_classic:set_defaults() || IsCoordinator],
+    [enable_feature_flags() || IsCoordinator, IsSettled],
     Lacking = slotinit_replicas:grow(),
-    [slotinit_removal:drop_strangers() || IsSteward],
+    [slotinit_removal:drop_non_members() || IsCoordinator],
     slotinit_risks:list(Lacking).
 
 %% The next series may refuse to start unless all of this one's flags are on.

@@ -1,7 +1,7 @@
 %% Takes nodes out of the cluster and out of its queues, and says beforehand what that would lose.
 -module(slotinit_removal).
 
--export([check/1, forget/1, drop_strangers/0, recover/0, give_up/2]).
+-export([check/1, forget/1, drop_non_members/0, recover/0, give_up/2]).
 -export([stranded/0, give_up_command/1]).
 
 -import(slotinit, [text/2]).
@@ -93,8 +93,8 @@ drop(Q, Node) ->
     end.
 
 %% A queue can list a node that has left the cluster, which then counts against its majority.
--spec drop_strangers() -> [ok | tuple()].
-drop_strangers() ->
+-spec drop_non_members() -> [ok | tuple()].
+drop_non_members() ->
     %% A queue that is read first cannot list a node that joined after the members were read.
     Queues = slotinit_replicas:queues(),
     {Members, Running} = {members(), rabbit_nodes:list_running()},

@@ -1,0 +1,365 @@
+//! The lifecycle of a cluster's member.
+//!
+//! In each round it takes or checks its seats, asks its protocol for a decision, and turns that
+//! decision into steps. Every change to a seat goes through here, one step at a time.
+
+mod commands;
+mod condition;
+mod data;
+mod hosts;
+mod next;
+mod plans;
+mod report;
+mod role;
+mod seats;
+mod shutdown;
+mod start;
+
+use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::commands::Command;
+use super::engine::{EngineTraits, Members, Observation};
+use super::exit::Exit;
+use super::node::Lifecycle;
+use super::notice::Notice;
+use super::protocol::group::EvictionLog;
+use super::protocol::{Protocol, ProtocolTraits};
+use super::report::PeerReports;
+use super::safeguards::{Insight, decide_with};
+use super::step::{StepError, StepResult};
+use super::takeover::Takeover;
+use super::timer::Timer;
+use super::turn::Pace;
+use super::{
+    Decision, Delay, OperatorOrders, Plan, Policy, Proposal, Reason, RunId, SeatId, Slot, timing,
+};
+use condition::{Condition, Run};
+use next::Next;
+use report::Heard;
+use role::RoleState;
+use seats::Held;
+#[cfg(test)]
+pub(super) use shutdown::leave_guard;
+use shutdown::{Cause, Shutdown};
+
+type Turn<'a> = super::turn::Turn<'a, Member>;
+type Outcome = Result<(), StepError>;
+
+/// What does not change while the task runs.
+#[derive(Debug)]
+pub struct MemberConfig {
+    pub run: RunId,
+    /// A random number, from which the task makes the ids of its seats and epochs.
+    pub seed: u64,
+    /// The name that it goes by while it has no seat.
+    pub name: String,
+    pub slot: Option<Slot>,
+    pub policy: Policy,
+    pub engine: EngineTraits,
+    pub driver: String,
+    /// Stands for the settings that the engine is given.
+    pub fingerprint: String,
+    pub cluster: String,
+    pub stop_timeout: Duration,
+    pub has_fence_hook: bool,
+}
+
+/// A run's id stands for all of its config.
+impl PartialEq for MemberConfig {
+    fn eq(&self, other: &Self) -> bool {
+        self.run == other.run
+    }
+}
+
+impl Eq for MemberConfig {}
+
+impl Hash for MemberConfig {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.run.hash(state);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Member {
+    config: Arc<MemberConfig>,
+    ids_made: u64,
+    own: Option<Held>,
+    /// The free seats that it answers for while no cluster is live.
+    borrowed: Vec<Held>,
+    /// The folder of a free seat that `forget` is setting aside.
+    retiring: Option<String>,
+    /// The engine on its own seat, from its start until its last process is gone.
+    run: Option<Run>,
+    address: Option<IpAddr>,
+    proposal: Option<Proposal>,
+    orders: OperatorOrders,
+    verdict: Verdict,
+    evictions: EvictionLog,
+    role: RoleState,
+    condition: Condition,
+    takeover: Takeover,
+    shutdown: Option<Shutdown>,
+    /// It has given its seat to a successor, and so never asks for one.
+    has_yielded: bool,
+    is_healthy: bool,
+    /// It has seen a cluster serve.
+    remembers_cluster: bool,
+    /// Where the peers were when any last answered.
+    peer_addresses: Vec<IpAddr>,
+    /// Why the last save of the record failed, until one works.
+    save_error: Option<StepError>,
+    /// The number of plans that have failed in a row.
+    failed_plans: u32,
+}
+
+/// What the last decision found, as far as later choices depend on it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Verdict {
+    is_halted: bool,
+    /// The seat is a copy of another, or belongs to another cluster.
+    is_alien: bool,
+    lacks_majority: bool,
+    /// The seats that a recovery waits for.
+    missing: Option<BTreeSet<SeatId>>,
+}
+
+impl Verdict {
+    fn of(Decision { plan, reason, .. }: &Decision) -> Self {
+        Self {
+            is_halted: *plan == Plan::Halt,
+            is_alien: matches!(reason, Reason::Twin { .. } | Reason::Foreign { .. }),
+            lacks_majority: matches!(reason, Reason::NoMajority { .. }),
+            missing: match reason {
+                Reason::Missing { seats, .. } => Some(seats.keys().copied().collect()),
+                _ => None,
+            },
+        }
+    }
+}
+
+impl Member {
+    pub fn new(config: MemberConfig) -> Self {
+        Self {
+            takeover: Takeover::new(config.has_fence_hook),
+            config: config.into(),
+            ids_made: 0,
+            own: None,
+            borrowed: Vec::new(),
+            retiring: None,
+            run: None,
+            address: None,
+            proposal: None,
+            orders: OperatorOrders::default(),
+            verdict: Verdict::default(),
+            evictions: EvictionLog::default(),
+            role: RoleState::default(),
+            condition: Condition::default(),
+            shutdown: None,
+            has_yielded: false,
+            is_healthy: false,
+            remembers_cluster: false,
+            peer_addresses: Vec::new(),
+            save_error: None,
+            failed_plans: 0,
+        }
+    }
+
+    fn protocol(&self) -> &dyn Protocol {
+        self.config.policy.scheme.protocol()
+    }
+
+    fn traits(&self) -> ProtocolTraits {
+        self.protocol().traits()
+    }
+
+    /// The stride is large and odd, so that two ids of one task share no prefix.
+    fn new_id(&mut self) -> u64 {
+        let id = self.config.seed.wrapping_add(self.ids_made.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        self.ids_made += 1;
+        id
+    }
+
+    /// Asks the protocol what to do, and begins with that if it is due.
+    fn decide(&mut self, turn: &mut Turn) -> Outcome {
+        if self.restart_if_hanging(turn) {
+            return Ok(());
+        }
+        let heard = self.hear(turn);
+        let insight = Insight {
+            is_broken: self.is_broken(),
+            same_versions: heard.all_have_version(self.config.engine.version),
+            clutter: self.own().clutter.as_deref(),
+            remembers_cluster: self.remembers_cluster,
+            awaits_finish: self.run.as_ref().is_some_and(|run| run.seen.awaits_finish),
+        };
+        let decision = decide_with(&heard.facts(), insight);
+        self.verdict = Verdict::of(&decision);
+        let Decision { plan, reason, delay } = decision;
+        if !is_due(&plan, delay, turn) {
+            self.wait(&plan, reason, &heard, turn);
+            return Ok(());
+        }
+        // A stop is for safety's sake, so no earlier failure puts it off.
+        if plan != Plan::StopEngine && self.backs_off(turn) {
+            return Ok(());
+        }
+        // A member that tries a change of members again goes on saying why the last try failed.
+        let is_change = matches!(
+            plan,
+            Plan::ChangeVoters(_) | Plan::ApplyRegistryChange(_) | Plan::FinishStart
+        );
+        if !is_change || self.failed_plans == 0 {
+            turn.set_reason(self.refine(reason));
+        }
+        self.carry_out(plan, &heard, turn)?;
+        // The engine may have put such a change off, and must not be asked again at once.
+        turn.then(Next::PlanDone { may_be_put_off: is_change });
+        Ok(())
+    }
+
+    fn wait(&self, plan: &Plan, reason: Reason, heard: &Heard, turn: &mut Turn) {
+        // Until DNS has had time to answer, a list of who is missing would be a false alarm.
+        let is_early =
+            turn.timers.is_within(&Timer::Started, timing::SETTLE) && heard.reports.is_empty();
+        let is_stopped = self.run.is_none();
+        let reason = if is_early && is_stopped && *plan != Plan::Halt {
+            Reason::Looking
+        } else {
+            self.refine(reason)
+        };
+        if *plan == Plan::Wait && is_stopped {
+            return self.takeover.fence(Some(reason), turn);
+        }
+        turn.set_reason(reason);
+        if *plan == Plan::Serve && heard.reports.iter().all(|report| report.is_steady()) {
+            turn.actions.pace = Pace::Steady;
+        }
+    }
+
+    fn backs_off(&self, turn: &Turn) -> bool {
+        self.failed_plans > 0
+            && turn.timers.is_within(&Timer::BackOff, timing::back_off(self.failed_plans))
+    }
+}
+
+/// Whether the plan has steps, and has stood for its delay if it has one.
+fn is_due(plan: &Plan, delay: Option<Delay>, turn: &mut Turn) -> bool {
+    // Each new generation of a peer's disk causes a save, which must not start a delay anew.
+    if matches!(plan, Plan::Save(_)) && delay.is_none() {
+        return true;
+    }
+    for kind in Delay::ALL {
+        turn.timers.run_while(Timer::Delay(kind), delay == Some(kind));
+    }
+    plan.takes_steps()
+        && delay.is_none_or(|delay| turn.timers.has_lasted(&Timer::Delay(delay), timing::of(delay)))
+}
+
+impl Lifecycle for Member {
+    type Peers = PeerReports;
+    type Next = Next;
+
+    fn refresh(&mut self, turn: &mut Turn) {
+        turn.timers.run_while(Timer::Started, true);
+        let heard = self.hear(turn);
+        self.learn_from(&heard);
+        self.expire_orders(&heard, turn);
+        self.update_role(&heard, turn);
+        self.update_health(&heard, turn);
+    }
+
+    fn to_observe(&self) -> Option<Members> {
+        self.run.as_ref().is_some_and(Run::is_watched).then(|| self.members())
+    }
+
+    fn observed(&mut self, observation: Observation, turn: &mut Turn) {
+        self.note_observation(observation, turn);
+    }
+
+    fn engine_exited(&mut self, exit: Exit) {
+        self.note_exit(exit);
+    }
+
+    fn begin_round(&mut self, turn: &mut Turn) -> Outcome {
+        self.retiring = None;
+        if self.shutdown.is_some() {
+            self.continue_shutdown(turn);
+            return Ok(());
+        }
+        self.role.has_resigned = false;
+        if self.clear_dead_engine(turn) {
+            return Ok(());
+        }
+        match &self.own {
+            None => self.claim(turn),
+            Some(own) if turn.wanted.contains(&own.folder) => {
+                turn.log(Notice::SeatWanted { by_successor: true });
+                self.begin_shutdown(Cause::Yield, turn);
+            }
+            Some(_) => self.check_seats(turn),
+        }
+        Ok(())
+    }
+
+    fn obey(&mut self, command: Command, turn: &mut Turn) -> Outcome {
+        self.run_command(command, turn)
+    }
+
+    fn resume(&mut self, next: Next, result: StepResult, turn: &mut Turn) -> Outcome {
+        self.go_on(next, result, turn)
+    }
+
+    fn fail(&mut self, error: StepError, turn: &mut Turn) {
+        self.give_up_scans(turn);
+        if self.shutdown.is_some() {
+            return self.fail_in_shutdown(error, turn);
+        }
+        match error {
+            StepError::Fatal(error) => self.begin_shutdown(Cause::End(Err(error)), turn),
+            error => {
+                self.failed_plans = self.failed_plans.max(self.condition.crashes).saturating_add(1);
+                turn.timers.restart(Timer::BackOff);
+                turn.set_reason(error.reason());
+            }
+        }
+    }
+
+    fn stop(&mut self, turn: &mut Turn) -> bool {
+        if let Some(shutdown) = &mut self.shutdown {
+            shutdown.note_stop_signal();
+            return false;
+        }
+        self.begin_shutdown(Cause::Signal, turn);
+        true
+    }
+
+    fn holds(&self, folder: &str) -> bool {
+        self.held().any(|held| held.folder == folder) || self.retiring.as_deref() == Some(folder)
+    }
+
+    fn wants_primary_jobs(&self) -> bool {
+        self.role.wants_primary_jobs
+    }
+}
+
+#[cfg(test)]
+impl Member {
+    /// Drops what bears on no promise that the model checks, so that it makes no further states.
+    /// The task also learns of every engine's end at once, and so evicts as little as any could.
+    pub fn simplify(&mut self, ended: &super::EndedEngines) {
+        self.evictions.ended.clone_from(ended);
+        self.role = RoleState::default();
+        self.verdict.lacks_majority = false;
+        self.verdict.missing = None;
+        self.is_healthy = true;
+        self.remembers_cluster &=
+            self.own.as_ref().is_none_or(|own| own.record.membership.cluster.is_none());
+        self.peer_addresses.clear();
+        self.failed_plans = 0;
+        self.condition.crashes = 0;
+    }
+}

@@ -1,0 +1,239 @@
+//! Where a member goes on after a step. This is the index of all that it does in several steps.
+
+use std::collections::BTreeSet;
+
+use super::{Member, Outcome, Turn};
+use crate::core::engine::StartSpec;
+use crate::core::exit::Exit;
+use crate::core::notice::Notice;
+use crate::core::record::{Record, Version};
+use crate::core::seat::Need;
+use crate::core::step::{Contents, Outcome as Found, StepError, StepResult};
+use crate::core::turn::Pace;
+use crate::core::{Data, EngineId, Phase, Proposal, SeatId, takeover};
+use crate::error::EngineError;
+
+/// A `String` here is the folder of a seat.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Next {
+    // The parts of a round.
+    CheckBorrowed,
+    UpdateLists,
+    Decide,
+    PlanDone {
+        may_be_put_off: bool,
+    },
+
+    // For any step.
+    Ignore,
+    WarnIfFailed,
+    /// An engine's `NotYet` is no failure.
+    Changed,
+    Fail(StepError),
+    Takeover(takeover::Next),
+
+    // Seats and their data.
+    Claimed,
+    Borrowed {
+        must_see_all: bool,
+    },
+    Swapped(String),
+    Saved {
+        folder: String,
+        record: Box<Record>,
+        if_failed: IfUnsaved,
+    },
+    Measured(Need),
+    Scan(String),
+    AdoptionScanned(String),
+    Scanned(String),
+    VersionChecked(String, Contents),
+    LogChecked(String),
+    Classify(String, Contents),
+    Inspected {
+        folder: String,
+        last_version: Option<Version>,
+    },
+    SetData(String, Data),
+    StrayChecked,
+    Created,
+    SetAsideSaved,
+
+    // The engine.
+    AddressPinned,
+    Proposed(Proposal),
+    Start(Phase, Box<StartSpec>),
+    Started,
+    Opened {
+        origin: String,
+        founded: bool,
+    },
+    Serve {
+        founded: bool,
+    },
+    ViewTaken {
+        absent: BTreeSet<EngineId>,
+        keep: Option<SeatId>,
+    },
+    RegistryChanged,
+    Stopped,
+    EngineGone,
+    Crashed(Exit),
+    Preferred(Box<crate::core::step::EngineOp>),
+    HandedOver,
+
+    // The stop sequence.
+    WarnInStop,
+    UpkeepInStop,
+    CheckOthers,
+    StopEngineForGood,
+    Release,
+
+    // The operator's commands.
+    DiscardMeasured {
+        yes: bool,
+    },
+    Discard {
+        yes: bool,
+        stake: String,
+    },
+    RemovalChecked {
+        name: String,
+        seat: SeatId,
+        rest: usize,
+        yes: bool,
+    },
+    FreeSeatsTaken {
+        name: String,
+        yes: bool,
+    },
+    Listed {
+        yes: bool,
+    },
+    Reply(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum IfUnsaved {
+    Fail,
+    Warn,
+    /// The new record counts all the same.
+    KeepInMemory,
+}
+
+impl From<takeover::Next> for Next {
+    fn from(next: takeover::Next) -> Self {
+        Self::Takeover(next)
+    }
+}
+
+impl Member {
+    pub(super) fn go_on(&mut self, next: Next, result: StepResult, turn: &mut Turn) -> Outcome {
+        match (next, result) {
+            (Next::CheckBorrowed, _) => self.check_borrowed(turn),
+            (Next::UpdateLists, _) => self.update_lists(turn),
+            (Next::Decide, _) => self.decide(turn)?,
+            (Next::PlanDone { may_be_put_off }, _) => {
+                self.failed_plans = 0;
+                turn.actions.pace = if may_be_put_off { Pace::Fast } else { Pace::AtOnce };
+            }
+
+            (Next::Ignore, _)
+            | (Next::WarnIfFailed | Next::WarnInStop | Next::HandedOver | Next::Changed, Ok(_)) => {
+            }
+            (Next::WarnIfFailed, Err(error)) => turn.log(Notice::PassedOver { error }),
+            (Next::Changed, Err(StepError::Engine(EngineError::NotYet))) => {}
+            (Next::Fail(error), _) => return Err(error),
+            (Next::Takeover(next), result) => self.takeover.resume(next, result, turn)?,
+
+            (Next::Claimed, Ok(Found::Taken(seats))) => self.hold_own(seats, turn)?,
+            (Next::Claimed, Ok(Found::Busy(busy))) => self.await_seat(&busy, turn),
+            (Next::Borrowed { .. }, Ok(Found::Taken(seats))) => self.hold_borrowed(seats, turn),
+            (Next::Borrowed { must_see_all: true }, Ok(Found::VolumeBusy)) => {
+                self.takeover.fence(None, turn)
+            }
+            (Next::Borrowed { .. }, Ok(Found::VolumeBusy)) => {}
+            (Next::Swapped(folder), _) => self.swap_own(&folder),
+            (Next::Saved { folder, record, if_failed }, result) => {
+                self.note_save(&folder, *record, if_failed, result, turn)?
+            }
+            (Next::Measured(need), Ok(Found::Room(room))) => need.check(&room)?,
+            (Next::Scan(folder), _) => self.scan(&folder, turn),
+            (Next::AdoptionScanned(folder), Ok(Found::Contents(contents))) => {
+                self.finish_adoption(&folder, &contents, turn)
+            }
+            (Next::Scanned(folder), Ok(Found::Contents(contents))) => {
+                self.check_version(folder, contents, turn)
+            }
+            (Next::VersionChecked(folder, contents), Ok(_)) => {
+                self.check_log(folder, contents, turn)
+            }
+            (Next::VersionChecked(folder, _), Err(error)) => {
+                self.mark_unusable(&folder, error.to_string(), turn)
+            }
+            (Next::LogChecked(folder), result) => self.note_log(&folder, result, turn),
+            (Next::Classify(folder, contents), _) => self.classify(&folder, contents, turn),
+            (Next::Inspected { folder, last_version }, Ok(Found::Inspected(found))) => {
+                self.note_inspection(&folder, found, last_version, turn)
+            }
+            (Next::Inspected { folder, .. }, Err(error)) => {
+                self.note_failed_inspection(&folder, error, turn)?
+            }
+            (Next::SetData(folder, data), _) => self.set_data(&folder, data, turn),
+            (Next::StrayChecked, result) => self.adopt_if_it_opens(result, turn),
+            (Next::Created, Ok(_)) => {}
+            (Next::Created, Err(error)) => return Err(super::plans::no_first_data(&error)),
+            (Next::SetAsideSaved, _) => self.move_aside(turn),
+
+            (Next::AddressPinned, Ok(Found::Address(address))) => self.address = Some(address),
+            (Next::Proposed(proposal), _) => self.proposal = Some(proposal),
+            (Next::Start(phase, spec), _) => self.launch(phase, spec, turn),
+            (Next::Started, Ok(_)) => self.note_start(),
+            (Next::Started, Err(error)) => {
+                self.stop_and_fail(std::time::Duration::ZERO, error, turn)
+            }
+            (Next::Opened { origin, founded }, Ok(_)) => self.finish_opening(origin, founded, turn),
+            // Whether clients got in is unknown, and only a stop makes it known.
+            (Next::Opened { .. }, Err(error)) => {
+                self.stop_and_fail(self.config.stop_timeout, error, turn)
+            }
+            (Next::Serve { founded }, _) => self.begin_serving(founded, turn),
+            (Next::ViewTaken { absent, keep }, Ok(Found::View(view))) => {
+                self.shorten_roster(&absent, keep, view, turn)
+            }
+            (Next::RegistryChanged, Ok(_)) => self.confirm_registry_change(turn),
+            (Next::Stopped, Ok(Found::Stopped(exit))) => self.note_stop(exit),
+            (Next::EngineGone, _) => self.note_engine_gone(turn),
+            (Next::Crashed(exit), _) => self.count_crash(exit, turn)?,
+            (Next::Preferred(hand_over), Ok(_)) => self.hand_over(*hand_over, turn),
+            (Next::Preferred(_) | Next::HandedOver, Err(error)) => {
+                self.note_failed_handover(error, turn)
+            }
+
+            (Next::WarnInStop, Err(error)) => turn.log(Notice::VolumeFailsInStop { error }),
+            (Next::UpkeepInStop, _) => self.keep_roster_while_leaving(turn)?,
+            (Next::CheckOthers, _) => self.check_others(turn),
+            (Next::StopEngineForGood, _) => self.stop_for_good(turn),
+            (Next::Release, _) => self.release(turn),
+
+            (Next::DiscardMeasured { yes }, Ok(Found::Room(room))) => {
+                self.check_discard(&room, yes, turn)?
+            }
+            (Next::Discard { yes, stake }, _) => self.discard(yes, stake, turn)?,
+            (Next::RemovalChecked { name, seat, rest, yes }, Ok(_)) => {
+                self.order_removal(&name, seat, rest, yes, turn)?
+            }
+            (Next::FreeSeatsTaken { name, yes }, Ok(found)) => {
+                self.retire(&name, found, yes, turn)?
+            }
+            (Next::Listed { yes }, Ok(Found::Inventory(stored))) => {
+                super::commands::prune(stored, yes, turn)?
+            }
+            (Next::Reply(done), _) => self.reply(done, turn),
+
+            (_, Err(error)) => return Err(error),
+            (_, Ok(_)) => return Err(StepError::Mismatch),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! Taking, keeping and handing over the primary role. `primary` has the rules.
+
+use super::next::Next;
+use super::report::Heard;
+use super::{Member, Turn};
+use crate::core::commands::Refusal;
+use crate::core::notice::Notice;
+use crate::core::primary::{self, Candidate, Role};
+use crate::core::step::{EngineOp, HookOp, Step, StepError};
+use crate::core::timer::Timer;
+use crate::core::{SeatState, timing};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct RoleState {
+    pub now: Role,
+    pub wants_primary_jobs: bool,
+    /// The steps that are lined up need the primary's jobs to stay stopped.
+    pub has_resigned: bool,
+    /// The engine is preparing a handover, and takes writes meanwhile.
+    is_preparing: bool,
+}
+
+impl RoleState {
+    /// New connections wait from the moment that the peers hear of a successor.
+    pub fn shown(&self) -> Role {
+        if self.is_preparing { Role { successor: None, ..self.now } } else { self.now }
+    }
+}
+
+impl Member {
+    pub(super) fn update_role(&mut self, heard: &Heard, turn: &mut Turn) {
+        self.update_successor(turn);
+        let peers = heard.candidates();
+        let me = Candidate { task: &heard.me, role: self.role.now };
+        // A member that the engine sees, and that is slow to answer, may well be the primary.
+        let is_heard = |id| me.id() == Some(id) || heard.peer_seats().any(|seat| seat.id == id);
+        let view = me.seat().and_then(SeatState::live_view);
+        let all_heard = view.is_some_and(|view| view.members.values().copied().all(is_heard));
+        let has_waited =
+            turn.timers.has_stood(Timer::MemberUnheard, !all_heard, timing::REPORT_AGE)
+                || all_heard;
+
+        let traits = self.traits();
+        let old = self.role.now;
+        let mut role = if traits.keeps_absent_members && self.is_engine_silent(turn) {
+            // The members of a group need no such rule: they take the role from one that has left.
+            Role { term: old.term, ..Role::default() }
+        } else if traits.engine_elects {
+            primary::engines_role(me, &peers)
+        } else {
+            // Members that resume together open together, and must first hear of that.
+            let is_new = traits.keeps_absent_members
+                && !turn.timers.has_lasted(&Timer::Serving, timing::JUST_OPENED);
+            primary::next_role(me, &peers, has_waited && !is_new)
+        };
+        if self.config.engine.cannot_hand_over.is_some() {
+            role.successor = None;
+        }
+        if role.leads != old.leads {
+            turn.log(Notice::Primary { leads: role.leads });
+        }
+
+        let me = Candidate { role, ..me };
+        let stays = old.runs_primary_jobs && old.leads && old.term == role.term;
+        let begins = (all_heard || traits.keeps_absent_members)
+            && me.is_fit()
+            && primary::may_begin_duty(me, &peers);
+        let wants =
+            role.leads && role.successor.is_none() && (stays || begins) && !self.role.has_resigned;
+        self.role.wants_primary_jobs = wants;
+        self.role.now = Role { runs_primary_jobs: wants || turn.runs_primary_jobs, ..role };
+    }
+
+    fn update_successor(&mut self, turn: &Turn) {
+        // Connections wait for as long as a successor is named, so a wish that fails must lapse.
+        if self.traits().engine_elects
+            && !turn.timers.is_within(&Timer::Successor, timing::HANDOVER)
+        {
+            self.role.now.successor = None;
+        }
+        let role = &mut self.role.now;
+        if self.shutdown.is_some() && role.leads && role.successor.is_none() {
+            role.successor = self.run.as_ref().and_then(|run| run.seen.preferred_successor);
+        }
+    }
+
+    pub(super) fn resign(&mut self, turn: &mut Turn) {
+        self.role.wants_primary_jobs = false;
+        self.role.has_resigned = true;
+        self.role.is_preparing = false;
+        turn.run(Step::Hook(HookOp::Resign));
+    }
+
+    /// Has an engine that leads give its leadership to the member that is named as successor.
+    pub(super) fn follow_successor(&mut self, heard: &Heard, turn: &mut Turn) {
+        self.role.is_preparing = false;
+        let role = self.role.now;
+        if !role.leads || !self.traits().engine_elects {
+            return;
+        }
+        let mut all = heard.candidates();
+        all.push(Candidate { task: &heard.me, role });
+        let Some(id) = primary::successor(&all, role.term).and_then(|successor| successor.id())
+        else {
+            return;
+        };
+        let mut others = heard.peers(SeatState::is_live);
+        let Some(index) = others.iter().position(|peer| peer.seat == id) else { return };
+        let successor = others.remove(index);
+        turn.log(Notice::HandingOver { to: successor.name.clone() });
+        self.role.is_preparing = true;
+        let prefer = Step::Engine(EngineOp::Prefer(successor.clone()));
+        turn.ask(prefer, Next::Preferred(EngineOp::HandOver { successor, others }.into()));
+    }
+
+    pub(super) fn hand_over(&mut self, step: EngineOp, turn: &mut Turn) {
+        self.resign(turn);
+        turn.ask(Step::Engine(step), Next::HandedOver);
+    }
+
+    pub(super) fn note_failed_handover(&mut self, error: StepError, turn: &mut Turn) {
+        self.role.is_preparing = false;
+        turn.log(Notice::HandoverFailed { error });
+    }
+
+    /// Without a name, the primary gives the role away and any other member takes it.
+    pub(super) fn name_successor(
+        &mut self,
+        name: Option<&str>,
+        turn: &mut Turn,
+    ) -> Result<String, Refusal> {
+        let heard = self.hear(turn);
+        let peers = heard.candidates();
+        let me = Candidate { task: &heard.me, role: self.role.now };
+        let all = [peers.as_slice(), &[me]].concat();
+        let name_of = |candidate: &Candidate| {
+            candidate.seat().map(|seat| seat.name.clone()).unwrap_or_default()
+        };
+        let leader = primary::leader(&all).ok_or(Refusal::NoPrimary)?;
+        let successor = match name {
+            Some(name) => all.iter().copied().find(|it| name_of(it).eq_ignore_ascii_case(name)),
+            None if leader.id() == me.id() => primary::fittest(&peers),
+            None => Some(me),
+        };
+        let Some(successor) = successor.filter(Candidate::is_fit) else {
+            let fit: Vec<String> = all.iter().filter(|it| it.is_fit()).map(name_of).collect();
+            return Err(Refusal::NoSuccessor(fit.join(", ")));
+        };
+        if successor.id() == leader.id() {
+            return Ok(format!("{} is the primary already", name_of(&successor)));
+        }
+        self.role.now.successor = successor.id();
+        turn.timers.restart(Timer::Successor);
+        Ok(format!("moving the primary role to {}", name_of(&successor)))
+    }
+}

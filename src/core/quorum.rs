@@ -1,0 +1,168 @@
+//! Majorities of members that stay listed while they are absent: who may vote, and who is missed.
+//!
+//! An engine's own majorities keep its writes for as long as no voter forgets what it has
+//! confirmed. So a seat that is empty, stale or torn must not vote as the member that it was.
+
+use std::collections::BTreeSet;
+
+use super::rules::Rule;
+use super::{
+    Data, Decision, EngineState, EngineView, Facts, Membership, Phase, Plan, Reason, SeatId,
+    SeatState, recovery, voter_state,
+};
+
+/// Whether `count` members are more than half of `member`'s roster and `member` itself.
+pub(super) fn is_majority(count: usize, member: &SeatState) -> bool {
+    2 * count > member.membership.roster.len() + 1
+}
+
+pub(super) fn others_are_a_majority(facts: &Facts) -> bool {
+    let me = facts.seat();
+    let voters = facts.synced_peers().filter(|seat| me.membership.roster.contains_key(&seat.id));
+    is_majority(voters.count(), me)
+}
+
+/// Whether enough voters are here, with their data, to elect a leader.
+pub(super) fn can_elect(facts: &Facts) -> bool {
+    member(facts).is_some_and(|member| missing_voters(facts, member).is_none())
+}
+
+pub(super) fn serving(facts: &Facts, view: &EngineView) -> Reason {
+    let absent = absent_names(facts);
+    let members = view.voters().count();
+    if absent.is_empty() {
+        Reason::Serving { members }
+    } else {
+        Reason::MembersAbsent { absent, members }
+    }
+}
+
+/// No cluster is live, and this seat's engine is stopped. A voter starts again as the member that
+/// it was. Only a first start, or an operator's order, begins an epoch.
+pub(super) fn resume_or_recover(facts: &Facts) -> Decision {
+    let me = facts.seat();
+    let Some(member) = member(facts).filter(|_| !forced_recovery_requested(facts)) else {
+        return recovery::decide(facts);
+    };
+    // One voter alone can do nothing, and another may know that this disk is an old copy.
+    let knows_me = |seat: &SeatState| {
+        me.membership.roster.contains_key(&seat.id) || seat.membership.roster.contains_key(&me.id)
+    };
+    let witnessed = me.membership.roster.is_empty() || facts.peer_seats().any(knows_me);
+    let recovers = facts.peers.iter().any(|task| task.proposal.is_some());
+    if can_vote(facts, me) && witnessed && !recovers {
+        return Decision::now(Plan::Resume, Reason::Resuming);
+    }
+    let borrowed = facts.me.seats[1..].iter().any(|seat| seat.id == member.id);
+    match me.data {
+        Data::Empty if borrowed => Decision::now(Plan::Swap(member.id), Reason::Resuming),
+        // It is founding the cluster, and this seat has promised.
+        _ if matches!(member.engine, EngineState::Running { phase: Phase::Bootstrapping, .. }) => {
+            Decision::wait(Reason::AwaitLeader { leader: member.name.clone() })
+        }
+        _ => Decision::wait(match no_majority(facts, member) {
+            Reason::NoMajority { absent } if is_held_back(facts, me) => Reason::TornLog { absent },
+            reason => reason,
+        }),
+    }
+}
+
+pub(super) fn is_stale(facts: &Facts, seat: &SeatState) -> bool {
+    voter_state::known_generation(facts, seat.id) > seat.membership.voter_state.disk_generation
+        && Rule::StaleNeverVotes.holds()
+}
+
+fn has_data(seat: &SeatState) -> bool {
+    let has_files = seat.is_running() || matches!(seat.data, Data::Unchecked | Data::At { .. });
+    has_files && seat.membership.history.current().is_some()
+}
+
+/// A seat that knows the voters: this one, if it can vote.
+fn member<'a>(facts: &Facts<'a>) -> Option<&'a SeatState> {
+    facts.seats().filter(|seat| has_data(seat)).min_by_key(|seat| !can_vote(facts, seat))
+}
+
+pub(super) fn can_vote(facts: &Facts, seat: &SeatState) -> bool {
+    is_eligible(facts, seat) && !is_held_back(facts, seat)
+}
+
+/// Say that voter 1 lags, 2 and 3 confirm a write, all crash, and 3 loses the end of its log. Then 1
+/// and 3 could elect a leader without that write, which would make 2 drop it.
+///
+/// So a seat with a torn log starts beside a live cluster. Otherwise it starts only once all voters
+/// are here, and only if the whole logs are too few, so that each of those is part of the majority.
+fn is_held_back(facts: &Facts, seat: &SeatState) -> bool {
+    let is_torn = |seat: &SeatState| seat.membership.voter_state.torn;
+    if !is_torn(seat) || facts.live().next().is_some() || !Rule::TornNeverTips.holds() {
+        return false;
+    }
+    let others = &seat.membership.roster;
+    let is_fellow =
+        |other: &&SeatState| others.contains_key(&other.id) && is_eligible(facts, other);
+    let here: Vec<&SeatState> = facts.seats().filter(is_fellow).collect();
+    let go_first = here.iter().filter(|other| !is_torn(other) || other.id < seat.id).count();
+    here.len() < others.len() || 2 * go_first > others.len() + 1
+}
+
+fn is_eligible(facts: &Facts, seat: &SeatState) -> bool {
+    let Membership { history, roster, .. } = &seat.membership;
+    // The seat that it has promised to may have begun a new epoch out of sight.
+    let is_bound = seat.membership.highest_epoch() > history.number()
+        && !roster.keys().all(|id| facts.is_here(*id))
+        && Rule::PromiseBelongs.holds();
+    has_data(seat) && !is_stale(facts, seat) && !is_bound && !is_superseded(facts, seat)
+}
+
+pub(super) fn is_superseded(facts: &Facts, seat: &SeatState) -> bool {
+    let number = |seat: &SeatState| seat.membership.history.number();
+    facts.seats().any(|other| !other.shares_epoch(seat) && number(other) >= number(seat))
+}
+
+/// The voters that cannot vote, if without them there is no majority.
+fn missing_voters(facts: &Facts, member: &SeatState) -> Option<BTreeSet<SeatId>> {
+    let mut voters: BTreeSet<SeatId> =
+        member.membership.roster.keys().copied().chain([member.id]).collect();
+    let all = voters.len();
+    // Where the engine can compare its copies, an order is no ground to pass over one that is here.
+    let is_excluded =
+        |seat: &SeatState| facts.traits().keeps_registry && facts.is_given_up(seat.id);
+    for seat in facts.seats().filter(|seat| can_vote(facts, seat) && !is_excluded(seat)) {
+        voters.remove(&seat.id);
+    }
+    (2 * voters.len() >= all).then_some(voters)
+}
+
+/// The operator has given up on some members, and the rest cannot go on by the engine's own
+/// rules. While they can, force could only lose writes.
+pub(super) fn forced_recovery_requested(facts: &Facts) -> bool {
+    let is_given = facts.tasks().any(|task| !task.orders.without.is_empty());
+    let is_stuck = |member: &SeatState| {
+        missing_voters(facts, member).is_some() || facts.protocol().is_stranded(facts, member)
+    };
+    is_given && facts.working().is_none() && member(facts).is_none_or(is_stuck)
+}
+
+pub(super) fn no_majority(facts: &Facts, member: &SeatState) -> Reason {
+    let only_waits = |id: &SeatId| {
+        facts
+            .seats()
+            .any(|seat| seat.id == *id && is_eligible(facts, seat) && !can_vote(facts, seat))
+    };
+    let absent = missing_voters(facts, member).into_iter().flatten().filter(|id| !only_waits(id));
+    Reason::NoMajority { absent: absent.map(|id| name_of(facts, member, id)).collect() }
+}
+
+pub(super) fn absent_names(facts: &Facts) -> Vec<String> {
+    let absent = facts.seat().membership.members().into_keys().filter(|id| !facts.is_here(*id));
+    absent.map(|id| name_of(facts, facts.seat(), id)).collect()
+}
+
+/// A wiped disk gets its old name again. Its id tells the two apart in a command.
+fn name_of(facts: &Facts, member: &SeatState, id: SeatId) -> String {
+    let name = member.membership.members().remove(&id).unwrap_or(&member.name);
+    if facts.seats().any(|seat| seat.name == name && seat.id != id) {
+        format!("{name}@{id}")
+    } else {
+        name.into()
+    }
+}

@@ -1,0 +1,104 @@
+//! The one table from a driver's name to its engine.
+
+use std::pin::Pin;
+
+use super::recipe::{self, Recipe};
+use super::{Context, Member, Profile, etcd, galera, mongodb, nats, patroni, rabbitmq, valkey};
+use crate::config::InvalidValue;
+use crate::config::table::Values;
+use crate::error::{EngineError, FatalError};
+
+/// Checks an engine's own configuration, before any seat is touched.
+type Prepare = fn(Context) -> Pin<Box<dyn Future<Output = Result<Member, FatalError>>>>;
+
+const ENGINES: &[(&str, &Profile, Prepare)] = &[
+    ("galera", &galera::PROFILE, |context| Box::pin(galera::prepare(context))),
+    ("etcd", &etcd::PROFILE, |context| Box::pin(etcd::prepare(context))),
+    ("valkey", &valkey::PROFILE, |context| Box::pin(valkey::prepare(context))),
+    ("redis", &valkey::REDIS, |context| Box::pin(valkey::prepare(context))),
+    ("mongodb", &mongodb::PROFILE, |context| Box::pin(mongodb::prepare(context))),
+    ("nats", &nats::PROFILE, |context| Box::pin(nats::prepare(context))),
+    ("rabbitmq", &rabbitmq::PROFILE, |context| Box::pin(rabbitmq::prepare(context))),
+    ("patroni", &patroni::PROFILE, |context| Box::pin(patroni::prepare(context))),
+];
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    BuiltIn(&'static Profile, Prepare),
+    Recipe(&'static Recipe),
+}
+
+impl Kind {
+    pub fn profile(self) -> &'static Profile {
+        match self {
+            Self::BuiltIn(profile, _) => profile,
+            Self::Recipe(recipe) => &recipe.profile,
+        }
+    }
+
+    pub async fn prepare(self, context: Context) -> Result<Member, FatalError> {
+        match self {
+            Self::BuiltIn(_, prepare) => prepare(context).await,
+            Self::Recipe(recipe) => recipe::prepare(recipe, context),
+        }
+    }
+
+    /// What its recipe would write and run, if it has one. The error is a value that does not fit.
+    pub fn preview(self) -> Option<Result<String, EngineError>> {
+        match self {
+            Self::BuiltIn(..) => None,
+            Self::Recipe(recipe) => Some(recipe.preview()),
+        }
+    }
+}
+
+/// What `SLOTINIT_DRIVER` can ask for.
+#[derive(Clone, Copy)]
+pub enum Mode {
+    Plain,
+    Single,
+    Member(Kind),
+}
+
+impl Mode {
+    fn all() -> impl Iterator<Item = (&'static str, Self)> {
+        let engines = ENGINES.iter().map(|(name, profile, prepare)| {
+            (*name, Self::Member(Kind::BuiltIn(profile, *prepare)))
+        });
+        [("none", Self::Plain), ("single", Self::Single)].into_iter().chain(engines)
+    }
+
+    pub fn read(values: &Values) -> Result<Self, FatalError> {
+        let mode = values.get("DRIVER", |text| {
+            if text.contains('/') || text.ends_with(".toml") {
+                let recipe = Recipe::load(text.as_ref()).map_err(InvalidValue::new)?;
+                return Ok(Self::Member(Kind::Recipe(recipe)));
+            }
+            let found = Self::all().find(|(name, _)| name.eq_ignore_ascii_case(text));
+            found.map(|(_, mode)| mode).ok_or_else(|| {
+                let names: Vec<&str> = Self::all().map(|(name, _)| name).collect();
+                InvalidValue::new(format!("use one of: {}, or a recipe's path", names.join(", ")))
+            })
+        });
+        Ok(mode?.unwrap_or(Self::Plain))
+    }
+
+    /// A setting that does nothing in this mode would promise a protection that is not there. The
+    /// driver `none` lets a user switch an image's driver off, and leave the rest as it is.
+    pub fn refuse_idle_settings(self, values: &Values) -> Result<(), FatalError> {
+        let (idle, why): (&[&str], _) = match self {
+            Self::Plain if values.get("DRIVER", |_| Ok(()))?.is_some() => return Ok(()),
+            Self::Plain => (
+                &["VOLUME", "STORAGE", "FORWARD", "READY", "BOOTSTRAP", "TAKEOVER", "LEASE_TTL"],
+                "it has no effect without a driver. Set SLOTINIT_DRIVER, or remove it",
+            ),
+            Self::Single => {
+                (&["BOOTSTRAP_EXPECT"], "the driver `single` forms no cluster. Remove it")
+            }
+            Self::Member(_) => (&["READY"], "only the driver `single` uses it. Remove it"),
+        };
+        idle.iter().try_for_each(|name| {
+            values.get_line(name, |_| Err::<(), _>(InvalidValue::new(why))).map(drop)
+        })
+    }
+}

@@ -1,0 +1,165 @@
+//! What the user asks of mariadbd, in config files and on the command line. The server itself says what
+//! it has understood, and all is checked before any data is opened.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::config::{Config, Sources};
+use super::options::{self, ALLOW_UNSAFE, Environment, Options, Remark, plain_name};
+use super::server::{errors, joined, tool};
+use crate::engines::support::private::Private;
+use crate::engines::support::{Context, series, variables};
+use crate::error::FatalError;
+use crate::storage::{Version, mount};
+
+const PROVIDERS: &[&str] =
+    &["/usr/lib/galera/libgalera_smm.so", "/usr/lib64/galera-4/libgalera_smm.so"];
+/// The first that can refuse a write which it would not replicate.
+const OLDEST: Version = [10, 6];
+/// In the private folder: all config files as one.
+pub(super) const FILE: &str = "my.cnf";
+
+pub(super) struct Settings {
+    pub config: Vec<u8>,
+    /// The user's arguments, and then those that overrule some options.
+    pub arguments: Vec<OsString>,
+    pub member_arguments: Vec<String>,
+    pub allows_unsafe: bool,
+    pub version: Version,
+    pub provider: String,
+    pub provider_options: String,
+    pub init_file: Option<String>,
+    pub socket: Option<PathBuf>,
+    pub temporary_folders: String,
+}
+
+struct OptionReader<'a> {
+    context: &'a Context,
+    config: &'a Config,
+    arguments: &'a [OsString],
+}
+
+impl Settings {
+    pub async fn read(context: &Context, private: &Private) -> Result<Self, FatalError> {
+        let mut sources = Sources::Usual { extra: None };
+        let mut arguments = Vec::new();
+        for argument in &context.argv[1..] {
+            match Sources::parse(&argument.to_string_lossy()) {
+                Some(named) => sources = named,
+                None => arguments.push(argument.clone()),
+            }
+        }
+        let home = context.user.as_ref().map(|user| user.home.clone().into());
+        let home: PathBuf = home.or(std::env::home_dir()).unwrap_or_default();
+        // The home is the volume in the official image, and a hung volume must not hang this thread.
+        let config = tokio::task::spawn_blocking(move || Config::read(sources, &home)).await;
+        let mut config = config.expect("it does not panic")?;
+        private
+            .write(FILE, config.text())
+            .map_err(FatalError::internal("write the engine's config"))?;
+        let defaults = joined("--defaults-file=", private.join(FILE));
+        let reader = OptionReader { context, config: &config, arguments: &arguments };
+
+        let given = reader.options(&defaults).await?;
+        let allows_unsafe = variables::flag(ALLOW_UNSAFE)? == Some(true);
+        let vanishes = |path: &Path| mount::examine(path, None).vanishes.is_some();
+        let verdict =
+            given.check(&Environment { volume: &context.volume, allows_unsafe, vanishes });
+        let verdict = verdict.map_err(|refusal| FatalError::Settings(reader.placed(&refusal)))?;
+        verdict.remarks.iter().for_each(|remark| tracing::warn!("{}", reader.placed(remark)));
+
+        // A mistyped option must fail here: on a seat, it can cost a full copy.
+        let mut help = tool(&context.argv[0]);
+        help.arg(&defaults).args(&arguments).args(&verdict.arguments);
+        help.arg(joined("--datadir=", &**private)).args([
+            "--disable-log-error",
+            "--verbose",
+            "--help",
+        ]);
+        let help = reader.ask(help).await?;
+        let value = |name: &str| {
+            let value =
+                help.lines().rev().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+            let value = value.map(str::trim).filter(|it| !["", "(No default value)"].contains(it));
+            value.map(str::to_owned)
+        };
+        let provider_options = value("wsrep-provider-options").unwrap_or_default();
+        options::check_provider(&provider_options)
+            .map_err(|refusal| FatalError::Settings(reader.placed(&refusal)))?;
+        // The tool that puts a full copy in place does not let the last value win.
+        for name in &verdict.dropped {
+            config.remove(name);
+            arguments = options::without(name, arguments);
+        }
+        arguments.extend(verdict.arguments.into_iter().map(OsString::from));
+        Ok(Self {
+            config: config.text(),
+            arguments,
+            member_arguments: given.for_members(allows_unsafe),
+            allows_unsafe,
+            version: version(&help)?,
+            provider: provider(&given)?,
+            provider_options,
+            init_file: value("init-file"),
+            socket: value("socket").map(PathBuf::from),
+            temporary_folders: value("tmpdir").unwrap_or("/tmp".into()),
+        })
+    }
+}
+
+impl OptionReader<'_> {
+    async fn options(&self, defaults: &OsString) -> Result<Options, FatalError> {
+        let from_args: Vec<_> = self.arguments.iter().map(|arg| arg.to_string_lossy()).collect();
+        let suffix = from_args.iter().find(|arg| arg.starts_with("--defaults-group-suffix="));
+        let mut print = tool("my_print_defaults");
+        print.arg(defaults).args(suffix.map(|suffix| &**suffix)).arg("--mysqld");
+        let from_files = self.ask(print).await?;
+        let in_files = from_files.lines().filter(|line| line.starts_with("--"));
+        Ok(Options::parse(in_files.chain(from_args.iter().map(AsRef::as_ref))))
+    }
+
+    async fn ask(&self, command: Command) -> Result<String, FatalError> {
+        let Context { supervisor, .. } = self.context;
+        let (exit, output) = supervisor.capture(command, &self.context.spawn(None)).await?;
+        if exit.success() {
+            return Ok(output);
+        }
+        let errors = errors(&output);
+        // The server quotes the option that it stumbles over.
+        let mut quoted = errors.split('\'').map(|word| plain_name(word.trim_start_matches('-')).0);
+        let name = quoted.find(|name| self.config.place_of(name).is_some()).unwrap_or_default();
+        let text = format!("mariadbd rejects its options: {errors}. Mend or remove that option");
+        Err(FatalError::Settings(self.placed(&Remark { name, text })))
+    }
+
+    /// The remark, after the place of its option. The command line wins over the files.
+    fn placed(&self, Remark { name, text }: &Remark) -> String {
+        let arguments: Vec<_> = self.arguments.iter().map(|arg| arg.to_string_lossy()).collect();
+        let is_argument = Options::parse(arguments.iter().map(AsRef::as_ref)).value(name).is_some();
+        match self.config.place_of(name) {
+            Some(place) if !is_argument => format!("{place}: {text}"),
+            _ => format!("the service's command: {text}"),
+        }
+    }
+}
+
+fn version(help: &str) -> Result<Version, FatalError> {
+    match help.split_once(" Ver ").and_then(|(_, rest)| series(rest)) {
+        Some(version) if version >= OLDEST => Ok(version),
+        Some([major, minor]) => Err(FatalError::Settings(format!(
+            "MariaDB {major}.{minor} acknowledges writes that it does not replicate. Use 10.6 or later"
+        ))),
+        None => Err(FatalError::CannotRun("mariadbd does not say its version".into())),
+    }
+}
+
+fn provider(given: &Options) -> Result<String, FatalError> {
+    let usual = || PROVIDERS.iter().copied().find(|path| Path::new(path).exists());
+    given.value("wsrep-provider").or_else(usual).map(str::to_owned).ok_or_else(|| {
+        FatalError::Settings(
+            "this image has no Galera library. Install galera-4, or name it with --wsrep-provider"
+                .into(),
+        )
+    })
+}

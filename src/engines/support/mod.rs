@@ -1,0 +1,133 @@
+//! What several engines need.
+
+pub mod argv;
+pub mod init_scripts;
+pub mod private;
+pub mod processes;
+pub mod registered;
+pub mod tls;
+pub mod upkeep;
+pub mod variables;
+
+use std::ffi::OsString;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use crate::config::secret::Secrets;
+use crate::core::{EpochId, timing};
+use crate::error::{EngineError, FatalError};
+use crate::process::{RunError, Spawn, Supervisor, User};
+use crate::storage::{SeatDir, Version};
+
+/// What every driver is given.
+#[derive(Clone)]
+pub struct Context {
+    pub argv: Vec<OsString>,
+    /// The cluster's name.
+    pub cluster: String,
+    pub volume: PathBuf,
+    pub supervisor: Supervisor,
+    pub user: Option<User>,
+    pub secrets: Secrets,
+}
+
+impl Context {
+    /// Runs a program to its end, with its output in the container's log.
+    pub async fn finish(
+        &self,
+        what: &str,
+        command: Command,
+        seat: &SeatDir,
+    ) -> Result<(), EngineError> {
+        let child = self.supervisor.spawn(command, &self.spawn(Some(seat)));
+        let exit = child.map_err(EngineError::failed)?.wait().await;
+        if exit.success() {
+            return Ok(());
+        }
+        Err(EngineError::Failed(format!("{what} ended with {exit}; its output above says why")))
+    }
+
+    /// How to run a program as the engine's user. One that opens a seat holds its lease too.
+    pub fn spawn(&self, seat: Option<&SeatDir>) -> Spawn {
+        Spawn { user: self.user.clone(), ..seat.map(SeatDir::spawn).unwrap_or_default() }
+    }
+
+    /// The engine, with no argument yet. Docker gives a site's proxy to every container, and an engine
+    /// would send its cluster's traffic there.
+    pub fn program(&self) -> Command {
+        let mut command = Command::new(&self.argv[0]);
+        command.stdin(Stdio::null()).env("NO_PROXY", "*").env("no_proxy", "*");
+        command
+    }
+
+    /// The engine's release series, which follows `label` in what `ask` prints.
+    pub async fn version(&self, ask: Command, label: &str) -> Result<Version, FatalError> {
+        let (exit, output) = self.supervisor.capture(ask, &self.spawn(None)).await?;
+        let version = output.split_once(label).and_then(|(_, rest)| series(rest));
+        version.filter(|_| exit.success()).ok_or_else(|| {
+            let first = output.lines().next().unwrap_or_default();
+            FatalError::Settings(format!("the engine ended with {exit}: {first}. Mend the command"))
+        })
+    }
+
+    /// Secrets for one epoch's engines, so that those of another get no answer.
+    pub fn passwords(&self, purpose: &str, epoch: EpochId) -> Vec<String> {
+        self.secrets.keys(&format!("{purpose} {epoch}")).iter().map(hex::encode).collect()
+    }
+
+    pub async fn kill_all(&self) -> Result<(), EngineError> {
+        if self.supervisor.kill_all().await {
+            return Ok(());
+        }
+        Err(EngineError::failed(
+            "a process of the engine cannot be killed. Check the volume's disk",
+        ))
+    }
+
+    pub fn owner(&self) -> crate::storage::files::Owner {
+        self.user.as_ref().map(User::owner)
+    }
+}
+
+/// From text that begins like `11.8.2` or `17.6 `.
+pub fn series(text: &str) -> Option<Version> {
+    let mut numbers = text.trim().split(['.', ' ']).map(str::parse);
+    Some([numbers.next()?.ok()?, numbers.next()?.ok()?])
+}
+
+/// Whether there is such a path in the seat's data.
+pub async fn has(seat: &SeatDir, path: &str) -> Result<bool, EngineError> {
+    Ok(seat.exists(seat.data().join(path)).await?)
+}
+
+/// The address that an engine listens on, to be reached at `own`.
+pub fn any_address(own: IpAddr) -> IpAddr {
+    if own.is_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }
+}
+
+/// Looks again and again until `holds`, which may take `limit`.
+pub async fn await_engine(
+    what: &str,
+    limit: Duration,
+    mut holds: impl AsyncFnMut() -> Result<bool, EngineError>,
+) -> Result<(), EngineError> {
+    let looks = async {
+        while !holds().await? {
+            tokio::time::sleep(timing::POLL).await;
+        }
+        Ok(())
+    };
+    let found = tokio::time::timeout(limit, looks).await;
+    found.unwrap_or_else(|_| Err(EngineError::Unreachable(format!("gave up waiting until {what}"))))
+}
+
+impl From<RunError> for EngineError {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::TimedOut { .. } => Self::Unreachable(error.to_string()),
+            _ => Self::failed(error),
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Connects a cluster's member to its peers, its servers and its volume.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use nix::unistd::AccessFlags;
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+
+use super::TaskContext;
+use super::context::ChildEnv;
+use super::execute::{Executor, Resources, Workload};
+use super::progress::{self, Progress};
+use super::run::Link;
+use super::servers::{Servers, StatusSource};
+use crate::api::status::Status;
+use crate::config::Cluster;
+use crate::config::companions::HookPoint;
+use crate::config::secret::Secrets;
+use crate::core::engine::HostNames;
+use crate::core::member::{Member, MemberConfig};
+use crate::core::node::Lifecycle;
+use crate::core::primary::destination;
+use crate::core::report::{PeerReports, Report};
+use crate::core::{Explanation, Policy, Reason, RunId, timing};
+use crate::engines::{self, Upkeep};
+use crate::error::FatalError;
+use crate::net::wire::{self, Keys};
+use crate::net::{Exchange, forward};
+use crate::process::{Exit, User};
+use crate::random;
+use crate::storage::{Freezer, Layout, Stored};
+
+/// All that was checked before the start.
+pub struct Setup {
+    pub driver: &'static str,
+    pub fingerprint: String,
+    pub settings: Cluster,
+    pub secrets: Secrets,
+    pub volume: PathBuf,
+    pub layout: Layout,
+}
+
+pub async fn run(
+    setup: Setup,
+    mut engine: engines::Member,
+    task: &TaskContext,
+) -> Result<Exit, FatalError> {
+    let Setup { settings, secrets, .. } = setup;
+    let traits = engine.engine().traits();
+    if traits.host_names != HostNames::None {
+        check_hosts_file()?;
+    }
+    let identity = &settings.identity;
+    let member = Member::new(MemberConfig {
+        run: RunId(random::number()),
+        seed: random::number(),
+        name: identity.name.clone(),
+        slot: identity.slot.clone(),
+        policy: Policy { discounts_empty_votes: traits.discounts_empty_votes, ..settings.policy },
+        engine: traits,
+        driver: setup.driver.to_owned(),
+        fingerprint: setup.fingerprint,
+        cluster: settings.name.clone(),
+        stop_timeout: task.stop_timeout,
+        has_fence_hook: task.hooks.has(HookPoint::Fence),
+    });
+    task.set_child_env(
+        identity,
+        ChildEnv { name: &identity.name, role: "standby", peers: Vec::new() },
+    );
+    let (own, reports) =
+        watch::channel(Arc::new(member.report(Reason::Looking.explain(), Vec::new())));
+    let exchange = Exchange::start(
+        &settings,
+        Keys::new(&secrets, setup.driver, &settings.name),
+        reports.clone(),
+    )?;
+    let freezer = Freezer::new(task.supervisor.clone());
+    let progress = watch::Sender::new(Progress::new());
+    let source = Arc::new(MemberStatus {
+        cluster: settings.name.clone(),
+        expected: settings.policy.expected(identity.slot.as_ref()),
+        own: reports.clone(),
+        progress: progress.subscribe(),
+        exchange: exchange.clone(),
+        freezer: freezer.clone(),
+    });
+    let peer_routes = Router::new().route(wire::PATH, post(answer_peer)).with_state(source.clone());
+    let servers = Servers { task, settings: &settings, freezer, source, peer_routes };
+    let place = (setup.volume.as_path(), setup.layout, task.user.as_ref().map(User::owner));
+    let work = async |volume: crate::storage::Volume, commands| {
+        let stored = volume.watch_inventory(move || {
+            reports.borrow().task.seats.iter().any(|seat| seat.is_running() && !seat.serves())
+        });
+        let executor = Executor {
+            task: task.clone(),
+            volume,
+            forwarding: settings.forwarding.clone(),
+            workload: Workload::Engine(engine, exchange.clone()),
+            resources: Default::default(),
+        };
+        let link = MemberLink { task, settings: &settings, exchange, own, progress, stored };
+        super::run::run(member, link, executor, commands).await
+    };
+    servers.run(place, work).await
+}
+
+fn check_hosts_file() -> Result<(), FatalError> {
+    nix::unistd::eaccess("/etc/hosts", AccessFlags::W_OK).map_err(|error| {
+        FatalError::Settings(format!(
+            "cannot write the members' names to /etc/hosts: {error}. Remove `user:` and \
+             `read_only:` from the service. The engine runs as its own user all the same"
+        ))
+    })
+}
+
+struct MemberLink<'a> {
+    task: &'a TaskContext,
+    settings: &'a Cluster,
+    exchange: Arc<Exchange>,
+    own: watch::Sender<Arc<Report>>,
+    progress: watch::Sender<Progress>,
+    stored: watch::Receiver<Vec<Stored>>,
+}
+
+impl Link for MemberLink<'_> {
+    type Lifecycle = Member;
+
+    fn peers(&self) -> PeerReports {
+        self.exchange.heard()
+    }
+
+    fn news(&self) -> Option<&Notify> {
+        Some(&self.exchange.news)
+    }
+
+    fn closed_port(&self) -> Option<String> {
+        let is_primary = self.own.borrow().role.leads;
+        if is_primary {
+            forward::closed_target(&self.settings.forwarding, self.exchange.address(false)?)
+        } else {
+            None
+        }
+    }
+
+    fn publish(
+        &mut self,
+        member: &Member,
+        reason: &Explanation,
+        peers: &PeerReports,
+        resources: &Resources,
+    ) {
+        let upkeep = resources.upkeep.borrow();
+        if let Some(upkeep) = &*upkeep {
+            upkeep.assign(member.duty(peers));
+        }
+        let report = Report {
+            address: self.exchange.address(false),
+            stored: self.stored.borrow().clone(),
+            lease: resources.lease_number(member.folder()),
+            ..member
+                .report(reason.clone(), upkeep.as_ref().and_then(Upkeep::risks).unwrap_or_default())
+        };
+        let identity = &self.settings.identity;
+        let seat = report.task.seats.first();
+        let role = match seat {
+            None => "standby",
+            Some(_) if member.wants_primary_jobs() => "primary",
+            Some(_) => "member",
+        };
+        let name = seat.map_or(&identity.name, |seat| &seat.name);
+        let peers = peers.reports.iter().filter_map(|(report, _)| report.address).collect();
+        self.task.set_child_env(identity, ChildEnv { name, role, peers });
+        self.progress.send_modify(|progress| progress.note(&report));
+        if **self.own.borrow() != report {
+            self.own.send_replace(Arc::new(report));
+            self.exchange.any_news.notify_one();
+        }
+    }
+}
+
+struct MemberStatus {
+    cluster: String,
+    expected: Option<u16>,
+    own: watch::Receiver<Arc<Report>>,
+    progress: watch::Receiver<Progress>,
+    exchange: Arc<Exchange>,
+    freezer: Freezer,
+}
+
+impl MemberStatus {
+    fn report(&self) -> Arc<Report> {
+        progress::correct(
+            self.own.borrow().clone(),
+            self.freezer.reason(),
+            self.progress.borrow().gained.elapsed(),
+        )
+    }
+}
+
+impl StatusSource for MemberStatus {
+    fn status(&self) -> Status {
+        let own = (self.report(), self.progress.borrow().reported.elapsed());
+        Status::new(&self.cluster, self.expected, own, self.exchange.heard())
+    }
+
+    fn route(&self) -> Option<std::net::IpAddr> {
+        let mut heard = self.exchange.heard();
+        heard.reports.push((self.report(), Duration::ZERO));
+        let run = destination(&heard.candidates())?.task.run;
+        heard.reports.iter().find(|(report, _)| report.task.run == run)?.0.address
+    }
+
+    fn rerouted(&self) -> Option<&Notify> {
+        Some(&self.exchange.any_news)
+    }
+}
+
+async fn answer_peer(
+    State(source): State<Arc<MemberStatus>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    let Some(signature) = headers.get(wire::SIGNATURE) else {
+        return StatusCode::UNAUTHORIZED.into_response();
+    };
+    let body =
+        match timeout(timing::EXCHANGE, axum::body::to_bytes(body, wire::LARGEST_QUESTION)).await {
+            Ok(Ok(body)) => body,
+            Ok(Err(_)) => return StatusCode::PAYLOAD_TOO_LARGE.into_response(),
+            Err(_) => return StatusCode::REQUEST_TIMEOUT.into_response(),
+        };
+    match source.exchange.answer(&body, signature.as_bytes(), source.report()) {
+        Some(answer) => ([(wire::SIGNATURE, answer.signature)], answer.body).into_response(),
+        None => StatusCode::UNAUTHORIZED.into_response(),
+    }
+}

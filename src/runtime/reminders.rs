@@ -1,0 +1,82 @@
+//! Logs the reason for what a task does, repeats it while it lasts, and logs the peers' troubles.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use tokio::time::{Instant, sleep};
+
+use super::servers::StatusSource;
+use crate::api::status::Status;
+use crate::core::timing;
+use crate::core::{Explanation, ReasonCode};
+use crate::storage::Kind;
+
+/// Repeats a lasting wait or step, with its progress: green does not mean serving.
+pub(super) async fn remind(source: Arc<dyn StatusSource>) {
+    let (mut code, mut since, mut logged) = (ReasonCode::default(), Instant::now(), Instant::now());
+    let (mut at_rest, mut known) = (false, BTreeSet::new());
+    loop {
+        sleep(if at_rest { timing::REMIND / 3 } else { timing::STEADY }).await;
+        let status = source.status();
+        at_rest = status.reason.is_at_rest();
+        let troubles = troubles(&status);
+        troubles.difference(&known).for_each(|trouble| tracing::warn!("{trouble}"));
+        known = troubles;
+        if status.reason.code != code {
+            (code, since, logged) = (status.reason.code.clone(), Instant::now(), Instant::now());
+        }
+        // The wait for targets keeps its own log, as it also runs without an agent.
+        if logged.elapsed() >= timing::REMIND && !at_rest && code != ReasonCode::AwaitTargets {
+            let time = humantime::format_duration(Duration::from_secs(since.elapsed().as_secs()));
+            say(
+                &status.reason,
+                &format!(" So far: {time}{}.", received(&status).unwrap_or_default()),
+            );
+            logged = Instant::now();
+        }
+    }
+}
+
+/// What this task's own reason does not say. Swarm shows no log of a task that is still starting,
+/// so its peers speak for it.
+fn troubles(status: &Status) -> BTreeSet<String> {
+    let mut troubles: BTreeSet<String> = status.risks().iter().map(ToString::to_string).collect();
+    for member in status.members.iter().filter(|member| !member.this) {
+        let name = member.label();
+        let is_news = |reason: &&Explanation| reason.code != status.reason.code;
+        if let Some(reason) = member.reason.as_ref().filter(|it| it.needs_help()).filter(is_news) {
+            troubles.insert(format!("{name} needs help: {reason}"));
+        }
+        for aside in member.stored.iter().filter(|stored| stored.kind == Kind::SetAside) {
+            troubles.insert(format!("{name} has data set aside in {}", aside.path));
+        }
+    }
+    troubles
+}
+
+/// A full copy has no known size, so the largest member's stands for it.
+fn received(status: &Status) -> Option<String> {
+    let sizes = status.members.iter().filter_map(|member| {
+        let own = |stored: &&crate::storage::Stored| {
+            stored.kind == Kind::Seat && Some(&stored.name) == member.name.as_ref()
+        };
+        Some((member.this, member.stored.iter().find(own)?.bytes))
+    });
+    let here = sizes
+        .clone()
+        .find(|(this, _)| *this)
+        .filter(|_| status.reason.code == ReasonCode::CatchingUp)?
+        .1;
+    let there = sizes.filter(|(this, _)| !this).map(|(_, bytes)| bytes).max()?;
+    Some(format!(", and this seat has {} of about {}", ByteSize(here), ByteSize(there)))
+}
+
+pub(super) fn say(reason: &Explanation, more: &str) {
+    if reason.needs_help() {
+        tracing::warn!("{reason}{more}");
+    } else {
+        tracing::info!("{reason}{more}");
+    }
+}

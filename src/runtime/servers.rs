@@ -1,0 +1,169 @@
+//! What a task shows to the outside: its HTTP port, its local socket and its forwarded ports.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
+use tokio::time::{sleep, timeout};
+
+use super::{TaskContext, reminders};
+use crate::api::status::Status;
+use crate::api::{local, routes};
+use crate::config::Cluster;
+use crate::core::RunId;
+use crate::core::commands::Command;
+use crate::core::timing;
+use crate::error::FatalError;
+use crate::formats::local::Reply;
+use crate::net::forward::Forwarder;
+use crate::process::Exit;
+use crate::storage::files::Owner;
+use crate::storage::{Freezer, Layout, Volume};
+
+/// Followed by a lock probe's id, it asks what this task finds of that probe on its volume.
+pub const LOCK_PROBE_PATH: &str = "/witness/v1";
+
+pub type CommandRequest = (Command, oneshot::Sender<Reply>);
+
+/// What the servers answer from. It never waits for the agent's step, nor for the volume.
+pub trait StatusSource: Send + Sync + 'static {
+    fn status(&self) -> Status;
+    /// Where forwarded connections go now.
+    fn route(&self) -> Option<IpAddr>;
+    /// Notified when the route may have changed. Without it, the route is looked at often.
+    fn rerouted(&self) -> Option<&Notify> {
+        None
+    }
+}
+
+/// The operator's commands, each of which must get its reply before another is taken.
+pub struct CommandQueue {
+    requests: mpsc::Receiver<CommandRequest>,
+    replying: Option<oneshot::Sender<Reply>>,
+}
+
+/// A task's servers, from before it has a volume until its end.
+pub struct Servers<'a> {
+    pub task: &'a TaskContext,
+    pub settings: &'a Cluster,
+    pub freezer: Freezer,
+    pub source: Arc<dyn StatusSource>,
+    pub peer_routes: Router,
+}
+
+impl Servers<'_> {
+    /// Starts the servers, waits for other services, opens the volume and runs `agent` on it.
+    pub async fn run(
+        self,
+        (root, layout, owner): (&Path, Layout, Owner),
+        agent: impl AsyncFnOnce(Volume, CommandQueue) -> Result<Exit, FatalError>,
+    ) -> Result<Exit, FatalError> {
+        let (TaskContext { supervisor, hooks, .. }, settings, freezer) =
+            (self.task, self.settings, self.freezer.clone());
+        let probed = Arc::new(Mutex::new(None));
+        let (commands, forwarder) = self.serve(probed.clone())?;
+        let open = async {
+            hooks.begin(|reason| freezer.show(Some(reason))).await?;
+            freezer.show(None);
+            Volume::open(root, layout, owner, settings, freezer.clone()).await
+        };
+        let volume = tokio::select! {
+            biased;
+            () = supervisor.stop_requested() => return Ok(Exit(0)),
+            volume = open => volume?,
+        };
+        *probed.lock().await = Some(volume.clone());
+        let ended = freezer.guard(agent(volume.clone(), commands)).await;
+        tokio::join!(volume.close(), forwarder.finish());
+        ended
+    }
+
+    /// The forwarded ports close at the stop signal.
+    fn serve(
+        self,
+        volume: Arc<Mutex<Option<Volume>>>,
+    ) -> Result<(CommandQueue, Forwarder), FatalError> {
+        let Self { task, settings, freezer, source, peer_routes } = self;
+        let probe = get(move |extract::Path(id)| check_lock(volume, id));
+        let peer_routes = peer_routes.route(&format!("{LOCK_PROBE_PATH}/{{id}}"), probe);
+        routes::serve(source.clone(), freezer, peer_routes, settings.port).map_err(|error| {
+            FatalError::Settings(format!(
+                "SLOTINIT_PORT: cannot listen on {}: {error}. Choose a free port",
+                settings.port
+            ))
+        })?;
+        let (sender, requests) = mpsc::channel(8);
+        local::serve(source.clone(), sender).map_err(FatalError::internal(
+            "open the local socket, which one agent in a container can have",
+        ))?;
+        let (route, routed) = watch::channel(None);
+        // A deposed leader may refuse every write, while a client's pool holds on to it.
+        let grace = if settings.policy.scheme.protocol().traits().engine_elects {
+            timing::BUSY
+        } else {
+            timing::DRAIN
+        };
+        let forwarder = Forwarder::start(&settings.forwarding, routed, grace)?;
+        if !settings.forwarding.pairs.is_empty() {
+            tokio::spawn(keep_routing(source.clone(), route));
+        }
+        tokio::spawn(reminders::remind(source));
+        let (closer, supervisor) = (forwarder.clone(), task.supervisor.clone());
+        tokio::spawn(async move {
+            supervisor.stop_requested().await;
+            closer.close();
+        });
+        Ok((CommandQueue { requests, replying: None }, forwarder))
+    }
+}
+
+/// One at a time, even if its client hangs up, so that a hung volume gathers no more.
+async fn check_lock(volume: Arc<Mutex<Option<Volume>>>, id: RunId) -> Response {
+    let look = async move { volume.try_lock().ok()?.as_ref()?.check_lock(id).await.ok() };
+    match tokio::spawn(look).await {
+        Ok(Some(answer)) => routes::json(&answer),
+        _ => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+    }
+}
+
+async fn keep_routing(source: Arc<dyn StatusSource>, route: watch::Sender<Option<IpAddr>>) {
+    loop {
+        let now = source.route();
+        route.send_if_modified(|old| std::mem::replace(old, now) != now);
+        match source.rerouted() {
+            // A report also lapses, and a lease freezes, by the clock alone.
+            Some(news) => {
+                drop(timeout(crate::ticks::until_tick(timing::STEADY), news.notified()).await)
+            }
+            None => sleep(timing::ROUTE).await,
+        }
+    }
+}
+
+impl CommandQueue {
+    /// Passes over a command whose caller has gone.
+    pub async fn next(&mut self) -> Command {
+        loop {
+            match self.requests.recv().await {
+                Some((_, sender)) if sender.is_closed() => {}
+                Some((command, sender)) => {
+                    self.replying = Some(sender);
+                    return command;
+                }
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    pub fn reply(&mut self, reply: Reply) {
+        if let Some(sender) = self.replying.take() {
+            let _ = sender.send(reply);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The person who runs the cluster, and gives it commands.
+
+use super::swarm::Swarm;
+use crate::core::commands::{Action, Command};
+use crate::core::step::StepError;
+use crate::core::{ReasonCode, SeatId};
+
+impl Swarm {
+    pub fn command(&mut self, task: usize, action: Action) {
+        self.note(|| format!("the operator tells task {task}: {action:?}"));
+        self.runtime(task).command = Some(Command { action, yes: true });
+    }
+
+    /// The operator accepts the loss of the writes that only this task's seat has.
+    pub fn discard(&mut self, task: usize) {
+        let Some(folder) = self.world.task(task).member().and_then(|member| member.folder()) else {
+            return;
+        };
+        let disk = self.world.held_disk(task, folder);
+        self.world.folders[disk].is_forfeit = true;
+        self.runtime(task).forfeits = Some(disk);
+        self.command(task, Action::Discard);
+    }
+
+    pub fn note_reply(&mut self, task: usize, reply: &Result<String, StepError>) {
+        self.note(|| format!("task {task} replies: {reply:?}"));
+        if let (Some(disk), Err(StepError::Refused(_))) =
+            (self.runtime(task).forfeits.take(), reply)
+        {
+            self.world.folders[disk].is_forfeit = false;
+        }
+    }
+
+    /// Does what the tasks' reasons ask for. It gives up on a seat only in the calm, and only if no
+    /// disk has that seat or the disk is `abandoned`.
+    pub fn follow_remedies(&mut self, abandoned: &[usize]) {
+        for task in self.running() {
+            let code = self.runtime(task).reasons.explanation.code.clone();
+            let gone = self.gone_seats(task, abandoned);
+            match code {
+                ReasonCode::Unadopted => self.command(task, Action::Adopt),
+                // The program's first start is on the first host.
+                ReasonCode::UnusedVolume if self.placements[task].host == 0 => {
+                    self.command(task, Action::Recover { without: Vec::new() })
+                }
+                ReasonCode::Serving | ReasonCode::MembersAbsent => {}
+                _ if !self.is_stormy && !gone.is_empty() => {
+                    self.command(task, Action::Recover { without: gone })
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn gone_seats(&self, task: usize, abandoned: &[usize]) -> Vec<String> {
+        let Some(member) = self.world.task(task).member() else { return Vec::new() };
+        let exists = |seat: &SeatId| {
+            let mut folders = self
+                .world
+                .folders
+                .iter()
+                .enumerate()
+                .filter(|(disk, it)| !abandoned.contains(disk) && !it.is_retired);
+            folders.any(|(_, folder)| {
+                folder.record.as_ref().is_some_and(|record| record.seat == *seat)
+            })
+        };
+        let state = member.task();
+        let known = state.seats.iter().flat_map(|seat| seat.membership.members().into_keys());
+        known.filter(|seat| !exists(seat)).map(|seat| seat.to_string()).collect()
+    }
+}
