@@ -60,7 +60,7 @@ pub fn serve(
                 Ok((stream, _)) => {
                     drop(tokio::spawn(answer(source.clone(), requests.clone(), stream)))
                 }
-                Err(_) => tokio::time::sleep(timing::BUSY).await,
+                Err(_) => tokio::time::sleep(timing::ACCEPT_RETRY).await,
             }
         }
     });

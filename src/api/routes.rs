@@ -63,7 +63,7 @@ async fn accept(listener: TcpListener, router: Router) {
     let mut clients: HashMap<IpAddr, Arc<Semaphore>> = HashMap::new();
     loop {
         let Ok((stream, client)) = listener.accept().await else {
-            tokio::time::sleep(timing::BUSY).await;
+            tokio::time::sleep(timing::ACCEPT_RETRY).await;
             continue;
         };
         clients.retain(|_, share| share.available_permits() < MOST_CONNECTIONS_EACH);

@@ -15,22 +15,25 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 use crate::api::local::{self, Request};
 use crate::config::table::{SETTINGS, Values};
 use crate::core::commands::{self, Action};
+use crate::engines::EXAMPLE_ARGUMENTS;
 use crate::error::FatalError;
 use crate::formats::local::Reply;
 use crate::process::{self, User, reexec};
 use crate::storage::worker_process;
 
-const EXAMPLES: &str = "Each setting is also a variable: --stop-timeout is SLOTINIT_STOP_TIMEOUT. These are only variables:
+fn examples() -> String {
+    format!("Each setting is also a variable: --stop-timeout is SLOTINIT_STOP_TIMEOUT. These are only variables:
   SLOTINIT_SIDECAR_<NAME>        A command to keep running beside the engine
   SLOTINIT_SIDECAR_<NAME>_WITH   primary, volume or both: when it runs
   SLOTINIT_HOOK_<NAME>_TIMEOUT   One hook's own time-out
 
 Examples:
   slotinit -- nginx -g 'daemon off;'
-  slotinit --driver galera -- mariadbd
+  slotinit {EXAMPLE_ARGUMENTS}
   slotinit --driver single --volume /data --forward 8000:3000 -- gitea web
   slotinit wait ready://db -- my-application
-  docker exec CONTAINER slotinit status";
+  docker exec CONTAINER slotinit status")
+}
 
 const TARGETS: &str = "Targets:
   tcp://HOST:PORT            It takes a connection
@@ -47,7 +50,7 @@ Examples:
 
 /// A container init that makes stateful programs safe on Docker Swarm
 #[derive(Parser)]
-#[command(version, after_help = EXAMPLES, args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+#[command(version, after_help = examples(), args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 #[command(
     override_usage = "slotinit [OPTIONS] -- COMMAND...\n       slotinit <SUBCOMMAND>",
     subcommand_help_heading = "Subcommands"

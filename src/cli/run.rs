@@ -55,10 +55,17 @@ impl Options {
     }
 }
 
-fn rewrite(text: &str) -> Result<(Signal, Signal), String> {
-    let (from, to) = text.split_once(':').ok_or("use FROM:TO, such as 15:3")?;
-    let parse = |text: &str| text.parse().map_err(|error: UnknownSignal| error.to_string());
-    Ok((parse(from)?, parse(to)?))
+#[derive(Debug, thiserror::Error)]
+enum BadRewrite {
+    #[error("use FROM:TO, such as 15:3")]
+    NoPair,
+    #[error(transparent)]
+    Signal(#[from] UnknownSignal),
+}
+
+fn rewrite(text: &str) -> Result<(Signal, Signal), BadRewrite> {
+    let (from, to) = text.split_once(':').ok_or(BadRewrite::NoPair)?;
+    Ok((from.parse()?, to.parse()?))
 }
 
 /// What every way to run a command has.

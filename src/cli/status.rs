@@ -39,7 +39,7 @@ pub fn run(options: &Options) -> Result<u8, FatalError> {
             return Ok(0);
         }
         shown = text;
-        std::thread::sleep(timing::STEADY);
+        std::thread::sleep(timing::WATCH);
     }
 }
 

@@ -48,6 +48,11 @@ pub trait Lifecycle: Sized {
 
     fn engine_exited(&mut self, exit: Exit);
 
+    /// Whether a round must begin although a look is under way, which a hung engine draws out.
+    fn cannot_await_look(&self, _: &Turn<Self>) -> bool {
+        false
+    }
+
     /// Is called when nothing is lined up, and the last look began after the last step had ended.
     fn begin_round(&mut self, turn: &mut Turn<Self>) -> Result<(), StepError>;
 
@@ -156,11 +161,11 @@ impl<L: Lifecycle> Node<L> {
                 turn.actions.observe = Some(members);
                 Ok(())
             }
-            Some(_) => {
+            Some(_) if !self.lifecycle.cannot_await_look(turn) => {
                 self.lifecycle.refresh(turn);
                 Ok(())
             }
-            None => self.round(turn),
+            _ => self.round(turn),
         }
     }
 

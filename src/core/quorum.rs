@@ -24,7 +24,14 @@ pub(super) fn others_are_a_majority(facts: &Facts) -> bool {
 
 /// Whether enough voters are here, with their data, to elect a leader.
 pub(super) fn can_elect(facts: &Facts) -> bool {
-    member(facts).is_some_and(|member| missing_voters(facts, member).is_none())
+    !is_any_member_stuck(facts, |member| missing_voters(facts, member).is_some())
+}
+
+/// Whether `is_stuck` holds for a seat that knows the voters, or there is no such seat. Rosters can
+/// differ, as a joiner's does from its leader's, and every task must come to the same answer.
+fn is_any_member_stuck(facts: &Facts, is_stuck: impl Fn(&SeatState) -> bool) -> bool {
+    let mut voters = facts.seats().filter(|seat| can_vote(facts, seat));
+    member(facts).is_none_or(&is_stuck) || voters.any(is_stuck)
 }
 
 pub(super) fn serving(facts: &Facts, view: &EngineView) -> Reason {
@@ -139,7 +146,7 @@ pub(super) fn forced_recovery_requested(facts: &Facts) -> bool {
     let is_stuck = |member: &SeatState| {
         missing_voters(facts, member).is_some() || facts.protocol().is_stranded(facts, member)
     };
-    is_given && facts.working().is_none() && member(facts).is_none_or(is_stuck)
+    is_given && facts.working().is_none() && is_any_member_stuck(facts, is_stuck)
 }
 
 pub(super) fn no_majority(facts: &Facts, member: &SeatState) -> Reason {

@@ -29,7 +29,9 @@ pub fn decide_with(facts: &Facts, insight: Insight) -> Decision {
         return decision;
     }
     let decision = decide(facts);
-    if matches!(decision.plan, Plan::Wait | Plan::Serve) && insight.awaits_finish {
+    // A change of members may need what the rest of the start sets up, such as slotinit's account.
+    let can_wait = matches!(decision.plan, Plan::Wait | Plan::Serve | Plan::ChangeVoters(_));
+    if can_wait && insight.awaits_finish {
         return Decision::now(Plan::FinishStart, decision.reason);
     }
     let is_silent =

@@ -21,8 +21,8 @@ pub enum Timer {
     Scanned(String),
     /// Runs while there is no sign of a live cluster.
     NoLiveCluster,
-    /// Runs while the engine gives no answer.
-    EngineSilent,
+    /// Runs from the engine's last answer, or from its start.
+    LastAnswer,
     /// Runs while the engine shows the sign of a known hang.
     MayHang,
     /// Runs from when the engine was opened to clients.

@@ -9,18 +9,32 @@ const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
-/// Between looks at the engine and at each peer, while anything is changing.
-pub const BUSY: Duration = Duration::from_millis(200);
-/// The same, once all is synced.
-pub const STEADY: Duration = secs(1);
-/// Between looks at each peer then, in a large cluster. A peer that begins to change says so.
-pub const STEADY_LARGE: Duration = secs(2);
-/// Between looks then at an address where this task has found itself.
-pub const STEADY_SELF: Duration = secs(15);
+const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// Between a node's rounds while anything is changing.
+pub const ROUND_FAST: Duration = millis(200);
+/// Between its rounds once all is synced.
+pub const ROUND_STEADY: Duration = secs(1);
+/// Between questions to each peer while anything is changing.
+pub const PEER_POLL_FAST: Duration = millis(200);
+/// Between those questions once all is synced. A peer that begins to change says so.
+pub const PEER_POLL_STEADY: Duration = secs(1);
+/// The same, in a large cluster.
+pub const PEER_POLL_LARGE: Duration = secs(2);
+/// The same, for an address where this task has found itself.
+pub const PEER_POLL_SELF: Duration = secs(15);
+/// Between DNS queries while anything is changing.
+pub const DNS_POLL_FAST: Duration = millis(200);
 /// Between DNS queries once all is synced.
-pub const STEADY_DNS: Duration = secs(3);
+pub const DNS_POLL_STEADY: Duration = secs(3);
+/// Between the costlier queries of an engine while their answer is awaited.
+pub const ENGINE_POLL_FAST: Duration = millis(200);
+/// Between those queries otherwise.
+pub const ENGINE_POLL_STEADY: Duration = secs(1);
 /// For one DNS query. Docker does not answer at all for a service without a healthy task.
-pub const DNS: Duration = Duration::from_millis(700);
+pub const DNS: Duration = millis(700);
 /// For one exchange with a peer.
 pub const EXCHANGE: Duration = secs(2);
 /// A report older than this counts as silence. It can get so old only if this task was paused.
@@ -43,16 +57,16 @@ pub const PROBE: Duration = secs(3);
 /// For a statement that waits for the engine's cluster or disk.
 pub const STATEMENT: Duration = secs(10);
 /// Between looks at a step that is under way.
-pub const POLL: Duration = Duration::from_millis(50);
+pub const POLL: Duration = millis(50);
 /// For a server on a new, empty data set to answer.
 pub const FIRST_ANSWER: Duration = secs(120);
 /// For an engine that cannot act on TERM yet, before it is killed.
 pub const DEAF_ENGINE: Duration = secs(3);
 /// For killed processes to disappear, and between kills of those that forked meanwhile.
 pub const KILL: Duration = secs(10);
-pub const KILL_AGAIN: Duration = Duration::from_millis(100);
+pub const KILL_AGAIN: Duration = millis(100);
 /// The first pause after a failure. It doubles up to the second.
-pub const BACK_OFF: Duration = Duration::from_millis(500);
+pub const BACK_OFF: Duration = millis(500);
 pub const BACK_OFF_MAX: Duration = secs(15);
 /// An engine that served for this long has its earlier failures forgiven.
 pub const STABLE: Duration = secs(30);
@@ -61,13 +75,17 @@ pub const RECHECK: Duration = secs(30);
 /// Between looks at files in the volume that stand in the way of a start.
 pub const RESCAN: Duration = secs(1);
 /// For the peers to hear that a member has opened, before it takes a primary role that is vacant.
-pub const JUST_OPENED: Duration = STEADY;
+pub const JUST_OPENED: Duration = PEER_POLL_STEADY;
 /// For every peer to hear of a change, since each asks a steady member only so often.
-pub const PEERS_NOTICE: Duration = STEADY.saturating_add(BUSY);
+pub const PEERS_NOTICE: Duration = PEER_POLL_STEADY.saturating_add(PEER_POLL_FAST);
 /// For the standbys of `single` to read a changed lease, if no cache is in the way.
-pub const STANDBYS_NOTICE: Duration = BUSY.saturating_mul(2);
+pub const STANDBYS_NOTICE: Duration = ROUND_FAST.saturating_mul(2);
 /// Between repeats of the reason for a wait in the log.
 pub const REMIND: Duration = secs(15);
+/// Between looks at whether such a repeat is due, while the task is not at rest.
+pub const REMIND_POLL: Duration = secs(1);
+/// Between the refreshes of `status --watch`.
+pub const WATCH: Duration = secs(1);
 /// Between measurements of the seats and the set-aside data.
 pub const INVENTORY: Duration = secs(30);
 /// Data that is to be adopted must not change for this long.
@@ -80,9 +98,9 @@ pub const LATE_WRITES: Duration = secs(50);
 /// For how long an NFS client remembers that a name is missing, by the default of `acdirmax`.
 pub const MISSING_NAMES: Duration = secs(60);
 /// A GlusterFS client can show a file as it was up to 1.1 s ago, even with O_DIRECT.
-pub const STALE: Duration = Duration::from_millis(1200);
+pub const STALE: Duration = millis(1200);
 /// Between a holder's looks for a request, and how long a request stands without a renewal.
-pub const REQUESTS: Duration = STEADY.checked_div(3).unwrap();
+pub const REQUESTS: Duration = ROUND_STEADY.checked_div(3).unwrap();
 pub const REQUEST_LAPSE: Duration = secs(5);
 /// For a standby that `handover` has named to ask for the seat. An NFSv3 client that is told to wait,
 /// as while the server recalls a file from an NFSv4 client, tries again only after 5 s.
@@ -99,8 +117,10 @@ pub const OFFSET: Duration = secs(10);
 pub const REPLAY: Duration = secs(5);
 /// An engine that is silent, or shows the sign of a known hang, for this long is started again.
 pub const HANG: Duration = secs(30);
-/// For one look at the engine. An engine that has been silent for this long loses the primary role.
-pub const OBSERVATION: Duration = secs(10);
+/// For one look at the engine. Each request has a limit of its own, and a recipe runs three probes.
+pub const LOOK: Duration = secs(35);
+/// An engine whose last answer is this old, and that has failed to give another, loses the primary role.
+pub const SILENCE: Duration = secs(10);
 /// A copy that has not grown for this long is called stalled.
 pub const STALL: Duration = secs(120);
 /// No remedy gives up on a member before it has been missed for this long. Swarm's DNS can miss a
@@ -108,6 +128,10 @@ pub const STALL: Duration = secs(120);
 pub const SLOW_TO_APPEAR: Duration = secs(45);
 /// For an engine to hand its leadership over, and for an operator's wish for that to stand.
 pub const HANDOVER: Duration = secs(15);
+/// For one call to another member during a handover, which can do without that call.
+pub const HANDOVER_CALL: Duration = secs(1);
+/// For the last lines of an ended engine's log to be passed on.
+pub const LAST_LINES: Duration = secs(1);
 /// For a command of an engine's that changes its cluster.
 pub const ACTION: Duration = secs(120);
 /// Between looks for data at risk, while none is known.
@@ -120,10 +144,16 @@ pub const UPKEEP_AGAIN: Duration = secs(10);
 pub const FENCE_AGAIN: Duration = secs(5);
 /// Between probes of a program that is ready.
 pub const READY: Duration = secs(2);
+/// Between probes of a program that is not ready.
+pub const NOT_READY: Duration = millis(200);
 /// Between looks at where forwarded connections should go.
-pub const ROUTE: Duration = Duration::from_millis(100);
+pub const ROUTE: Duration = millis(100);
+/// The same, where each change that a report brings is announced.
+pub const ROUTE_STEADY: Duration = secs(1);
 /// For the connections to a primary to end, once it has given up the role.
 pub const DRAIN: Duration = secs(2);
+/// The same for an elected leader, which refuses every write once it is deposed.
+pub const DRAIN_DEPOSED: Duration = millis(200);
 /// A forwarded connection that is idle for this long is probed.
 pub const KEEP_ALIVE: Duration = secs(300);
 
@@ -151,17 +181,17 @@ pub fn of(delay: Delay) -> Duration {
         Delay::Quorum => secs(10),
         Delay::Failover => 4 * DOWN_AFTER + secs(10),
         Delay::Connect => secs(600),
-        Delay::Notice => STEADY,
+        Delay::Notice => PEER_POLL_STEADY,
         Delay::Hang => HANG,
     }
 }
 
 /// The pause after a listening socket has failed to accept, as when descriptors have run out.
-pub const ACCEPT_RETRY: Duration = Duration::from_millis(200);
+pub const ACCEPT_RETRY: Duration = millis(200);
 /// The pause between a forwarded connection's tries to reach the primary.
-pub const FORWARD_RETRY: Duration = Duration::from_millis(200);
+pub const FORWARD_RETRY: Duration = millis(200);
 /// The shortest pause between probes of a target that is waited for.
-pub const WAIT_PROBE_MIN: Duration = Duration::from_millis(200);
+pub const WAIT_PROBE_MIN: Duration = millis(200);
 /// The longest pause between probes of a target that is waited for.
 pub const WAIT_PROBE_MAX: Duration = secs(1);
 /// The shortest time between two log lines about the targets that are waited for.
@@ -171,5 +201,5 @@ pub const LIST_CLAIMS: Duration = secs(1);
 /// How often the progress of copying files to new inodes is saved and shown.
 pub const COPY_PROGRESS: Duration = secs(1);
 
-const _: () = assert!(REPORT_AGE.as_millis() > EXCHANGE.as_millis() + STEADY_LARGE.as_millis());
-const _: () = assert!(REQUEST.as_millis() / 2 > STEADY_LARGE.as_millis());
+const _: () = assert!(REPORT_AGE.as_millis() > EXCHANGE.as_millis() + PEER_POLL_LARGE.as_millis());
+const _: () = assert!(REQUEST.as_millis() / 2 > PEER_POLL_LARGE.as_millis());

@@ -22,6 +22,9 @@ const ENGINES: &[(&str, &Profile, Prepare)] = &[
     ("patroni", &patroni::PROFILE, |context| Box::pin(patroni::prepare(context))),
 ];
 
+/// This is the cluster that `--help` shows.
+pub const EXAMPLE_ARGUMENTS: &str = "--driver galera -- mariadbd";
+
 #[derive(Clone, Copy)]
 pub enum Kind {
     BuiltIn(&'static Profile, Prepare),

@@ -27,7 +27,7 @@ use crate::core::{EngineId, EngineView, Scheme, SeatId};
 use crate::error::EngineError;
 use crate::process::{Child, Exit};
 use crate::storage::{Layout, SeatDir, Version};
-pub use catalog::{Kind, Mode};
+pub use catalog::{EXAMPLE_ARGUMENTS, Kind, Mode};
 pub use support::Context;
 pub use support::upkeep::Upkeep;
 

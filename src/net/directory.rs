@@ -96,9 +96,9 @@ impl Directory {
             // Forwarded connections wait until this task has heard who has the role.
             _ if reports().any(Report::is_departing) => None,
             Some(report) if !report.is_steady() => None,
-            Some(report) if report.task.run == me => Some(timing::STEADY_SELF),
-            _ if reports().count() > FEW => Some(timing::STEADY_LARGE),
-            _ => Some(timing::STEADY),
+            Some(report) if report.task.run == me => Some(timing::PEER_POLL_SELF),
+            _ if reports().count() > FEW => Some(timing::PEER_POLL_LARGE),
+            _ => Some(timing::PEER_POLL_STEADY),
         }
     }
 

@@ -116,7 +116,7 @@ impl Exchange {
             };
             self.list(&name, addresses);
             let steady = self.own.borrow().is_steady();
-            sleep(if steady { crate::ticks::until_tick(timing::STEADY_DNS) } else { timing::BUSY })
+            sleep(if steady { crate::ticks::until_tick(timing::DNS_POLL_STEADY) } else { timing::DNS_POLL_FAST })
                 .await;
         }
     }
@@ -143,7 +143,7 @@ impl Exchange {
                 self.any_news.notify_one();
             }
             self.rest(address).await;
-            sleep_until(asked + timing::BUSY).await;
+            sleep_until(asked + timing::PEER_POLL_FAST).await;
         }
     }
 

@@ -189,9 +189,9 @@ fn only_a_peer_at_rest_is_asked_slowly() {
         directory.pace_at_rest(address(asked), RunId(1))
     };
     let cluster = |size| (1..=size).map(at_rest).collect::<Vec<_>>();
-    assert_eq!(pace(cluster(9), 2), Some(timing::STEADY));
-    assert_eq!(pace(cluster(10), 2), Some(timing::STEADY_LARGE));
-    assert_eq!(pace(cluster(3), 1), Some(timing::STEADY_SELF));
+    assert_eq!(pace(cluster(9), 2), Some(timing::PEER_POLL_STEADY));
+    assert_eq!(pace(cluster(10), 2), Some(timing::PEER_POLL_LARGE));
+    assert_eq!(pace(cluster(3), 1), Some(timing::PEER_POLL_SELF));
     let mut reports = cluster(10);
     reports[1].task.seats.clear();
     assert_eq!((pace(reports.clone(), 2), pace(reports.clone(), 3)), (None, pace(cluster(10), 3)));
@@ -231,7 +231,9 @@ proptest! {
 #[test]
 fn a_recorded_exchange_of_version_1_is_understood_whole() {
     let lines: Vec<&str> = include_str!("../../tests/formats/exchange-1.txt").lines().collect();
-    let keys = Keys::new(&Secrets::parse("the cluster's first secret").unwrap(), "nats", "nats_db");
+    let service = include_str!("../../tests/formats/exchange-1-service.txt");
+    let (driver, cluster) = service.trim().split_once(' ').unwrap();
+    let keys = Keys::new(&Secrets::parse("the cluster's first secret").unwrap(), driver, cluster);
     let question: Question = keys.open(lines[1].as_bytes(), lines[0].as_bytes()).unwrap();
     let RawAnswer(mut recorded) = keys.open(lines[3].as_bytes(), lines[2].as_bytes()).unwrap();
     // The recording lacks this field, which every released version sends.

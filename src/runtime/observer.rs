@@ -35,7 +35,7 @@ impl Watch {
     pub fn begin_look(&mut self, members: Members) {
         let Some(mut observer) = self.observer.take() else { return };
         self.look = Some(Box::pin(async move {
-            let seen = match timeout(timing::OBSERVATION, observer.observe(&members)).await {
+            let seen = match timeout(timing::LOOK, observer.observe(&members)).await {
                 Ok(Ok(seen)) => seen,
                 Ok(Err(error)) => {
                     tracing::debug!("no view: {error}");

@@ -18,7 +18,7 @@ pub(super) async fn remind(source: Arc<dyn StatusSource>) {
     let (mut code, mut since, mut logged) = (ReasonCode::default(), Instant::now(), Instant::now());
     let (mut at_rest, mut known) = (false, BTreeSet::new());
     loop {
-        sleep(if at_rest { timing::REMIND / 3 } else { timing::STEADY }).await;
+        sleep(if at_rest { timing::REMIND / 3 } else { timing::REMIND_POLL }).await;
         let status = source.status();
         at_rest = status.reason.is_at_rest();
         let troubles = troubles(&status);

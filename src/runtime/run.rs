@@ -131,7 +131,10 @@ impl<L: Link> Loop<L> {
         if let Some(running) = self.resources.started.take() {
             self.watch = Watch::new(running);
         }
-        if let Event::Observed(seen) = &mut event {
+        // The check binds the port for a moment, which must not get in the way of an engine's start.
+        if let Event::Observed(seen) = &mut event
+            && (seen.is_ready || seen.view.is_some())
+        {
             seen.closed_port = self.link.closed_port();
         }
         let is_done = matches!(event, Event::StepDone(_));
@@ -171,8 +174,8 @@ impl<L: Link> Loop<L> {
         self.next_tick = Instant::now()
             + match actions.pace {
                 Pace::AtOnce => Duration::ZERO,
-                Pace::Fast => timing::BUSY,
-                Pace::Steady => ticks::until_tick(timing::STEADY),
+                Pace::Fast => timing::ROUND_FAST,
+                Pace::Steady => ticks::until_tick(timing::ROUND_STEADY),
             };
         self.step = actions.step;
         self.end = actions.end;

@@ -105,7 +105,7 @@ impl Servers<'_> {
         let (route, routed) = watch::channel(None);
         // A deposed leader may refuse every write, while a client's pool holds on to it.
         let grace = if settings.policy.scheme.protocol().traits().engine_elects {
-            timing::BUSY
+            timing::DRAIN_DEPOSED
         } else {
             timing::DRAIN
         };
@@ -139,7 +139,7 @@ async fn keep_routing(source: Arc<dyn StatusSource>, route: watch::Sender<Option
         match source.rerouted() {
             // A report also lapses, and a lease freezes, by the clock alone.
             Some(news) => {
-                drop(timeout(crate::ticks::until_tick(timing::STEADY), news.notified()).await)
+                drop(timeout(crate::ticks::until_tick(timing::ROUTE_STEADY), news.notified()).await)
             }
             None => sleep(timing::ROUTE).await,
         }

@@ -30,7 +30,6 @@ pub(super) struct Progress {
     /// Every file up to this path is done.
     cursor: OsString,
     /// The hard links that were being moved last. A kill can leave them on two inodes.
-    #[serde(default)]
     links: Vec<OsString>,
     pub done_bytes: u64,
     pub all_bytes: u64,

@@ -216,7 +216,7 @@ fn renewed_files_differ_only_in_their_inodes_and_the_work_resumes() {
     assert!(data.join("outside").is_symlink() && names(&seat).is_empty());
 
     let _kept_open = paths.clone().map(|path| fs::File::open(path).unwrap());
-    let earlier = serde_json::json!({"exposed_to": 4, "cursor": std::ffi::OsString::from("a.txt"), "done_bytes": 0, "all_bytes": 0});
+    let earlier = serde_json::json!({"exposed_to": 4, "cursor": std::ffi::OsString::from("a.txt"), "links": [], "done_bytes": 0, "all_bytes": 0});
     fs::create_dir(seat.join("renewal")).unwrap();
     fs::write(seat.join("renewal/progress"), envelope::encode(&earlier)).unwrap();
     late_writes::renew(&seat, data, 4).unwrap();

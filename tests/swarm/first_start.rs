@@ -71,6 +71,8 @@ fn three_empty_replicas_form_one_cluster_and_run_the_init_scripts_once() {
         (lab.count("init script: /docker-entrypoint-initdb.d/1.sql"), lab.full_copies()),
         (1, 2)
     );
+    // This fails if MariaDB changes its transfer script so that `transfer.bash` has no effect.
+    assert_eq!(lab.count("the donor connects as soon as the joiner listens"), 2);
     assert!(log.contains("own.cnf, line 4: --innodb-flush-log-at-trx-commit could lose"));
     for secret in [SECRET, &ROOT_PASSWORD[..7], "app\\pass", "Aa1-", "hunter2"] {
         assert!(!log.contains(secret) && !command_lines.contains(secret), "{secret} shows");

@@ -28,7 +28,7 @@ fn every_node_is_killed_under_writes_and_the_stack_is_deployed_again_with_other_
     }
     load.audit(&lab, 3);
     assert_eq!(lab.full_copies(), 2, "only the first start needs full copies");
-    assert_eq!(lab.count("set aside"), 0);
+    lab.assert_never_said("set aside");
 }
 
 #[test]

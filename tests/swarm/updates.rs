@@ -125,7 +125,7 @@ fn long_a_slow_rejoin_holds_the_update_and_a_bad_image_stops_it() {
     until("it waits", || lab.log_of(&leaver).contains("[await-others]"));
     slow.signal_one("mariadbd", Signal::SIGCONT);
     until("it has left", || !lab.tasks().contains(&leaver));
-    assert_eq!(lab.count("out of time to wait"), 0);
+    lab.assert_never_said("out of time to wait");
     until("the update is through", || lab.update_state() == "completed");
 
     let good = lab.await_cluster(3);

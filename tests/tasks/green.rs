@@ -36,6 +36,24 @@ fn a_primary_whose_forwarded_port_leads_nowhere_is_not_ready() {
 
 #[test]
 #[ignore = "needs root"]
+fn an_engines_death_shows_during_a_step_that_never_ends() {
+    let node = Node::new();
+    fs::write(node.path("recipe.toml"), RECIPE).unwrap();
+    let hook = "--stop-timeout 1h --hook-timeout 1h \
+                --hook-before-stop 'sh -c \"echo the hook runs; sleep infinity\"'";
+    let engine = r#"touch ready "$SLOTINIT_DATA/rows"; until [ -e die ]; do sleep 0.05; done"#;
+    let task = node.start_recipe(hook, &["sh", "-c", engine]);
+    let is_synced = || task.get("/status").1.contains("synced");
+    until("it serves", is_synced);
+    task.signal("TERM");
+    task.await_log("the hook runs");
+    fs::write(node.path("die"), "").unwrap();
+    task.await_reason("engine-ended");
+    assert!(!is_synced() && task.get("/ready").0 == 503);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_command_with_only_a_wait_has_health_status_and_metrics() {
     let node = Node::new();
     let target = format!("file://{}", node.path("hunter2").display());

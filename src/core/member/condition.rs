@@ -67,7 +67,9 @@ impl Member {
                 self.evictions.note_view(view);
             }
         }
-        turn.timers.run_while(Timer::EngineSilent, seen.view.is_none());
+        if seen.view.is_some() {
+            turn.timers.restart(Timer::LastAnswer);
+        }
         turn.timers.run_while(Timer::MayHang, seen.may_hang);
         if turn.timers.has_lasted(&Timer::Serving, timing::STABLE) {
             self.condition = Condition::default();
@@ -144,13 +146,15 @@ impl Member {
         if hangs {
             turn.log(Notice::EngineHangs);
             self.stop_engine(self.config.stop_timeout, turn);
+            turn.then(Next::Crashed(Exit(0)));
         }
         hangs
     }
 
     /// Whether the engine runs, and has not answered for longer than a busy one would take.
     pub(super) fn is_engine_silent(&self, turn: &Turn) -> bool {
-        turn.timers.has_lasted(&Timer::EngineSilent, timing::OBSERVATION)
+        self.run.as_ref().is_some_and(|run| run.seen.view.is_none())
+            && turn.timers.has_lasted(&Timer::LastAnswer, timing::SILENCE)
     }
 
     pub(super) fn serves(&self) -> bool {
@@ -210,7 +214,7 @@ impl Member {
 
     pub(super) fn note_engine_gone(&mut self, turn: &mut Turn) {
         self.evictions.note_end();
-        for timer in [Timer::Serving, Timer::EngineSilent, Timer::MayHang] {
+        for timer in [Timer::Serving, Timer::LastAnswer, Timer::MayHang] {
             turn.timers.cancel(&timer);
         }
         if self.run.take().is_some() {

@@ -13,6 +13,8 @@ use crate::core::timer::Timer;
 use crate::core::{Data, seat, timing};
 use crate::error::EngineError;
 
+const MOST_RETRIES: u32 = 3;
+
 impl Member {
     /// Finishes an interrupted move, and learns what it can of the data without running the engine.
     pub(super) fn scan(&mut self, folder: &str, turn: &mut Turn) {
@@ -167,7 +169,8 @@ impl Member {
         turn.then(Next::SetData(folder.into(), data));
     }
 
-    /// An error that says nothing about the data, such as a time-out, is tried again.
+    /// An error that says nothing about the data, such as a time-out, is tried again. If it lasts, the
+    /// seat counts as unusable, so that an operator can have the others go on without it.
     pub(super) fn note_failed_inspection(
         &mut self,
         folder: &str,
@@ -182,6 +185,9 @@ impl Member {
                 self.mark_unusable(folder, why, turn);
             }
             StepError::Engine(EngineError::Config(why)) => self.mark_unusable(folder, why, turn),
+            error if self.failed_plans >= MOST_RETRIES => {
+                self.mark_unusable(folder, error.to_string(), turn)
+            }
             error => return Err(error),
         }
         Ok(())

@@ -32,7 +32,7 @@ use super::report::PeerReports;
 use super::safeguards::{Insight, decide_with};
 use super::step::{StepError, StepResult};
 use super::takeover::Takeover;
-use super::timer::Timer;
+use super::timer::{Timer, Timers};
 use super::turn::Pace;
 use super::{
     Decision, Delay, OperatorOrders, Plan, Policy, Proposal, Reason, RunId, SeatId, Slot, timing,
@@ -199,7 +199,7 @@ impl Member {
         let decision = decide_with(&heard.facts(), insight);
         self.verdict = Verdict::of(&decision);
         let Decision { plan, reason, delay } = decision;
-        if !is_due(&plan, delay, turn) {
+        if !is_due(&plan, delay, turn.timers) {
             self.wait(&plan, reason, &heard, turn);
             return Ok(());
         }
@@ -247,16 +247,16 @@ impl Member {
 }
 
 /// Whether the plan has steps, and has stood for its delay if it has one.
-fn is_due(plan: &Plan, delay: Option<Delay>, turn: &mut Turn) -> bool {
+fn is_due(plan: &Plan, delay: Option<Delay>, timers: &mut dyn Timers) -> bool {
     // Each new generation of a peer's disk causes a save, which must not start a delay anew.
     if matches!(plan, Plan::Save(_)) && delay.is_none() {
         return true;
     }
     for kind in Delay::ALL {
-        turn.timers.run_while(Timer::Delay(kind), delay == Some(kind));
+        timers.run_while(Timer::Delay(kind), delay == Some(kind));
     }
     plan.takes_steps()
-        && delay.is_none_or(|delay| turn.timers.has_lasted(&Timer::Delay(delay), timing::of(delay)))
+        && delay.is_none_or(|delay| timers.has_lasted(&Timer::Delay(delay), timing::of(delay)))
 }
 
 impl Lifecycle for Member {
@@ -282,6 +282,10 @@ impl Lifecycle for Member {
 
     fn engine_exited(&mut self, exit: Exit) {
         self.note_exit(exit);
+    }
+
+    fn cannot_await_look(&self, turn: &Turn) -> bool {
+        self.is_out_of_time(turn)
     }
 
     fn begin_round(&mut self, turn: &mut Turn) -> Outcome {
@@ -361,5 +365,29 @@ impl Member {
         self.peer_addresses.clear();
         self.failed_plans = 0;
         self.condition.crashes = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::Membership;
+    use crate::core::pacing::Stopwatches;
+
+    #[test]
+    fn a_save_does_not_start_a_delay_anew_and_any_other_plan_does() {
+        let is_due_despite = |between: Plan| {
+            let mut timers = Stopwatches::default();
+            let mut is_due_at = |now, plan: &Plan, delay| {
+                timers.now = now;
+                is_due(plan, delay, &mut timers)
+            };
+            let time = timing::of(Delay::Turn);
+            assert!(!is_due_at(Duration::ZERO, &Plan::Resume, Some(Delay::Turn)));
+            is_due_at(time / 2, &between, None);
+            is_due_at(time, &Plan::Resume, Some(Delay::Turn))
+        };
+        assert!(is_due_despite(Plan::Save(Membership::default())));
+        assert!(!is_due_despite(Plan::Wait));
     }
 }

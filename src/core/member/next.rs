@@ -86,6 +86,7 @@ pub enum Next {
     WarnInStop,
     UpkeepInStop,
     CheckOthers,
+    Resign,
     StopEngineForGood,
     Release,
 
@@ -188,11 +189,13 @@ impl Member {
             (Next::AddressPinned, Ok(Found::Address(address))) => self.address = Some(address),
             (Next::Proposed(proposal), _) => self.proposal = Some(proposal),
             (Next::Start(phase, spec), _) => self.launch(phase, spec, turn),
-            (Next::Started, Ok(_)) => self.note_start(),
+            (Next::Started, Ok(_)) => self.note_start(turn),
             (Next::Started, Err(error)) => {
                 self.stop_and_fail(std::time::Duration::ZERO, error, turn)
             }
             (Next::Opened { origin, founded }, Ok(_)) => self.finish_opening(origin, founded, turn),
+            // The next round clears up after the engine, and counts its crash.
+            (Next::Opened { .. }, Err(error @ StepError::EngineEnded(_))) => return Err(error),
             // Whether clients got in is unknown, and only a stop makes it known.
             (Next::Opened { .. }, Err(error)) => {
                 self.stop_and_fail(self.config.stop_timeout, error, turn)
@@ -213,6 +216,7 @@ impl Member {
             (Next::WarnInStop, Err(error)) => turn.log(Notice::VolumeFailsInStop { error }),
             (Next::UpkeepInStop, _) => self.keep_roster_while_leaving(turn)?,
             (Next::CheckOthers, _) => self.check_others(turn),
+            (Next::Resign, _) => self.resign(turn),
             (Next::StopEngineForGood, _) => self.stop_for_good(turn),
             (Next::Release, _) => self.release(turn),
 

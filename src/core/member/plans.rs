@@ -117,6 +117,7 @@ impl Member {
     pub(super) fn wipe_scratch(&self, turn: &mut Turn) {
         if let Some(wipe) = seat::wipe_scratch(&self.own().folder, &self.own().record) {
             turn.run(wipe);
+            turn.then(Next::SetData(self.own().folder.clone(), Data::Empty));
         }
     }
 

@@ -150,6 +150,7 @@ impl Member {
             return Ok(format!("{} is the primary already", name_of(&successor)));
         }
         self.role.now.successor = successor.id();
+        self.role.is_preparing = self.role.now.leads && self.traits().engine_elects;
         turn.timers.restart(Timer::Successor);
         Ok(format!("moving the primary role to {}", name_of(&successor)))
     }

@@ -81,8 +81,11 @@ impl Member {
         let progress = self.shutdown().progress;
         match progress {
             Progress::AwaitingOthers if self.run.as_ref().is_some_and(Run::is_watched) => {
-                self.follow_successor(&self.hear(turn), turn);
-                turn.then(Next::UpkeepInStop);
+                if !self.is_out_of_time(turn) {
+                    self.follow_successor(&self.hear(turn), turn);
+                    turn.then(Next::UpkeepInStop);
+                }
+                turn.then(Next::CheckOthers);
             }
             // Without a working engine, there is nothing to wait for.
             Progress::AwaitingOthers | Progress::Stopping => self.wind_down(turn),
@@ -94,10 +97,9 @@ impl Member {
     pub(super) fn keep_roster_while_leaving(&mut self, turn: &mut Turn) -> Outcome {
         let heard = self.hear(turn);
         let Decision { plan, delay, .. } = protocol::decide(&heard.facts());
-        if is_due(&plan, delay, turn) && plan.is_upkeep() {
+        if is_due(&plan, delay, turn.timers) && plan.is_upkeep() {
             self.carry_out(plan, &heard, turn)?;
         }
-        turn.then(Next::CheckOthers);
         Ok(())
     }
 
@@ -109,13 +111,18 @@ impl Member {
         let hands_over = self.role.now.leads && self.role.now.successor.is_some();
         if awaited.is_none() && !has_old_report && !hands_over {
             self.wind_down(turn);
-        } else if so_far >= timing::stop_guard(self.config.stop_timeout) {
+        } else if self.is_out_of_time(turn) {
             turn.log(Notice::OutOfTime);
             self.wind_down(turn);
         } else {
             self.shutdown().holds_back = awaited.is_some();
             turn.set_reason(awaited.unwrap_or(Reason::Stopping));
         }
+    }
+
+    /// Whether the task is stopping, and may wait for the others no longer.
+    pub(super) fn is_out_of_time(&self, turn: &Turn) -> bool {
+        self.shutdown.is_some() && time_spent(turn) >= timing::stop_guard(self.config.stop_timeout)
     }
 
     fn wind_down(&mut self, turn: &mut Turn) {
@@ -132,7 +139,7 @@ impl Member {
                 )));
             }
         }
-        self.resign(turn);
+        turn.then(Next::Resign);
         turn.then(Next::StopEngineForGood);
     }
 

@@ -145,7 +145,8 @@ impl Member {
         turn.ask(Step::Engine(EngineOp::Start(self.own().folder.clone(), spec)), Next::Started);
     }
 
-    pub(super) fn note_start(&mut self) {
+    pub(super) fn note_start(&mut self, turn: &mut Turn) {
+        turn.timers.restart(Timer::LastAnswer);
         if let Some(run) = &mut self.run {
             run.state = RunState::Watched;
         }

@@ -59,6 +59,10 @@ impl Single {
     }
 
     pub(super) fn withdraw(&mut self, has_clients: bool, turn: &mut Turn) {
+        // Without a stop signal there is no deadline, so the hooks take none of the program's time.
+        if !matches!(self.end, Some(End::Signal(_))) {
+            turn.timers.restart(Timer::Leaving);
+        }
         let cache = if self.config.is_shared { timing::STALE } else { Duration::ZERO };
         let drain = has_clients.then_some(timing::STANDBYS_NOTICE + cache);
         let withdraw =

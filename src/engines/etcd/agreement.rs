@@ -55,9 +55,9 @@ impl Watch {
                     );
                 }
                 sleep(match agreement {
-                    None => timing::BUSY,
+                    None => timing::ENGINE_POLL_FAST,
                     Some(Agreement::Agrees) => PACE,
-                    Some(_) => timing::STEADY,
+                    Some(_) => timing::ENGINE_POLL_STEADY,
                 })
                 .await;
             }

@@ -195,7 +195,7 @@ impl Engine for Galera {
         self.server.context.kill_all().await?;
         let Some(Run { seat, origin, log_ended, .. }) = self.run.take() else { return Ok(exit) };
         // Its last lines say why it ended, and the task may end next.
-        let _ = timeout(timing::STEADY, log_ended).await;
+        let _ = timeout(timing::LAST_LINES, log_ended).await;
         if let Some(origin) = origin
             && was_running
             && exit.is_none()

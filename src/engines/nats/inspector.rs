@@ -42,7 +42,7 @@ pub type Latest = watch::Receiver<Option<Arc<Findings>>>;
 pub async fn compare(clients: &mut Clients) -> Result<Comparison, EngineError> {
     let surveys = async {
         let earlier = clients.survey().await?;
-        sleep(timing::STEADY).await;
+        sleep(timing::ENGINE_POLL_STEADY).await;
         io::Result::Ok(Comparison { earlier, later: clients.survey().await? })
     };
     surveys
@@ -66,10 +66,10 @@ pub async fn inspect(
             last = None;
             since.clear();
             found.send_replace(None);
-            sleep(timing::BUSY).await;
+            sleep(timing::ENGINE_POLL_FAST).await;
             continue;
         };
-        let mut pause = if *is_open.borrow() { timing::STEADY } else { timing::BUSY };
+        let mut pause = if *is_open.borrow() { timing::ENGINE_POLL_STEADY } else { timing::ENGINE_POLL_FAST };
         if let Some(earlier) = last.replace(later.clone()) {
             let comparison = Comparison { earlier, later };
             step_down(&mut clients, &comparison, &host).await;

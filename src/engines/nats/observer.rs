@@ -44,12 +44,14 @@ impl Observer for NatsObserver {
         let count = self.run.members().count();
         self.member_count.send_if_modified(|old| std::mem::replace(old, count) != count);
 
-        if self.extra_voter.as_ref().is_some_and(ExtraVoter::needs_restart) {
-            let observation = self.run.observation(ProbeResult::default(), members);
-            return Ok(Observation { awaits_finish: true, ..observation });
-        }
-        let probe = self.probe(members.is_open).await?;
+        let awaits_finish = self.extra_voter.as_ref().is_some_and(ExtraVoter::needs_restart);
+        let probe = match self.probe(members.is_open).await {
+            // The server may be unable to answer until the extra voter is back.
+            Err(_) if awaits_finish => ProbeResult::default(),
+            probe => probe?,
+        };
         Ok(Observation {
+            awaits_finish,
             may_hang: self.may_hang && !probe.synced && !members.is_open,
             needs_full_copy: self.needs_full_copy(),
             ..self.run.observation(probe, members)

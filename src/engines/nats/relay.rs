@@ -66,7 +66,7 @@ pub async fn serve(
         let ended: io::Result<()> = listen.await;
         tracing::debug!("the relay does not listen: {ended:?}");
         listens.send_replace(false);
-        sleep(timing::BUSY).await;
+        sleep(timing::ACCEPT_RETRY).await;
     }
 }
 

@@ -55,7 +55,7 @@ impl Worker {
                 }
             }
         }
-        Ok(Round { risks: risks(&findings, members), pause: timing::STEADY })
+        Ok(Round { risks: risks(&findings, members), pause: timing::ENGINE_POLL_STEADY })
     }
 
     async fn retire_extra_voter(&mut self) -> Result<(), EngineError> {

@@ -42,7 +42,7 @@ impl RecipeObserver {
     }
 
     pub async fn probe(&mut self, is_open: bool) -> Result<ProbeResult, EngineError> {
-        if self.probed_at.get().is_some_and(|time| time.elapsed() < timing::STEADY) {
+        if self.probed_at.get().is_some_and(|time| time.elapsed() < timing::ENGINE_POLL_STEADY) {
             return Ok(self.last);
         }
         let Recipe { ready, synced, primary, .. } = self.runner.recipe;

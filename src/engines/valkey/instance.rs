@@ -199,7 +199,7 @@ impl Instance {
             return Ok(());
         }
         let since = self.successor_since.get_or_insert_with(Instant::now);
-        if since.elapsed() > timing::DOWN_AFTER - timing::STEADY {
+        if since.elapsed() > timing::DOWN_AFTER - timing::ROUND_STEADY {
             self.open().await?;
         }
         Ok(())
@@ -217,7 +217,7 @@ impl Instance {
                 .call(&format!("SENTINEL SET {SET} quorum {}", members.len() / 2 + 1))
                 .await?;
             // By default it takes 10 s to learn of a replica, which a failover would pass over.
-            let pace = timing::BUSY.as_millis();
+            let pace = timing::ENGINE_POLL_FAST.as_millis();
             self.sentinel.call(&format!("SENTINEL DEBUG INFO-PERIOD {pace}")).await?;
             self.members.clone_from(members);
         }

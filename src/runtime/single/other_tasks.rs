@@ -90,11 +90,11 @@ pub(super) fn watch(
                 seen.tasks.own_address = found.unwrap_or(seen.tasks.own_address);
             });
             let _ = timeout(
-                timing::STEADY,
+                timing::PEER_POLL_STEADY,
                 own.wait_for(|own| own.report.state == SingleState::Checking),
             )
             .await;
-            tokio::time::sleep_until(asked + timing::BUSY).await;
+            tokio::time::sleep_until(asked + timing::PEER_POLL_FAST).await;
         }
     });
     Ok(receiver)

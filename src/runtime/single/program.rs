@@ -98,6 +98,6 @@ async fn keep_probing(
                 fault.send_replace(Some(format!("{target}: {why}")));
             }
         }
-        sleep(if misses == MOST_MISSES { timing::BUSY } else { timing::READY }).await;
+        sleep(if misses == MOST_MISSES { timing::NOT_READY } else { timing::READY }).await;
     }
 }

@@ -131,7 +131,24 @@ impl Schedule {
     /// The promises hold, and they break without each of `rules`.
     #[track_caller]
     fn needs(self, rules: &[Rule]) {
-        let checker = self.clone().checker().spawn_bfs().join();
+        let most = super::number("MOST").unwrap_or(20_000_000) as usize;
+        let checker = self.clone().checker().target_state_count(most).spawn_bfs().join();
+        if checker.state_count() >= most {
+            println!("{} unique, depth {}", checker.unique_state_count(), checker.max_depth());
+            let mut best = Vec::new();
+            for _ in 0..300 {
+                let (mut state, mut path, mut seen) = (self.start.clone(), Vec::new(), std::collections::HashSet::new());
+                while path.len() < 300 {
+                    let mut next = self.next_steps(&state);
+                    next.retain(|(_, it)| self.within_boundary(it) && !seen.contains(it));
+                    if next.is_empty() { break }
+                    let (action, it) = next.swap_remove(fastrand::usize(..next.len()));
+                    path.push(action); seen.insert(it.clone()); state = it;
+                }
+                if path.len() > best.len() { best = path }
+            }
+            panic!("TOO MANY {}\n{}", best.len(), self.story(best));
+        }
         if let Some(path) = checker.discovery("the promises hold") {
             panic!("{}", self.story(path.into_actions()));
         }

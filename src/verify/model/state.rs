@@ -310,8 +310,10 @@ impl State {
             let has_ended = self.world.has_unnoticed_exit(host);
             let event =
                 if has_ended { node::Event::EngineExited(Exit::KILLED) } else { node::Event::Tick };
+            let before = self.world.task(host).node.clone();
             let (effects, goes_on) = self.round(host, event, &peers, most, log);
-            if effects > 0 || !goes_on {
+            // Without waits, a node can ask for the same round for ever.
+            if effects > 0 || !goes_on || self.world.task(host).node == before {
                 return effects;
             }
         }

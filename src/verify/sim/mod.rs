@@ -22,7 +22,7 @@ fn every_run(kinds: &[Kind]) {
             story::play(kinds[seed as usize % kinds.len()], seed, number("SEED").is_some());
         print!("{trace}");
         failures.extend(outcome.err().map(|fault| format!("SEED={seed}: {fault}")));
-        if failures.len() == 10 {
+        if failures.len() == 20 {
             break;
         }
     }

@@ -44,12 +44,25 @@ impl Swarm {
                     self.command(task, Action::Recover { without: Vec::new() })
                 }
                 ReasonCode::Serving | ReasonCode::MembersAbsent => {}
+                ReasonCode::AwaitReady if !self.is_stormy && self.lacks_a_task(task) => {
+                    self.note(|| "the operator adds a host with a task".into());
+                    self.world.hosts.push(Default::default());
+                    self.place(self.world.hosts.len() as u32, self.world.hosts.len() - 1);
+                }
                 _ if !self.is_stormy && !gone.is_empty() => {
                     self.command(task, Action::Recover { without: gone })
                 }
                 _ => {}
             }
         }
+    }
+
+    /// Whether this task's recovery needs a member for each entry, and the service has too few.
+    fn lacks_a_task(&self, task: usize) -> bool {
+        let Some(member) = self.world.task(task).member() else { return false };
+        let entries = member.members().registry.entries;
+        entries.values().any(|entry| !entry.counts)
+            && entries.len() > self.placements.iter().filter(|it| !it.is_retired).count()
     }
 
     fn gone_seats(&self, task: usize, abandoned: &[usize]) -> Vec<String> {

@@ -16,6 +16,9 @@ use crate::core::{RunId, timing};
 use crate::verify::fakes::{Dataset, Kind};
 use crate::verify::world::{AnyReport, Peers, has_effect};
 
+/// How often a step that waits for unreachable storage looks whether that is back.
+const STORAGE_RETRY: Duration = Duration::from_secs(1);
+
 pub struct Runtime {
     timers: Stopwatches,
     pub reasons: ReasonLog,
@@ -148,7 +151,7 @@ impl Swarm {
 
     fn take_effect(&mut self, task: usize, step: Step) {
         if !self.world.reaches_storage(task) {
-            self.runtime(task).step = Some((self.world.now + timing::STEADY, Work::Asked(step)));
+            self.runtime(task).step = Some((self.world.now + STORAGE_RETRY, Work::Asked(step)));
             return;
         }
         // The volume makes its changes in the order in which they were asked for.
@@ -157,7 +160,12 @@ impl Swarm {
         {
             self.land(task, late);
         }
+        // The runtime takes a seat and tells the node of it without a pause between.
+        let is_lease = matches!(step, Step::Lease(_));
         let result = self.perform(task, step);
+        if is_lease {
+            return self.deliver(task, Event::StepDone(result));
+        }
         self.runtime(task).step = Some((self.latency(), Work::Done(result)));
     }
 
@@ -166,7 +174,7 @@ impl Swarm {
             self.note(|| format!("  an abandoned write of task {task} lands"));
             let _ = self.perform(task, step);
         } else {
-            self.runtime(task).late = Some((self.world.now + timing::STEADY, step));
+            self.runtime(task).late = Some((self.world.now + STORAGE_RETRY, step));
         }
     }
 

@@ -133,6 +133,18 @@ impl Cluster {
         until("writes are acknowledged", || self.acknowledged().len() >= before + 10);
     }
 
+    /// Has `task` forget the absent members, until `count` are left.
+    pub fn forget_absent(&self, task: &Task, count: usize) {
+        until("the absent are forgotten", || {
+            let status = get("it answers", || task.status());
+            let members = status["members"].as_array().unwrap();
+            for member in members.iter().filter(|member| member["state"] == "absent") {
+                self.slotinit(task, &format!("forget {} --yes", member["name"].as_str().unwrap()));
+            }
+            members.len() == count
+        });
+    }
+
     pub fn primary(&self) -> Task {
         get("there is one primary", || {
             let mut tasks = self.tasks();

@@ -37,7 +37,7 @@ pub fn first_start_and_outage(engine: Engine) {
         assert_eq!(cluster.slot(slot as u32).node, node);
     }
     assert!(addresses(&cluster.audit(3)).is_disjoint(&old));
-    assert_eq!(cluster.count("is set aside"), 0);
+    cluster.assert_never_said("is set aside");
     let shown = shown + &cluster.log();
     assert!(!shown.contains(SECRET) && !shown.contains(&ROOT_PASSWORD[..7]));
 }
@@ -60,7 +60,7 @@ pub fn update_and_lost_primary(engine: Engine) {
     let (before, _) = log.rsplit_once("stopping the engine").unwrap();
     assert!(before.rfind("is no longer the primary") > before.rfind("is now the primary"), "{log}");
     for trouble in ["is set aside", "out of time to wait", "cannot hand the primary role over"] {
-        assert_eq!(cluster.count(trouble), 0, "{trouble}");
+        cluster.assert_never_said(trouble);
     }
 
     // First the engine alone, which is back at once, and then its whole task.
@@ -169,14 +169,7 @@ pub fn new_disks_and_scaling(engine: Engine) {
     cluster.await_writes();
     // A group drops its absent members by itself.
     let task = cluster.primary();
-    until("the absent are forgotten", || {
-        let status = get("it answers", || task.status());
-        let members = status["members"].as_array().unwrap();
-        for member in members.iter().filter(|member| member["state"] == "absent") {
-            cluster.slotinit(&task, &format!("forget {} --yes", member["name"].as_str().unwrap()));
-        }
-        members.len() == 3
-    });
+    cluster.forget_absent(&task, 3);
     cluster.audit(3);
     cluster.scale(5);
     cluster.audit(5);

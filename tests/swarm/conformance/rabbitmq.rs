@@ -230,14 +230,7 @@ fn scale_down(engine: Engine) {
     cluster.scale(3);
     until("two have left", || cluster.tasks().len() == 3);
     let task = cluster.primary();
-    until("the absent are forgotten", || {
-        let status = get("it answers", || task.status());
-        let members = status["members"].as_array().unwrap();
-        for member in members.iter().filter(|member| member["state"] == "absent") {
-            cluster.slotinit(&task, &format!("forget {} --yes", member["name"].as_str().unwrap()));
-        }
-        members.len() == 3
-    });
+    cluster.forget_absent(&task, 3);
     cluster.audit(3);
     await_replicas(&cluster, &task, &kinds, 3);
     for queue in queues.iter().map(String::as_str).chain(["log"]) {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::{Lab, Task, project};
+use crate::common::sh;
 
 fn lines(path: &Path) -> Vec<(String, String)> {
     let text = fs::read_to_string(path).unwrap_or_default();
@@ -51,6 +52,14 @@ impl Lab {
 
     pub fn count(&self, words: &str) -> usize {
         self.log().matches(words).count()
+    }
+
+    /// The words must be slotinit's own. A message that is reworded so fails the test, which would
+    /// otherwise pass for ever.
+    #[track_caller]
+    pub fn assert_never_said(&self, words: &str) {
+        sh(r#"grep -qF "$1" "$2""#, &[&words, &env!("CARGO_BIN_EXE_slotinit")]);
+        assert_eq!(self.count(words), 0, "{words}");
     }
 
     /// Checks that a program's runs never overlapped, by its lines `PREFIX start|stop MILLISECONDS`.

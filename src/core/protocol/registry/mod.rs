@@ -5,6 +5,8 @@
 //! founders, or once a member that served has admitted it, and then one at a time.
 
 mod coordinator;
+#[cfg(test)]
+mod tests;
 
 use super::{Protocol, ProtocolTraits};
 use crate::core::registry::{Registry, RegistryChange};
@@ -97,7 +99,10 @@ impl Protocol for RegistryOptions {
         let is_past = |id| epoch.is_some_and(|epoch| epoch.without.contains(&id));
         let members = member.membership.members().into_keys();
         let mut lost = members.filter(|id| facts.is_given_up(*id) && !is_past(*id));
-        lost.any(|id| self.in_turn || is_second_to(id, member))
+        // Such an engine waits for every member's vote, unless those with data are a majority.
+        let served = facts.seats().filter(|seat| seat.membership.voter_state.has_served).count();
+        let needs_all = facts.policy.discounts_empty_votes && !quorum::is_majority(served, member);
+        lost.any(|id| self.in_turn || needs_all || is_second_to(id, member))
     }
 
     /// An engine that needs a majority has no quorum unless that many members run.

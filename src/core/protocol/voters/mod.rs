@@ -69,8 +69,10 @@ impl Protocol for Voters {
             return Decision::wait(Reason::AwaitAdmission);
         };
         let is_empty = me.data.is_empty();
-        let votes = view.voters().any(|seat| seat == me.id);
-        if me.data == Data::Lost || (is_empty && votes && Rule::EmptyNeverVotes.holds()) {
+        // A seat whose engine has run may have got its vote since the leader's report.
+        let may_vote = view.voters().any(|seat| seat == me.id)
+            || me.membership.voter_state.disk_generation > 0;
+        if me.data == Data::Lost || (is_empty && may_vote && Rule::EmptyNeverVotes.holds()) {
             return AsideCause::Lost.replace_seat();
         }
         if !is_empty && let Some(cause) = why_not_a_member(facts) {

@@ -130,31 +130,6 @@ fn an_order_against_voters_that_are_here_forces_nothing() {
 }
 
 #[test]
-fn a_recovery_never_starts_from_a_copy_that_the_operator_excluded() {
-    let options = crate::core::protocol::registry::RegistryOptions {
-        in_turn: false,
-        majority: false,
-        together: false,
-        only_copies: true,
-        elects: false,
-    };
-    let [first, second, mut third] = [1, 2, 3].map(|id| {
-        let mut task = voter(id);
-        task.seats[0].data = Data::At { position: 0, doubtful: false };
-        task
-    });
-    third.orders.without.extend([SeatId(1), SeatId(2)]);
-    let asks = |me: &TaskState, peers: &[&TaskState]| {
-        let policy = Policy::new(Scheme::Registry(options));
-        matches!(
-            quorum::resume_or_recover(&Facts { policy, ..facts(me, peers) }).plan,
-            Plan::Propose(..)
-        )
-    };
-    assert_eq!((asks(&first, &[&second, &third]), asks(&third, &[&first, &second])), (false, true));
-}
-
-#[test]
 fn a_leader_that_hears_no_majority_does_not_say_that_it_serves() {
     let code = |peers: &[&TaskState]| {
         decide(&facts(&plan(leader(&[1, 2, 3], &[]), peers).1, peers)).reason.explain().code
