@@ -217,6 +217,10 @@ impl SeatState {
         self.live_view().is_some_and(|view| view.progress == Progress::Synced)
     }
 
+    pub(super) fn is_founding(&self) -> bool {
+        matches!(self.engine, EngineState::Running { phase: Phase::Bootstrapping, .. })
+    }
+
     pub fn is_running(&self) -> bool {
         self.engine != EngineState::Stopped
     }

@@ -33,7 +33,7 @@ pub struct ReasonLog {
     pub explanation: Explanation,
     /// The explanations that have not been logged yet. Each differs from the one before.
     pub news: Vec<Explanation>,
-    last: Reason,
+    pub last: Reason,
     /// The last reason's own remedy, and since when that has been the same.
     remedy: Option<String>,
     remedy_since: Duration,

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::rules::Rule;
 use super::{
-    Data, Decision, EngineState, EngineView, Facts, Membership, Phase, Plan, Reason, SeatId,
+    Data, Decision, EngineView, Facts, Membership, Plan, Reason, SeatId,
     SeatState, recovery, voter_state,
 };
 
@@ -64,7 +64,7 @@ pub(super) fn resume_or_recover(facts: &Facts) -> Decision {
     match me.data {
         Data::Empty if borrowed => Decision::now(Plan::Swap(member.id), Reason::Resuming),
         // It is founding the cluster, and this seat has promised.
-        _ if matches!(member.engine, EngineState::Running { phase: Phase::Bootstrapping, .. }) => {
+        _ if member.is_founding() => {
             Decision::wait(Reason::AwaitLeader { leader: member.name.clone() })
         }
         _ => Decision::wait(match no_majority(facts, member) {
@@ -146,7 +146,8 @@ pub(super) fn forced_recovery_requested(facts: &Facts) -> bool {
     let is_stuck = |member: &SeatState| {
         missing_voters(facts, member).is_some() || facts.protocol().is_stranded(facts, member)
     };
-    is_given && facts.working().is_none() && is_any_member_stuck(facts, is_stuck)
+    // A founder that is starting decides by itself whether it has lost another.
+    is_given && !facts.peer_seats().any(SeatState::is_founding) && facts.working().is_none() && is_any_member_stuck(facts, is_stuck)
 }
 
 pub(super) fn no_majority(facts: &Facts, member: &SeatState) -> Reason {

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::rules::Rule;
 use super::{
     Data, Decision, Delay, Facts, Membership, Plan, Proposal, Reason, SeatId, SeatState, TaskState,
-    bootstrap, names,
+    bootstrap, names, quorum,
 };
 
 /// The outcome of comparing the seats. Every task that sees the same seats gets the same one.
@@ -67,7 +67,7 @@ fn elect<'a>(facts: &Facts<'a>, without: BTreeSet<SeatId>) -> Result<Election<'a
     if let Some(decision) = inspect(facts, &seats, &without) {
         return Err(decision.into());
     }
-    let freshest = freshest(&seats).map_err(Decision::halt)?;
+    let freshest = freshest(facts, &seats).map_err(Decision::halt)?;
     let recovery = freshest.filter(|seat| seat.membership.history.current().is_some());
     let needed = match recovery {
         Some(leader) => closure(facts, vec![leader], &seats, &without),
@@ -116,8 +116,9 @@ fn inspect(facts: &Facts, seats: &[&SeatState], without: &BTreeSet<SeatId>) -> O
     })
 }
 
-/// The seat that every other seat with data yields to.
-fn freshest<'a>(seats: &[&'a SeatState]) -> Result<Option<&'a SeatState>, Reason> {
+/// The seat that every other seat with data yields to. Where the engine gives no positions, all do,
+/// and an old or a torn copy must then not be the one.
+fn freshest<'a>(facts: &Facts, seats: &[&'a SeatState]) -> Result<Option<&'a SeatState>, Reason> {
     let holders = || seats.iter().copied().filter(|seat| seat.position().is_some());
     let leaders = holders().filter(|leader| {
         !Rule::FreshestLeads.holds() || holders().all(|seat| yields(seat, leader))
@@ -125,7 +126,9 @@ fn freshest<'a>(seats: &[&'a SeatState]) -> Result<Option<&'a SeatState>, Reason
     let sound = |seat: &SeatState| matches!(seat.data, Data::At { doubtful: false, .. });
     let rank = |seat: &&SeatState| {
         let Membership { history, voter_state, .. } = &seat.membership;
-        (sound(seat), history.number(), voter_state.has_served, Reverse(seat.id))
+        let is_current = !quorum::is_stale(facts, seat);
+        let is_whole = voter_state.has_served && !voter_state.torn;
+        (is_current, sound(seat), history.number(), is_whole, voter_state.has_served, Reverse(seat.id))
     };
     match leaders.max_by_key(rank) {
         None if holders().next().is_some() => Err(Reason::Forked { seats: names(holders()) }),

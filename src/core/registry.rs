@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Membership, Proposal, SeatId, Unknown};
+use super::{Membership, SeatId, Unknown};
 
 /// Of two in one epoch, the greater holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -75,24 +75,29 @@ impl Registry {
     }
 
     /// The registry of the epoch that `founder` begins. Members that found `together` keep their
-    /// places. Any other engine begins with one member.
+    /// places, of which those of `others` count. Any other engine begins with one member.
     pub fn founded(
         &self,
         founder: SeatId,
         name: &str,
-        proposal: &Proposal,
+        others: &BTreeMap<SeatId, String>,
         together: bool,
     ) -> Self {
         self.changed(|next| {
-            next.pending = None;
+            match next.pending.take() {
+                // Its member has not started, and the engine may never have heard of it.
+                Some(RegistryChange::Add(number)) => _ = next.entries.remove(&number),
+                Some(change @ RegistryChange::Remove(_)) if together => next.pending = Some(change),
+                _ => {}
+            }
             next.entries.retain(|_, place| {
-                place.counts = place.seat == founder || proposal.seats.contains_key(&place.seat);
+                place.counts = place.seat == founder || others.contains_key(&place.seat);
                 together || place.seat == founder
             });
             if next.number_of(founder).is_none() {
                 next.add(founder, name, true);
             }
-            for (seat, name) in proposal.seats.iter().filter(|_| together && self.is_empty()) {
+            for (seat, name) in others.iter().filter(|_| together && self.is_empty()) {
                 next.add(*seat, name, true);
             }
         })

@@ -45,14 +45,16 @@ pub fn known_generation(facts: &Facts, id: SeatId) -> u64 {
     facts.seats().filter_map(known).max().unwrap_or(0)
 }
 
-/// The membership of a running seat. With a `view`, its roster becomes that view's voters.
+/// The membership of a running seat. With a `view`, its roster becomes that view's voters, and any
+/// learner that this seat has begun to promote.
 pub fn update(facts: &Facts, view: Option<&EngineView>) -> Membership {
     let me = facts.seat();
     let mut membership = me.membership.clone();
     if let Some(view) = view {
         let voters: Vec<SeatId> = view.voters().filter(|seat| *seat != me.id).collect();
-        membership.roster.retain(|seat, _| voters.contains(seat));
-        membership.voter_state.others.retain(|seat, _| voters.contains(seat));
+        let stays = |seat: &SeatId| voters.contains(seat) || (view.leads() && view.has(*seat));
+        membership.roster.retain(|seat, _| stays(seat));
+        membership.voter_state.others.retain(|seat, _| stays(seat));
         membership.voter_state.replaces.take_if(|seat| !voters.contains(seat));
         // The recovery that it was for has not come about.
         membership.promise.take_if(|promise| promise.epoch > me.membership.history.number());

@@ -279,7 +279,6 @@ fn assert_nothing_is_lost<T: Serialize + DeserializeOwned>(path: &Path) {
 }
 
 #[test]
-#[ignore = "needs the files that `tests/run --golden` captures"]
 fn what_the_release_wrote_is_read_whole_for_every_driver() {
     let project = Path::new(env!("CARGO_MANIFEST_DIR"));
     let drivers = drivers(project);

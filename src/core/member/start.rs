@@ -23,7 +23,7 @@ impl Member {
         let is_retry = self.own().record.stage == Stage::Founding;
         let mut membership = me.membership.clone();
         membership.found(proposal, me.position().unwrap_or(0), is_retry, self.new_id());
-        self.protocol().begin_epoch(&mut membership, me, proposal);
+        self.protocol().begin_epoch(&heard.facts(), &mut membership, proposal);
         self.start(Phase::Bootstrapping, membership, Vec::new(), heard, turn)
     }
 

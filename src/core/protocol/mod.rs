@@ -103,8 +103,8 @@ pub trait Protocol {
         true
     }
 
-    /// Completes the membership with which `founder` begins the epoch of `proposal`.
-    fn begin_epoch(&self, _: &mut Membership, _founder: &SeatState, _: &Proposal) {}
+    /// Completes the membership with which this task's seat begins the epoch of `proposal`.
+    fn begin_epoch(&self, _: &Facts, _: &mut Membership, _: &Proposal) {}
 
     /// Whether the engine of `seat`, as it resumes, is to be told of `other` as a live member.
     fn resumes_beside(&self, _seat: SeatId, _other: &SeatState) -> bool {

@@ -86,7 +86,7 @@ pub fn leader(members: &[u64], learners: &[u64]) -> TaskState {
 /// The first plan that is more than a note, and the task with its notes.
 pub fn plan_under(scheme: Scheme, mut me: TaskState, peers: &[&TaskState]) -> (Plan, TaskState) {
     let policy = Policy::new(scheme);
-    for _ in 0..3 {
+    for _ in 0..5 {
         match decide(&Facts { me: &me, peers, unverified_peers: &[], unresolved: &[], policy }).plan
         {
             Plan::Save(membership) => me.seats[0].membership = membership,

@@ -6,7 +6,7 @@
 initdb --username="$POSTGRES_USER" --pwfile=<(printf '%s\n' "$POSTGRES_PASSWORD") --encoding=UTF8 \
   --data-checksums --auth-local=trust --auth-host=scram-sha-256 --no-instructions $POSTGRES_INITDB_ARGS
 pg_ctl --options="-c listen_addresses='' -c unix_socket_directories=$PGHOST" --wait start
-trap 'pg_ctl --mode=fast --wait stop' EXIT
+slotinit_clean_up() { pg_ctl --mode=fast --wait stop; }
 
 export PGUSER=$POSTGRES_USER PGDATABASE=$POSTGRES_DB
 docker_process_sql() { psql --no-psqlrc --set=ON_ERROR_STOP=1 "$@"; }

@@ -3,10 +3,14 @@
 use super::swarm::Swarm;
 use crate::core::commands::{Action, Command};
 use crate::core::step::StepError;
-use crate::core::{ReasonCode, SeatId};
+use crate::core::{Reason, SeatId};
 
 impl Swarm {
+    /// Does nothing while the task has yet to take an earlier command.
     pub fn command(&mut self, task: usize, action: Action) {
+        if self.runtime(task).command.is_some() {
+            return;
+        }
         self.note(|| format!("the operator tells task {task}: {action:?}"));
         self.runtime(task).command = Some(Command { action, yes: true });
     }
@@ -17,6 +21,9 @@ impl Swarm {
             return;
         };
         let disk = self.world.held_disk(task, folder);
+        if self.runtime(task).command.is_some() {
+            return;
+        }
         self.world.folders[disk].is_forfeit = true;
         self.runtime(task).forfeits = Some(disk);
         self.command(task, Action::Discard);
@@ -35,16 +42,21 @@ impl Swarm {
     /// disk has that seat or the disk is `abandoned`.
     pub fn follow_remedies(&mut self, abandoned: &[usize]) {
         for task in self.running() {
-            let code = self.runtime(task).reasons.explanation.code.clone();
+            if self.runtime(task).command.is_some() {
+                continue;
+            }
             let gone = self.gone_seats(task, abandoned);
-            match code {
-                ReasonCode::Unadopted => self.command(task, Action::Adopt),
-                // The program's first start is on the first host.
-                ReasonCode::UnusedVolume if self.placements[task].host == 0 => {
+            match self.runtime(task).reasons.last.clone() {
+                Reason::Unadopted { .. } => self.command(task, Action::Adopt),
+                Reason::UnusedVolume { .. } if self.may_consent() => {
+                    self.has_consent = Some(self.world.task(task).run);
                     self.command(task, Action::Recover { without: Vec::new() })
                 }
-                ReasonCode::Serving | ReasonCode::MembersAbsent => {}
-                ReasonCode::AwaitReady if !self.is_stormy && self.lacks_a_task(task) => {
+                Reason::Serving { .. } | Reason::MembersAbsent { .. } => {}
+                Reason::Blocked { seats } if !self.is_stormy => {
+                    self.command(task, Action::Recover { without: [seats, gone].concat() })
+                }
+                Reason::AwaitReady { .. } if !self.is_stormy && self.lacks_a_task(task) => {
                     self.note(|| "the operator adds a host with a task".into());
                     self.world.hosts.push(Default::default());
                     self.place(self.world.hosts.len() as u32, self.world.hosts.len() - 1);
@@ -55,6 +67,12 @@ impl Swarm {
                 _ => {}
             }
         }
+    }
+
+    /// The program has never run, and no task that still runs has been told to start it.
+    fn may_consent(&self) -> bool {
+        self.world.folders.iter().all(|folder| folder.markers.is_empty())
+            && self.world.tasks.iter().flatten().all(|task| Some(task.run) != self.has_consent)
     }
 
     /// Whether this task's recovery needs a member for each entry, and the service has too few.

@@ -33,6 +33,8 @@ pub struct Swarm {
     pub down: Vec<usize>,
     /// Whether steps are sometimes slow, and sometimes fail.
     pub is_stormy: bool,
+    /// The task that the operator last allowed to give a program its first start.
+    pub has_consent: Option<RunId>,
     pub trace: Option<String>,
     engines_due: Duration,
 }
@@ -45,6 +47,7 @@ impl Swarm {
             placements: Vec::new(),
             down: Vec::new(),
             is_stormy: true,
+            has_consent: None,
             trace: is_traced.then(String::new),
             engines_due: Duration::ZERO,
         }

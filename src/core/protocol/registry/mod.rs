@@ -116,9 +116,14 @@ impl Protocol for RegistryOptions {
         !self.majority || quorum::is_majority(running.count() + 1, me)
     }
 
-    fn begin_epoch(&self, membership: &mut Membership, founder: &SeatState, proposal: &Proposal) {
-        let old = &membership.voter_state.registry;
-        let registry = old.founded(founder.id, &founder.name, proposal, self.together);
+    fn begin_epoch(&self, facts: &Facts, membership: &mut Membership, proposal: &Proposal) {
+        let (founder, old) = (facts.seat(), &membership.voter_state.registry);
+        let mut others = proposal.seats.clone();
+        // After the first start, an empty seat is a newcomer, whatever it has been before.
+        if !old.is_empty() {
+            others.retain(|id, _| facts.seats().any(|seat| seat.id == *id && !is_empty(seat)));
+        }
+        let registry = old.founded(founder.id, &founder.name, &others, self.together);
         membership.take_registry(founder.id, registry);
     }
 
