@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use super::rules::Rule;
 use super::{
-    Data, Decision, EngineView, Facts, Membership, Plan, Reason, SeatId,
-    SeatState, recovery, voter_state,
+    Data, Decision, EngineView, Facts, Membership, Plan, Reason, SeatId, SeatState, recovery,
+    voter_state,
 };
 
 /// Whether `count` members are more than half of `member`'s roster and `member` itself.
@@ -130,10 +130,16 @@ fn missing_voters(facts: &Facts, member: &SeatState) -> Option<BTreeSet<SeatId>>
     let mut voters: BTreeSet<SeatId> =
         member.membership.roster.keys().copied().chain([member.id]).collect();
     let all = voters.len();
-    // Where the engine can compare its copies, an order is no ground to pass over one that is here.
-    let is_excluded =
-        |seat: &SeatState| facts.traits().keeps_registry && facts.is_given_up(seat.id);
-    for seat in facts.seats().filter(|seat| can_vote(facts, seat) && !is_excluded(seat)) {
+    let counts = |seat: &SeatState| {
+        if facts.traits().keeps_registry {
+            !facts.is_given_up(seat.id)
+        } else {
+            // The engine can compare its copies, so an order is no ground to pass over one that is
+            // here. But a seat that has never served may not have got its vote yet.
+            seat.membership.voter_state.has_served
+        }
+    };
+    for seat in facts.seats().filter(|seat| can_vote(facts, seat) && counts(seat)) {
         voters.remove(&seat.id);
     }
     (2 * voters.len() >= all).then_some(voters)
@@ -147,15 +153,15 @@ pub(super) fn forced_recovery_requested(facts: &Facts) -> bool {
         missing_voters(facts, member).is_some() || facts.protocol().is_stranded(facts, member)
     };
     // A founder that is starting decides by itself whether it has lost another.
-    is_given && !facts.peer_seats().any(SeatState::is_founding) && facts.working().is_none() && is_any_member_stuck(facts, is_stuck)
+    is_given
+        && !facts.peer_seats().any(SeatState::is_founding)
+        && facts.working().is_none()
+        && is_any_member_stuck(facts, is_stuck)
 }
 
 pub(super) fn no_majority(facts: &Facts, member: &SeatState) -> Reason {
-    let only_waits = |id: &SeatId| {
-        facts
-            .seats()
-            .any(|seat| seat.id == *id && is_eligible(facts, seat) && !can_vote(facts, seat))
-    };
+    let only_waits =
+        |id: &SeatId| facts.seats().any(|seat| seat.id == *id && is_eligible(facts, seat));
     let absent = missing_voters(facts, member).into_iter().flatten().filter(|id| !only_waits(id));
     Reason::NoMajority { absent: absent.map(|id| name_of(facts, member, id)).collect() }
 }

@@ -128,7 +128,14 @@ fn freshest<'a>(facts: &Facts, seats: &[&'a SeatState]) -> Result<Option<&'a Sea
         let Membership { history, voter_state, .. } = &seat.membership;
         let is_current = !quorum::is_stale(facts, seat);
         let is_whole = voter_state.has_served && !voter_state.torn;
-        (is_current, sound(seat), history.number(), is_whole, voter_state.has_served, Reverse(seat.id))
+        (
+            is_current,
+            sound(seat),
+            history.number(),
+            is_whole,
+            voter_state.has_served,
+            Reverse(seat.id),
+        )
     };
     match leaders.max_by_key(rank) {
         None if holders().next().is_some() => Err(Reason::Forked { seats: names(holders()) }),

@@ -14,7 +14,7 @@ pub struct VoterState {
     /// The other voters, as they were last seen.
     pub others: BTreeMap<SeatId, Known>,
     pub registry: Registry,
-    /// Kept only beside a registry.
+    /// The seat has let clients in. It is noted only where data votes.
     pub has_served: bool,
     /// The engine's log was found cut short, and the seat has not caught up since. The engine mends
     /// such a log when it starts, after which only this note tells of it.

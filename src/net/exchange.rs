@@ -116,8 +116,12 @@ impl Exchange {
             };
             self.list(&name, addresses);
             let steady = self.own.borrow().is_steady();
-            sleep(if steady { crate::ticks::until_tick(timing::DNS_POLL_STEADY) } else { timing::DNS_POLL_FAST })
-                .await;
+            sleep(if steady {
+                crate::ticks::until_tick(timing::DNS_POLL_STEADY)
+            } else {
+                timing::DNS_POLL_FAST
+            })
+            .await;
         }
     }
 

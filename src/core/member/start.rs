@@ -173,12 +173,12 @@ impl Member {
 
     fn save_as_member(&mut self, origin: String, turn: &mut Turn) {
         let fingerprint = self.config.fingerprint.clone();
-        let keeps_registry = self.traits().keeps_registry;
+        let data_votes = self.traits().data_votes;
         self.save(&self.own().folder.clone(), turn, |record| {
             record.stage = Stage::Member;
             record.served_with = Some(fingerprint);
             record.membership.origin = Some(origin);
-            record.membership.voter_state.has_served = keeps_registry;
+            record.membership.voter_state.has_served = data_votes;
             record.membership.voter_state.torn = false;
         });
     }

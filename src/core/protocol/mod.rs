@@ -49,8 +49,8 @@ pub struct ProtocolTraits {
     pub engine_elects: bool,
     /// A member's data counts in the engine's own majorities, so it is never refilled in place.
     pub data_votes: bool,
-    /// The engine gives no position and stores no list. Its copies cannot be compared, it makes its
-    /// first data only once it runs, and slotinit notes which members have served.
+    /// The engine gives no position and stores no list. Its copies cannot be compared, and it makes
+    /// its first data only once it runs.
     pub keeps_registry: bool,
 }
 

@@ -45,6 +45,7 @@ pub fn voter(id: u64) -> TaskState {
         unknown: Default::default(),
     });
     (membership.voter_state.disk_generation, *data) = (5, Data::Unchecked);
+    membership.voter_state.has_served = true;
     for other in (1..=3).filter(|other| *other != id) {
         membership.enter(SeatId(other), Some(&format!("db-{other}")));
         membership.voter_state.others.insert(

@@ -134,8 +134,9 @@ impl ReplicaSet {
             .await;
         if done.is_ok() {
             let stand = rawdoc! {"replSetStepUp": 1};
-            let stands =
-                async || Ok(successor.call("admin", stand.clone(), timing::HANDOVER_CALL).await.is_ok());
+            let stands = async || {
+                Ok(successor.call("admin", stand.clone(), timing::HANDOVER_CALL).await.is_ok())
+            };
             // If it cannot win, another member does later.
             let _ = await_engine("the successor is elected", timing::PROBE, stands).await;
         }
@@ -152,7 +153,8 @@ impl ReplicaSet {
 /// If it fails, another member than the successor may get the role.
 async fn freeze(members: &mut [Client], seconds: i64) {
     for member in members {
-        let _ = member.call("admin", rawdoc! {"replSetFreeze": seconds}, timing::HANDOVER_CALL).await;
+        let _ =
+            member.call("admin", rawdoc! {"replSetFreeze": seconds}, timing::HANDOVER_CALL).await;
     }
 }
 

@@ -69,7 +69,8 @@ pub async fn inspect(
             sleep(timing::ENGINE_POLL_FAST).await;
             continue;
         };
-        let mut pause = if *is_open.borrow() { timing::ENGINE_POLL_STEADY } else { timing::ENGINE_POLL_FAST };
+        let mut pause =
+            if *is_open.borrow() { timing::ENGINE_POLL_STEADY } else { timing::ENGINE_POLL_FAST };
         if let Some(earlier) = last.replace(later.clone()) {
             let comparison = Comparison { earlier, later };
             step_down(&mut clients, &comparison, &host).await;

@@ -70,8 +70,11 @@ impl Fake for RaftFake {
             engines.crash(disk);
         } else if let Kind::Together { .. } = kind {
             let numbers = spec.registry.entries.keys();
-            engines.engine_mut(disk).raft.first_config =
-                numbers.map(|number| (u64::from(*number), true)).collect();
+            let config: Config = numbers.map(|number| (u64::from(*number), true)).collect();
+            if spec.mode == StartMode::Recover {
+                append(data, GAP, Some(config.clone()));
+            }
+            engines.engine_mut(disk).raft.first_config = config;
         } else if matches!(spec.mode, StartMode::Bootstrap | StartMode::Recover) {
             data.raft.term += 1;
             append(data, GAP, Some([(member, true)].into()));

@@ -30,8 +30,8 @@ const FORM: [Event; 5] =
 
 /// How many more times than at the start an engine may be started on a disk. That makes it finite.
 const MORE_STARTS: u64 = 2;
-/// No plan has more steps with an effect than one beyond this.
-const MOST_STEPS: usize = 2;
+/// No plan has more steps with an effect than this.
+const MOST_STEPS: usize = 4;
 
 #[derive(Clone)]
 struct Schedule {
@@ -75,7 +75,7 @@ impl Model for Schedule {
         for event in self.events.get(state.done).into_iter().flatten() {
             actions.push(Action::Event(*event));
             if let Event::Crash(host) = event {
-                actions.extend((1..=MOST_STEPS).map(|steps| Action::CrashWithinPlan(*host, steps)));
+                actions.extend((1..MOST_STEPS).map(|steps| Action::CrashWithinPlan(*host, steps)));
             }
         }
         actions.extend(state.hosts().flat_map(|host| [Action::Task(host), Action::Engine(host)]));
@@ -131,24 +131,7 @@ impl Schedule {
     /// The promises hold, and they break without each of `rules`.
     #[track_caller]
     fn needs(self, rules: &[Rule]) {
-        let most = super::number("MOST").unwrap_or(20_000_000) as usize;
-        let checker = self.clone().checker().target_state_count(most).spawn_bfs().join();
-        if checker.state_count() >= most {
-            println!("{} unique, depth {}", checker.unique_state_count(), checker.max_depth());
-            let mut best = Vec::new();
-            for _ in 0..300 {
-                let (mut state, mut path, mut seen) = (self.start.clone(), Vec::new(), std::collections::HashSet::new());
-                while path.len() < 300 {
-                    let mut next = self.next_steps(&state);
-                    next.retain(|(_, it)| self.within_boundary(it) && !seen.contains(it));
-                    if next.is_empty() { break }
-                    let (action, it) = next.swap_remove(fastrand::usize(..next.len()));
-                    path.push(action); seen.insert(it.clone()); state = it;
-                }
-                if path.len() > best.len() { best = path }
-            }
-            panic!("TOO MANY {}\n{}", best.len(), self.story(best));
-        }
+        let checker = self.clone().checker().spawn_bfs().join();
         if let Some(path) = checker.discovery("the promises hold") {
             panic!("{}", self.story(path.into_actions()));
         }

@@ -346,6 +346,7 @@ impl State {
                 (Some(step), _) => {
                     if has_effect(&step) {
                         effects += 1;
+                        assert!(effects <= super::MOST_STEPS, "{}", super::tell(log));
                         if effects > most {
                             return (effects, false);
                         }

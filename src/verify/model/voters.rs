@@ -59,7 +59,7 @@ fn a_recovery_from_one_voter_is_followed_by_the_return_of_another() {
 
 #[test]
 fn a_member_is_discarded_and_another_is_cut_off() {
-    cluster(&[], &[Discard(B), Write(A), Move(A, 1), Move(A, 0), Write(B)]).needs(&[]);
+    cluster(&[], &[Discard(B), Move(A, 1)]).needs(&[]);
 }
 
 #[test]

@@ -64,9 +64,16 @@ impl Swarm {
                 _ if !self.is_stormy && !gone.is_empty() => {
                     self.command(task, Action::Recover { without: gone })
                 }
+                Reason::NoMajority { absent } if !self.is_stormy && self.advises_recovery(task) => {
+                    self.command(task, Action::Recover { without: absent })
+                }
                 _ => {}
             }
         }
+    }
+
+    fn advises_recovery(&mut self, task: usize) -> bool {
+        self.runtime(task).reasons.explanation.to_string().contains("slotinit recover")
     }
 
     /// The program has never run, and no task that still runs has been told to start it.

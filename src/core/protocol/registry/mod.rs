@@ -101,7 +101,8 @@ impl Protocol for RegistryOptions {
         let mut lost = members.filter(|id| facts.is_given_up(*id) && !is_past(*id));
         // Such an engine waits for every member's vote, unless those with data are a majority.
         let served = facts.seats().filter(|seat| seat.membership.voter_state.has_served).count();
-        let needs_all = facts.policy.discounts_empty_votes && !quorum::is_majority(served, member);
+        let entries = member.membership.voter_state.registry.entries.len();
+        let needs_all = facts.policy.discounts_empty_votes && 2 * served <= entries;
         lost.any(|id| self.in_turn || needs_all || is_second_to(id, member))
     }
 
@@ -119,9 +120,10 @@ impl Protocol for RegistryOptions {
     fn begin_epoch(&self, facts: &Facts, membership: &mut Membership, proposal: &Proposal) {
         let (founder, old) = (facts.seat(), &membership.voter_state.registry);
         let mut others = proposal.seats.clone();
-        // After the first start, an empty seat is a newcomer, whatever it has been before.
+        // After the first start, an empty or stale seat is a newcomer, whatever it has been before.
         if !old.is_empty() {
-            others.retain(|id, _| facts.seats().any(|seat| seat.id == *id && !is_empty(seat)));
+            let stays = |seat: &&SeatState| !is_empty(seat) && !quorum::is_stale(facts, seat);
+            others.retain(|id, _| facts.seats().filter(stays).any(|seat| seat.id == *id));
         }
         let registry = old.founded(founder.id, &founder.name, &others, self.together);
         membership.take_registry(founder.id, registry);
@@ -160,7 +162,12 @@ fn await_founders(facts: &Facts, options: RegistryOptions) -> Decision {
 
 fn why_no_quorum(facts: &Facts, options: RegistryOptions) -> Reason {
     let me = facts.seat();
-    let absent = quorum::absent_names(facts);
+    let mut absent = quorum::absent_names(facts);
+    // The engine still waits for the member whose entry a new seat has taken.
+    let registry = &me.membership.voter_state.registry;
+    if let Some(RegistryChange::Replace(number)) = registry.pending {
+        absent.extend(registry.entries.get(&number).map(|entry| entry.name.clone()));
+    }
     if options.majority && me.membership.roster.is_empty() && !absent.is_empty() {
         return Reason::NoMajority { absent };
     }

@@ -4,7 +4,7 @@ use super::*;
 use crate::core::protocol::decide;
 use crate::core::protocol::samples::{leader, newcomer, voter};
 use crate::core::rules::without;
-use crate::core::{Policy, Scheme, TaskState};
+use crate::core::{Policy, Scheme, TaskState, VoterState};
 
 const GROWING: RegistryOptions = RegistryOptions {
     in_turn: false,
@@ -23,7 +23,6 @@ fn stopped(id: u64) -> TaskState {
     for seat in 1..=3 {
         membership.voter_state.registry.add(SeatId(seat), &format!("db-{seat}"), true);
     }
-    membership.voter_state.has_served = true;
     membership.origin = Some(String::new());
     *data = Data::At { position: 0, doubtful: false };
     task
@@ -178,4 +177,17 @@ fn a_recovery_never_starts_from_a_copy_that_the_operator_excluded() {
         matches!(decision(options, me, peers).plan, Plan::Propose(..))
     };
     assert!(!proposes(&first, &[&second, &third]) && proposes(&third, &[&first, &second]));
+}
+
+#[test]
+fn an_old_or_a_torn_copy_does_not_lead_a_recovery() {
+    let leads_despite = |spoil: fn(&mut VoterState)| {
+        let mut me = stopped(1);
+        spoil(&mut me.seats[0].membership.voter_state);
+        me.orders.without.insert(SeatId(3));
+        matches!(decision(IN_TURN, &me, &[&stopped(2)]).plan, Plan::Propose(..))
+    };
+    let old_copy_leads = || leads_despite(|state| state.disk_generation -= 1);
+    assert!(!old_copy_leads() && without(Rule::StaleNeverVotes, old_copy_leads));
+    assert!(!leads_despite(|state| state.torn = true));
 }

@@ -154,3 +154,12 @@ fn one_slow_answer_does_not_take_the_role_from_a_primary() {
     let leads = |peers: &[Candidate]| engines_role(Candidate { task: &slow, role }, peers).leads;
     assert_eq!((leads(&[]), leads(&[Candidate { task: &other, role }])), (true, false));
 }
+
+#[test]
+fn a_learner_that_is_here_does_not_stand_in_the_way_of_a_recovery() {
+    let (mut first, mut learner) = (voter(1), voter(2));
+    first.orders.without.insert(SeatId(3));
+    assert!(!quorum::forced_recovery_requested(&facts(&first, &[&learner])));
+    learner.seats[0].membership.voter_state.has_served = false;
+    assert!(quorum::forced_recovery_requested(&facts(&first, &[&learner])));
+}
