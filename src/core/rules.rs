@@ -47,6 +47,8 @@ pub enum Rule {
     MajorityAdmits,
     /// Empty members start only so few at a time that a majority needs those with data.
     OneNewcomer,
+    /// An empty seat takes over a voter's number only while the synced members are a majority.
+    MajorityBeforeReplace,
     /// A voter whose log was cut short does not make up a bare majority.
     TornNeverTips,
     /// Data that the engine cannot work from is replaced only while the others are a majority.

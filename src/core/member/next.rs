@@ -57,6 +57,8 @@ pub enum Next {
     SetData(String, Data),
     StrayChecked,
     Created,
+    SetAside,
+    ReplaceSeat,
     SetAsideSaved,
 
     // The engine.
@@ -184,6 +186,8 @@ impl Member {
             (Next::StrayChecked, result) => self.adopt_if_it_opens(result, turn),
             (Next::Created, Ok(_)) => {}
             (Next::Created, Err(error)) => return Err(super::plans::no_first_data(&error)),
+            (Next::SetAside, _) => self.make_way_for_a_copy(false, turn),
+            (Next::ReplaceSeat, _) => self.make_way_for_a_copy(true, turn),
             (Next::SetAsideSaved, _) => self.move_aside(turn),
 
             (Next::AddressPinned, Ok(Found::Address(address))) => self.address = Some(address),

@@ -52,11 +52,8 @@ impl Member {
                 self.save(&self.folder_of(seat), turn, |record| record.membership = membership)
             }
             Plan::Save(membership) => self.save_membership(&own, membership, turn),
-            Plan::SetAside(_) => self.make_room_for_a_copy(self.own().record.clone(), turn),
-            Plan::ReplaceSeat(_) => {
-                let record = self.new_record(self.own().record.name.clone());
-                self.make_room_for_a_copy(record, turn);
-            }
+            Plan::SetAside(_) => self.check_room_for_a_copy(Next::SetAside, turn),
+            Plan::ReplaceSeat(_) => self.check_room_for_a_copy(Next::ReplaceSeat, turn),
             Plan::StartEpoch(proposal) => self.start_epoch(&proposal, heard, turn)?,
             Plan::Join(membership) => self.join(membership, heard, turn)?,
             Plan::Resume => self.resume_engine(heard, turn)?,
@@ -135,13 +132,17 @@ impl Member {
         turn.then(Next::SetData(folder, Data::Prepared));
     }
 
-    /// Sets the data aside, if the full copy that follows fits beside it.
-    pub(super) fn make_room_for_a_copy(&mut self, next: Record, turn: &mut Turn) {
-        turn.ask(
-            Step::Disk(self.own().folder.clone(), DiskOp::Measure),
-            Next::Measured(Need::Copy),
-        );
-        let membership = self.own().record.membership.without_data();
+    /// Data is set aside only if the full copy that follows fits beside it.
+    pub(super) fn check_room_for_a_copy(&self, then: Next, turn: &mut Turn) {
+        let measure = Step::Disk(self.own().folder.clone(), DiskOp::Measure);
+        turn.ask(measure, Next::Measured(Need::Copy));
+        turn.then(then);
+    }
+
+    pub(super) fn make_way_for_a_copy(&mut self, as_new_seat: bool, turn: &mut Turn) {
+        let old = self.own().record.clone();
+        let membership = old.membership.without_data();
+        let next = if as_new_seat { self.new_record(old.name) } else { old };
         self.set_aside(Record { membership, ..next }, turn);
     }
 

@@ -40,7 +40,7 @@ impl Member {
         let own = self.own();
         if let Some(cause) = seat::objection_to_join(&own.record, &own.data, &membership) {
             turn.set_reason(cause.reason());
-            self.make_room_for_a_copy(own.record.clone(), turn);
+            self.check_room_for_a_copy(Next::SetAside, turn);
             return Ok(());
         }
         self.wipe_scratch(turn);

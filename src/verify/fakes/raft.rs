@@ -119,6 +119,13 @@ impl Fake for RaftFake {
         disk: usize,
         op: EngineOp,
     ) -> Result<Outcome, EngineError> {
+        // Where the list is fixed, a replacement is the same member. It needs no change of the list,
+        // and votes at once.
+        if matches!(op, EngineOp::Registry(RegistryChange::Replace(_)))
+            && engines.kind != Kind::Growing
+        {
+            return Ok(Outcome::Done);
+        }
         let leader = engines.committing_leader(disk).ok_or_else(no_answer)?;
         let mut config = engines.config(leader).clone();
         let member_of = |engine: &EngineId| engine.0.parse().expect("this fake has made the id");
@@ -151,8 +158,6 @@ impl Fake for RaftFake {
                 _ = config.entry(number.into()).or_insert(false)
             }
             EngineOp::Registry(RegistryChange::Remove(number)) => _ = config.remove(&number.into()),
-            // Where the list is fixed, a replacement is the same member, and votes at once.
-            EngineOp::Registry(RegistryChange::Replace(_)) if engines.kind != Kind::Growing => {}
             EngineOp::Registry(RegistryChange::Replace(number)) => {
                 _ = config.insert(number.into(), false)
             }

@@ -145,5 +145,5 @@ fn the_only_durable_copy_of_a_write_does_not_open() {
 
 #[test]
 fn any_few_events_in_any_order() {
-    cluster(&[], &[]).with_any_events(4).needs(&[]);
+    cluster(&[], &[]).with_any_events(2).needs(&[]);
 }

@@ -5,6 +5,7 @@
 mod group;
 mod lease;
 mod registry;
+mod repairs;
 mod single;
 mod state;
 mod story;

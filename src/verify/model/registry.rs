@@ -36,8 +36,10 @@ fn a_torn_log_meets_a_member_that_lags() {
 
 #[test]
 fn a_disk_is_replaced_and_the_leader_is_cut_off_meanwhile() {
+    let events = [Wipe(B), Boot(B), Move(C, 0), Move(A, 1)];
+    Schedule::cluster(TOGETHER, &C_LAGS, &events).needs(&[MajorityBeforeReplace]);
     for kind in [Kind::Growing, GUARDED] {
-        Schedule::cluster(kind, &C_LAGS, &[Wipe(B), Boot(B), Move(C, 0), Move(A, 1)]).needs(&[]);
+        Schedule::cluster(kind, &C_LAGS, &events).needs(&[]);
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::core::commands::{Action, Command};
-use crate::core::exit::Exit;
 use crate::core::node;
 use crate::core::notice::Notice;
 use crate::core::record::Record;
@@ -308,8 +307,11 @@ impl State {
         let peers = self.peers(host);
         loop {
             let has_ended = self.world.has_unnoticed_exit(host);
-            let event =
-                if has_ended { node::Event::EngineExited(Exit::KILLED) } else { node::Event::Tick };
+            let event = if has_ended {
+                node::Event::EngineExited(self.world.exit_of(host))
+            } else {
+                node::Event::Tick
+            };
             let before = self.world.task(host).node.clone();
             let (effects, goes_on) = self.round(host, event, &peers, most, log);
             // Without waits, a node can ask for the same round for ever.

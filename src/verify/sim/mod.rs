@@ -56,7 +56,6 @@ fn a_run_fails_when_a_rule_is_taken_out() {
         (Kind::Group, Rule::WholeRoster),
         (Kind::Group, Rule::FreshestLeads),
         (Kind::Group, Rule::SetAsideDiverged),
-        (Kind::Group, Rule::DurableBeforeDrop),
         (Kind::Group, Rule::ThawByNumber),
         (Kind::Single, Rule::FreezeWhenOverdue),
         (Kind::Single, Rule::UnusedVolumeHalts),

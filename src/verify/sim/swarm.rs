@@ -36,12 +36,15 @@ pub struct Swarm {
     /// The task that the operator last allowed to give a program its first start.
     pub has_consent: Option<RunId>,
     pub trace: Option<String>,
+    /// A client writes at one in so many of the engines' steps. Frequent writes flush every log.
+    write_odds: u8,
     engines_due: Duration,
 }
 
 impl Swarm {
-    pub fn new(world: World, random: Rng, is_traced: bool) -> Self {
+    pub fn new(world: World, mut random: Rng, is_traced: bool) -> Self {
         Self {
+            write_odds: if random.bool() { 6 } else { 30 },
             world,
             random,
             placements: Vec::new(),
@@ -167,7 +170,7 @@ impl Swarm {
         let mut disks: Vec<usize> = (0..self.world.folders.len()).filter(is_awake).collect();
         self.random.shuffle(&mut disks);
         broken_promise(&self.world).map_or(Ok(()), Err)?;
-        if self.random.u8(..6) == 0
+        if self.random.u8(..self.write_odds) == 0
             && let Some(&disk) = disks.iter().find(|disk| self.world.engines.takes_writes(**disk))
         {
             self.world.engines.write(disk);

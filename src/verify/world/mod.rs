@@ -13,9 +13,11 @@ use std::time::Duration;
 
 use super::fakes::{Dataset, Engines, Kind};
 use crate::core::engine::{EngineTraits, Members, Observation};
+use crate::core::exit::Exit;
 use crate::core::lease::{HeldLease, LeaseConfig, Watch};
 use crate::core::member::{Member, MemberConfig};
 use crate::core::node::{Event, Lifecycle, Node};
+use crate::core::record::Version;
 use crate::core::report::{PeerReports, Report};
 use crate::core::single::{OtherTasks, Single, SingleConfig, SingleReport};
 use crate::core::step::Step;
@@ -42,6 +44,8 @@ pub struct World {
     pub expect: Option<u16>,
     /// The user has said that a task of `single` stays on its host.
     pub is_pinned: bool,
+    /// The engine's version in the image that new tasks get. It opens only data of its own major.
+    pub version: Version,
     /// Only leases on a shared volume depend on it.
     pub now: Duration,
 }
@@ -53,6 +57,8 @@ pub struct Host {
     /// The data in the volume's root.
     pub stray: Option<Dataset>,
     pub storage_cut_at: Option<Duration>,
+    /// Its disk has room for the engine to run, and none for a second copy of the data.
+    pub is_nearly_full: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -175,6 +181,7 @@ impl World {
             leases: None,
             expect: None,
             is_pinned: false,
+            version: [1, 0],
             now: Duration::ZERO,
         }
     }
@@ -203,7 +210,7 @@ impl World {
                     discounts_empty_votes,
                     ..Policy::new(scheme)
                 },
-                engine: EngineTraits::default(),
+                engine: EngineTraits { version: self.version, ..EngineTraits::default() },
                 driver: String::new(),
                 fingerprint: String::new(),
                 cluster: String::new(),
@@ -296,6 +303,12 @@ impl World {
     pub fn has_unnoticed_exit(&self, task: usize) -> bool {
         let task = self.task(task);
         !task.knows_exit && task.disk.is_some_and(|disk| self.engines.disks[disk].engine.is_none())
+    }
+
+    /// How the task's engine has ended: by itself if it could not open its data, or else by a kill.
+    pub fn exit_of(&self, task: usize) -> Exit {
+        let data = self.task(task).disk.and_then(|disk| self.engines.disks[disk].data.as_ref());
+        if data.is_some_and(|data| data.garbled) { Exit(1) } else { Exit::KILLED }
     }
 
     pub fn observe(&self, task: usize, members: &Members) -> Observation {

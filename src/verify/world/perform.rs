@@ -6,7 +6,10 @@ use crate::core::engine::StartSpec;
 use crate::core::exit::Exit;
 use crate::core::step::{Contents, DiskOp, EngineOp, HookOp, NetOp, Outcome, Step, StepResult};
 use crate::core::volume::Room;
+use crate::error::EngineError;
 use crate::verify::fakes::no_answer;
+
+const DATA_BYTES: u64 = 1 << 30;
 
 impl World {
     pub fn perform(&mut self, task: usize, step: Step) -> StepResult {
@@ -49,6 +52,7 @@ impl World {
 
     fn change_disk(&mut self, disk: usize, op: DiskOp) -> Outcome {
         let folder = &mut self.folders[disk];
+        let is_nearly_full = self.hosts[folder.host].is_nearly_full;
         let stray = &mut self.hosts[folder.host].stray;
         let data = &mut self.engines.disks[disk].data;
         match op {
@@ -59,7 +63,10 @@ impl World {
                     clutter: None,
                 });
             }
-            DiskOp::Measure => return Outcome::Room(Room { free: u64::MAX, ..Room::default() }),
+            DiskOp::Measure => {
+                let free = if is_nearly_full { DATA_BYTES } else { u64::MAX };
+                return Outcome::Room(Room { free, data: DATA_BYTES, ..Room::default() });
+            }
             DiskOp::Adopt if data.is_none() => *data = stray.take(),
             DiskOp::Wipe(_) => self.engines.wipe(disk),
             DiskOp::SetAside(_) => {
@@ -88,6 +95,11 @@ impl World {
     fn run_engine(&mut self, task: usize, op: EngineOp) -> StepResult {
         let fake = self.engines.kind.fake();
         match op {
+            EngineOp::CanOpen { last: Some([major, _]), .. } if major != self.version[0] => {
+                return Err(
+                    EngineError::Config("the data is of another major version".into()).into()
+                );
+            }
             EngineOp::CanOpen { .. } => {}
             EngineOp::CheckLog(folder) => {
                 let data = &self.engines.disks[self.held_disk(task, &folder)].data;

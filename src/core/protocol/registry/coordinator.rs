@@ -3,7 +3,7 @@
 use super::{RegistryOptions, is_empty};
 use crate::core::registry::{Registry, RegistryChange, RegistryEntry};
 use crate::core::rules::Rule;
-use crate::core::{Delay, Facts, Plan, SeatState, TaskState};
+use crate::core::{Delay, Facts, Plan, SeatState, TaskState, quorum};
 
 /// The coordinator is the live member with the lowest id that is not leaving.
 pub(super) fn change(facts: &Facts, options: RegistryOptions) -> Option<(Plan, Option<Delay>)> {
@@ -53,6 +53,12 @@ pub(super) fn change(facts: &Facts, options: RegistryOptions) -> Option<(Plan, O
     }
     if let Some((seat, vacated)) = applicant(facts, options, registry).filter(|_| !facts.me.leaving)
     {
+        // The new seat may vote at once, and has forgotten what the old one confirmed. So those
+        // writes must first be on a majority without it.
+        let takes_a_vote = vacated.is_some_and(|number| registry.entries[&number].counts);
+        if options.majority && takes_a_vote && !synced_are_a_majority(facts) {
+            return None;
+        }
         let admit = |next: &mut Registry| match vacated {
             Some(number) => {
                 take(next, number, seat);
@@ -65,6 +71,13 @@ pub(super) fn change(facts: &Facts, options: RegistryOptions) -> Option<(Plan, O
     // A fixed list counts such a place all the same, and changes only on an operator's word.
     let abandoned = find(&|entry| !entry.counts && !facts.is_here(entry.seat) && !options.together);
     note(remove(abandoned?), Some(Delay::Turn))
+}
+
+fn synced_are_a_majority(facts: &Facts) -> bool {
+    let me = facts.seat();
+    let others = facts.synced_peers().filter(|seat| me.membership.roster.contains_key(&seat.id));
+    quorum::is_majority(others.count() + usize::from(me.is_synced()), me)
+        || !Rule::MajorityBeforeReplace.holds()
 }
 
 /// Whether the next coordinator is sure to find this registry: a majority has saved it. An engine
