@@ -105,18 +105,23 @@ impl Drop for KillOnDrop {
 }
 
 impl Supervisor {
+    /// It takes no signal and reaps no child, so a unit test can have one beside other tests.
+    pub(crate) fn idle(policy: SignalPolicy) -> Self {
+        Self(Arc::new(Shared {
+            children: Mutex::default(),
+            policy,
+            stop: watch::Sender::new(None),
+            alone: watch::Sender::new(false),
+        }))
+    }
+
     /// Needs a single-threaded runtime, so that no child is reaped before it is listed.
     pub fn start(policy: SignalPolicy) -> io::Result<Self> {
         let mut inbox = Inbox::open(&policy)?;
         let copy = inbox.as_fd().try_clone_to_owned()?;
         // SAFETY: the AsyncFd owns the descriptor, which so stays open and the same.
         let readable = unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?;
-        let this = Self(Arc::new(Shared {
-            children: Mutex::default(),
-            policy,
-            stop: watch::Sender::new(None),
-            alone: watch::Sender::new(false),
-        }));
+        let this = Self::idle(policy);
         let supervisor = this.clone();
         tokio::spawn(async move {
             loop {

@@ -66,6 +66,7 @@ pub(super) fn correct(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::core::volume::Stored;
     use crate::net::tests::at_rest;
 
     #[test]
@@ -76,5 +77,28 @@ mod tests {
             correct(copying.into(), None, Duration::from_secs(seconds)).reason.code.clone()
         };
         assert_eq!((code(60), code(200)), (ReasonCode::CatchingUp, ReasonCode::Stalled));
+    }
+
+    #[test]
+    fn a_copy_is_stalled_only_if_nothing_has_arrived() {
+        let copying = |mib: u64| {
+            let report = at_rest(1);
+            let (name, path) = (report.task.seats[0].name.clone(), String::new());
+            let stored =
+                vec![Stored { kind: Kind::Seat, name, path, bytes: mib << 20, changed: 0 }];
+            Report { ready: false, reason: Reason::CatchingUp.explain(), stored, ..report }
+        };
+        let long_after_200_mib = |mib| {
+            let mut progress = Progress::new();
+            progress.note(&copying(200));
+            progress.gained -= 2 * timing::STALL;
+            progress.note(&copying(mib));
+            correct(copying(mib).into(), None, progress.gained.elapsed()).reason.code.clone()
+        };
+        assert_eq!(long_after_200_mib(200), ReasonCode::Stalled);
+        assert_eq!(long_after_200_mib(199), ReasonCode::Stalled);
+        assert_eq!(long_after_200_mib(201), ReasonCode::CatchingUp);
+        // A full copy has begun again.
+        assert_eq!(long_after_200_mib(1), ReasonCode::CatchingUp);
     }
 }

@@ -80,3 +80,34 @@ pub(super) fn say(reason: &Explanation, more: &str) {
         tracing::info!("{reason}{more}");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::metrics;
+    use crate::net::tests::at_rest;
+    use crate::net::{PeerReports, Report};
+    use crate::storage::Stored;
+
+    #[test]
+    fn data_that_a_peer_has_set_aside_shows_in_this_tasks_log_and_metrics() {
+        let report = |run, name: &str, kind, bytes| {
+            let path = format!("/data/{name}/old");
+            let stored = vec![Stored { kind, name: name.into(), path, bytes, changed: 0 }];
+            let mut report = Report { stored, ..at_rest(run) };
+            report.task.seats.truncate(1);
+            report.task.seats[0].name = name.into();
+            (Arc::new(report), Duration::ZERO)
+        };
+        let reports = vec![report(2, "db-2", Kind::SetAside, 5000)];
+        let heard = PeerReports { reports, ..PeerReports::default() };
+        let status = Status::new("db", None, report(1, "db-1", Kind::Seat, 9000), heard);
+
+        let troubles = troubles(&status);
+        assert!(troubles.contains("db-2 has data set aside in /data/db-2/old"), "{troubles:?}");
+        let metrics = metrics::render(&status, None);
+        for line in ["slotinit_set_aside_bytes 0", "slotinit_most_set_aside_bytes 5000"] {
+            assert!(metrics.lines().any(|it| it == line), "{metrics}");
+        }
+    }
+}

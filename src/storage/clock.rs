@@ -33,4 +33,27 @@ mod tests {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         runtime.block_on(async { tokio::time::timeout(hour / 60, wait).await }).unwrap();
     }
+
+    /// It runs itself again in a time namespace, which looks like a host that has slept for ten years.
+    #[test]
+    fn the_clock_counts_a_suspend() {
+        let slept = Duration::from_secs(10 * 365 * 86_400);
+        if std::env::var_os("HAS_SLEPT").is_some() {
+            return assert!(now() >= slept);
+        }
+        let ran = std::process::Command::new("unshare")
+            .args([
+                "--map-root-user",
+                "--fork",
+                "--time",
+                "--boottime",
+                &slept.as_secs().to_string(),
+            ])
+            .arg(std::env::current_exe().unwrap())
+            .args(["--exact", "storage::clock::tests::the_clock_counts_a_suspend"])
+            .env("HAS_SLEPT", "yes")
+            .output()
+            .unwrap();
+        assert!(String::from_utf8_lossy(&ran.stdout).contains("ok. 1 passed"), "{ran:?}");
+    }
 }

@@ -250,3 +250,45 @@ impl Held {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Cluster;
+    use crate::config::table::Values;
+    use crate::process::{SignalPolicy, Supervisor};
+    use crate::storage::{Claim, Freezer, Layout};
+
+    #[test]
+    fn an_abandoned_save_cannot_land_after_the_next() {
+        let root = tempfile::tempdir_in("/var/tmp").unwrap();
+        let variables = [
+            ("SLOTINIT_PEERS", "127.0.0.1"),
+            ("SLOTINIT_CLUSTER", "db"),
+            ("SLOTINIT_STORAGE", "local"),
+        ];
+        let values =
+            Values::from_variables(variables.map(|(name, value)| (name.into(), value.into())));
+        let settings = Cluster::read(&values, "host").unwrap();
+        let freezer = Freezer::new(Supervisor::idle(SignalPolicy::default()));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let layout = Layout::Seats { strays: Vec::new() };
+            let volume = Volume::open(root.path(), layout, None, &settings, freezer).await.unwrap();
+            let Claim::Taken(opened) = volume.claim(false).await.unwrap() else { panic!("it is busy") };
+            let path = opened.seat.path().join("notes");
+            // Each begins, and is then dropped. Side by side, some would outlast the short one.
+            for _ in 0..16 {
+                tokio::select! {
+                    biased;
+                    _ = opened.seat.replace(path.clone(), "old".repeat(100_000)) => panic!("it did not wait"),
+                    () = std::future::ready(()) => {}
+                }
+            }
+            opened.seat.replace(path.clone(), "new".into()).await.unwrap();
+            // Work that still ran would have its own clone of the seat.
+            assert_eq!(Arc::strong_count(&opened.seat._until_dropped), 1, "a save still runs");
+            assert!(std::fs::read_to_string(path).unwrap() == "new", "an old save came last");
+        });
+    }
+}

@@ -176,12 +176,9 @@ impl Server {
         command
     }
 
-    /// The client, with this file as its input. A shell opens it, as that can hang on a dead mount.
+    /// The client, with this file as its input.
     pub fn client_on(&self, path: &str) -> Command {
-        let (client, mut shell) = (self.client("mariadb"), tool("sh"));
-        shell.args(["-c", r#"exec "$@" <"$0""#, path]);
-        shell.arg(client.get_program()).args(client.get_args());
-        shell
+        with_input(&self.client("mariadb"), path)
     }
 
     pub async fn finish(&self, command: Command, seat: &SeatDir) -> Result<(), EngineError> {
@@ -206,6 +203,14 @@ pub(super) fn tool(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     accounts::hide_passwords(command.stdin(Stdio::null()));
     command
+}
+
+/// A shell opens the file, as that can hang on a dead mount.
+fn with_input(client: &Command, path: &str) -> Command {
+    let mut shell = tool("sh");
+    shell.args(["-c", r#"exec "$@" <"$0""#, path]);
+    shell.arg(client.get_program()).args(client.get_args());
+    shell
 }
 
 /// With a sign of each kind, it passes a password check plugin.
@@ -254,4 +259,27 @@ fn node_name(name: &str, seat: SeatId) -> String {
 
 pub(super) fn joined(flag: &str, value: impl AsRef<OsStr>) -> OsString {
     [flag.as_ref(), value.as_ref()].join(OsStr::new(""))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn an_init_file_that_blocks_holds_up_only_its_client() {
+        let folder = tempfile::tempdir().unwrap();
+        let fifo = folder.path().join("my init.sql");
+        nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let path = fifo.to_str().unwrap().to_owned();
+        let (sender, started) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            sender.send(with_input(&tool("cat"), &path).stdout(Stdio::piped()).spawn())
+        });
+        let client = started.recv_timeout(Duration::from_secs(60));
+        let client = client.expect("the caller waits for the file").unwrap();
+        fs::write(&fifo, "DO 1").unwrap();
+        assert_eq!(client.wait_with_output().unwrap().stdout, b"DO 1");
+    }
 }

@@ -38,21 +38,27 @@ pub(super) async fn round(
 async fn raise_compatibility(client: &mut Client, own: Version) -> Result<(), EngineError> {
     let ask = rawdoc! {"getParameter": 1, "featureCompatibilityVersion": 1};
     let answer = client.call("admin", ask, timing::PROBE).await?;
-    let stored = answer.get_document("featureCompatibilityVersion").ok();
-    let stored = stored.and_then(|it| series(it.get_str("version").ok()?));
-    if stored.is_none_or(|stored| stored >= own) {
-        return Ok(());
+    let Some(raise) = raise_command(&answer, own) else { return Ok(()) };
+    client.call("admin", raise, timing::ACTION).await?;
+    let [major, minor] = own;
+    tracing::info!(
+        "raised the feature compatibility version to {major}.{minor}, which every member runs"
+    );
+    Ok(())
+}
+
+/// `None` unless the answer shows that the data's version is older than this member's.
+fn raise_command(answer: &RawDocument, own: Version) -> Option<RawDocumentBuf> {
+    let stored = answer.get_document("featureCompatibilityVersion").ok()?;
+    if series(stored.get_str("version").ok()?)? >= own {
+        return None;
     }
     let version = format!("{}.{}", own[0], own[1]);
     let mut raise = rawdoc! {"setFeatureCompatibilityVersion": version.as_str()};
     if own >= [7, 0] {
         raise.append(bson::raw::cstr!("confirm"), true);
     }
-    client.call("admin", raise, timing::ACTION).await?;
-    tracing::info!(
-        "raised the feature compatibility version to {version}, which every member runs"
-    );
-    Ok(())
+    Some(raise)
 }
 
 /// MongoDB's own defaults are safe. Others come with adopted data, or with a command from elsewhere.
@@ -101,5 +107,19 @@ mod tests {
         {
             assert_eq!(safer(weak), Some(rawdoc! {"w": "majority", "wtimeout": 9_i64}));
         }
+    }
+
+    #[test]
+    fn only_a_compatibility_version_that_is_known_to_be_older_is_raised() {
+        let raise = |stored: &str, own| {
+            raise_command(&rawdoc! {"featureCompatibilityVersion": {"version": stored}}, own)
+        };
+        assert_eq!(raise("5.0", [6, 0]), Some(rawdoc! {"setFeatureCompatibilityVersion": "6.0"}));
+        let confirmed = rawdoc! {"setFeatureCompatibilityVersion": "7.0", "confirm": true};
+        assert_eq!(raise("6.0", [7, 0]), Some(confirmed));
+        for stored in ["7.0", "8.0", "10.0", ""] {
+            assert_eq!(raise(stored, [7, 0]), None, "{stored}");
+        }
+        assert_eq!(raise_command(&rawdoc! {"ok": 1}, [7, 0]), None);
     }
 }

@@ -37,7 +37,7 @@ use crate::core::registry::RegistryChange;
 use crate::core::{Scheme, SeatId};
 use crate::error::{EngineError, FatalError};
 use crate::process::{Exit, Signal};
-use crate::storage::{SeatDir, Version};
+use crate::storage::{Room, SeatDir, Version};
 use config::{Config, Keys, ServerSpec};
 use extra_voter::ExtraVoter;
 use grammar::Written;
@@ -129,6 +129,11 @@ fn keys(run: &Run) -> Keys {
     Keys { system: key("system"), streams: key("streams"), routes: key("routes") }
 }
 
+/// By the free space alone, a restart would put a server that has much data over its limit.
+fn room_for_streams(room: &Room) -> u64 {
+    room.free + room.data
+}
+
 impl Nats {
     fn server(&self) -> Result<&Server, EngineError> {
         self.server.as_ref().ok_or_else(not_running)
@@ -166,7 +171,7 @@ impl Engine for Nats {
             host: run.host(),
             hosts: run.members().map(numbered_host).collect(),
             store: &seat.data(),
-            room: room.free + room.data,
+            room: room_for_streams(&room),
             keys: &keys(&run),
             relay: &format!("SLOTINIT-{}", spec.seat),
         };

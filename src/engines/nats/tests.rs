@@ -6,11 +6,16 @@ use super::compare::Comparison;
 use super::config::{Config, Keys, ServerSpec};
 use super::grammar::{self, Written};
 use super::survey::{Follower, Group, Replica, State, Survey, peer_id};
-use super::{options, replicas};
+use super::{options, replicas, room_for_streams};
 use crate::error::EngineError;
+use crate::storage::Room;
 
 /// The file that a member's server gets, on one line.
 fn written(text: &str) -> Result<String, EngineError> {
+    written_with(text, &Room { free: 4000, ..Room::default() })
+}
+
+fn written_with(text: &str, room: &Room) -> Result<String, EngineError> {
     let config = Config::new(grammar::read(text, "my.conf")?, Path::new("/data"), false)?;
     let keys = Keys::default();
     let host = "member-1".to_owned();
@@ -19,7 +24,7 @@ fn written(text: &str) -> Result<String, EngineError> {
         hosts: vec![host.clone()],
         host,
         store,
-        room: 4000,
+        room: room_for_streams(room),
         keys: &keys,
         relay: "RELAY",
     };
@@ -39,6 +44,15 @@ fn a_users_jetstream_block_keeps_fsync_and_the_seat() {
     assert_has("jetstream: enabled", ours);
     assert_has("JetStream { max_mem: 1G, store_dir: /data/js }", &format!("{{ max_mem: 1G {ours}"));
     assert_has("jetstream {max_file = 9G}", "max_file: 9G sync_interval: always store_dir");
+}
+
+#[test]
+fn the_default_limit_stays_the_same_as_the_streams_fill_the_disk() {
+    for data in [0, 2000, 2900] {
+        let room = Room { free: 4000 - data, data, total: 9000, has_aside: false };
+        let written = written_with("", &room).unwrap();
+        assert!(written.contains("max_file_store: 3000 "), "{written}");
+    }
 }
 
 #[test]

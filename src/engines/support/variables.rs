@@ -60,3 +60,47 @@ pub fn from_environment(name: &str) -> Result<Option<String>, EngineError> {
     let value = std::env::var_os(name).map(std::ffi::OsString::into_string).transpose();
     value.map_err(|_| EngineError::Config(format!("{name} is not UTF-8 text")))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What `PASSWORD` comes to, where only this one variable is set.
+    fn password(set: &str, value: &str) -> Option<String> {
+        lookup("PASSWORD", |name| Ok((name == set).then(|| value.to_owned()))).unwrap()
+    }
+
+    #[test]
+    fn a_flag_may_have_quotes_and_any_of_the_usual_words_but_no_other() {
+        let flag = |value| parse_flag("ALLOW", value);
+        for yes in ["on", "ON", "\"yes\"", " 'true' "] {
+            assert_eq!(flag(yes).unwrap(), Some(true), "{yes}");
+        }
+        for no in ["off", "\"no\"", "'0'"] {
+            assert_eq!(flag(no).unwrap(), Some(false), "{no}");
+        }
+        assert_eq!(flag("\"\"").unwrap(), None);
+        assert!(flag("maybe").is_err());
+    }
+
+    #[test]
+    fn a_files_path_may_have_quotes_or_a_last_space() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "hunter2\n").unwrap();
+        let path = file.path().display();
+        for given in [format!("\"{path}\""), format!("'{path}'"), format!("{path} ")] {
+            assert_eq!(password("PASSWORD_FILE", &given).as_deref(), Some("hunter2"), "{given}");
+        }
+    }
+
+    #[test]
+    fn a_password_keeps_its_quotes_and_spaces() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for given in ["\"hunter2\"", "'hunter2'", " hunter2 "] {
+            assert_eq!(password("PASSWORD", given).as_deref(), Some(given));
+            std::fs::write(&file, format!("{given}\r\n")).unwrap();
+            let read = password("PASSWORD_FILE", file.path().to_str().unwrap());
+            assert_eq!(read.as_deref(), Some(given));
+        }
+    }
+}
