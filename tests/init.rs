@@ -343,3 +343,21 @@ fn a_misspelt_variable_gets_a_warning_and_a_wrong_value_an_error() {
     run(&mut slotinit(&["status"])).fails(69, "no agent answers");
     run(&mut slotinit(&["health"])).fails(1, "no agent answers");
 }
+
+#[test]
+fn the_binary_is_position_independent() {
+    const ET_DYN: u16 = 3;
+    let binary = fs::read(BINARY).unwrap();
+    assert!(binary.starts_with(b"\x7fELF"));
+    assert_eq!(u16::from_ne_bytes([binary[16], binary[17]]), ET_DYN);
+}
+
+/// Swarm kills a task that is not healthy by the end of that period, even one that receives a copy.
+#[test]
+fn every_images_health_check_has_a_start_period_of_a_year() {
+    let checks =
+        sh(r#"grep -H ^HEALTHCHECK "$1"/images/*/Dockerfile"#, &[&env!("CARGO_MANIFEST_DIR")]);
+    for check in checks.lines() {
+        assert!(check.contains(" --start-period=8760h "), "{check}");
+    }
+}

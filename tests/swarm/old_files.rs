@@ -25,6 +25,7 @@ bind-address = 0.0.0.0
 key_buffer_size = 16M
 query_cache_size = 16M
 default-storage-engine = MyISAM
+enforce-storage-engine = InnoDB
 character-set-server = latin1
 log_bin = /var/lib/mysql/mysql-bin
 expire_logs_days = 10
@@ -37,7 +38,7 @@ innodb_flush_log_at_trx_commit = 2
 quick
 ";
 
-const DUMP: &str = "CREATE DATABASE shop; USE shop;
+const DUMP: &str = "CREATE DATABASE shop; USE shop; SET SESSION enforce_storage_engine=NULL;
 CREATE TABLE orders (id INT AUTO_INCREMENT PRIMARY KEY, item CHAR(20), FULLTEXT (item)) ENGINE=MyISAM ROW_FORMAT=FIXED;
 LOCK TABLES orders WRITE; INSERT orders VALUES (1, 'from the dump'); UNLOCK TABLES;
 CREATE USER app IDENTIFIED BY 'its password'; GRANT ALL ON shop.* TO app;";

@@ -1,6 +1,7 @@
 //! A task is green only while a client would be served, and says so to whoever asks.
 
 use std::fs;
+use std::net::TcpStream;
 
 use crate::common::{sh, until};
 use crate::recipes::{ENGINE, RECIPE};
@@ -32,6 +33,17 @@ fn a_primary_whose_forwarded_port_leads_nowhere_is_not_ready() {
     task.await_reason("unreachable");
     assert_eq!(task.get("/ready").0, 503);
     assert!(task.slotinit("status").out.contains("nothing listens on 127.0.0.1:9001"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_forwarder_names_a_target_that_refuses_connections() {
+    let node = Node::new();
+    fs::write(node.path("recipe.toml"), RECIPE).unwrap();
+    let task = node.start_recipe("--forward 9000:9001", &ENGINE);
+    task.await_log("is now the primary");
+    let _client = TcpStream::connect("127.0.0.1:9000").unwrap();
+    task.await_log("127.0.0.1:9001 takes none: Connection refused");
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod crew;
 mod formats;
 mod green;
 mod hang;
+mod hardened;
 mod recipes;
 mod single;
 mod tools;

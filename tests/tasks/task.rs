@@ -52,15 +52,18 @@ impl Node {
 
     /// A cluster of one under the recipe in `recipe.toml`, with a hosts file of its own.
     pub fn start_recipe(&self, options: &str, argv: &[&str]) -> Task<'_> {
+        self.start_recipe_after(&[], options, argv)
+    }
+
+    pub fn start_recipe_after(&self, before: &[&str], options: &str, argv: &[&str]) -> Task<'_> {
         fs::write(self.path("secret"), "the cluster's first secret").unwrap();
-        let before =
-            ["sh", "-c", r#": >hosts && mount --bind hosts /etc/hosts && exec "$@""#, "sh"];
+        let hosts = ["sh", "-c", r#": >hosts && mount --bind hosts /etc/hosts && exec "$@""#, "sh"];
         let settings = format!(
             "--driver ./recipe.toml --volume {} --secret-file secret --cluster shop --name db-1 --slot 1 \
              --peers 127.0.0.1 --address 127.0.0.1 --bootstrap-expect 1 {options}",
             self.path("volume").display()
         );
-        self.start_after(&before, &settings, argv)
+        self.start_after(&[&hosts, before].concat(), &settings, argv)
     }
 
     /// `before` is a command that ends by running the rest of its arguments in its own place.
