@@ -14,7 +14,7 @@ use crate::core::timer::{Timer, Timers};
 use crate::core::{Delay, EndedEngines, Explanation, Reason, RunId, SeatId, Slot, TaskState};
 use crate::verify::fakes::{Dataset, EngineStep, Kind};
 use crate::verify::invariants::broken_promise;
-use crate::verify::world::{AnyNode, AnyReport, Peers, World, has_effect};
+use crate::verify::world::{AnyNode, AnyReport, Peers, Snapshot, World, has_effect};
 
 /// What happens to the cluster, each to the host that it names.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,7 +67,7 @@ struct Place {
     first_seat: Option<SeatId>,
     /// What the peers said when its task began to lag.
     stale: Option<Arc<Vec<TaskState>>>,
-    snapshot: Option<Arc<(Option<Arc<Record>>, Option<Dataset>)>>,
+    snapshot: Option<Arc<Snapshot>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -159,16 +159,11 @@ impl State {
                 self.world.folders[host].record.take_if(|_| event == Event::Wipe(host));
             }
             Event::Snapshot(host) => {
-                let copy = (
-                    self.world.folders[host].record.clone(),
-                    self.world.engines.disks[host].data.clone(),
-                );
-                self.places[host].snapshot = Some(copy.into());
+                self.places[host].snapshot = Some(self.world.snapshot(host).into())
             }
             Event::Restore(host) => {
                 self.kill(host);
-                (self.world.folders[host].record, self.world.engines.disks[host].data) =
-                    Arc::unwrap_or_clone(self.places[host].snapshot.take()?);
+                self.world.restore(host, Arc::unwrap_or_clone(self.places[host].snapshot.take()?));
             }
             Event::Write(host) => {
                 self.world.engines.takes_writes(host).then(|| self.world.engines.write(host))?

@@ -4,15 +4,13 @@
 //! The faults stay within the promises' limits. In the storm at most one disk is wiped or discarded,
 //! and an old copy of a disk comes back only beside a live cluster.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::swarm::{Swarm, millis};
 use crate::core::commands::Action;
 use crate::core::lease::Locks;
-use crate::core::record::Record;
 use crate::verify::fakes::{Dataset, Kind};
-use crate::verify::world::{World, shared_leases};
+use crate::verify::world::{Snapshot, World, shared_leases};
 
 pub const STUCK: &str = "the cluster did not heal in ten minutes";
 
@@ -49,7 +47,7 @@ struct Story {
     /// The disks that the operator has given up on, although they still exist.
     abandoned: Vec<usize>,
     may_lose_a_disk: bool,
-    snapshot: Option<(usize, Option<Arc<Record>>, Option<Dataset>)>,
+    snapshot: Option<(usize, Snapshot)>,
 }
 
 /// Returns the outcome, and the trace if one is wanted.
@@ -141,11 +139,7 @@ impl Story {
             }
             (Fault::Handover, _) if runs => swarm.command(task, Action::Handover { name: None }),
             (Fault::Snapshot, Some(disk)) => {
-                self.snapshot = Some((
-                    disk,
-                    swarm.world.folders[disk].record.clone(),
-                    swarm.world.engines.disks[disk].data.clone(),
-                ));
+                self.snapshot = Some((disk, swarm.world.snapshot(disk)))
             }
             _ => {}
         }
@@ -208,8 +202,8 @@ impl Story {
             return Ok(());
         }
         match self.snapshot.take() {
-            Some((disk, record, data)) if !self.swarm.world.folders[disk].is_retired => {
-                self.restore(disk, record, data)
+            Some((disk, snapshot)) if !self.swarm.world.folders[disk].is_retired => {
+                self.restore(disk, snapshot)
             }
             _ if self.swarm.random.u8(..3) > 0 => return Ok(()),
             _ if self.kind == Kind::Group => self.abandon_first_host(hosts)?,
@@ -221,14 +215,13 @@ impl Story {
         self.heal()
     }
 
-    fn restore(&mut self, disk: usize, record: Option<Arc<Record>>, data: Option<Dataset>) {
+    fn restore(&mut self, disk: usize, snapshot: Snapshot) {
         self.swarm.note(|| format!("FAULT: an old copy replaces disk{disk}"));
         self.swarm.kill_on(self.swarm.world.folders[disk].host);
         let world = &mut self.swarm.world;
         world.write_off(&[disk]);
         world.engines.set_aside(disk);
-        world.folders[disk].record = record;
-        world.engines.disks[disk].data = data;
+        world.restore(disk, snapshot);
         world.engines.crash(disk);
     }
 

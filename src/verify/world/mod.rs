@@ -25,7 +25,7 @@ use crate::core::timer::Timers;
 use crate::core::turn::{Actions, Surroundings};
 use crate::core::{Explanation, Policy, RunId, Slot};
 pub use lease::shared_leases;
-pub use volume::Folder;
+pub use volume::{Folder, Snapshot};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(100);
 const ADDRESS: std::net::IpAddr = std::net::IpAddr::V4(std::net::Ipv4Addr::new(10, 0, 0, 1));

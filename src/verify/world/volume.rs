@@ -42,7 +42,26 @@ impl Folder {
     }
 }
 
+/// A copy of a seat's record and data.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Snapshot {
+    record: Option<Arc<Record>>,
+    data: Option<Dataset>,
+}
+
 impl World {
+    pub fn snapshot(&self, disk: usize) -> Snapshot {
+        Snapshot {
+            record: self.folders[disk].record.clone(),
+            data: self.engines.disks[disk].data.clone(),
+        }
+    }
+
+    pub fn restore(&mut self, disk: usize, snapshot: Snapshot) {
+        self.folders[disk].record = snapshot.record;
+        self.engines.disks[disk].data = snapshot.data;
+    }
+
     pub fn disks_of(&self, host: usize) -> Vec<usize> {
         let is_there =
             |folder: &Folder| !folder.is_retired && (self.leases.is_some() || folder.host == host);
