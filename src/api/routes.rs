@@ -86,7 +86,8 @@ async fn accept(listener: TcpListener, router: Router) {
 /// would fail the one that is on its way.
 async fn converse(stream: TcpStream, router: Router, term: Duration) {
     let _ = stream.set_nodelay(true);
-    let (router, opened) = (TowerToHyperService::new(router), Instant::now());
+    let router = TowerToHyperService::new(router);
+    let opened = Instant::now();
     let caller = stream.peer_addr().map(|caller| caller.ip().to_canonical());
     let Ok(caller) = caller else { return };
     let service = service_fn(move |mut request: hyper::Request<_>| {

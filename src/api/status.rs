@@ -125,8 +125,8 @@ impl Status {
         mut heard: PeerReports,
     ) -> Self {
         heard.reports.insert(0, own);
-        let (own, reports) =
-            (&heard.reports[0].0, || heard.reports.iter().map(|(report, _)| &**report));
+        let own = &heard.reports[0].0;
+        let reports = || heard.reports.iter().map(|(report, _)| &**report);
         let seats = || reports().flat_map(|report| &report.task.seats);
         let candidates: Vec<Candidate> = reports().map(Report::candidate).collect();
         let primary = destination(&candidates).map(|candidate| candidate.task.run);
@@ -204,7 +204,7 @@ fn rows(report: &Report, age: Duration, this: bool, primary: bool) -> Vec<Member
         epoch: seat.membership.history.current().map(|epoch| epoch.number),
         position: seat.position(),
         lease: Some(if index == 0 { LeaseKind::Held } else { LeaseKind::Borrowed }),
-        lease_number: report.lease.filter(|_| index == 0),
+        lease_number: if index == 0 { report.lease } else { None },
         primary: primary && index == 0,
         roster: seat.membership.roster.values().map(|entry| entry.name.clone()).collect(),
         ..task()

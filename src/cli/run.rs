@@ -163,8 +163,8 @@ impl Launch<'_> {
 
     fn only_copy(mut self, argv: Vec<OsString>) -> Result<Exit, FatalError> {
         let settings = Cluster::read_single(self.values, &config::host_name()?)?;
-        let (volume, ready) =
-            (settings.volume_or(None), self.values.get_line("READY", Target::parse)?);
+        let volume = settings.volume_or(None);
+        let ready = self.values.get_line("READY", Target::parse)?;
         self.signals.rewrites_stop = true;
         self.supervised(async |task| {
             single::run(single::Setup { argv, settings, volume, ready }, task).await
@@ -177,7 +177,10 @@ impl Launch<'_> {
         settings.policy.scheme = profile.scheme;
         let secrets = Secrets::read(&settings.secret_file)?;
         let is_root = nix::unistd::Uid::effective().is_root();
-        if let Some(user) = profile.user.filter(|_| self.basics.user.is_none() && is_root) {
+        if let Some(user) = profile.user
+            && self.basics.user.is_none()
+            && is_root
+        {
             let user = User::switch_to(user);
             self.basics.user =
                 Some(user.map_err(|why| FatalError::Settings(format!("{why}, in SLOTINIT_USER")))?);
@@ -197,7 +200,8 @@ impl Launch<'_> {
             layout: profile.layout(),
         };
         self.supervised(async |task| {
-            let (supervisor, user) = (task.supervisor.clone(), task.user.clone());
+            let supervisor = task.supervisor.clone();
+            let user = task.user.clone();
             let driver = tokio::select! {
                 biased;
                 () = task.supervisor.stop_requested() => return Ok(Exit(0)),
@@ -216,7 +220,8 @@ impl Launch<'_> {
         super::block_on(async {
             let supervisor = Supervisor::start(self.signals)
                 .map_err(FatalError::internal("take over signals"))?;
-            let (user, stop_timeout) = (self.basics.user.flatten(), self.basics.stop_timeout);
+            let user = self.basics.user.flatten();
+            let stop_timeout = self.basics.stop_timeout;
             let hooks = HookRunner::new(&supervisor, user.clone(), self.companions, stop_timeout);
             let task = TaskContext { supervisor, hooks, user, stop_timeout };
             let ended = work(&task).await;

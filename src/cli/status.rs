@@ -102,7 +102,8 @@ fn render(status: &Status, now: u64) -> String {
 /// Tasks that share a volume all report its folders. Each is listed once.
 fn stored(status: &Status, now: u64) -> Vec<Vec<String>> {
     let mut seen = std::collections::BTreeSet::new();
-    let (mut shown, mut rows) = (std::collections::BTreeSet::new(), Vec::new());
+    let mut shown = std::collections::BTreeSet::new();
+    let mut rows = Vec::new();
     for member in &status.members {
         let paths: Vec<&String> = member.stored.iter().map(|stored| &stored.path).collect();
         if !seen.insert(paths) {

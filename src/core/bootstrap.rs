@@ -1,4 +1,5 @@
-//! Whether seats that never held a cluster's data may found one. Silence is never evidence.
+//! Whether seats that never held a cluster's data may found one. A task that does not answer may
+//! still have data, so its silence never permits a first start.
 
 use std::collections::BTreeSet;
 

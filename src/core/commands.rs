@@ -3,7 +3,7 @@
 #[derive(Clone, Debug, PartialEq)]
 pub struct Command {
     pub action: Action,
-    /// Without it, a command that can lose data only says what is at stake.
+    /// Without this confirmation, a command that can lose data only says what is at stake.
     pub yes: bool,
 }
 

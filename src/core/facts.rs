@@ -29,7 +29,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// With the settings' defaults.
+    /// Makes the policy that the settings' defaults give.
     pub fn new(scheme: Scheme) -> Self {
         Self { expect: None, bootstrap: true, scheme, discounts_empty_votes: false }
     }
@@ -90,7 +90,7 @@ pub struct SeatState {
     pub name: String,
     /// Exactly what is durable in the seat's record.
     pub membership: Membership,
-    /// Meaningful only while the engine is stopped.
+    /// This is meaningful only while the engine is stopped.
     pub data: Data,
     pub engine: EngineState,
 }
@@ -100,7 +100,7 @@ pub enum Data {
     /// There is data. Finding its position writes to it, so that waits until it is needed.
     Unchecked,
     Empty,
-    /// Initialised for a bootstrap that has not begun. It counts as empty.
+    /// The data was initialised for a bootstrap that has not begun, so it counts as empty.
     Prepared,
     /// `doubtful`: the engine stopped in a state that it does not vouch for.
     At {
@@ -204,7 +204,7 @@ impl SeatState {
         self.live_view().is_some()
     }
 
-    /// Live, or too busy to say.
+    /// Whether the seat is live, or its engine is too busy to say.
     pub fn may_be_live(&self) -> bool {
         self.is_live() || self.engine == EngineState::Running { phase: Phase::Serving, view: None }
     }
@@ -251,7 +251,8 @@ impl SeatState {
 
     /// Whether `other`'s cluster was founded because an operator gave up on this seat's founder.
     pub(super) fn gave_way_to(&self, other: &Self) -> bool {
-        let (mine, theirs) = (&self.membership, &other.membership);
+        let mine = &self.membership;
+        let theirs = &other.membership;
         let mut given_up = theirs.history.0.iter().take(1).flat_map(|epoch| &epoch.without);
         mine.cluster != theirs.cluster
             && given_up.any(|seat| *seat == self.id || mine.roster.contains_key(seat))

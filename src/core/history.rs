@@ -1,4 +1,4 @@
-//! The chain of epochs. An engine's position alone cannot tell two forks apart; this can.
+//! The chain of epochs. It tells two forks apart, which an engine's position alone cannot do.
 
 use std::collections::BTreeSet;
 

@@ -43,10 +43,10 @@ pub enum Locks {
 /// What follows when a holder has vanished on shared storage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Takeover {
-    /// Shut out its late writes first.
+    /// The next holder first shuts out the late writes of the one that vanished.
     Safe,
     Fast,
-    /// As `Safe`, and only with consent.
+    /// The takeover has the precautions of `Safe`, and also needs consent.
     Manual,
 }
 
@@ -65,7 +65,7 @@ pub struct LeaseConfig {
 /// What a claim's file holds. Only the task that made the claim writes to it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ClaimRecord {
-    /// Random, and the same from a task's claim to its release.
+    /// The random id of this holding, which stays the same from a task's claim to its release.
     pub tenure: RunId,
     pub beat: u64,
     pub ttl_ms: u64,
@@ -99,25 +99,26 @@ pub struct Holder {
 pub enum ClaimRead {
     Unclaimed,
     Claim(u64, ClaimRecord),
-    /// Half written, damaged, or of a later format.
+    /// The claim is half written, damaged, or of a later format.
     Garbled(u64, Vec<u8>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LeaseStatus {
     Free,
-    /// Free, but not for this task just yet.
+    /// The lease is free, but this task must wait for caches to expire or for a task that asked
+    /// first.
     Promised,
     Held,
     /// Its holder has not been seen to renew yet.
     Unproven,
     /// Its holder has stopped renewing, and may be replaced once that has lasted this long.
     Silent(Duration),
-    /// Silent for long enough, but the kernel's lock is still taken.
+    /// The holder has been silent for long enough, but the kernel's lock is still taken.
     Locked,
-    /// Silent for long enough, but a takeover needs consent.
+    /// The holder has been silent for long enough, but a takeover needs consent.
     Vanished,
-    /// Held on the volume's own host, whose lock this task cannot see.
+    /// The holder is on the volume's own host, and this task cannot see its lock.
     Opaque,
 }
 
@@ -203,7 +204,8 @@ impl Watch {
         }
         self.renews = self.sight.is_some() && sight != self.sight;
         let since = if Rule::WatchFromAnswer.holds() { ended } else { started };
-        (self.sight, self.span) = (sight, (since, since));
+        self.sight = sight;
+        self.span = (since, since);
     }
 
     pub fn number(&self) -> Option<u64> {
@@ -231,7 +233,8 @@ impl Watch {
 
     /// What the claims say. If that is `Free`, the kernel's lock still has its veto.
     pub fn standing(&self, terms: &LeaseConfig) -> LeaseStatus {
-        let (still, consents) = (self.stillness(), self.consent == self.number());
+        let still = self.stillness();
+        let consents = self.consent == self.number();
         let stamp = match &self.sight {
             None => return LeaseStatus::Unproven,
             Some(ClaimRead::Unclaimed) if still < terms.settle => return LeaseStatus::Promised,
@@ -244,14 +247,17 @@ impl Watch {
             return if still < wait { LeaseStatus::Promised } else { LeaseStatus::Free };
         }
         if stamp.is_some_and(|stamp| stamp.reach.is_local()) {
-            // It never renews or freezes. Its lock is exact, and an NFS server honours it.
+            // A local holder never renews or freezes. Its lock is exact, and an NFS server honours
+            // it.
             let sees = matches!(terms.reach.family, Family::Local | Family::Nfs)
                 && terms.reach.locks != Locks::Unusable;
             let free = sees || consents || !Rule::BlindWaits.holds();
             return if free { LeaseStatus::Free } else { LeaseStatus::Opaque };
         }
-        let theirs = stamp.filter(|_| Rule::HoldersTtl.holds());
-        let ttl = theirs.map_or(terms.ttl, |stamp| Duration::from_millis(stamp.ttl_ms));
+        let ttl = match stamp {
+            Some(stamp) if Rule::HoldersTtl.holds() => Duration::from_millis(stamp.ttl_ms),
+            _ => terms.ttl,
+        };
         let (outwait, _) = terms.precautions(stamp.map(|stamp| &stamp.reach));
         let needed =
             if outwait { ttl.max(HeldLease::span(ttl) + timing::LATE_WRITES) } else { ttl };
@@ -279,7 +285,11 @@ impl Watch {
             Some(ClaimRecord { exposed_to: Some(earlier), .. })
                 if Rule::ExposureIsInherited.holds() =>
             {
-                Some(*earlier).filter(|_| terms.takeover != Takeover::Fast)
+                if terms.takeover == Takeover::Fast {
+                    None
+                } else {
+                    Some(*earlier)
+                }
             }
             Some(stamp) if stamp.released => None,
             stamp => terms.precautions(stamp.map(|stamp| &stamp.reach)).1.then_some(number),

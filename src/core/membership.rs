@@ -50,7 +50,9 @@ impl Membership {
     /// `asker` is `None` for a seat's promise to itself.
     pub fn promise(&mut self, proposal: &Proposal, run: RunId, asker: Option<(SeatId, &str)>) {
         self.promise = Some(Promise { epoch: proposal.epoch, run, unknown: Unknown::default() });
-        if let Some((seat, name)) = asker.filter(|_| Rule::PromiseJoinsRoster.holds()) {
+        if let Some((seat, name)) = asker
+            && Rule::PromiseJoinsRoster.holds()
+        {
             self.enter(seat, Some(name));
         }
     }

@@ -53,10 +53,11 @@ pub trait Lifecycle: Sized {
         false
     }
 
-    /// Is called when nothing is lined up, and the last look began after the last step had ended.
+    /// The node calls this when nothing is lined up, and the last look began after the last step
+    /// had ended.
     fn begin_round(&mut self, turn: &mut Turn<Self>) -> Result<(), StepError>;
 
-    /// Must lead to a reply, or to an error.
+    /// Each command must lead to a reply or to an error, since the operator waits for one.
     fn obey(&mut self, command: Command, turn: &mut Turn<Self>) -> Result<(), StepError>;
 
     fn resume(

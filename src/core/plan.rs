@@ -68,7 +68,7 @@ pub enum Plan {
     StopEngine,
 }
 
-/// These only spare work and waiting. The model check runs without them.
+/// These delays only spare work and waiting, so the model check runs without them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Delay {
     /// Fewer tasks than expected are here, and more may be starting.

@@ -6,7 +6,8 @@ use super::{SeatId, SeatState, TaskState};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Role {
-    /// The highest that this task has seen. Of two that lead, the higher term wins.
+    /// The highest term that this task has seen. Of two that lead, the one with the higher term
+    /// wins.
     pub term: u64,
     pub leads: bool,
     /// The seat that should lead in the next term.
@@ -45,7 +46,8 @@ pub fn leader<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
 /// Where new connections go. In a group, the successor can take them at once. Elsewhere they wait.
 pub fn destination<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
     let leader = leader(candidates)?;
-    let (seat, successor) = (leader.seat()?, successor(candidates, leader.role.term));
+    let seat = leader.seat()?;
+    let successor = successor(candidates, leader.role.term);
     match seat.live_view().is_some_and(|view| view.list.is_some()) {
         true => (successor.is_none() && seat.serves()).then_some(leader),
         false => successor.or(Some(leader)),
@@ -104,8 +106,9 @@ pub fn next_role(me: Candidate, peers: &[Candidate], may_take: bool) -> Role {
     Role { term, leads: is_me(leader), successor: successor.or(parting), runs_primary_jobs: false }
 }
 
-/// The same where the engine elects its own leader, which is then the primary. An engine that is only
-/// slow to answer has not said that it leads no more, so it keeps the role until another claims it.
+/// This task's role where the engine elects its own leader, which is then the primary. An engine
+/// that is only slow to answer has not said that it leads no more, so it keeps the role until
+/// another claims it.
 pub fn engines_role(me: Candidate, peers: &[Candidate]) -> Role {
     let Some(list) = me.seat().and_then(SeatState::live_view).and_then(|view| view.list.as_ref())
     else {
@@ -121,7 +124,8 @@ pub fn engines_role(me: Candidate, peers: &[Candidate]) -> Role {
     Role { term, leads: list.leads, successor: successor.or(parting), runs_primary_jobs: false }
 }
 
-/// For an engine that names no term. Of two that lead, the one that began later has the higher.
+/// Makes up a term for an engine that names none. Of two that lead, the one that began later has
+/// the higher term.
 fn counted_term(me: Candidate, peers: &[Candidate], leads: bool) -> u64 {
     let top = peers.iter().fold(me.role.term, |top, peer| top.max(peer.role.term));
     match (leads, me.role.leads) {

@@ -48,8 +48,9 @@ pub(super) fn serving(facts: &Facts, view: &EngineView) -> Reason {
 /// it was. Only a first start, or an operator's order, begins an epoch.
 pub(super) fn resume_or_recover(facts: &Facts) -> Decision {
     let me = facts.seat();
-    let Some(member) = member(facts).filter(|_| !forced_recovery_requested(facts)) else {
-        return recovery::decide(facts);
+    let member = match member(facts) {
+        Some(member) if !forced_recovery_requested(facts) => member,
+        _ => return recovery::decide(facts),
     };
     // One voter alone can do nothing, and another may know that this disk is an old copy.
     let knows_me = |seat: &SeatState| {

@@ -206,7 +206,7 @@ impl Explanation {
         self.remedy.is_some() || self.code == ReasonCode::Failed
     }
 
-    /// The same for readers who have shown no secret.
+    /// The explanation for readers who have shown no secret.
     pub fn without_raw_text(mut self) -> Self {
         if self.code.may_quote() {
             self.text = "The task's log and `slotinit status` have the details".into();

@@ -28,13 +28,13 @@ pub struct Record {
 #[error("{0}")]
 pub struct Unreadable(pub String);
 
-/// Major and minor.
+/// A release series, as its major and minor numbers.
 pub type Version = [u32; 2];
 
 /// What the data folder holds. A stage is saved before the step that it names begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Stage {
-    /// Nothing. Whatever is there is not ours.
+    /// The seat has no data, so anything in the folder was not put there by slotinit.
     Blank,
     /// A first data set that no client has seen, whole or not.
     Scratch,
@@ -43,7 +43,7 @@ pub enum Stage {
     Adopted,
     /// Whole data. Its last epoch has not taken a client or a joiner yet.
     Founding,
-    /// Old data, new data or half a copy. It has no write that the cluster lacks.
+    /// The folder has old data, new data or half a copy. It has no write that the cluster lacks.
     Joining,
     Member,
     SettingAside,

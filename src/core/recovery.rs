@@ -45,7 +45,8 @@ pub(super) fn decide(facts: &Facts) -> Decision {
 /// seat that promises has nothing to check but the number.
 fn grant(facts: &Facts) -> Option<Decision> {
     facts.peers.iter().find_map(|task| {
-        let (proposal, asker) = (task.proposal.as_ref()?, task.seats.first()?);
+        let proposal = task.proposal.as_ref()?;
+        let asker = task.seats.first()?;
         let mut asked = facts.me.seats.iter().filter(|seat| proposal.seats.contains_key(&seat.id));
         let seat = asked.find(|seat| proposal.epoch > seat.membership.highest_epoch())?;
         let reason = Reason::AwaitLeader { leader: asker.name.clone() };
@@ -54,7 +55,8 @@ fn grant(facts: &Facts) -> Option<Decision> {
 }
 
 fn promise(seat: &SeatState, proposal: &Proposal, to: &TaskState) -> Plan {
-    let (mut membership, asker) = (seat.membership.clone(), &to.seats[0]);
+    let mut membership = seat.membership.clone();
+    let asker = &to.seats[0];
     membership.promise(proposal, to.run, Some((asker.id, &asker.name)));
     Plan::Promise(seat.id, membership)
 }
@@ -145,7 +147,8 @@ fn freshest<'a>(facts: &Facts, seats: &[&'a SeatState]) -> Result<Option<&'a Sea
 
 /// Whether `leader` has all of `seat`'s writes, or a later epoch has already left them behind.
 fn yields(seat: &SeatState, leader: &SeatState) -> bool {
-    let (mine, theirs) = (&seat.membership, &leader.membership);
+    let mine = &seat.membership;
+    let theirs = &leader.membership;
     let fork = Some(mine.history.fork(&theirs.history));
     match (mine.history.current(), theirs.history.current()) {
         (Some(_), None) => false,
@@ -210,7 +213,8 @@ fn unfit(needed: &[&SeatState], bootstrap: bool) -> Option<Reason> {
 }
 
 fn lead(facts: &Facts, election: &Election) -> Decision {
-    let (me, leader) = (facts.seat(), election.leader);
+    let me = facts.seat();
+    let leader = election.leader;
     let reason = match leader.position() {
         Some(position) => Reason::Recovering { position },
         None => Reason::Bootstrapping,
@@ -268,7 +272,8 @@ fn stands(facts: &Facts, proposal: &Proposal, election: &Election) -> bool {
         && election.needed.iter().all(open)
 }
 
-/// A seat that an operator gave up on does not know it. Peers that are starting can tell it.
+/// A seat that an operator gave up on has no record of that, so it must learn it from the peers
+/// that are starting.
 fn patiently(facts: &Facts, plan: Plan, reason: Reason) -> Decision {
     let here = facts.tasks().count();
     let expected = bootstrap::expected(facts).map_or(1, usize::from);

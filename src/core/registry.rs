@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::{Membership, SeatId, Unknown};
 
-/// Of two in one epoch, the greater holds.
+/// Registries are ordered. Where two of one epoch differ, the members go by the greater.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Registry {
     pub version: u64,
-    /// By the number that the engine knows the member by.
+    /// The key is the number by which the engine knows the member.
     pub entries: BTreeMap<u32, RegistryEntry>,
     /// The last number given out. Only a member's replacement gets one a second time.
     pub last: u32,
@@ -97,8 +97,10 @@ impl Registry {
             if next.number_of(founder).is_none() {
                 next.add(founder, name, true);
             }
-            for (seat, name) in others.iter().filter(|_| together && self.is_empty()) {
-                next.add(*seat, name, true);
+            if together && self.is_empty() {
+                for (seat, name) in others {
+                    next.add(*seat, name, true);
+                }
             }
         })
     }

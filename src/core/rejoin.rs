@@ -7,7 +7,8 @@ use super::{Decision, Facts, Reason, SeatState, names};
 /// Why this seat must stay away from `live`'s cluster until a person has chosen, if it must.
 pub(super) fn mismatch(facts: &Facts, live: &SeatState) -> Option<Reason> {
     let me = facts.seat();
-    let (mine, theirs) = (&me.membership, &live.membership);
+    let mine = &me.membership;
+    let theirs = &live.membership;
     let replaced = me.gave_way_to(live);
     if let (Some(mine), Some(live)) = (mine.cluster, theirs.cluster)
         && mine != live

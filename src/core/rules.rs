@@ -4,9 +4,9 @@
 pub enum Rule {
     /// A recovery needs every seat of the roster. A majority is not enough.
     WholeRoster,
-    /// It needs the seats of those seats' rosters too.
+    /// A recovery also needs the seats on those seats' rosters.
     RostersOfRosters,
-    /// It needs a promise from each, since a report alone may be stale.
+    /// A recovery needs a promise from each seat, since a report alone may be stale.
     AwaitPromises,
     /// A promise adds the asker to the roster.
     PromiseJoinsRoster,
@@ -20,7 +20,7 @@ pub enum Rule {
     EpochsById,
     /// An engine that may still run is evicted before its seat leaves the roster.
     EvictBeforeDrop,
-    /// A joiner evicts it too, before it takes clients.
+    /// A joiner also evicts such an engine, before it takes clients.
     CopyEvictions,
     /// Evictions are lifted only when all of those engines are gone.
     PardonOnlyGone,
@@ -39,7 +39,7 @@ pub enum Rule {
 
     /// A voter whose data is gone starts only as a new member.
     EmptyNeverVotes,
-    /// So does an old copy of a voter's disk.
+    /// An old copy of a voter's disk starts only as a new member.
     StaleNeverVotes,
     /// A primary stops when it learns of a later one, before its data can be overwritten.
     DeposedStops,
@@ -56,7 +56,7 @@ pub enum Rule {
 
     /// A program has no first start on a local volume of a service that Swarm may have moved.
     UnusedVolumeHalts,
-    /// Nor while a refused task remembers the program on another volume.
+    /// A program has no first start while a refused task remembers it on another volume.
     RefusedTaskRemembers,
     /// A holder lets the tasks on other volumes answer before it starts the program.
     SettleBeforeStart,
@@ -73,7 +73,7 @@ pub enum Rule {
     ThawByNumber,
     /// A contender's watch begins at the answer to its first reading, not at the question.
     WatchFromAnswer,
-    /// It waits for the holder's TTL, whatever its own is.
+    /// A contender waits for the holder's TTL, whatever its own is.
     HoldersTtl,
     /// A taken kernel lock forbids a takeover.
     LockVetoes,
@@ -83,7 +83,7 @@ pub enum Rule {
     OutwaitLateWrites,
     /// On NFS, the files get new inodes first.
     RenewInodes,
-    /// A holder that did not finish that passes the duty on.
+    /// A holder that did not finish giving the files new inodes passes that duty on to the next.
     ExposureIsInherited,
 }
 
@@ -93,7 +93,7 @@ thread_local! {
 }
 
 impl Rule {
-    /// Always true in the shipped binary.
+    /// This is always true in the shipped binary, since only a test can take a rule out.
     pub fn holds(self) -> bool {
         #[cfg(test)]
         if BROKEN.get() == Some(self) {

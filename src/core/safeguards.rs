@@ -20,7 +20,7 @@ pub struct Insight<'a> {
     pub awaits_finish: bool,
 }
 
-/// The same as [`decide`], with the safeguards.
+/// Decides as [`decide`] does, and applies the safeguards.
 pub fn decide_with(facts: &Facts, insight: Insight) -> Decision {
     if let Some(reason) = objection_to_first_start(facts, insight) {
         return Decision::halt(reason);

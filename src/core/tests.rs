@@ -5,6 +5,7 @@ use proptest::prelude::*;
 
 use super::member::leave_guard;
 use super::protocol::decide;
+use super::protocol::samples::newcomer;
 use super::*;
 use crate::formats::samples;
 
@@ -51,25 +52,10 @@ fn member(id: u64, quorum: bool, members: &[u64]) -> TaskState {
         origin: String::new(),
         members,
     };
-    let engine = EngineState::Running { phase: Phase::Serving, view: Some(view) };
-    let seat = SeatState {
-        id: SeatId(id),
-        name: String::new(),
-        membership: Membership::default(),
-        data: Data::Unchecked,
-        engine,
-    };
-    TaskState {
-        run: RunId(id),
-        slot: None,
-        seats: vec![seat],
-        proposal: None,
-        orders: OperatorOrders::default(),
-        halted: false,
-        leaving: false,
-        holds_back: false,
-        gone: Default::default(),
-    }
+    let mut task = newcomer(id, id as u32);
+    task.seats[0].data = Data::Unchecked;
+    task.seats[0].engine = EngineState::Running { phase: Phase::Serving, view: Some(view) };
+    task
 }
 
 fn facts<'a>(me: &'a TaskState, peers: &'a [&'a TaskState]) -> Facts<'a> {

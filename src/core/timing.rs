@@ -21,9 +21,9 @@ pub const ROUND_STEADY: Duration = secs(1);
 pub const PEER_POLL_FAST: Duration = millis(200);
 /// Between those questions once all is synced. A peer that begins to change says so.
 pub const PEER_POLL_STEADY: Duration = secs(1);
-/// The same, in a large cluster.
+/// Between questions to each peer of a large cluster, once all is synced.
 pub const PEER_POLL_LARGE: Duration = secs(2);
-/// The same, for an address where this task has found itself.
+/// Between questions to an address where this task has found itself.
 pub const PEER_POLL_SELF: Duration = secs(15);
 /// Between DNS queries while anything is changing.
 pub const DNS_POLL_FAST: Duration = millis(200);
@@ -47,7 +47,7 @@ pub const REQUEST: Duration = secs(5);
 pub const CONNECTION: Duration = secs(120);
 /// Without a sign of a live cluster for this long, a task turns healthy so that peers find it.
 pub const SETTLE: Duration = secs(3);
-/// The same, where DNS lists peers and none of them answers.
+/// The time after which a task turns healthy if DNS lists peers and none of them answers.
 pub const SETTLE_UNANSWERED: Duration = secs(15);
 /// A program that has run this briefly on an unused volume gives way to a used one. Swarm's DNS
 /// can miss a task until its next full sync, 30 s later.
@@ -111,7 +111,7 @@ pub const DEAD_MOUNT: Duration = secs(120);
 pub const GENERATION: Duration = secs(30);
 /// For a primary to be silent before its replicas fail over. A split vote costs four times this.
 pub const DOWN_AFTER: Duration = secs(5);
-/// Between notes of a replica's place in its primary's stream.
+/// Between notes of a replica's position in its primary's stream.
 pub const OFFSET: Duration = secs(10);
 /// A replica whose position has stood still for this long has replayed all of its log.
 pub const REPLAY: Duration = secs(5);
@@ -148,11 +148,12 @@ pub const READY: Duration = secs(2);
 pub const NOT_READY: Duration = millis(200);
 /// Between looks at where forwarded connections should go.
 pub const ROUTE: Duration = millis(100);
-/// The same, where each change that a report brings is announced.
+/// Between looks at the route, where each change that a report brings is announced.
 pub const ROUTE_STEADY: Duration = secs(1);
 /// For the connections to a primary to end, once it has given up the role.
 pub const DRAIN: Duration = secs(2);
-/// The same for an elected leader, which refuses every write once it is deposed.
+/// For the connections to an elected leader to end. It is short, since a deposed leader refuses
+/// every write.
 pub const DRAIN_DEPOSED: Duration = millis(200);
 /// A forwarded connection that is idle for this long is probed.
 pub const KEEP_ALIVE: Duration = secs(300);

@@ -10,7 +10,7 @@ use super::lease::{ClaimRecord, Holder, LeaseStatus};
 pub struct Busy {
     pub seat: String,
     pub standing: LeaseStatus,
-    /// The number and stamp of its claim, unless that is released.
+    /// The number and the record of its claim, unless that is released.
     pub claim: Option<(u64, Box<ClaimRecord>)>,
 }
 

@@ -38,7 +38,7 @@ impl Membership {
     }
 }
 
-/// The latest beat at which any seat has seen this one.
+/// The latest disk generation at which any seat has seen this one.
 pub fn known_generation(facts: &Facts, id: SeatId) -> u64 {
     let known =
         |seat: &SeatState| Some(seat.membership.voter_state.others.get(&id)?.disk_generation);
@@ -87,7 +87,8 @@ pub fn update(facts: &Facts, view: Option<&EngineView>) -> Membership {
 
 /// The membership with which a seat asks `leader` to admit it, or returns to its cluster.
 pub fn apply(facts: &Facts, leader: &SeatState, view: &EngineView) -> Membership {
-    let (me, theirs) = (facts.seat(), &leader.membership);
+    let me = facts.seat();
+    let theirs = &leader.membership;
     if me.shares_epoch(leader) {
         return me.membership.clone();
     }

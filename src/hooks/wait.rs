@@ -22,7 +22,8 @@ pub(super) async fn wait(
         targets.iter().map(|target| Some(target.to_string())).collect();
     let mut probes = JoinSet::new();
     let probe = |index: usize, pause| {
-        let (prober, target) = (prober.clone(), targets[index].clone());
+        let prober = prober.clone();
+        let target = targets[index].clone();
         async move {
             sleep(pause).await;
             (index, prober.check(&target).await)

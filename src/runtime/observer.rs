@@ -14,7 +14,7 @@ use crate::process::Exit;
 
 type Look = Pin<Box<dyn Future<Output = (Box<dyn Observer>, Observation)>>>;
 
-/// The default watches nothing.
+/// The default value watches no engine.
 #[derive(Default)]
 pub(super) struct Watch {
     exits: JoinSet<Exit>,

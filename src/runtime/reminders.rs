@@ -13,10 +13,14 @@ use crate::core::timing;
 use crate::core::{Explanation, ReasonCode};
 use crate::storage::Kind;
 
-/// Repeats a lasting wait or step, with its progress: green does not mean serving.
+/// Repeats a lasting wait or step in the log, with its progress, since a task that Docker shows as
+/// healthy may not be serving.
 pub(super) async fn remind(source: Arc<dyn StatusSource>) {
-    let (mut code, mut since, mut logged) = (ReasonCode::default(), Instant::now(), Instant::now());
-    let (mut at_rest, mut known) = (false, BTreeSet::new());
+    let mut code = ReasonCode::default();
+    let mut since = Instant::now();
+    let mut logged = Instant::now();
+    let mut at_rest = false;
+    let mut known = BTreeSet::new();
     loop {
         sleep(if at_rest { timing::REMIND / 3 } else { timing::REMIND_POLL }).await;
         let status = source.status();
@@ -25,7 +29,9 @@ pub(super) async fn remind(source: Arc<dyn StatusSource>) {
         troubles.difference(&known).for_each(|trouble| tracing::warn!("{trouble}"));
         known = troubles;
         if status.reason.code != code {
-            (code, since, logged) = (status.reason.code.clone(), Instant::now(), Instant::now());
+            code = status.reason.code.clone();
+            since = Instant::now();
+            logged = Instant::now();
         }
         // The wait for targets keeps its own log, as it also runs without an agent.
         if logged.elapsed() >= timing::REMIND && !at_rest && code != ReasonCode::AwaitTargets {
@@ -58,17 +64,16 @@ fn troubles(status: &Status) -> BTreeSet<String> {
 
 /// A full copy has no known size, so the largest member's stands for it.
 fn received(status: &Status) -> Option<String> {
+    if status.reason.code != ReasonCode::CatchingUp {
+        return None;
+    }
     let sizes = status.members.iter().filter_map(|member| {
         let own = |stored: &&crate::storage::Stored| {
             stored.kind == Kind::Seat && Some(&stored.name) == member.name.as_ref()
         };
         Some((member.this, member.stored.iter().find(own)?.bytes))
     });
-    let here = sizes
-        .clone()
-        .find(|(this, _)| *this)
-        .filter(|_| status.reason.code == ReasonCode::CatchingUp)?
-        .1;
+    let (_, here) = sizes.clone().find(|(this, _)| *this)?;
     let there = sizes.filter(|(this, _)| !this).map(|(_, bytes)| bytes).max()?;
     Some(format!(", and this seat has {} of about {}", ByteSize(here), ByteSize(there)))
 }

@@ -26,7 +26,7 @@ use crate::process::Exit;
 use crate::storage::files::Owner;
 use crate::storage::{Freezer, Layout, Volume};
 
-/// Followed by a lock probe's id, it asks what this task finds of that probe on its volume.
+/// This path, followed by a lock probe's id, asks what this task finds of that probe on its volume.
 pub const LOCK_PROBE_PATH: &str = "/witness/v1";
 
 pub type CommandRequest = (Command, oneshot::Sender<Reply>);
@@ -36,7 +36,7 @@ pub trait StatusSource: Send + Sync + 'static {
     fn status(&self) -> Status;
     /// Where forwarded connections go now.
     fn route(&self) -> Option<IpAddr>;
-    /// Notified when the route may have changed. Without it, the route is looked at often.
+    /// This is notified when the route may have changed. Without it, the route is looked at often.
     fn rerouted(&self) -> Option<&Notify> {
         None
     }
@@ -64,8 +64,9 @@ impl Servers<'_> {
         (root, layout, owner): (&Path, Layout, Owner),
         agent: impl AsyncFnOnce(Volume, CommandQueue) -> Result<Exit, FatalError>,
     ) -> Result<Exit, FatalError> {
-        let (TaskContext { supervisor, hooks, .. }, settings, freezer) =
-            (self.task, self.settings, self.freezer.clone());
+        let TaskContext { supervisor, hooks, .. } = self.task;
+        let settings = self.settings;
+        let freezer = self.freezer.clone();
         let probed = Arc::new(Mutex::new(None));
         let (commands, forwarder) = self.serve(probed.clone())?;
         let open = async {
@@ -103,18 +104,14 @@ impl Servers<'_> {
             "open the local socket, which one agent in a container can have",
         ))?;
         let (route, routed) = watch::channel(None);
-        // A deposed leader may refuse every write, while a client's pool holds on to it.
-        let grace = if settings.policy.scheme.protocol().traits().engine_elects {
-            timing::DRAIN_DEPOSED
-        } else {
-            timing::DRAIN
-        };
+        let grace = settings.policy.scheme.protocol().traits().drain_grace();
         let forwarder = Forwarder::start(&settings.forwarding, routed, grace)?;
         if !settings.forwarding.pairs.is_empty() {
             tokio::spawn(keep_routing(source.clone(), route));
         }
         tokio::spawn(reminders::remind(source));
-        let (closer, supervisor) = (forwarder.clone(), task.supervisor.clone());
+        let closer = forwarder.clone();
+        let supervisor = task.supervisor.clone();
         tokio::spawn(async move {
             supervisor.stop_requested().await;
             closer.close();
@@ -123,7 +120,8 @@ impl Servers<'_> {
     }
 }
 
-/// One at a time, even if its client hangs up, so that a hung volume gathers no more.
+/// Only one check runs at a time, even if its client hangs up, so that checks do not pile up on a
+/// hung volume.
 async fn check_lock(volume: Arc<Mutex<Option<Volume>>>, id: RunId) -> Response {
     let look = async move { volume.try_lock().ok()?.as_ref()?.check_lock(id).await.ok() };
     match tokio::spawn(look).await {
@@ -137,7 +135,8 @@ async fn keep_routing(source: Arc<dyn StatusSource>, route: watch::Sender<Option
         let now = source.route();
         route.send_if_modified(|old| std::mem::replace(old, now) != now);
         match source.rerouted() {
-            // A report also lapses, and a lease freezes, by the clock alone.
+            // The wait has a limit, since a report can lapse and a lease can freeze without any
+            // news.
             Some(news) => {
                 drop(timeout(crate::ticks::until_tick(timing::ROUTE_STEADY), news.notified()).await)
             }

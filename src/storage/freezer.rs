@@ -98,7 +98,8 @@ impl Freezer {
         clock::reach(time, clock::now).await;
     }
 
-    /// Freezes or thaws, as the leases stand with this news. `None` ends a tenure.
+    /// Freezes or thaws, as the leases stand with this news. `None` means that the lease is held no
+    /// more.
     pub(super) fn note(&self, id: RunId, tenure: Option<HeldLease>) {
         self.state.send_modify(|state| {
             match tenure {

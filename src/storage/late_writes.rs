@@ -206,7 +206,8 @@ fn put_in_place(draft: &Path, path: &Path) -> io::Result<()> {
 
 /// The owner, the extended attributes and the mode.
 pub(super) fn copy_ownership(old: &File, new: &File) -> io::Result<()> {
-    let (wanted, present) = (old.metadata()?, new.metadata()?);
+    let wanted = old.metadata()?;
+    let present = new.metadata()?;
     if (present.uid(), present.gid()) != (wanted.uid(), wanted.gid()) {
         fchown(new, Some(wanted.uid()), Some(wanted.gid()))?;
     }

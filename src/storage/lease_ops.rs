@@ -10,7 +10,7 @@ use super::{Busy, Vanished};
 use crate::core::lease::{Holder, LeaseConfig, Renewal};
 use crate::core::{RunId, SeatId};
 
-/// Comes before any other request here. The answer has the terms as they turned out.
+/// This comes before any other request here. The answer is the config that is in effect.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Open(pub LeaseConfig, pub Holder);
 

@@ -58,7 +58,7 @@ impl VolumeWorker {
         Self { layout, allocator: OnceLock::new(), seats: Mutex::default() }
     }
 
-    /// Returns the terms as they turned out, since the file system may refuse locks.
+    /// Returns the config that is in effect, since the file system may refuse locks.
     pub fn open(&self, terms: LeaseConfig, me: Holder) -> io::Result<LeaseConfig> {
         let allocator = SeatAllocator::open(Setup { layout: self.layout.clone(), terms, me })?;
         let terms = allocator.terms().clone();

@@ -163,7 +163,8 @@ impl Member {
         confirm(yes, stake)?;
         let mut record = self.own().record.clone();
         let name = record.name.clone();
-        // A copy of a seat, or another cluster's, starts over. Any other still owes its promises.
+        // A copy of a seat, or another cluster's seat, starts over. Any other seat must still keep
+        // its promises.
         if self.verdict.is_alien
             || record.cluster_name != self.config.cluster
             || record.driver != self.config.driver

@@ -24,7 +24,7 @@ pub enum Next {
         may_be_put_off: bool,
     },
 
-    // For any step.
+    // These can follow any step.
     Ignore,
     WarnIfFailed,
     /// An engine's `NotYet` is no failure.

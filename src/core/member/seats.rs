@@ -14,7 +14,8 @@ use crate::core::{Data, EngineState, Membership, Reason, SeatId, SeatState};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Held {
     pub folder: String,
-    /// As it is on the disk. A seat without a readable record has a stand-in, which is unsaved.
+    /// The record as it is on the disk. A seat without a readable record has a stand-in, which is
+    /// unsaved.
     pub record: Record,
     pub data: Data,
     /// While the seat is empty: an entry in the volume's root that could be somebody's data.
@@ -29,7 +30,7 @@ pub(super) enum Scan {
     Due,
     UnderWay,
     After(std::time::Duration),
-    /// Only once an engine has run on it.
+    /// The folder is looked at again only once an engine has run on it.
     Done,
 }
 

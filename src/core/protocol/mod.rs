@@ -10,9 +10,11 @@ pub(super) mod samples;
 mod sentinel;
 pub mod voters;
 
+use std::time::Duration;
+
 use super::{
     Data, Decision, EngineState, EngineView, Facts, Membership, Phase, Plan, Proposal, Reason,
-    SeatId, SeatState, names, quorum,
+    SeatId, SeatState, names, quorum, timing,
 };
 use registry::RegistryOptions;
 
@@ -52,6 +54,15 @@ pub struct ProtocolTraits {
     /// The engine gives no position and stores no list. Its copies cannot be compared, and it makes
     /// its first data only once it runs.
     pub keeps_registry: bool,
+}
+
+impl ProtocolTraits {
+    /// How long forwarded connections may stay with a primary that has lost the role. An elected
+    /// leader gets less time, since it may refuse every write once it is deposed, while a client's
+    /// pool holds on to it.
+    pub fn drain_grace(self) -> Duration {
+        if self.engine_elects { timing::DRAIN_DEPOSED } else { timing::DRAIN }
+    }
 }
 
 /// The methods with a body say what holds for most protocols.

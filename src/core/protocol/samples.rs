@@ -84,7 +84,7 @@ pub fn leader(members: &[u64], learners: &[u64]) -> TaskState {
     task
 }
 
-/// The first plan that is more than a note, and the task with its notes.
+/// The first plan that is more than a save, and the task with what it has saved.
 pub fn plan_under(scheme: Scheme, mut me: TaskState, peers: &[&TaskState]) -> (Plan, TaskState) {
     let policy = Policy::new(scheme);
     for _ in 0..5 {

@@ -101,7 +101,8 @@ fn is_deposed(facts: &Facts, view: &EngineView) -> bool {
 /// A replica without a primary may yet see a failover. It stops only if that leads somewhere.
 fn lost_quorum(facts: &Facts, view: Option<&EngineView>) -> Decision {
     let absent = quorum::absent_names(facts);
-    let (whole, no_primary) = (absent.is_empty(), Reason::NoMajority { absent });
+    let whole = absent.is_empty();
+    let no_primary = Reason::NoMajority { absent };
     match view {
         None => Decision::wait(Reason::EngineSilent),
         Some(_) if facts.leader().is_some() => {
@@ -120,8 +121,10 @@ fn membership(facts: &Facts) -> Membership {
             let admits = me.serves() || !Rule::MajorityAdmits.holds();
             let is_over = |seat| admits && (facts.is_forgotten(seat) || facts.is_replaced(seat));
             membership.roster.retain(|seat, _| !is_over(*seat));
-            for seat in facts.same_epoch_peers().filter(|_| admits) {
-                membership.enter(seat.id, Some(&seat.name));
+            if admits {
+                for seat in facts.same_epoch_peers() {
+                    membership.enter(seat.id, Some(&seat.name));
+                }
             }
         }
         Some((leader, _)) if leader.shares_epoch(me) => {
@@ -143,8 +146,9 @@ fn join(facts: &Facts, live: &SeatState) -> Decision {
     if let Some(reason) = rejoin::mismatch(facts, live) {
         return Decision::halt(reason);
     }
-    let Some((leader, view)) = facts.leader().filter(|_| !forced_recovery_requested(facts)) else {
-        return Decision::wait(Reason::AwaitAdmission);
+    let (leader, view) = match facts.leader() {
+        Some(found) if !forced_recovery_requested(facts) => found,
+        _ => return Decision::wait(Reason::AwaitAdmission),
     };
     let mut later = leader.membership.history.beyond(&me.membership.history).iter();
     let first = match me.data {

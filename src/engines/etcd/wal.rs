@@ -124,9 +124,11 @@ fn frame(kind: u64, checksum: u32, data: &[u8]) -> Vec<u8> {
 
 /// Each message of the log has up to three numbers as its first fields, and at most one of bytes.
 fn decode(mut message: &[u8]) -> Option<([u64; 3], &[u8])> {
-    let (mut numbers, mut bytes) = ([0; 3], &[][..]);
+    let mut numbers = [0; 3];
+    let mut bytes = &[][..];
     while !message.is_empty() {
-        let (tag, value) = (take_varint(&mut message)?, take_varint(&mut message)?);
+        let tag = take_varint(&mut message)?;
+        let value = take_varint(&mut message)?;
         match (tag >> 3, tag & 7) {
             (field @ 1..=3, 0) => numbers[field as usize - 1] = value,
             (_, 0) => {}

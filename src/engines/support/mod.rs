@@ -66,10 +66,15 @@ impl Context {
     pub async fn version(&self, ask: Command, label: &str) -> Result<Version, FatalError> {
         let (exit, output) = self.supervisor.capture(ask, &self.spawn(None)).await?;
         let version = output.split_once(label).and_then(|(_, rest)| series(rest));
-        version.filter(|_| exit.success()).ok_or_else(|| {
-            let first = output.lines().next().unwrap_or_default();
-            FatalError::Settings(format!("the engine ended with {exit}: {first}. Mend the command"))
-        })
+        match version {
+            Some(version) if exit.success() => Ok(version),
+            _ => {
+                let first = output.lines().next().unwrap_or_default();
+                Err(FatalError::Settings(format!(
+                    "the engine ended with {exit}: {first}. Mend the command"
+                )))
+            }
+        }
     }
 
     /// Secrets for one epoch's engines, so that those of another get no answer.

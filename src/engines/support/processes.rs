@@ -22,7 +22,8 @@ impl Processes {
         seat: &SeatDir,
         command: Command,
     ) -> Result<(), EngineError> {
-        let (supervisor, how) = (&context.supervisor, context.spawn(Some(seat)));
+        let supervisor = &context.supervisor;
+        let how = context.spawn(Some(seat));
         let child = match self.0.is_empty() {
             true => supervisor.spawn_main(command, &how),
             false => supervisor.spawn(command, &how),
@@ -61,7 +62,8 @@ impl Processes {
         context: &Context,
         limit: Duration,
     ) -> Result<Option<Exit>, EngineError> {
-        let (deadline, mut worst) = (Instant::now() + limit, None);
+        let deadline = Instant::now() + limit;
+        let mut worst = None;
         for child in self.0.iter().rev() {
             child.signal(signal);
             let exit = timeout_at(deadline, child.wait()).await.unwrap_or(Exit::KILLED);

@@ -156,8 +156,14 @@ impl Login {
                 b"on" => login.is_on = true,
                 b"off" => login.is_on = false,
                 b"reset" => login = Self::default(),
-                b"nopass" => (login.takes_any_password, login.hashes) = (true, BTreeSet::new()),
-                b"resetpass" => (login.takes_any_password, login.hashes) = (false, BTreeSet::new()),
+                b"nopass" => {
+                    login.takes_any_password = true;
+                    login.hashes = BTreeSet::new();
+                }
+                b"resetpass" => {
+                    login.takes_any_password = false;
+                    login.hashes = BTreeSet::new();
+                }
                 [b'>', ..] => login.add(hashed(&rule[1..])),
                 [b'#', ..] => login.add(hash()),
                 [b'<', ..] => drop(login.hashes.remove(&hashed(&rule[1..]))),

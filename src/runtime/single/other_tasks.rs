@@ -54,12 +54,15 @@ pub(super) fn watch(
     };
     let (seen, receiver) = watch::channel(Seen { tasks, asked: None, listed_since: None });
     let client = http::client()?;
-    let (names, port) = (settings.peers.clone(), settings.port);
+    let names = settings.peers.clone();
+    let port = settings.port;
     let me = own.borrow().report.clone();
     let mut own = own;
     tokio::spawn(async move {
         while !names.is_empty() {
-            let (asked, mut asking, mut listed) = (Instant::now(), JoinSet::new(), Vec::new());
+            let asked = Instant::now();
+            let mut asking = JoinSet::new();
+            let mut listed = Vec::new();
             for name in &names {
                 listed.extend(Dns::addresses(name).await.unwrap_or_default());
             }

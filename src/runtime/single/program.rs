@@ -32,7 +32,7 @@ pub struct Program {
 #[derive(Clone)]
 pub struct Probe {
     pub target: Target,
-    /// If not, it ends at its first success.
+    /// Whether the probing goes on after its first success.
     pub goes_on: bool,
 }
 

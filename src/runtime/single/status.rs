@@ -57,7 +57,9 @@ impl SingleStatus {
 
 impl StatusSource for SingleStatus {
     fn status(&self) -> Status {
-        let (report, own, seen) = (self.report(), self.own.borrow(), self.seen.borrow());
+        let report = self.report();
+        let own = self.own.borrow();
+        let seen = self.seen.borrow();
         let mut members: Vec<Member> = seen
             .tasks
             .listed
@@ -96,7 +98,7 @@ impl StatusSource for SingleStatus {
         }
     }
 
-    /// A frozen task goes by what its peers say.
+    /// A frozen task may have lost its lease, so it goes by what its peers say.
     fn route(&self) -> Option<IpAddr> {
         if self.freezer.holds() {
             self.own.borrow().route

@@ -12,7 +12,7 @@ use super::locks::{LockByte, LockFile};
 use crate::core::lease::{ClaimRecord, Holder, Locks, MountInfo, Renewal};
 use crate::core::timing;
 
-/// To other tasks, dropping it without [`Lease::release`] is the same as a crash.
+/// To other tasks, dropping a lease without [`Lease::release`] is the same as a crash.
 pub struct Lease {
     claims: Claims,
     locks: LockFile,
@@ -153,7 +153,7 @@ impl Lease {
     fn amend(&self, change: impl FnOnce(&mut ClaimRecord)) -> io::Result<()> {
         let mut claim = self.claim_now();
         change(&mut claim.stamp);
-        // A stamp never repeats, or a contender could take two changes for none.
+        // A claim's record never repeats, or a contender could take two changes for none.
         claim.stamp.beat += 1;
         self.write(&claim)
     }

@@ -1,8 +1,9 @@
 //! Keeping an engine that has left its group from merging back unannounced.
 //!
 //! An eviction has a price: each join stalls the group for seconds, and a member whose list is
-//! longer than its fellows' can fail at the next change of members. So only an engine that may
-//! still run is evicted, all members keep the same list, and they clear it once all on it are gone.
+//! longer than the other members' can fail at the next change of members. So only an engine that
+//! may still run is evicted, all members keep the same list, and they clear it once all on it are
+//! gone.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +13,7 @@ use crate::core::{
     SeatState,
 };
 
-/// An engine that has been forgotten is only evicted without need.
+/// The list can be bounded, since forgetting an engine costs only a needless eviction.
 const MOST_GONE: usize = 16;
 
 /// The latest engines that will never run again, in the order of their ends. A task names an
@@ -55,7 +56,8 @@ impl EvictionLog {
         if view.members.contains_key(&view.me) {
             self.own = Some(view.me.clone());
         }
-        // Each engine lets an eviction run out at its own time. The first speaks for all.
+        // Each engine lets an eviction run out at its own time. So that the lists stay the same,
+        // the first to do so names the evicted engine as ended for all.
         if let Some(evicted) = &view.evicted {
             for engine in &self.evicted - evicted {
                 self.ended.add(engine);

@@ -95,7 +95,8 @@ fn grow(
 }
 
 fn serve(facts: &Facts, view: &EngineView) -> Decision {
-    let (me, reason) = (facts.seat(), Reason::Serving { members: view.members.len() });
+    let me = facts.seat();
+    let reason = Reason::Serving { members: view.members.len() };
     match me.membership.absent(me.id, view) {
         Some(absent) => eviction::drop_absent(facts, absent, None, reason),
         None => Decision::now(Plan::Serve, reason),
@@ -155,7 +156,8 @@ fn silent(me: &SeatState, phase: Phase, fellows: &[&SeatState]) -> Decision {
     }
 }
 
-/// A joiner without a live member beside it. One that is only too busy to answer still counts.
+/// Decides for a joiner without a live member beside it. A member that is only too busy to answer
+/// still counts as live.
 fn alone(fellows: &[&SeatState]) -> Decision {
     if fellows.iter().any(|seat| seat.may_be_live() && !seat.is_live()) {
         Decision::wait(Reason::CatchingUp)

@@ -51,7 +51,8 @@ pub(super) fn change(facts: &Facts, options: RegistryOptions) -> Option<(Plan, O
     if staying(facts).any(|task| is_on_its_way(&task.seats[0])) && Rule::OneNewcomer.holds() {
         return None;
     }
-    if let Some((seat, vacated)) = applicant(facts, options, registry).filter(|_| !facts.me.leaving)
+    if let Some((seat, vacated)) = applicant(facts, options, registry)
+        && !facts.me.leaving
     {
         // The new seat may vote at once, and has forgotten what the old one confirmed. So those
         // writes must first be on a majority without it.
@@ -68,7 +69,7 @@ pub(super) fn change(facts: &Facts, options: RegistryOptions) -> Option<(Plan, O
         };
         return note(registry.proposed(admit), None);
     }
-    // A fixed list counts such a place all the same, and changes only on an operator's word.
+    // A fixed list counts such an entry all the same, and changes only on an operator's word.
     let abandoned = find(&|entry| !entry.counts && !facts.is_here(entry.seat) && !options.together);
     note(remove(abandoned?), Some(Delay::Turn))
 }
@@ -129,8 +130,8 @@ fn staying<'a>(facts: &Facts<'a>) -> impl Iterator<Item = &'a TaskState> {
     peers.filter(|task| !task.halted && !task.leaving && !task.seats.is_empty())
 }
 
-/// An empty seat without a place, and the absent member's that it takes: by name, else by slot,
-/// else one that does not count.
+/// An empty seat without an entry, and the absent member's entry that it takes: by name, else by
+/// slot, else one that does not count.
 fn applicant<'a>(
     facts: &Facts<'a>,
     options: RegistryOptions,

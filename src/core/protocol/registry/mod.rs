@@ -118,7 +118,8 @@ impl Protocol for RegistryOptions {
     }
 
     fn begin_epoch(&self, facts: &Facts, membership: &mut Membership, proposal: &Proposal) {
-        let (founder, old) = (facts.seat(), &membership.voter_state.registry);
+        let founder = facts.seat();
+        let old = &membership.voter_state.registry;
         let mut others = proposal.seats.clone();
         // After the first start, an empty or stale seat is a newcomer, whatever it has been before.
         if !old.is_empty() {
@@ -247,13 +248,13 @@ fn is_founder_in_doubt(facts: &Facts, options: RegistryOptions) -> bool {
         && !others_have_served(facts, membership).any(|has_served| has_served == Some(true))
 }
 
-/// Whether `first` is the only member that counts, and has given this seat a place.
+/// Whether `first` is the only member that counts, and has given this seat an entry.
 fn is_second_to(seat: SeatId, first: &SeatState) -> bool {
     let Membership { roster, voter_state, .. } = &first.membership;
     roster.is_empty() && voter_state.registry.number_of(seat).is_some() && first.id != seat
 }
 
-/// Whether this is a recovery whose election waits for a vote from each place.
+/// Whether this is a recovery whose election waits for a vote from each entry.
 fn needs_every_entry(facts: &Facts) -> bool {
     let entries = &facts.seat().membership.voter_state.registry.entries;
     facts.policy.discounts_empty_votes && entries.values().any(|entry| !entry.counts)

@@ -1,4 +1,4 @@
-//! The rules for engines with a list, each on the facts that it is there for.
+//! Tests each rule of the `Voters` protocol on the facts that need it.
 
 use std::collections::BTreeSet;
 
