@@ -50,6 +50,7 @@
 //! | stage | The part of the record that says what the data folder holds. |
 //! | lease | One task's sole right to a seat: a kernel lock, or renewed claims on shared storage. |
 //! | claim | A numbered file by which a task takes a lease. The highest number holds. |
+//! | tenure | The random id of one holding of a lease, from its claim to its release. |
 //! | report | What a task tells its peers about itself and its seats. |
 //! | facts | A task's own state and its peers' reports, from which a protocol decides. |
 //! | observation | What one look at a running engine has found. |

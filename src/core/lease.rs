@@ -53,7 +53,7 @@ pub enum Takeover {
 /// One task's side of every lease on a volume.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct LeaseConfig {
-    pub reach: MountInfo,
+    pub mount: MountInfo,
     pub ttl: Duration,
     pub takeover: Takeover,
     /// An unclean takeover needs the consent of an operator or a hook.
@@ -69,7 +69,7 @@ pub struct ClaimRecord {
     pub tenure: RunId,
     pub beat: u64,
     pub ttl_ms: u64,
-    pub reach: MountInfo,
+    pub mount: MountInfo,
     /// Every process of the holder's is gone, and its writes are flushed.
     pub released: bool,
     /// A task has asked for the seat, and has the first right to it.
@@ -125,8 +125,8 @@ pub enum LeaseStatus {
 /// A contender's knowledge of one lease.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Watch {
-    sight: Option<ClaimRead>,
-    /// The end of the first reading that gave `sight`, and the start of the last.
+    reading: Option<ClaimRead>,
+    /// The end of the first reading that gave this result, and the start of the last.
     span: (Duration, Duration),
     renews: bool,
     /// The tenure whose holder this task has asked to yield.
@@ -145,19 +145,19 @@ pub struct HeldLease {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Renewal {
-    /// Take the kernel's lock again, and raise the beat.
+    /// Take the kernel's lock again, and raise the heartbeat.
     Renew,
     /// Take the kernel's lock again, and win the next number.
     Advance,
 }
 
 impl LeaseConfig {
-    pub fn stamp(&self, tenure: RunId, exposed_to: Option<u64>, holder: Holder) -> ClaimRecord {
+    pub fn new_claim(&self, tenure: RunId, exposed_to: Option<u64>, holder: Holder) -> ClaimRecord {
         ClaimRecord {
             tenure,
             beat: 0,
             ttl_ms: self.ttl.as_millis() as u64,
-            reach: self.reach.clone(),
+            mount: self.mount.clone(),
             released: false,
             wanted: false,
             exposed_to,
@@ -167,10 +167,10 @@ impl LeaseConfig {
 
     /// What shuts out the late writes of a holder that vanished: a longer wait, and new inodes.
     fn precautions(&self, theirs: Option<&MountInfo>) -> (bool, bool) {
-        let locked = |reach: &MountInfo| reach.locks == Locks::Taken;
+        let locked = |mount: &MountInfo| mount.locks == Locks::Taken;
         match theirs {
             _ if self.takeover == Takeover::Fast => (false, false),
-            Some(theirs) if theirs.is_local() || theirs.client == self.reach.client => {
+            Some(theirs) if theirs.is_local() || theirs.client == self.mount.client => {
                 (false, false)
             }
             Some(MountInfo { family: Family::Gluster, .. }) => {
@@ -179,7 +179,7 @@ impl LeaseConfig {
             Some(MountInfo { family: Family::Nfs, .. }) => (false, Rule::RenewInodes.holds()),
             // Ceph evicts a client before it gives that client's lock to another.
             Some(theirs)
-                if theirs.family == Family::Ceph && locked(theirs) && locked(&self.reach) =>
+                if theirs.family == Family::Ceph && locked(theirs) && locked(&self.mount) =>
             {
                 (false, false)
             }
@@ -192,39 +192,39 @@ impl Watch {
     /// Takes one reading, which is `None` if it failed.
     pub fn see(
         &mut self,
-        terms: &LeaseConfig,
-        sight: Option<ClaimRead>,
+        config: &LeaseConfig,
+        reading: Option<ClaimRead>,
         started: Duration,
         ended: Duration,
     ) {
-        let stalled = ended - started > terms.ttl / 3;
-        if sight == self.sight && !stalled {
+        let stalled = ended - started > config.ttl / 3;
+        if reading == self.reading && !stalled {
             self.span.1 = started;
             return;
         }
-        self.renews = self.sight.is_some() && sight != self.sight;
+        self.renews = self.reading.is_some() && reading != self.reading;
         let since = if Rule::WatchFromAnswer.holds() { ended } else { started };
-        self.sight = sight;
+        self.reading = reading;
         self.span = (since, since);
     }
 
     pub fn number(&self) -> Option<u64> {
-        match self.sight.as_ref()? {
+        match self.reading.as_ref()? {
             ClaimRead::Unclaimed => Some(0),
             ClaimRead::Claim(number, _) | ClaimRead::Garbled(number, _) => Some(*number),
         }
     }
 
-    pub fn stamp(&self) -> Option<&ClaimRecord> {
-        match &self.sight {
-            Some(ClaimRead::Claim(_, stamp)) => Some(stamp),
+    pub fn claim(&self) -> Option<&ClaimRecord> {
+        match &self.reading {
+            Some(ClaimRead::Claim(_, claim)) => Some(claim),
             _ => None,
         }
     }
 
-    /// The stamp of a claim that was not released.
-    pub fn live_stamp(&self) -> Option<&ClaimRecord> {
-        self.stamp().filter(|stamp| !stamp.released)
+    /// The record of the highest claim, unless that was released.
+    pub fn live_claim(&self) -> Option<&ClaimRecord> {
+        self.claim().filter(|claim| !claim.released)
     }
 
     pub fn stillness(&self) -> Duration {
@@ -232,67 +232,67 @@ impl Watch {
     }
 
     /// What the claims say. If that is `Free`, the kernel's lock still has its veto.
-    pub fn standing(&self, terms: &LeaseConfig) -> LeaseStatus {
+    pub fn status(&self, config: &LeaseConfig) -> LeaseStatus {
         let still = self.stillness();
         let consents = self.consent == self.number();
-        let stamp = match &self.sight {
+        let claim = match &self.reading {
             None => return LeaseStatus::Unproven,
-            Some(ClaimRead::Unclaimed) if still < terms.settle => return LeaseStatus::Promised,
+            Some(ClaimRead::Unclaimed) if still < config.settle => return LeaseStatus::Promised,
             Some(ClaimRead::Unclaimed) => return LeaseStatus::Free,
-            Some(_) => self.stamp(),
+            Some(_) => self.claim(),
         };
-        if let Some(stamp) = stamp.filter(|stamp| stamp.released) {
-            let promised = stamp.wanted && self.asked != Some(stamp.tenure);
-            let wait = if promised { timing::REQUEST_LAPSE } else { terms.settle };
+        if let Some(claim) = claim.filter(|claim| claim.released) {
+            let promised = claim.wanted && self.asked != Some(claim.tenure);
+            let wait = if promised { timing::REQUEST_LAPSE } else { config.settle };
             return if still < wait { LeaseStatus::Promised } else { LeaseStatus::Free };
         }
-        if stamp.is_some_and(|stamp| stamp.reach.is_local()) {
+        if claim.is_some_and(|claim| claim.mount.is_local()) {
             // A local holder never renews or freezes. Its lock is exact, and an NFS server honours
             // it.
-            let sees = matches!(terms.reach.family, Family::Local | Family::Nfs)
-                && terms.reach.locks != Locks::Unusable;
+            let sees = matches!(config.mount.family, Family::Local | Family::Nfs)
+                && config.mount.locks != Locks::Unusable;
             let free = sees || consents || !Rule::BlindWaits.holds();
             return if free { LeaseStatus::Free } else { LeaseStatus::Opaque };
         }
-        let ttl = match stamp {
-            Some(stamp) if Rule::HoldersTtl.holds() => Duration::from_millis(stamp.ttl_ms),
-            _ => terms.ttl,
+        let ttl = match claim {
+            Some(claim) if Rule::HoldersTtl.holds() => Duration::from_millis(claim.ttl_ms),
+            _ => config.ttl,
         };
-        let (outwait, _) = terms.precautions(stamp.map(|stamp| &stamp.reach));
+        let (outwait, _) = config.precautions(claim.map(|claim| &claim.mount));
         let needed =
             if outwait { ttl.max(HeldLease::span(ttl) + timing::LATE_WRITES) } else { ttl };
         match still {
             _ if still < HeldLease::span(ttl) && self.renews => LeaseStatus::Held,
             _ if still < HeldLease::span(ttl) => LeaseStatus::Unproven,
             _ if still < needed => LeaseStatus::Silent(needed),
-            _ if (terms.asks_first || stamp.is_none()) && !consents => LeaseStatus::Vanished,
+            _ if (config.asks_first || claim.is_none()) && !consents => LeaseStatus::Vanished,
             _ => LeaseStatus::Free,
         }
     }
 
     /// Whether a taken kernel lock would be the last holder's, and so forbid a takeover.
-    pub fn heeds_lock(&self, terms: &LeaseConfig) -> bool {
+    pub fn heeds_lock(&self, config: &LeaseConfig) -> bool {
         let may_be_locked =
-            self.stamp().is_none_or(|stamp| !stamp.released && stamp.reach.locks == Locks::Taken);
-        terms.reach.locks != Locks::Unusable && may_be_locked && Rule::LockVetoes.holds()
+            self.claim().is_none_or(|claim| !claim.released && claim.mount.locks == Locks::Taken);
+        config.mount.locks != Locks::Unusable && may_be_locked && Rule::LockVetoes.holds()
     }
 
     /// The claim whose late writes the next holder must shut out with new inodes.
-    pub fn exposure(&self, terms: &LeaseConfig) -> Option<u64> {
+    pub fn exposure(&self, config: &LeaseConfig) -> Option<u64> {
         let number = self.number().filter(|number| *number > 0)?;
-        match self.stamp() {
+        match self.claim() {
             // That holder never ran its program, so its work on the files can be carried on.
             Some(ClaimRecord { exposed_to: Some(earlier), .. })
                 if Rule::ExposureIsInherited.holds() =>
             {
-                if terms.takeover == Takeover::Fast {
+                if config.takeover == Takeover::Fast {
                     None
                 } else {
                     Some(*earlier)
                 }
             }
-            Some(stamp) if stamp.released => None,
-            stamp => terms.precautions(stamp.map(|stamp| &stamp.reach)).1.then_some(number),
+            Some(claim) if claim.released => None,
+            claim => config.precautions(claim.map(|claim| &claim.mount)).1.then_some(number),
         }
     }
 }
@@ -320,7 +320,7 @@ impl HeldLease {
         self.renewed + self.ttl / 5
     }
 
-    pub fn upkeep(&self, now: Duration) -> Renewal {
+    pub fn next_renewal(&self, now: Duration) -> Renewal {
         if self.holds(now) || !Rule::ThawByNumber.holds() {
             Renewal::Renew
         } else {
@@ -328,9 +328,9 @@ impl HeldLease {
         }
     }
 
-    /// Takes note of an upkeep that worked. Any that fails ends the tenure.
-    pub fn kept(&mut self, upkeep: Renewal, started: Duration, ended: Duration) {
-        if upkeep == Renewal::Advance || self.upkeep(ended) == Renewal::Renew {
+    /// Takes note of a renewal that worked. After one that fails, the lease is lost.
+    pub fn kept(&mut self, renewal: Renewal, started: Duration, ended: Duration) {
+        if renewal == Renewal::Advance || self.next_renewal(ended) == Renewal::Renew {
             self.renewed = if Rule::RenewalFromStart.holds() { started } else { ended };
         }
     }

@@ -69,9 +69,9 @@ pub fn successor<'a>(candidates: &[Candidate<'a>], term: u64) -> Option<Candidat
         .filter(|candidate| candidate.role.term == term)
         .filter_map(|it| it.role.successor);
     let successors: Vec<SeatId> = named.collect();
-    let is_heir =
+    let is_successor =
         |candidate: &&Candidate| candidate.id().is_some_and(|id| successors.contains(&id));
-    fittest(&candidates.iter().filter(is_heir).copied().collect::<Vec<_>>())
+    fittest(&candidates.iter().filter(is_successor).copied().collect::<Vec<_>>())
 }
 
 /// This task's role from now on. A role that nobody holds is taken only with `may_take`.
@@ -79,15 +79,15 @@ pub fn next_role(me: Candidate, peers: &[Candidate], may_take: bool) -> Role {
     let view = me.seat().and_then(SeatState::live_view);
     let in_view =
         |peer: &&Candidate| view.is_none_or(|view| peer.id().is_some_and(|id| view.has(id)));
-    let fellows: Vec<Candidate> = peers.iter().filter(in_view).copied().collect();
-    let all = [fellows.as_slice(), &[me]].concat();
+    let members: Vec<Candidate> = peers.iter().filter(in_view).copied().collect();
+    let all = [members.as_slice(), &[me]].concat();
     let term = peers.iter().fold(me.role.term, |top, peer| top.max(peer.role.term));
     let is_me = |candidate: Candidate| candidate.task.run == me.task.run;
     let taken = Role { term: term.saturating_add(1), leads: true, ..Role::default() };
     let Some(leader) = leader(&all) else {
         // One whose report is from an earlier term may have taken the role since.
         let is_current = |peer: &Candidate| !peer.is_fit() || peer.role.term == term;
-        return if may_take && fellows.iter().all(is_current) && fittest(&all).is_some_and(is_me) {
+        return if may_take && members.iter().all(is_current) && fittest(&all).is_some_and(is_me) {
             taken
         } else {
             Role { term, ..Role::default() }
@@ -102,7 +102,7 @@ pub fn next_role(me: Candidate, peers: &[Candidate], may_take: bool) -> Role {
         .role
         .successor
         .filter(|id| me.role.term == term && is_fit(id) && leader.id() != Some(*id));
-    let parting = (is_me(leader) && me.task.leaving).then(|| fittest(&fellows)?.id()).flatten();
+    let parting = (is_me(leader) && me.task.leaving).then(|| fittest(&members)?.id()).flatten();
     Role { term, leads: is_me(leader), successor: successor.or(parting), runs_primary_jobs: false }
 }
 

@@ -105,9 +105,9 @@ fn is_held_back(facts: &Facts, seat: &SeatState) -> bool {
         return false;
     }
     let others = &seat.membership.roster;
-    let is_fellow =
+    let is_eligible_member =
         |other: &&SeatState| others.contains_key(&other.id) && is_eligible(facts, other);
-    let here: Vec<&SeatState> = facts.seats().filter(is_fellow).collect();
+    let here: Vec<&SeatState> = facts.seats().filter(is_eligible_member).collect();
     let go_first = here.iter().filter(|other| !is_torn(other) || other.id < seat.id).count();
     here.len() < others.len() || 2 * go_first > others.len() + 1
 }

@@ -21,7 +21,7 @@ pub struct Registry {
 pub struct RegistryEntry {
     pub seat: SeatId,
     pub name: String,
-    /// The place counts towards a majority. A new one does once its member has served.
+    /// The entry counts towards a majority. A new one does once its member has served.
     pub counts: bool,
     pub unknown: Unknown,
 }
@@ -30,7 +30,7 @@ pub struct RegistryEntry {
 pub enum RegistryChange {
     Add(u32),
     Remove(u32),
-    /// An empty seat has taken the place.
+    /// An empty seat has taken the entry.
     Replace(u32),
     /// A change of a newer slotinit. It stays pending, since only that version can apply it.
     Unknown,
@@ -42,7 +42,7 @@ impl Registry {
     }
 
     pub fn number_of(&self, seat: SeatId) -> Option<u32> {
-        self.entries.iter().find(|(_, place)| place.seat == seat).map(|(number, _)| *number)
+        self.entries.iter().find(|(_, entry)| entry.seat == seat).map(|(number, _)| *number)
     }
 
     pub(super) fn add(&mut self, seat: SeatId, name: &str, counts: bool) -> u32 {
@@ -75,7 +75,7 @@ impl Registry {
     }
 
     /// The registry of the epoch that `founder` begins. Members that found `together` keep their
-    /// places, of which those of `others` count. Any other engine begins with one member.
+    /// entries, of which those of `others` count. Any other engine begins with one member.
     pub fn founded(
         &self,
         founder: SeatId,
@@ -90,9 +90,9 @@ impl Registry {
                 Some(change @ RegistryChange::Remove(_)) if together => next.pending = Some(change),
                 _ => {}
             }
-            next.entries.retain(|_, place| {
-                place.counts = place.seat == founder || others.contains_key(&place.seat);
-                together || place.seat == founder
+            next.entries.retain(|_, entry| {
+                entry.counts = entry.seat == founder || others.contains_key(&entry.seat);
+                together || entry.seat == founder
             });
             if next.number_of(founder).is_none() {
                 next.add(founder, name, true);
@@ -107,20 +107,20 @@ impl Registry {
 }
 
 impl Membership {
-    /// The roster, and every place, also one that does not count.
+    /// The roster, and every entry, also one that does not count.
     pub fn members(&self) -> BTreeMap<SeatId, &str> {
         let entries =
-            self.voter_state.registry.entries.values().map(|place| (place.seat, &*place.name));
+            self.voter_state.registry.entries.values().map(|entry| (entry.seat, &*entry.name));
         entries.chain(self.roster.iter().map(|(seat, entry)| (*seat, &*entry.name))).collect()
     }
 
-    /// The roster becomes the other places that count.
+    /// The roster becomes the other entries that count.
     pub fn take_registry(&mut self, me: SeatId, registry: Registry) {
         self.roster.retain(|seat, _| {
             registry.entries.values().any(|entry| entry.counts && entry.seat == *seat)
         });
-        for place in registry.entries.values().filter(|place| place.counts && place.seat != me) {
-            self.enter(place.seat, Some(&place.name));
+        for entry in registry.entries.values().filter(|entry| entry.counts && entry.seat != me) {
+            self.enter(entry.seat, Some(&entry.name));
         }
         self.voter_state.others.retain(|seat, _| self.roster.contains_key(seat));
         self.voter_state.registry = registry;

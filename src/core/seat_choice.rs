@@ -27,8 +27,8 @@ pub enum State {
 
 impl State {
     /// For a seat that is not free.
-    pub fn of(holder: &Holder, standing: LeaseStatus, my_slot: Option<&Slot>) -> Self {
-        let alive = matches!(standing, LeaseStatus::Held | LeaseStatus::Opaque);
+    pub fn of(holder: &Holder, status: LeaseStatus, my_slot: Option<&Slot>) -> Self {
+        let alive = matches!(status, LeaseStatus::Held | LeaseStatus::Opaque);
         match holder {
             Holder { borrowed: true, .. } if alive => Self::Borrowed,
             Holder { borrowed: false, slot: Some(slot), .. } if Some(slot) == my_slot => {

@@ -92,6 +92,7 @@ fn a_role_that_was_handed_over_does_not_pass_for_vacant() {
         task: &tasks[index],
         role: Role { term, ..Role::default() },
     };
-    let takes = |heirs_term| next_role(at(0, 1), &[at(1, 2), at(2, heirs_term)], true).leads;
+    let takes =
+        |successors_term| next_role(at(0, 1), &[at(1, 2), at(2, successors_term)], true).leads;
     assert_eq!((takes(1), takes(2)), (false, true));
 }

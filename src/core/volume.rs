@@ -9,22 +9,19 @@ use super::lease::{ClaimRecord, Holder, LeaseStatus};
 #[derive(Debug)]
 pub struct Busy {
     pub seat: String,
-    pub standing: LeaseStatus,
+    pub status: LeaseStatus,
     /// The number and the record of its claim, unless that is released.
     pub claim: Option<(u64, Box<ClaimRecord>)>,
 }
 
 impl Busy {
     pub fn is_silent(&self) -> bool {
-        matches!(
-            self.standing,
-            LeaseStatus::Silent(_) | LeaseStatus::Locked | LeaseStatus::Vanished
-        )
+        matches!(self.status, LeaseStatus::Silent(_) | LeaseStatus::Locked | LeaseStatus::Vanished)
     }
     /// What stands in the way, if that is more than a holder at work.
     pub fn obstacle(&self) -> Option<Reason> {
-        let holder = name_of(self.claim.as_ref().map(|(_, stamp)| &stamp.holder));
-        Some(match self.standing {
+        let holder = name_of(self.claim.as_ref().map(|(_, claim)| &claim.holder));
+        Some(match self.status {
             LeaseStatus::Silent(wait) => Reason::HolderSilent { holder, seconds: wait.as_secs() },
             LeaseStatus::Locked => Reason::HolderLocked { holder },
             LeaseStatus::Vanished => Reason::HolderVanished { holder },

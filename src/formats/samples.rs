@@ -180,8 +180,8 @@ prop_compose! {
         locks in select(&[Locks::Taken, Locks::Heeded, Locks::Unusable][..]), client in text(),
         released: bool, wanted: bool, exposed_to in option::of(number()), holder in holder(),
     ) -> ClaimRecord {
-        let reach = MountInfo { family, locks, client };
-        ClaimRecord { tenure, beat, ttl_ms, reach, released, wanted, exposed_to, holder }
+        let mount = MountInfo { family, locks, client };
+        ClaimRecord { tenure, beat, ttl_ms, mount, released, wanted, exposed_to, holder }
     }
 }
 

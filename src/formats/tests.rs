@@ -235,7 +235,7 @@ fn a_claim_from_an_unknown_mount_gets_every_precaution() {
         envelope::decode(include_bytes!("../../tests/formats/claim-1.json")).unwrap();
     add_fields(&mut claim, &["", "/reach", "/holder"]);
     claim["reach"]["family"] = "later".into();
-    assert_eq!(from_value::<ClaimRecord>(claim.clone()).unwrap().reach.family, Family::Other);
+    assert_eq!(from_value::<ClaimRecord>(claim.clone()).unwrap().mount.family, Family::Other);
     claim["reach"]["locks"] = "later".into();
     assert!(from_value::<ClaimRecord>(claim).is_err());
 }

@@ -45,14 +45,16 @@ mirrored! {
 #[serde(remote = "Busy")]
 struct BusyMirror {
     seat: String,
-    standing: LeaseStatus,
+    #[serde(rename = "standing")]
+    status: LeaseStatus,
     claim: Option<(u64, Box<ClaimRecord>)>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "LeaseConfig")]
 struct LeaseConfigMirror {
-    reach: MountInfo,
+    #[serde(rename = "reach")]
+    mount: MountInfo,
     ttl: Duration,
     takeover: Takeover,
     asks_first: bool,

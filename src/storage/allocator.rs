@@ -19,14 +19,15 @@ use crate::core::{RunId, SeatId};
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
     pub layout: VolumeLayout,
-    pub terms: LeaseConfig,
+    #[serde(rename = "terms")]
+    pub config: LeaseConfig,
     pub me: Holder,
 }
 
 /// Follows the lease of each seat on the volume, and takes those that this task should have.
 pub struct SeatAllocator {
     layout: VolumeLayout,
-    terms: Arc<LeaseConfig>,
+    config: Arc<LeaseConfig>,
     me: Holder,
     contenders: BTreeMap<PathBuf, Contender>,
 }
@@ -40,19 +41,19 @@ pub struct Taken {
 type Surveyed = (PathBuf, LeaseStatus);
 
 impl SeatAllocator {
-    pub fn open(Setup { layout, mut terms, me }: Setup) -> io::Result<Self> {
+    pub fn open(Setup { layout, mut config, me }: Setup) -> io::Result<Self> {
         let home = layout.home();
         files::make_dir(&home, layout.owner)?;
         access(&home, AccessFlags::W_OK)?;
-        let tries = layout.shared && terms.reach.locks != Locks::Unusable;
+        let tries = layout.shared && config.mount.locks != Locks::Unusable;
         if tries && locks::are_refused(&home.join(".probe"), layout.owner)? {
-            terms.reach.locks = Locks::Unusable;
+            config.mount.locks = Locks::Unusable;
         }
-        Ok(Self { layout, terms: terms.into(), me, contenders: BTreeMap::new() })
+        Ok(Self { layout, config: config.into(), me, contenders: BTreeMap::new() })
     }
 
-    pub fn terms(&self) -> &LeaseConfig {
-        &self.terms
+    pub fn config(&self) -> &LeaseConfig {
+        &self.config
     }
 
     /// Takes a seat, or says which one it waits for.
@@ -60,7 +61,7 @@ impl SeatAllocator {
         let Some(_turn) = self.layout.take_turn()? else {
             return Ok(Err(Busy {
                 seat: self.me.name.clone(),
-                standing: LeaseStatus::Promised,
+                status: LeaseStatus::Promised,
                 claim: None,
             }));
         };
@@ -74,25 +75,25 @@ impl SeatAllocator {
             Choice::Succeed(index) if may_ask => (index, Some(Asker::Successor)),
             Choice::Succeed(index) | Choice::Wait(index) => (index, None),
         };
-        let (seat, standing) = &seats[index];
+        let (seat, status) = &seats[index];
         if let Some(asker) = asker {
             self.contender(seat).ask(asker)?;
         }
-        Ok(Err(self.busy(seat, *standing)))
+        Ok(Err(self.busy(seat, *status)))
     }
 
     /// Takes the only seat, whose data is the volume itself. The holder `ask` is asked to yield.
     pub fn claim_whole(&mut self, ask: Option<RunId>) -> io::Result<Result<Taken, Busy>> {
         let seat = self.layout.home();
         let contender = self.contender(&seat);
-        let standing = contender.look()?;
-        if standing == LeaseStatus::Free {
+        let status = contender.look()?;
+        if status == LeaseStatus::Free {
             return self.take(&seat, false);
         }
-        if contender.watch().live_stamp().is_some_and(|stamp| Some(stamp.tenure) == ask) {
+        if contender.watch().live_claim().is_some_and(|claim| Some(claim.tenure) == ask) {
             contender.ask_this_holder(Asker::Successor)?;
         }
-        Ok(Err(self.busy(&seat, standing)))
+        Ok(Err(self.busy(&seat, status)))
     }
 
     /// Leases the free seats: all of them, or `only` some. `None` if it cannot look just now.
@@ -132,19 +133,19 @@ impl SeatAllocator {
         let slot = self.me.slot.clone();
         let describe = |seat: PathBuf| {
             let contender = self.contender(&seat);
-            let standing = contender.look()?;
-            let state = match standing {
+            let status = contender.look()?;
+            let state = match status {
                 LeaseStatus::Free if contender.is_asked_for(Asker::Successor)? => State::Promised,
                 LeaseStatus::Free => State::Free,
                 LeaseStatus::Promised => State::Promised,
-                _ => State::of(&contender.holder(slot.as_ref())?, standing, slot.as_ref()),
+                _ => State::of(&contender.holder(slot.as_ref())?, status, slot.as_ref()),
             };
             let record = match state {
                 State::Free | State::Borrowed => Record::load(&seat).ok().flatten(),
                 _ => None,
             };
             let candidate = Candidate { name: files::name_of(&seat), record, state };
-            Ok(((seat, standing), candidate))
+            Ok(((seat, status), candidate))
         };
         seats.into_iter().map(describe).collect()
     }
@@ -156,9 +157,9 @@ impl SeatAllocator {
         let seat = self.layout.home().join(name.expect("numbers do not run out"));
         files::make_dir(&seat, self.layout.owner)?;
         // A task on another host may have made the same seat just now.
-        let standing = self.contender(&seat).look()?;
+        let status = self.contender(&seat).look()?;
         if self.contender(&seat).watch().number() != Some(0) {
-            return Ok(Err(self.busy(&seat, standing)));
+            return Ok(Err(self.busy(&seat, status)));
         }
         self.take(&seat, false)
     }
@@ -184,14 +185,14 @@ impl SeatAllocator {
         Ok(Ok(Taken { path: seat.into(), lease, record }))
     }
 
-    fn busy(&mut self, seat: &Path, standing: LeaseStatus) -> Busy {
+    fn busy(&mut self, seat: &Path, status: LeaseStatus) -> Busy {
         let watch = self.contender(seat).watch();
-        let claim = watch.number().zip(watch.live_stamp().cloned().map(Box::new));
-        Busy { seat: files::name_of(seat), standing, claim }
+        let claim = watch.number().zip(watch.live_claim().cloned().map(Box::new));
+        Busy { seat: files::name_of(seat), status, claim }
     }
 
     fn contender(&mut self, seat: &Path) -> &mut Contender {
-        let new = || Contender::new(seat, self.terms.clone(), self.layout.owner);
+        let new = || Contender::new(seat, self.config.clone(), self.layout.owner);
         self.contenders.entry(seat.into()).or_insert_with(new)
     }
 }

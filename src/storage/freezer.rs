@@ -27,7 +27,7 @@ pub struct Freezer {
 #[derive(Default)]
 struct State {
     /// The leases on shared storage.
-    tenures: BTreeMap<RunId, HeldLease>,
+    held_leases: BTreeMap<RunId, HeldLease>,
     frozen: bool,
     lost: Option<String>,
     /// A long wait or long work, during which the agent says nothing new.
@@ -52,7 +52,7 @@ impl Freezer {
 
     /// The time since the oldest renewal that still counts began.
     pub fn lease_age(&self) -> Option<Duration> {
-        self.state.borrow().tenures.values().map(|tenure| self.now() - tenure.renewed).max()
+        self.state.borrow().held_leases.values().map(|lease| self.now() - lease.renewed).max()
     }
 
     /// Runs the agent. It stands still while the engine is frozen, and ends with a lost lease.
@@ -100,11 +100,11 @@ impl Freezer {
 
     /// Freezes or thaws, as the leases stand with this news. `None` means that the lease is held no
     /// more.
-    pub(super) fn note(&self, id: RunId, tenure: Option<HeldLease>) {
+    pub(super) fn note(&self, id: RunId, lease: Option<HeldLease>) {
         self.state.send_modify(|state| {
-            match tenure {
-                Some(tenure) => state.tenures.insert(id, tenure),
-                None => state.tenures.remove(&id),
+            match lease {
+                Some(lease) => state.held_leases.insert(id, lease),
+                None => state.held_leases.remove(&id),
             };
             match (state.frozen, self.all_in_time(state)) {
                 _ if state.lost.is_some() => {}
@@ -155,6 +155,6 @@ impl Freezer {
     }
 
     fn all_in_time(&self, state: &State) -> bool {
-        state.tenures.values().all(|tenure| tenure.holds(self.now()))
+        state.held_leases.values().all(|lease| lease.holds(self.now()))
     }
 }

@@ -47,7 +47,7 @@ impl VolumeLayout {
     pub fn examine(self, storage: Option<Storage>) -> io::Result<(Self, Mount, Option<Refusal>)> {
         let root = self.root.canonicalize()?;
         let mount = mount::examine(&root, storage);
-        let layout = Self { root, shared: !mount.reach.is_local(), ..self };
+        let layout = Self { root, shared: !mount.info.is_local(), ..self };
         let refusal =
             mount.refusal(&layout.root, !mount.lacks_share || layout.home().try_exists()?);
         Ok((layout, mount, refusal))
@@ -159,12 +159,12 @@ impl VolumeLayout {
     /// and a look at their files would slow them down.
     pub(super) fn inventory(
         &self,
-        terms: &LeaseConfig,
+        config: &LeaseConfig,
         own: &[PathBuf],
     ) -> io::Result<Vec<Stored>> {
         let mut folders = Vec::new();
         for seat in self.seats()? {
-            match Contender::new(&seat, terms.clone().into(), self.owner).look()? {
+            match Contender::new(&seat, config.clone().into(), self.owner).look()? {
                 LeaseStatus::Free | LeaseStatus::Promised => folders.push((seat, Kind::FreeSeat)),
                 _ if self.shared && !own.contains(&seat) => {}
                 _ => folders.push((seat, Kind::Seat)),

@@ -19,8 +19,8 @@ impl Request for Open {
     const FENCED: bool = false;
 
     fn run(self, worker: &VolumeWorker) -> io::Result<Self::Answer> {
-        let Self(terms, me) = self;
-        worker.open(terms, me)
+        let Self(config, me) = self;
+        worker.open(config, me)
     }
 }
 

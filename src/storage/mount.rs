@@ -11,7 +11,7 @@ const LOCAL: &[&str] =
     &["bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "jfs", "overlay", "tmpfs", "xfs", "zfs"];
 
 pub struct Mount {
-    pub reach: MountInfo,
+    pub info: MountInfo,
     /// Why the data would go with the task, unless the user has allowed that.
     pub vanishes: Option<&'static str>,
     /// It should be shared, and is the host's own disk, as when the share was not mounted at boot.
@@ -68,7 +68,7 @@ pub fn examine(volume: &Path, setting: Option<Storage>) -> Mount {
     let boot = boot.unwrap_or_else(|_| random::text());
     let mut mount =
         judge(&entry_of(&String::from_utf8_lossy(&table), volume), setting, boot.trim());
-    if !mount.reach.is_local() && std::env::current_dir().is_ok_and(|dir| dir.starts_with(volume)) {
+    if !mount.info.is_local() && std::env::current_dir().is_ok_and(|dir| dir.starts_with(volume)) {
         let text = "it holds the working directory, so Docker's health check hangs when it does. Set working_dir to /";
         mount.warnings.push(("working-dir", text));
     }
@@ -125,7 +125,7 @@ fn judge(entry: &Entry, setting: Option<Storage>, boot: &str) -> Mount {
         ),
     ];
     Mount {
-        reach: MountInfo { family, locks, client: format!("{boot}/{}", entry.device) },
+        info: MountInfo { family, locks, client: format!("{boot}/{}", entry.device) },
         vanishes: if is_ephemeral { None } else { vanishes(entry) },
         lacks_share: setting == Some(Storage::Shared) && LOCAL.contains(&kind),
         remembers_missing_names: family == Family::Nfs
@@ -202,8 +202,8 @@ mod tests {
 10 1 8:1 /docker/volumes/0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef/_data /unnamed rw - ext4 /dev/sda1 rw";
 
     fn mount(path: &str, setting: Option<Storage>) -> (Family, Locks, String) {
-        let Mount { reach, warnings, .. } = judge(&entry_of(TABLE, path.as_ref()), setting, "boot");
-        (reach.family, reach.locks, warnings.into_iter().map(|(_, text)| text).collect())
+        let Mount { info, warnings, .. } = judge(&entry_of(TABLE, path.as_ref()), setting, "boot");
+        (info.family, info.locks, warnings.into_iter().map(|(_, text)| text).collect())
     }
 
     #[test]
@@ -249,7 +249,7 @@ mod tests {
 
     #[test]
     fn unknown_is_never_local_and_each_danger_is_named() {
-        assert_eq!(judge(&Entry::default(), None, "").reach.family, Family::Other);
+        assert_eq!(judge(&Entry::default(), None, "").info.family, Family::Other);
         assert!(mount("/odd", None).2.contains("may be shared"));
         assert!(mount("/g", Some(Storage::Local)).2.contains("Remove the setting"));
         let (_, locks, warnings) = mount("/lax", None);

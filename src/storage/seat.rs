@@ -42,19 +42,19 @@ impl SeatDir {
     pub(super) fn new(volume: &Volume, grant: &Grant, asked: Duration) -> Self {
         let held = Arc::new(Held {
             volume: volume.clone(),
-            id: grant.stamp.tenure,
+            id: grant.claim.tenure,
             path: grant.path.clone(),
-            holder: grant.stamp.holder.clone().into(),
+            holder: grant.claim.holder.clone().into(),
             number: grant.number.into(),
             wanted: false.into(),
             turn: Default::default(),
         });
         // On a local disk the kernel's lock cannot lapse, so there is nothing to renew.
-        let tenure =
+        let lease =
             if volume.is_shared() { Some(HeldLease::new(volume.ttl(), asked)) } else { None };
-        volume.freezer().note(held.id, tenure);
+        volume.freezer().note(held.id, lease);
         let (sender, dropped) = oneshot::channel();
-        volume.detach(held.clone().tend(tenure, dropped));
+        volume.detach(held.clone().tend(lease, dropped));
         Self { held, _until_dropped: sender.into() }
     }
 
@@ -192,12 +192,12 @@ impl SeatDir {
 
 impl Held {
     /// Keeps the lease until the seat is dropped or the lease is lost, and releases it if that is safe.
-    async fn tend(self: Arc<Self>, tenure: Option<HeldLease>, dropped: oneshot::Receiver<()>) {
+    async fn tend(self: Arc<Self>, lease: Option<HeldLease>, dropped: oneshot::Receiver<()>) {
         let freezer = self.volume.freezer();
         tokio::select! {
             biased;
             _ = dropped => {}
-            error = self.keep(tenure) => freezer.lose(&error.to_string()),
+            error = self.keep(lease) => freezer.lose(&error.to_string()),
             () = self.listen() => freezer.lose("its files were deleted, which nothing but slotinit may touch"),
         }
         if freezer.may_release() {
@@ -207,24 +207,24 @@ impl Held {
                     "cannot release the seat, so its next holder may have to wait: {error}"
                 );
             }
-        } else if tenure.is_some() {
+        } else if lease.is_some() {
             freezer.lose("a process cannot be killed");
         }
     }
 
     /// Returns only when the lease is lost.
-    async fn keep(&self, tenure: Option<HeldLease>) -> io::Error {
-        let Some(mut tenure) = tenure else { return std::future::pending().await };
+    async fn keep(&self, lease: Option<HeldLease>) -> io::Error {
+        let Some(mut lease) = lease else { return std::future::pending().await };
         let freezer = self.volume.freezer();
         loop {
-            freezer.reach(tenure.due()).await;
+            freezer.reach(lease.due()).await;
             let started = freezer.now();
-            let upkeep = tenure.upkeep(started);
-            let mut kept = pin!(self.volume.run(Renew(self.id, upkeep)));
+            let renewal = lease.next_renewal(started);
+            let mut kept = pin!(self.volume.run(Renew(self.id, renewal)));
             let kept = tokio::select! {
                 biased;
-                () = freezer.reach(tenure.deadline()) => {
-                    freezer.note(self.id, Some(tenure));
+                () = freezer.reach(lease.deadline()) => {
+                    freezer.note(self.id, Some(lease));
                     kept.await
                 }
                 kept = &mut kept => kept,
@@ -233,8 +233,8 @@ impl Held {
                 Ok(number) => self.number.store(number, Relaxed),
                 Err(error) => return error,
             }
-            tenure.kept(upkeep, started, freezer.now());
-            freezer.note(self.id, Some(tenure));
+            lease.kept(renewal, started, freezer.now());
+            freezer.note(self.id, Some(lease));
         }
     }
 

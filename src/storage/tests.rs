@@ -23,10 +23,10 @@ fn layout(root: &Path) -> VolumeLayout {
     VolumeLayout { root: root.into(), kind, owner: None, shared: false }
 }
 
-fn terms(family: Family, locks: Locks) -> LeaseConfig {
-    let reach = MountInfo { family, locks, client: String::new() };
+fn config(family: Family, locks: Locks) -> LeaseConfig {
+    let mount = MountInfo { family, locks, client: String::new() };
     LeaseConfig {
-        reach,
+        mount,
         ttl: Duration::from_secs(3600),
         takeover: Takeover::Safe,
         asks_first: false,
@@ -35,19 +35,19 @@ fn terms(family: Family, locks: Locks) -> LeaseConfig {
 }
 
 /// The folder is local all the same, so locks are as exact as an NFS server makes them.
-fn allocator_as(root: &Path, slot: u32, terms: LeaseConfig) -> SeatAllocator {
+fn allocator_as(root: &Path, slot: u32, config: LeaseConfig) -> SeatAllocator {
     let me =
         Holder { name: format!("db-{slot}"), slot: Some(Slot::Number(slot)), ..Holder::default() };
     SeatAllocator::open(Setup {
-        layout: VolumeLayout { shared: !terms.reach.is_local(), ..layout(root) },
-        terms,
+        layout: VolumeLayout { shared: !config.mount.is_local(), ..layout(root) },
+        config,
         me,
     })
     .unwrap()
 }
 
 fn allocator(root: &Path, slot: u32) -> SeatAllocator {
-    allocator_as(root, slot, terms(Family::Local, Locks::Taken))
+    allocator_as(root, slot, config(Family::Local, Locks::Taken))
 }
 
 fn take(allocator: &mut SeatAllocator) -> Taken {
@@ -58,8 +58,8 @@ fn name(taken: &Taken) -> String {
     files::name_of(&taken.path)
 }
 
-fn standing(allocator: &mut SeatAllocator) -> Option<LeaseStatus> {
-    allocator.claim(true).unwrap().err().map(|busy| busy.standing)
+fn status(allocator: &mut SeatAllocator) -> Option<LeaseStatus> {
+    allocator.claim(true).unwrap().err().map(|busy| busy.status)
 }
 
 fn names(folder: &Path) -> Vec<String> {
@@ -77,9 +77,9 @@ fn each_slot_gets_its_own_seat_and_a_free_one_is_used_before_a_new_one() {
 
 #[test]
 fn of_twenty_tasks_of_one_slot_only_one_gets_a_seat() {
-    for terms in [terms(Family::Local, Locks::Taken), terms(Family::Nfs, Locks::Unusable)] {
+    for config in [config(Family::Local, Locks::Taken), config(Family::Nfs, Locks::Unusable)] {
         let root = tempfile::tempdir().unwrap();
-        let race = || allocator_as(root.path(), 1, terms.clone()).claim(true).unwrap();
+        let race = || allocator_as(root.path(), 1, config.clone()).claim(true).unwrap();
         let claims: Vec<_> = std::thread::scope(|scope| {
             let racers: Vec<_> = (0..20).map(|_| scope.spawn(race)).collect();
             racers.into_iter().map(|racer| racer.join().unwrap()).collect()
@@ -93,23 +93,23 @@ fn of_twenty_tasks_of_one_slot_only_one_gets_a_seat() {
 fn a_request_lasts_as_long_as_its_task_and_keeps_the_seat_for_it() {
     let root = tempfile::tempdir().unwrap();
     let (holder, mut newcomer) = (take(&mut allocator(root.path(), 1)), allocator(root.path(), 1));
-    assert_eq!(standing(&mut newcomer), Some(LeaseStatus::Held));
+    assert_eq!(status(&mut newcomer), Some(LeaseStatus::Held));
     assert!(holder.lease.is_wanted().unwrap());
     newcomer = allocator(root.path(), 1);
     assert!(!holder.lease.is_wanted().unwrap());
 
-    standing(&mut newcomer);
+    status(&mut newcomer);
     drop(holder);
-    assert!(standing(&mut allocator(root.path(), 2)).is_some());
-    assert_eq!(standing(&mut newcomer), None);
+    assert!(status(&mut allocator(root.path(), 2)).is_some());
+    assert_eq!(status(&mut newcomer), None);
 }
 
 #[test]
 fn a_task_waits_for_a_leavers_seat_rather_than_make_another() {
     let root = tempfile::tempdir().unwrap();
     let leaver = take(&mut allocator(root.path(), 1));
-    leaver.lease.label(Holder { leaving: true, ..leaver.lease.stamp().1.holder }).unwrap();
-    assert!(standing(&mut allocator(root.path(), 2)).is_some());
+    leaver.lease.label(Holder { leaving: true, ..leaver.lease.current_claim().1.holder }).unwrap();
+    assert!(status(&mut allocator(root.path(), 2)).is_some());
     drop(leaver);
     assert_eq!(name(&take(&mut allocator(root.path(), 2))), "db-1");
 }
@@ -121,7 +121,7 @@ fn a_borrowed_seat_goes_to_a_task_that_needs_one() {
     let _own = take(&mut first);
     drop(take(&mut second));
     let borrowed = first.borrow(None).unwrap().unwrap();
-    assert!(standing(&mut second).is_some());
+    assert!(status(&mut second).is_some());
     assert!(borrowed[0].lease.is_wanted().unwrap());
     drop(borrowed);
     assert!(first.borrow(None).unwrap().unwrap().is_empty());
@@ -132,9 +132,9 @@ fn a_borrowed_seat_goes_to_a_task_that_needs_one() {
 fn numbers_only_grow_also_after_old_claims_are_pruned() {
     let root = tempfile::tempdir().unwrap();
     let lease = || take(&mut allocator(root.path(), 1)).lease;
-    let terms = terms(Family::Nfs, Locks::Unusable).into();
+    let config = config(Family::Nfs, Locks::Unusable).into();
     lease().release().unwrap();
-    let mut slow = lease::Contender::new(&root.path().join("slotinit.seats/db-1"), terms, None);
+    let mut slow = lease::Contender::new(&root.path().join("slotinit.seats/db-1"), config, None);
     assert_eq!(slow.look().unwrap(), LeaseStatus::Free);
     assert!((2..30).all(|number| lease().number().unwrap() == number));
     assert!(!root.path().join("slotinit.seats/db-1/claims/2").exists());
@@ -144,23 +144,23 @@ fn numbers_only_grow_also_after_old_claims_are_pruned() {
 #[test]
 fn an_nfs_server_and_its_clients_exclude_each_other() {
     let root = tempfile::tempdir().unwrap();
-    let client = |locks| allocator_as(root.path(), 1, terms(Family::Nfs, locks));
+    let client = |locks| allocator_as(root.path(), 1, config(Family::Nfs, locks));
     let on_server = take(&mut allocator(root.path(), 1));
     let (mut three, mut blind) = (client(Locks::Heeded), client(Locks::Unusable));
-    assert_eq!(standing(&mut three), Some(LeaseStatus::Held));
+    assert_eq!(status(&mut three), Some(LeaseStatus::Held));
     assert!(on_server.lease.is_wanted().unwrap());
     drop(on_server);
-    assert_eq!(standing(&mut blind), Some(LeaseStatus::Opaque));
+    assert_eq!(status(&mut blind), Some(LeaseStatus::Opaque));
 
     // It holds no lock, and the server's own task must wait for it all the same.
     let remote: Lease = take(&mut three).lease;
     let mut server = allocator(root.path(), 1);
-    assert_eq!(standing(&mut server), Some(LeaseStatus::Unproven));
+    assert_eq!(status(&mut server), Some(LeaseStatus::Unproven));
     remote.keep(Renewal::Renew).unwrap();
-    assert_eq!(standing(&mut server), Some(LeaseStatus::Held));
+    assert_eq!(status(&mut server), Some(LeaseStatus::Held));
     assert!(remote.is_wanted().unwrap());
     remote.release().unwrap();
-    assert_eq!(standing(&mut client(Locks::Unusable)), Some(LeaseStatus::Promised));
+    assert_eq!(status(&mut client(Locks::Unusable)), Some(LeaseStatus::Promised));
     assert_eq!(take(&mut server).lease.number().unwrap(), 3);
 }
 
@@ -168,9 +168,9 @@ fn an_nfs_server_and_its_clients_exclude_each_other() {
 fn a_new_seat_is_made_only_beside_holders_that_are_seen_to_live() {
     let root = tempfile::tempdir().unwrap();
     let [mut one, mut two] =
-        [1, 2].map(|slot| allocator_as(root.path(), slot, terms(Family::Gluster, Locks::Taken)));
+        [1, 2].map(|slot| allocator_as(root.path(), slot, config(Family::Gluster, Locks::Taken)));
     let first = take(&mut one);
-    assert_eq!(standing(&mut two), Some(LeaseStatus::Unproven));
+    assert_eq!(status(&mut two), Some(LeaseStatus::Unproven));
     first.lease.keep(Renewal::Renew).unwrap();
     assert_eq!(name(&take(&mut two)), "db-2");
 }
@@ -184,11 +184,11 @@ fn a_damaged_claim_is_not_a_free_seat() {
         LeaseConfig {
             ttl: Duration::ZERO,
             takeover: Takeover::Fast,
-            ..terms(Family::Nfs, Locks::Taken)
+            ..config(Family::Nfs, Locks::Taken)
         },
     );
     fs::write(take(&mut hasty).path.join("claims/1"), "{").unwrap();
-    assert_eq!(standing(&mut hasty), Some(LeaseStatus::Vanished));
+    assert_eq!(status(&mut hasty), Some(LeaseStatus::Vanished));
     let vanished = hasty.vanished();
     hasty.consent(&vanished[0]);
     assert_eq!(take(&mut hasty).lease.number().unwrap(), 2);
@@ -295,7 +295,7 @@ fn data_that_is_set_aside_is_whole_and_listed() {
     fs::write(layout.data(&seat.path).join("table"), [7; 9000]).unwrap();
     assert!(layout.set_aside(&seat.path).unwrap().is_some());
     assert!(layout.set_aside(&seat.path).unwrap().is_none());
-    let stored = layout.inventory(&terms(Family::Local, Locks::Taken), &[]).unwrap();
+    let stored = layout.inventory(&config(Family::Local, Locks::Taken), &[]).unwrap();
     let [held, aside] = &stored[..] else { panic!("expected two folders") };
     assert_eq!((held.kind, aside.kind, aside.bytes >= 9000), (Kind::Seat, Kind::SetAside, true));
     assert_eq!(fs::read(PathBuf::from(&aside.path).join("data/table")).unwrap(), [7; 9000]);
@@ -322,9 +322,9 @@ fn a_record_of_format_1_opens_whole() {
 #[test]
 fn a_claim_of_format_1_opens_whole() {
     let stored = include_bytes!("../../tests/formats/claim-1.json");
-    let stamp = envelope::decode::<crate::core::lease::ClaimRecord>(stored).unwrap();
-    assert_eq!((stamp.holder.name.as_str(), stamp.ttl_ms, stamp.released), ("ci-1", 15_000, false));
-    assert_eq!(envelope::encode(&stamp), stored);
+    let claim = envelope::decode::<crate::core::lease::ClaimRecord>(stored).unwrap();
+    assert_eq!((claim.holder.name.as_str(), claim.ttl_ms, claim.released), ("ci-1", 15_000, false));
+    assert_eq!(envelope::encode(&claim), stored);
 }
 
 proptest! {

@@ -34,7 +34,7 @@ pub struct Volume(Arc<Shared>);
 
 struct Shared {
     layout: VolumeLayout,
-    terms: LeaseConfig,
+    config: LeaseConfig,
     remembers_missing_names: bool,
     worker: WorkerKind,
     freezer: Freezer,
@@ -71,7 +71,7 @@ impl Volume {
 
     async fn try_open(
         layout: VolumeLayout,
-        mount::Mount { reach, remembers_missing_names, warnings, .. }: mount::Mount,
+        mount::Mount { info, remembers_missing_names, warnings, .. }: mount::Mount,
         settings: &Cluster,
         freezer: Freezer,
     ) -> io::Result<Self> {
@@ -93,8 +93,8 @@ impl Volume {
         };
         let has_records = matches!(layout.kind, Layout::Seats { .. });
         let settle = if shared && has_records { timing::STALE } else { Duration::ZERO };
-        let terms = LeaseConfig {
-            reach,
+        let config = LeaseConfig {
+            mount: info,
             ttl: settings.lease_ttl,
             takeover: settings.takeover,
             asks_first: settings.asks_first,
@@ -102,8 +102,8 @@ impl Volume {
         };
         let identity = settings.identity.clone();
         let me = Holder { name: identity.name, slot: identity.slot, ..Holder::default() };
-        let found = worker.run(Open(terms.clone(), me)).await?;
-        if found.reach.locks != terms.reach.locks {
+        let found = worker.run(Open(config.clone(), me)).await?;
+        if found.mount.locks != config.mount.locks {
             warnings.push(
                 "it refuses locks (ENOLCK). Only the numbered lease keeps other hosts out, a paused \
                  container can lose it, and a program that locks its files will fail. Mount with \
@@ -115,7 +115,7 @@ impl Volume {
         }
         Ok(Self(Arc::new(Shared {
             layout,
-            terms: found,
+            config: found,
             remembers_missing_names,
             worker,
             freezer,
@@ -174,7 +174,7 @@ impl Volume {
     }
 
     pub(super) fn ttl(&self) -> Duration {
-        self.0.terms.ttl
+        self.0.config.ttl
     }
 
     pub(super) fn freezer(&self) -> &Freezer {
@@ -239,7 +239,7 @@ impl Volume {
         if seat.exists(folders::notes(&seat.path())).await? {
             seat.run(FileOp::RestoreFolders { seat: seat.path() }).await?;
         }
-        if let Some(exposed_to) = grant.stamp.exposed_to {
+        if let Some(exposed_to) = grant.claim.exposed_to {
             let renewed = tokio::select! {
                 renewed = self.renew(&seat, exposed_to) => renewed,
                 never = self.show_progress(&seat, exposed_to) => never,
@@ -260,7 +260,7 @@ impl Volume {
 
     async fn renew(&self, seat: &SeatDir, exposed_to: u64) -> io::Result<()> {
         // A local disk is exposed only as the export of an NFS server.
-        if matches!(self.0.terms.reach.family, Family::Nfs | Family::Local) {
+        if matches!(self.0.config.mount.family, Family::Nfs | Family::Local) {
             seat.run(FileOp::RenewFolders { seat: seat.path() }).await?;
         }
         seat.run(FileOp::RenewInodes { seat: seat.path(), exposed_to }).await
@@ -335,7 +335,7 @@ impl Volume {
     }
 
     pub async fn inventory(&self) -> io::Result<Vec<Stored>> {
-        self.run(Inventory(self.0.terms.clone())).await
+        self.run(Inventory(self.0.config.clone())).await
     }
 
     pub async fn prune(&self, name: &str) -> io::Result<()> {

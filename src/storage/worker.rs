@@ -36,7 +36,8 @@ pub(super) trait Request: Into<Message> + Send + 'static {
 pub(super) struct Grant {
     pub path: PathBuf,
     pub number: u64,
-    pub stamp: ClaimRecord,
+    #[serde(rename = "stamp")]
+    pub claim: ClaimRecord,
     pub record: Result<Option<Record>, crate::core::record::Unreadable>,
 }
 
@@ -59,11 +60,11 @@ impl VolumeWorker {
     }
 
     /// Returns the config that is in effect, since the file system may refuse locks.
-    pub fn open(&self, terms: LeaseConfig, me: Holder) -> io::Result<LeaseConfig> {
-        let allocator = SeatAllocator::open(Setup { layout: self.layout.clone(), terms, me })?;
-        let terms = allocator.terms().clone();
+    pub fn open(&self, config: LeaseConfig, me: Holder) -> io::Result<LeaseConfig> {
+        let allocator = SeatAllocator::open(Setup { layout: self.layout.clone(), config, me })?;
+        let config = allocator.config().clone();
         self.allocator.get_or_init(|| allocator.into());
-        Ok(terms)
+        Ok(config)
     }
 
     pub fn allocator(&self) -> MutexGuard<'_, SeatAllocator> {
@@ -73,9 +74,9 @@ impl VolumeWorker {
 
     /// Keeps the lease until [`Self::release`].
     pub fn grant(&self, Taken { path, lease, record }: Taken) -> Grant {
-        let (number, stamp) = lease.stamp();
-        self.seats().insert(stamp.tenure, LeasedSeat { path: path.clone(), lease: lease.into() });
-        Grant { path, number, stamp, record }
+        let (number, claim) = lease.current_claim();
+        self.seats().insert(claim.tenure, LeasedSeat { path: path.clone(), lease: lease.into() });
+        Grant { path, number, claim, record }
     }
 
     pub fn seat(&self, tenure: RunId) -> io::Result<LeasedSeat> {

@@ -285,8 +285,8 @@ mod tests {
     #[test]
     fn a_lease_is_taken_renewed_and_released_across_the_socket() {
         with_worker(async |root, worker| {
-            let terms = LeaseConfig {
-                reach: MountInfo {
+            let config = LeaseConfig {
+                mount: MountInfo {
                     family: Family::Nfs,
                     locks: Locks::Taken,
                     client: String::new(),
@@ -296,8 +296,8 @@ mod tests {
                 asks_first: false,
                 settle: Duration::ZERO,
             };
-            worker.run(Open(terms, Holder::default())).await.unwrap();
-            let tenure = worker.run(Take::Whole { ask: None }).await.unwrap().unwrap().stamp.tenure;
+            worker.run(Open(config, Holder::default())).await.unwrap();
+            let tenure = worker.run(Take::Whole { ask: None }).await.unwrap().unwrap().claim.tenure;
             assert_eq!(worker.run(Renew(tenure, Renewal::Advance)).await.unwrap(), 2);
             let check = worker.run(CheckLease(tenure)).await.unwrap();
             assert!(matches!(check, LeaseCheck::Held { wanted: false }));

@@ -48,7 +48,7 @@ pub(super) async fn examine(input: &DoctorInput, peers: &[SocketAddr], findings:
     for (code, text) in &mount.warnings {
         findings.fault(code, format!("{shown}: {text}"));
     }
-    let must_share = input.profile.is_none() || !mount.reach.is_local();
+    let must_share = input.profile.is_none() || !mount.info.is_local();
     let mut answers = vec![("this task".to_owned(), Some(own))];
     for peer in peers {
         answers.push((peer.ip().to_string(), ask(*peer, probe.id).await));
@@ -71,8 +71,8 @@ pub(super) async fn examine(input: &DoctorInput, peers: &[SocketAddr], findings:
         }
     }
     if input.profile.is_some() {
-        let stays = mount.reach.is_local()
-            && answers.iter().any(|(_, it)| *it == Some(ProbeAnswer::Absent));
+        let stays =
+            mount.info.is_local() && answers.iter().any(|(_, it)| *it == Some(ProbeAnswer::Absent));
         examine_name(input, stays, findings);
     }
 }

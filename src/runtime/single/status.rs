@@ -68,14 +68,14 @@ impl StatusSource for SingleStatus {
             .map(|(address, report)| row(*address, report))
             .collect();
         // Without peers, the lease is all that is known of the holder.
-        if let Some((number, stamp)) = &own.holder
+        if let Some((number, claim)) = &own.holder
             && members.iter().all(|member| member.lease_number.is_none())
         {
             let serves = own.route.is_some();
             members.push(Member {
-                name: Some(stamp.holder.name.clone()),
-                slot: stamp.holder.slot.clone(),
-                address: stamp.holder.serves_at,
+                name: Some(claim.holder.name.clone()),
+                slot: claim.holder.slot.clone(),
+                address: claim.holder.serves_at,
                 state: if serves { MemberState::Serving } else { MemberState::Unknown },
                 primary: serves,
                 lease: Some(LeaseKind::Held),

@@ -66,23 +66,23 @@ impl Claims {
         }
         let bytes = self.read_uncached(&self.path(number))?;
         Ok(match envelope::decode(&bytes) {
-            Ok(stamp) => ClaimRead::Claim(number, stamp),
+            Ok(claim) => ClaimRead::Claim(number, claim),
             Err(_) => ClaimRead::Garbled(number, bytes),
         })
     }
 
     /// Returns the claim's file, or `None` if another task has the number or a higher one.
-    pub fn make(&self, number: u64, stamp: &ClaimRecord) -> io::Result<Option<File>> {
+    pub fn make(&self, number: u64, claim: &ClaimRecord) -> io::Result<Option<File>> {
         files::make_dir(&self.dir, self.owner)?;
         // Each claim gets its own inode, which keeps an old holder's late writes out of it.
         let draft = self.dir.join(format!(".{}", random::text()));
         let path = self.path(number);
         let linked =
-            files::create(&draft, &padded(stamp), self.owner).map(|()| self.link(&draft, &path));
+            files::create(&draft, &padded(claim), self.owner).map(|()| self.link(&draft, &path));
         files::remove(&draft)?;
         // NFS can report a failure for a link that it has made, so only the content decides.
         let won = match (linked?, self.read(number)) {
-            (_, Ok(ClaimRead::Claim(_, read))) => read == *stamp,
+            (_, Ok(ClaimRead::Claim(_, read))) => read == *claim,
             (Err(error), _) if error.kind() != ErrorKind::AlreadyExists => {
                 let remedy = "The volume must allow hard links";
                 return Err(io::Error::new(

@@ -16,7 +16,7 @@ use crate::core::timing;
 pub struct Lease {
     claims: Claims,
     locks: LockFile,
-    reach: MountInfo,
+    mount: MountInfo,
     claim: Mutex<Claim>,
     asked: Mutex<Asked>,
 }
@@ -25,7 +25,7 @@ struct Claim {
     number: u64,
     /// `None` while a full local disk has no room for it.
     file: Option<File>,
-    stamp: ClaimRecord,
+    record: ClaimRecord,
 }
 
 #[derive(Default)]
@@ -40,10 +40,10 @@ impl Lease {
         claims: Claims,
         locks: LockFile,
         last: u64,
-        stamp: ClaimRecord,
+        record: ClaimRecord,
         may_defer: bool,
     ) -> io::Result<Option<Self>> {
-        let file = match claims.make(last + 1, &stamp) {
+        let file = match claims.make(last + 1, &record) {
             Ok(None) => return Ok(None),
             Err(error)
                 if may_defer
@@ -56,47 +56,48 @@ impl Lease {
             }
             made => made?,
         };
-        let reach = stamp.reach.clone();
-        let holder = stamp.holder.clone();
-        let claim = Claim { number: last + 1, file, stamp };
-        let lease = Self { claims, locks, reach, claim: claim.into(), asked: Mutex::default() };
+        let mount = record.mount.clone();
+        let holder = record.holder.clone();
+        let claim = Claim { number: last + 1, file, record };
+        let lease = Self { claims, locks, mount, claim: claim.into(), asked: Mutex::default() };
         lease.show(&holder)?;
         Ok(Some(lease))
     }
 
     /// The lock, for the engine to inherit. On shared storage it would hang the engine's exit.
     pub fn inheritable(&self) -> Option<Arc<File>> {
-        if self.reach.is_local() { Some(self.locks.0.clone()) } else { None }
+        if self.mount.is_local() { Some(self.locks.0.clone()) } else { None }
     }
 
-    pub fn stamp(&self) -> (u64, ClaimRecord) {
+    pub fn current_claim(&self) -> (u64, ClaimRecord) {
         let claim = self.claim_now();
-        (claim.number, claim.stamp.clone())
+        (claim.number, claim.record.clone())
     }
 
     /// The fencing token. No other holder of this seat has had it, or a higher one.
     pub fn number(&self) -> io::Result<u64> {
         let mut claim = self.claim_now();
         if claim.file.is_none() {
-            claim.file = Some(self.claims.make(claim.number, &claim.stamp)?.ok_or_else(overtaken)?);
+            claim.file =
+                Some(self.claims.make(claim.number, &claim.record)?.ok_or_else(overtaken)?);
         }
         Ok(claim.number)
     }
 
     /// Returns the number. After an error the lease is lost.
-    pub fn keep(&self, upkeep: Renewal) -> io::Result<u64> {
+    pub fn keep(&self, renewal: Renewal) -> io::Result<u64> {
         let mut claim = self.claim_now();
         // GlusterFS drops locks without a word.
-        if self.reach.locks == Locks::Taken && !self.locks.set(LockByte::Held)? {
+        if self.mount.locks == Locks::Taken && !self.locks.set(LockByte::Held)? {
             return Err(overtaken());
         }
-        claim.stamp.beat += 1;
-        match upkeep {
+        claim.record.beat += 1;
+        match renewal {
             Renewal::Renew if self.claims.exists(claim.number + 1)? => return Err(overtaken()),
             Renewal::Renew => self.write(&claim)?,
             Renewal::Advance => {
                 claim.file =
-                    Some(self.claims.make(claim.number + 1, &claim.stamp)?.ok_or_else(overtaken)?);
+                    Some(self.claims.make(claim.number + 1, &claim.record)?.ok_or_else(overtaken)?);
                 claim.number += 1;
             }
         }
@@ -105,19 +106,19 @@ impl Lease {
 
     pub fn label(&self, holder: Holder) -> io::Result<()> {
         self.show(&holder)?;
-        self.amend(|stamp| stamp.holder = holder)
+        self.amend(|record| record.holder = holder)
     }
 
     /// Notes that no late write can reach the files any more.
     pub fn note_late_writes_fenced(&self) -> io::Result<()> {
-        self.amend(|stamp| stamp.exposed_to = None)
+        self.amend(|record| record.exposed_to = None)
     }
 
     /// Whether another task asks for the seat.
     pub fn is_wanted(&self) -> io::Result<bool> {
-        let (_, ClaimRecord { tenure, holder, .. }) = self.stamp();
+        let (_, ClaimRecord { tenure, holder, .. }) = self.current_claim();
         let asker = if holder.borrowed { Asker::Reclaimer } else { Asker::Successor };
-        let by_lock = self.reach.is_local() && self.locks.shows(asker.into())?;
+        let by_lock = self.mount.is_local() && self.locks.shows(asker.into())?;
         let request = self.claims.request(asker)?.filter(|request| request.tenure == tenure);
         let mut asked = self.asked.lock().expect("a panic ends the process");
         if request.is_some() && request != asked.last {
@@ -132,7 +133,7 @@ impl Lease {
     pub fn is_uprooted(&self, seat: &Path) -> io::Result<bool> {
         match seat.join("lease").metadata() {
             // `forget` moves a borrowed seat away, and no engine runs on one.
-            _ if self.claim_now().stamp.holder.borrowed => Ok(false),
+            _ if self.claim_now().record.holder.borrowed => Ok(false),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
             found => Ok(found?.ino() != self.locks.0.metadata()?.ino()),
         }
@@ -140,34 +141,34 @@ impl Lease {
 
     /// Call this only once no process of this task can write to the seat.
     pub fn release(&self) -> io::Result<()> {
-        if !self.reach.is_local() {
+        if !self.mount.is_local() {
             nix::unistd::syncfs(&self.locks.0)?;
         }
         let wanted = self.asked.lock().expect("a panic ends the process").stands;
-        self.amend(|stamp| {
-            stamp.released = true;
-            stamp.wanted = wanted;
+        self.amend(|record| {
+            record.released = true;
+            record.wanted = wanted;
         })
     }
 
     fn amend(&self, change: impl FnOnce(&mut ClaimRecord)) -> io::Result<()> {
         let mut claim = self.claim_now();
-        change(&mut claim.stamp);
+        change(&mut claim.record);
         // A claim's record never repeats, or a contender could take two changes for none.
-        claim.stamp.beat += 1;
+        claim.record.beat += 1;
         self.write(&claim)
     }
 
     fn write(&self, claim: &Claim) -> io::Result<()> {
         match &claim.file {
-            Some(file) => self.claims.write(file, &claim.stamp),
+            Some(file) => self.claims.write(file, &claim.record),
             None => Ok(()),
         }
     }
 
     /// Tells the tasks on this disk's own host by locks, which lapse exactly when this task dies.
     fn show(&self, holder: &Holder) -> io::Result<()> {
-        if !self.reach.is_local() {
+        if !self.mount.is_local() {
             return Ok(());
         }
         let slot = holder.slot.as_ref().map(LockByte::Slot);

@@ -23,29 +23,29 @@ use locks::{LockByte, LockFile};
 /// One seat's lease, as a task that does not hold it follows it.
 pub struct Contender {
     seat: PathBuf,
-    terms: Arc<LeaseConfig>,
+    config: Arc<LeaseConfig>,
     owner: Owner,
     claims: Claims,
     watch: Watch,
     born: Instant,
     listed: Option<Instant>,
     /// The outcome of the last look.
-    standing: LeaseStatus,
+    status: LeaseStatus,
     /// A request by kernel lock. It stands for as long as this file is open.
     request: Option<LockFile>,
 }
 
 impl Contender {
-    pub fn new(seat: &Path, terms: Arc<LeaseConfig>, owner: Owner) -> Self {
+    pub fn new(seat: &Path, config: Arc<LeaseConfig>, owner: Owner) -> Self {
         Self {
             seat: seat.into(),
-            claims: Claims::new(seat, !terms.reach.is_local(), owner),
-            terms,
+            claims: Claims::new(seat, !config.mount.is_local(), owner),
+            config,
             owner,
             watch: Watch::default(),
             born: Instant::now(),
             listed: None,
-            standing: LeaseStatus::Unproven,
+            status: LeaseStatus::Unproven,
             request: None,
         }
     }
@@ -55,26 +55,26 @@ impl Contender {
     }
 
     pub fn look(&mut self) -> io::Result<LeaseStatus> {
-        self.standing = LeaseStatus::Unproven;
-        self.standing = self.judge()?;
-        Ok(self.standing)
+        self.status = LeaseStatus::Unproven;
+        self.status = self.judge()?;
+        Ok(self.status)
     }
 
     fn judge(&mut self) -> io::Result<LeaseStatus> {
         let started = self.born.elapsed();
-        let sight = self.number().and_then(|number| self.claims.read(number));
-        self.watch.see(&self.terms, sight.as_ref().ok().cloned(), started, self.born.elapsed());
-        sight?;
-        let standing = self.watch.standing(&self.terms);
+        let reading = self.number().and_then(|number| self.claims.read(number));
+        self.watch.see(&self.config, reading.as_ref().ok().cloned(), started, self.born.elapsed());
+        reading?;
+        let status = self.watch.status(&self.config);
         let exact = self.is_exact();
-        let decides = matches!(standing, LeaseStatus::Free | LeaseStatus::Vanished)
-            && self.watch.heeds_lock(&self.terms);
+        let decides = matches!(status, LeaseStatus::Free | LeaseStatus::Vanished)
+            && self.watch.heeds_lock(&self.config);
         if !((exact || decides) && self.lock_file()?.shows(LockByte::Held)?) {
-            return Ok(standing);
+            return Ok(status);
         }
-        Ok(match self.watch.live_stamp() {
+        Ok(match self.watch.live_claim() {
             _ if exact => LeaseStatus::Held,
-            Some(stamp) if stamp.reach.is_local() => LeaseStatus::Held,
+            Some(claim) if claim.mount.is_local() => LeaseStatus::Held,
             Some(_) => LeaseStatus::Locked,
             None => LeaseStatus::Promised,
         })
@@ -83,7 +83,7 @@ impl Contender {
     /// Who holds the seat. Of the slots that a lock can show, only `my_slot` is looked for.
     pub fn holder(&self, my_slot: Option<&Slot>) -> io::Result<Holder> {
         let mut holder =
-            self.watch.live_stamp().map(|stamp| stamp.holder.clone()).unwrap_or_default();
+            self.watch.live_claim().map(|claim| claim.holder.clone()).unwrap_or_default();
         if self.is_exact() {
             let locks = self.lock_file()?;
             holder.borrowed = locks.shows(LockByte::Borrowed)?;
@@ -102,7 +102,7 @@ impl Contender {
 
     /// Whether another task on this disk has asked for the seat by a lock.
     pub fn is_asked_for(&self, asker: Asker) -> io::Result<bool> {
-        Ok(self.terms.reach.is_local() && self.lock_file()?.shows(asker.into())?)
+        Ok(self.config.mount.is_local() && self.lock_file()?.shows(asker.into())?)
     }
 
     /// Asks whoever holds the seat, until [`Self::withdraw`].
@@ -113,13 +113,13 @@ impl Contender {
         let locks = self.lock_file()?;
         locks.set(asker.into())?;
         self.request = Some(locks);
-        self.watch.asked = self.watch.stamp().map(|stamp| stamp.tenure);
+        self.watch.asked = self.watch.claim().map(|claim| claim.tenure);
         Ok(())
     }
 
     /// Asks the holder that was last seen. The request lapses unless it is repeated.
     pub fn ask_this_holder(&mut self, asker: Asker) -> io::Result<()> {
-        let Some(tenure) = self.watch.live_stamp().map(|stamp| stamp.tenure) else { return Ok(()) };
+        let Some(tenure) = self.watch.live_claim().map(|claim| claim.tenure) else { return Ok(()) };
         self.watch.asked = Some(tenure);
         self.claims.ask(asker, tenure)
     }
@@ -130,15 +130,15 @@ impl Contender {
 
     /// The last holder, if its replacement waits for consent.
     pub fn vanished(&self) -> Option<Vanished> {
-        let waits = matches!(self.standing, LeaseStatus::Vanished | LeaseStatus::Opaque);
+        let waits = matches!(self.status, LeaseStatus::Vanished | LeaseStatus::Opaque);
         if !waits || self.watch.consent == self.watch.number() {
             return None;
         }
         Some(Vanished {
             seat: self.seat.clone(),
             number: self.watch.number().unwrap_or(0),
-            holder: self.watch.stamp().map(|stamp| stamp.holder.clone()),
-            unseen: self.standing == LeaseStatus::Opaque,
+            holder: self.watch.claim().map(|claim| claim.holder.clone()),
+            unseen: self.status == LeaseStatus::Opaque,
         })
     }
 
@@ -150,33 +150,36 @@ impl Contender {
     pub fn take(&mut self, holder: Holder) -> io::Result<Option<Lease>> {
         let Some(last) = self.watch.number() else { return Ok(None) };
         let locks = self.lock_file()?;
-        if self.terms.reach.locks == Locks::Taken && !locks.set(LockByte::Held)? {
+        if self.config.mount.locks == Locks::Taken && !locks.set(LockByte::Held)? {
             return Ok(None);
         }
-        let stamp =
-            self.terms.stamp(RunId(random::number()), self.watch.exposure(&self.terms), holder);
+        let claim = self.config.new_claim(
+            RunId(random::number()),
+            self.watch.exposure(&self.config),
+            holder,
+        );
         // A full local disk must not keep out the task that could prune it.
         let may_defer = self.is_exact();
         self.watch = Watch::default();
         self.listed = None;
-        Lease::claim(self.claims.clone(), locks, last, stamp, may_defer)
+        Lease::claim(self.claims.clone(), locks, last, claim, may_defer)
     }
 
     /// Whether the kernel's locks say all: this task and any holder are on the disk's own host.
     fn is_exact(&self) -> bool {
-        self.terms.reach.is_local()
-            && self.watch.live_stamp().is_none_or(|stamp| stamp.reach.is_local())
+        self.config.mount.is_local()
+            && self.watch.live_claim().is_none_or(|claim| claim.mount.is_local())
     }
 
     /// Listing the claims writes to a shared volume, so a claim that is renewed is only reread.
     fn number(&mut self) -> io::Result<u64> {
-        let doubted = |stamp: &crate::core::lease::ClaimRecord| {
-            let quiet = self.watch.stillness() > Duration::from_millis(stamp.ttl_ms) / 3;
-            (quiet || stamp.reach.is_local())
+        let doubted = |claim: &crate::core::lease::ClaimRecord| {
+            let quiet = self.watch.stillness() > Duration::from_millis(claim.ttl_ms) / 3;
+            (quiet || claim.mount.is_local())
                 && self.listed.is_none_or(|at| at.elapsed() > timing::LIST_CLAIMS)
         };
-        match (self.watch.number(), self.watch.live_stamp()) {
-            (Some(number), Some(stamp)) if !self.terms.reach.is_local() && !doubted(stamp) => {
+        match (self.watch.number(), self.watch.live_claim()) {
+            (Some(number), Some(claim)) if !self.config.mount.is_local() && !doubted(claim) => {
                 Ok(number)
             }
             _ => {

@@ -264,12 +264,14 @@ impl Engines {
         }
     }
 
-    /// A disk is lost or given up on, and with it the writes that none of `heirs` has.
-    pub fn write_off(&mut self, lost: usize, heirs: &[usize]) {
+    /// A disk is lost or given up on, and with it the writes that none of `survivors` has.
+    pub fn write_off(&mut self, lost: usize, survivors: &[usize]) {
         let has = |disk: usize, write: u32| {
             self.disks[disk].data.as_ref().is_some_and(|data| data.has(write))
         };
-        self.owed.retain(|write| !has(lost, *write) || heirs.iter().any(|heir| has(*heir, *write)));
+        self.owed.retain(|write| {
+            !has(lost, *write) || survivors.iter().any(|survivor| has(*survivor, *write))
+        });
     }
 
     pub fn takes_writes(&self, disk: usize) -> bool {

@@ -74,7 +74,7 @@ struct State {
 
 #[derive(Clone)]
 struct Scene {
-    terms: Vec<LeaseConfig>,
+    configs: Vec<LeaseConfig>,
     /// They strike in this order, at any moments.
     faults: Vec<(Fault, usize)>,
     ticks: u32,
@@ -88,8 +88,8 @@ impl State {
 
     fn runs(&self, index: usize) -> bool {
         let Task { held, dead, paused, .. } = &self.tasks[index];
-        let may = |(_, stamp, tenure): &(u64, ClaimRecord, HeldLease)| {
-            stamp.exposed_to.is_none() && (stamp.reach.is_local() || tenure.holds(self.now))
+        let may = |(_, claim, lease): &(u64, ClaimRecord, HeldLease)| {
+            claim.exposed_to.is_none() && (claim.mount.is_local() || lease.holds(self.now))
         };
         !dead && paused.unwrap_or(held.as_ref().is_some_and(may))
     }
@@ -119,43 +119,43 @@ impl State {
         }
     }
 
-    fn take_lock(&mut self, index: usize, terms: &LeaseConfig) -> bool {
+    fn take_lock(&mut self, index: usize, config: &LeaseConfig) -> bool {
         let free = !Rule::LockVetoes.holds() || self.lock.is_none_or(|holder| holder == index);
-        if terms.reach.locks == Locks::Taken && free {
+        if config.mount.locks == Locks::Taken && free {
             self.lock = Some(index);
         }
-        free || terms.reach.locks != Locks::Taken
+        free || config.mount.locks != Locks::Taken
     }
 
-    fn link(&mut self, number: u64, stamp: &ClaimRecord) -> bool {
+    fn link(&mut self, number: u64, claim: &ClaimRecord) -> bool {
         let free = self.number() < number;
         if free {
-            self.highest = ClaimRead::Claim(number, stamp.clone());
+            self.highest = ClaimRead::Claim(number, claim.clone());
         }
         free
     }
 
-    fn rewrite(&mut self, number: u64, stamp: &ClaimRecord) {
+    fn rewrite(&mut self, number: u64, claim: &ClaimRecord) {
         if self.number() == number {
-            self.highest = ClaimRead::Claim(number, stamp.clone());
+            self.highest = ClaimRead::Claim(number, claim.clone());
         }
     }
 
-    fn send(&mut self, index: usize, terms: &LeaseConfig) -> Option<()> {
+    fn send(&mut self, index: usize, config: &LeaseConfig) -> Option<()> {
         let (now, task) = (self.now, &mut self.tasks[index]);
         task.call.is_none().then_some(())?;
         let call = match &mut task.held {
-            Some((number, stamp, tenure)) => {
-                (now >= tenure.due() && !terms.reach.is_local()).then_some(())?;
-                stamp.beat += 1;
-                Call::Keep(tenure.upkeep(now), *number, stamp.clone(), None)
+            Some((number, claim, lease)) => {
+                (now >= lease.due() && !config.mount.is_local()).then_some(())?;
+                claim.beat += 1;
+                Call::Keep(lease.next_renewal(now), *number, claim.clone(), None)
             }
             None if std::mem::take(&mut task.may_claim) => {
                 let number = task.watch.number()? + 1;
-                let stamp =
-                    terms.stamp(RunId(number), task.watch.exposure(terms), Holder::default());
+                let claim =
+                    config.new_claim(RunId(number), task.watch.exposure(config), Holder::default());
                 task.watch = Watch::default();
-                Call::Claim(number, stamp, None)
+                Call::Claim(number, claim, None)
             }
             None => (task.read_at.replace(now) != Some(now)).then_some(Call::Read(None))?,
         };
@@ -163,22 +163,22 @@ impl State {
         Some(())
     }
 
-    fn effect(&mut self, index: usize, terms: &LeaseConfig) -> Option<()> {
+    fn effect(&mut self, index: usize, config: &LeaseConfig) -> Option<()> {
         let (sent, call) =
             self.tasks[index].call.clone().filter(|_| self.tasks[index].cut_at.is_none())?;
         let done = match call {
             Call::Read(None) => Call::Read(Some((self.highest.clone(), self.lock.is_some()))),
-            Call::Claim(number, stamp, None) => {
-                let won = self.take_lock(index, terms) && self.link(number, &stamp);
-                Call::Claim(number, stamp, Some(won))
+            Call::Claim(number, claim, None) => {
+                let won = self.take_lock(index, config) && self.link(number, &claim);
+                Call::Claim(number, claim, Some(won))
             }
-            Call::Keep(upkeep, number, stamp, None) => {
-                let locked = self.take_lock(index, terms);
-                if locked && upkeep == Renewal::Renew {
-                    self.rewrite(number, &stamp);
+            Call::Keep(renewal, number, claim, None) => {
+                let locked = self.take_lock(index, config);
+                if locked && renewal == Renewal::Renew {
+                    self.rewrite(number, &claim);
                 }
-                let kept = locked && (upkeep == Renewal::Renew || self.link(number + 1, &stamp));
-                Call::Keep(upkeep, number, stamp, Some(kept))
+                let kept = locked && (renewal == Renewal::Renew || self.link(number + 1, &claim));
+                Call::Keep(renewal, number, claim, Some(kept))
             }
             _ => return None,
         };
@@ -186,22 +186,22 @@ impl State {
         Some(())
     }
 
-    fn answer(&mut self, index: usize, terms: &LeaseConfig) -> Option<()> {
+    fn answer(&mut self, index: usize, config: &LeaseConfig) -> Option<()> {
         let (now, task) = (self.now, &mut self.tasks[index]);
         match task.call.take()? {
-            (sent, Call::Read(Some((sight, locked)))) => {
-                task.watch.see(terms, Some(sight), sent, now);
-                task.may_claim = task.watch.standing(terms) == LeaseStatus::Free
-                    && !(locked && task.watch.heeds_lock(terms));
+            (sent, Call::Read(Some((reading, locked)))) => {
+                task.watch.see(config, Some(reading), sent, now);
+                task.may_claim = task.watch.status(config) == LeaseStatus::Free
+                    && !(locked && task.watch.heeds_lock(config));
             }
-            (sent, Call::Claim(number, stamp, Some(true))) => {
-                task.held = Some((number, stamp, HeldLease::new(terms.ttl, sent)))
+            (sent, Call::Claim(number, claim, Some(true))) => {
+                task.held = Some((number, claim, HeldLease::new(config.ttl, sent)))
             }
             (_, Call::Claim(_, _, Some(false))) => _ = self.lock.take_if(|holder| *holder == index),
-            (sent, Call::Keep(upkeep, _, _, Some(kept))) => {
-                let (number, _, tenure) = task.held.as_mut()?;
-                *number += u64::from(upkeep == Renewal::Advance);
-                tenure.kept(upkeep, sent, now);
+            (sent, Call::Keep(renewal, _, _, Some(kept))) => {
+                let (number, _, lease) = task.held.as_mut()?;
+                *number += u64::from(renewal == Renewal::Advance);
+                lease.kept(renewal, sent, now);
                 task.dead = !kept;
             }
             _ => return None,
@@ -212,12 +212,12 @@ impl State {
     /// Gives the files new inodes, and notes that in the claim.
     fn shield(&mut self, index: usize) -> Option<()> {
         let task = &mut self.tasks[index];
-        let (number, stamp, tenure) =
+        let (number, claim, lease) =
             task.held.as_mut().filter(|_| task.call.is_none() && task.cut_at.is_none())?;
-        stamp.exposed_to.take().filter(|_| tenure.holds(self.now))?;
-        let (number, stamp) = (*number, stamp.clone());
+        claim.exposed_to.take().filter(|_| lease.holds(self.now))?;
+        let (number, claim) = (*number, claim.clone());
         self.inodes += 1;
-        self.rewrite(number, &stamp);
+        self.rewrite(number, &claim);
         Some(())
     }
 
@@ -232,8 +232,8 @@ impl State {
 
             Fault::Release => {
                 let idle = task.call.is_none() && task.cut_at.is_none() && !task.dead;
-                let (number, stamp, _) = task.held.take().filter(|_| idle)?;
-                self.rewrite(number, &ClaimRecord { released: true, ..stamp });
+                let (number, claim, _) = task.held.take().filter(|_| idle)?;
+                self.rewrite(number, &ClaimRecord { released: true, ..claim });
                 self.lock.take_if(|holder| *holder == index);
             }
         }
@@ -242,9 +242,9 @@ impl State {
     }
 
     /// What the file system does by itself about dead and absent clients.
-    fn expire(&mut self, terms: &[LeaseConfig]) {
+    fn expire(&mut self, configs: &[LeaseConfig]) {
         for (index, task) in self.tasks.iter_mut().enumerate() {
-            let gluster = terms[index].reach.family == Family::Gluster;
+            let gluster = configs[index].mount.family == Family::Gluster;
             let gone = gluster && task.cut_at.is_some_and(|time| self.now - time > PING);
             if gone {
                 (task.unsent, task.call, task.dead) = (None, None, true);
@@ -262,11 +262,12 @@ impl Model for Scene {
 
     /// Task 0 holds the seat.
     fn init_states(&self) -> Vec<State> {
-        let stamp = self.terms[0].stamp(RunId(1), None, Holder::default());
-        let mut tasks = vec![Task::default(); self.terms.len()];
-        tasks[0].held = Some((1, stamp.clone(), HeldLease::new(self.terms[0].ttl, Duration::ZERO)));
-        let lock = (self.terms[0].reach.locks == Locks::Taken).then_some(0);
-        let highest = ClaimRead::Claim(1, stamp);
+        let claim = self.configs[0].new_claim(RunId(1), None, Holder::default());
+        let mut tasks = vec![Task::default(); self.configs.len()];
+        tasks[0].held =
+            Some((1, claim.clone(), HeldLease::new(self.configs[0].ttl, Duration::ZERO)));
+        let lock = (self.configs[0].mount.locks == Locks::Taken).then_some(0);
+        let highest = ClaimRead::Claim(1, claim);
         vec![State {
             now: Duration::ZERO,
             tasks,
@@ -294,15 +295,15 @@ impl Model for Scene {
         let mut next = state.clone();
         match action {
             Action::Tick => (state.now < TICK * self.ticks).then(|| next.now += TICK),
-            Action::Send(index) => next.send(index, &self.terms[index]),
-            Action::Effect(index) => next.effect(index, &self.terms[index]),
-            Action::Answer(index) => next.answer(index, &self.terms[index]),
+            Action::Send(index) => next.send(index, &self.configs[index]),
+            Action::Effect(index) => next.effect(index, &self.configs[index]),
+            Action::Answer(index) => next.answer(index, &self.configs[index]),
             Action::Shield(index) => next.shield(index),
             Action::Strike => {
                 self.faults.get(state.struck).and_then(|(fault, index)| next.strike(*fault, *index))
             }
         }?;
-        next.expire(&self.terms);
+        next.expire(&self.configs);
         next.write();
         Some(next)
     }
@@ -319,14 +320,14 @@ impl Model for Scene {
 
 /// Each task is on a host of its own, with a TTL in ticks.
 fn scene(tasks: &[(Family, Locks, u32)], faults: &[(Fault, usize)], ticks: u32) -> Scene {
-    let terms = tasks.iter().enumerate().map(|(index, &(family, locks, ttl))| LeaseConfig {
-        reach: MountInfo { family, locks, client: index.to_string() },
+    let configs = tasks.iter().enumerate().map(|(index, &(family, locks, ttl))| LeaseConfig {
+        mount: MountInfo { family, locks, client: index.to_string() },
         ttl: TICK * ttl,
         takeover: Takeover::Safe,
         asks_first: false,
         settle: Duration::ZERO,
     });
-    Scene { terms: terms.collect(), faults: faults.into(), ticks, broken: None }
+    Scene { configs: configs.collect(), faults: faults.into(), ticks, broken: None }
 }
 
 impl Scene {

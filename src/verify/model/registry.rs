@@ -90,7 +90,7 @@ fn two_empty_disks_wait_for_an_operator() {
 }
 
 #[test]
-fn a_recovery_fills_every_place_where_empty_votes_count_only_then() {
+fn a_recovery_fills_every_entry_where_empty_votes_count_only_then() {
     let one_is_new = [Wipe(B), Wipe(C), Boot(B), Settle, GiveUp(A, B), GiveUp(A, C), Settle];
     let events = [&FORM[..], &one_is_new].concat();
     assert_eq!(numbers_after(TOGETHER, 3, &events), [Some(1), Some(2), None]);

@@ -15,7 +15,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub fn shared_leases(locks: Locks) -> LeaseConfig {
     LeaseConfig {
-        reach: MountInfo { family: Family::Nfs, locks, client: String::new() },
+        mount: MountInfo { family: Family::Nfs, locks, client: String::new() },
         ttl: Duration::from_secs(15),
         takeover: Takeover::Fast,
         asks_first: false,
@@ -31,7 +31,7 @@ impl World {
     /// Whether the task is neither paused nor frozen.
     pub fn is_awake(&self, task: usize) -> bool {
         let task = self.task(task);
-        !task.is_paused && task.tenures.values().all(|(_, tenure)| tenure.holds(self.now))
+        !task.is_paused && task.held_leases.values().all(|(_, lease)| lease.holds(self.now))
     }
 
     pub(super) fn lease_status(&mut self, task: usize, disk: usize) -> LeaseStatus {
@@ -50,7 +50,7 @@ impl World {
         let watch =
             self.tasks[task].as_mut().expect("the task runs").watches.entry(disk).or_default();
         watch.see(config, Some(read), self.now, self.now);
-        match watch.standing(config) {
+        match watch.status(config) {
             LeaseStatus::Free if is_locked && watch.heeds_lock(config) => LeaseStatus::Locked,
             status => status,
         }
@@ -63,7 +63,11 @@ impl World {
             (Some((number, claim)), _) if !claim.released => (*number, (**claim).clone()),
             (None, Some(holder)) => (
                 0,
-                shared_leases(Locks::Taken).stamp(self.task(holder).run, None, Holder::default()),
+                shared_leases(Locks::Taken).new_claim(
+                    self.task(holder).run,
+                    None,
+                    Holder::default(),
+                ),
             ),
             _ => return None,
         };
@@ -83,9 +87,9 @@ impl World {
         let Some(config) = self.leases.clone() else { return 0 };
         let number = self.folders[disk].claim.as_ref().map_or(1, |(number, _)| number + 1);
         let tenure = RunId((disk as u64) << 32 | number);
-        self.folders[disk].claim = Some((number, config.stamp(tenure, None, holder).into()));
+        self.folders[disk].claim = Some((number, config.new_claim(tenure, None, holder).into()));
         let lease = HeldLease::new(config.ttl, self.now);
-        self.task_mut(task).tenures.insert(disk, (number, lease));
+        self.task_mut(task).held_leases.insert(disk, (number, lease));
         number
     }
 
@@ -94,7 +98,7 @@ impl World {
             self.engines.broken = Some("a seat is released before its engine has been stopped");
         }
         let is_clean = self.reaches_storage(task);
-        let held = self.task_mut(task).tenures.remove(&disk).map(|(number, _)| number);
+        let held = self.task_mut(task).held_leases.remove(&disk).map(|(number, _)| number);
         let folder = &mut self.folders[disk];
         if let Some((_, claim)) = folder.claim.as_mut().filter(|(number, _)| held == Some(*number))
         {
@@ -108,12 +112,12 @@ impl World {
         if self.task(task).is_paused || !self.reaches_storage(task) {
             return true;
         }
-        for (disk, (number, tenure)) in
-            &mut self.tasks[task].as_mut().expect("the task runs").tenures
+        for (disk, (number, lease)) in
+            &mut self.tasks[task].as_mut().expect("the task runs").held_leases
         {
-            let renewal = tenure.upkeep(self.now);
+            let renewal = lease.next_renewal(self.now);
             match self.folders[*disk].claim.as_mut().filter(|(highest, _)| highest == number) {
-                _ if self.now < tenure.due() => continue,
+                _ if self.now < lease.due() => continue,
                 Some((highest, claim)) => {
                     claim.beat += 1;
                     *highest += u64::from(renewal == Renewal::Advance);
@@ -122,7 +126,7 @@ impl World {
                 None if renewal == Renewal::Advance => return false,
                 None => self.engines.broken = Some("a task renews a lease that another has taken"),
             }
-            tenure.kept(renewal, self.now, self.now);
+            lease.kept(renewal, self.now, self.now);
         }
         true
     }

@@ -75,7 +75,7 @@ pub struct Task {
     pub is_paused: bool,
     /// On a shared volume, by disk: what it has seen of each lease, and those that it holds.
     watches: BTreeMap<usize, Watch>,
-    tenures: BTreeMap<usize, (u64, HeldLease)>,
+    held_leases: BTreeMap<usize, (u64, HeldLease)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -244,7 +244,7 @@ impl World {
             knows_exit: false,
             is_paused: false,
             watches: BTreeMap::new(),
-            tenures: BTreeMap::new(),
+            held_leases: BTreeMap::new(),
         });
     }
 

@@ -82,11 +82,11 @@ impl World {
             let Some(record) = &self.folders[*disk].record else { continue };
             let is_listed =
                 |other: &Arc<Record>| record.membership.roster.contains_key(&other.seat);
-            let is_heir = |other: &usize| {
+            let is_survivor = |other: &usize| {
                 !lost.contains(other) && self.folders[*other].record.as_ref().is_some_and(is_listed)
             };
-            let heirs: Vec<usize> = (0..self.folders.len()).filter(is_heir).collect();
-            self.engines.write_off(*disk, &heirs);
+            let survivors: Vec<usize> = (0..self.folders.len()).filter(is_survivor).collect();
+            self.engines.write_off(*disk, &survivors);
         }
     }
 
@@ -161,7 +161,7 @@ impl World {
         }
         Outcome::Busy(Busy {
             seat: candidates[index].name.clone(),
-            standing: LeaseStatus::Held,
+            status: LeaseStatus::Held,
             claim: None,
         })
     }
@@ -173,7 +173,7 @@ impl World {
             .disks_of(host)
             .pop()
             .unwrap_or_else(|| self.add_folder(host, format!("disk{}", self.folders.len())));
-        let standing = match self.lease_status(task, disk) {
+        let status = match self.lease_status(task, disk) {
             LeaseStatus::Free if self.is_asked_for(disk, true) => LeaseStatus::Promised,
             LeaseStatus::Free => return Outcome::Taken(vec![self.take(task, disk, false)]),
             status => status,
@@ -182,7 +182,7 @@ impl World {
         if ask.is_some() && claim.as_ref().map(|(_, claim)| claim.tenure.0) == ask {
             self.folders[disk].wanted = Some((task, true));
         }
-        Outcome::Busy(Busy { seat: self.folders[disk].name.clone(), standing, claim })
+        Outcome::Busy(Busy { seat: self.folders[disk].name.clone(), status, claim })
     }
 
     fn borrow(&mut self, task: usize, only: Option<BTreeSet<SeatId>>) -> Outcome {

@@ -106,10 +106,11 @@ pub(super) fn drop_absent(
 pub(super) fn sync_evictions(
     facts: &Facts,
     view: &EngineView,
-    fellows: &[&SeatState],
+    same_epoch_peers: &[&SeatState],
 ) -> Option<Plan> {
     let mine = view.evicted.as_ref()?;
-    let members = fellows.iter().filter(|seat| view.has(seat.id)).filter_map(|it| it.live_view());
+    let members =
+        same_epoch_peers.iter().filter(|seat| view.has(seat.id)).filter_map(|it| it.live_view());
     let theirs = members.filter_map(|view| view.evicted.as_ref()).flatten();
     let all: BTreeSet<EngineId> =
         theirs.chain(mine).filter(|it| **it != view.me).cloned().collect();

@@ -50,25 +50,25 @@ impl Protocol for Group {
 
 fn while_running(facts: &Facts, phase: Phase, view: Option<&EngineView>) -> Decision {
     let me = facts.seat();
-    let fellows: Vec<&SeatState> =
+    let same_epoch_peers: Vec<&SeatState> =
         facts.peer_seats().filter(|seat| seat.shares_epoch(me)).collect();
     let decision = match view {
-        None => silent(me, phase, &fellows),
-        Some(view) if !view.quorum => without_quorum(view, &fellows),
+        None => silent(me, phase, &same_epoch_peers),
+        Some(view) if !view.quorum => without_quorum(view, &same_epoch_peers),
         Some(view) if view.progress == Progress::CatchingUp => Decision::wait(Reason::CatchingUp),
         Some(view) => {
             let usual = match phase {
                 Phase::Bootstrapping => Decision::now(Plan::Open, Reason::Starting),
-                Phase::Joining => enter(facts, view, &fellows),
+                Phase::Joining => enter(facts, view, &same_epoch_peers),
                 Phase::Serving => serve(facts, view),
             };
-            match eviction::sync_evictions(facts, view, &fellows) {
+            match eviction::sync_evictions(facts, view, &same_epoch_peers) {
                 Some(plan) => Decision::now(plan, usual.reason),
                 None => usual,
             }
         }
     };
-    decision.after_saving(me, grow(me, phase, view, &fellows))
+    decision.after_saving(me, grow(me, phase, view, &same_epoch_peers))
 }
 
 /// A joiner copies the live members' rosters. That way it lists a second joiner even while it
@@ -77,18 +77,18 @@ fn grow(
     me: &SeatState,
     phase: Phase,
     view: Option<&EngineView>,
-    fellows: &[&SeatState],
+    same_epoch_peers: &[&SeatState],
 ) -> Membership {
     let mut grown = me.membership.clone();
     if let Some(view) = view.filter(|view| view.quorum) {
         grown.note(me.id, view);
     }
-    for fellow in fellows {
-        if phase == Phase::Joining && fellow.is_live() {
-            grown.merge(me.id, &fellow.membership);
+    for peer in same_epoch_peers {
+        if phase == Phase::Joining && peer.is_live() {
+            grown.merge(me.id, &peer.membership);
         }
-        if grown.roster.contains_key(&fellow.id) {
-            grown.enter(fellow.id, Some(&fellow.name));
+        if grown.roster.contains_key(&peer.id) {
+            grown.enter(peer.id, Some(&peer.name));
         }
     }
     grown
@@ -105,12 +105,12 @@ fn serve(facts: &Facts, view: &EngineView) -> Decision {
 
 /// A joiner opens once its roster is its view, and each other member lists its engine. No write
 /// is then ever acknowledged by a seat that some member could recover without.
-fn enter(facts: &Facts, view: &EngineView, fellows: &[&SeatState]) -> Decision {
+fn enter(facts: &Facts, view: &EngineView, same_epoch_peers: &[&SeatState]) -> Decision {
     let me = facts.seat();
     let members: Vec<&SeatState> =
-        fellows.iter().copied().filter(|seat| view.has(seat.id)).collect();
+        same_epoch_peers.iter().copied().filter(|seat| view.has(seat.id)).collect();
     let Some(sponsor) = members.iter().find(|seat| seat.is_live()) else {
-        return alone(fellows);
+        return alone(same_epoch_peers);
     };
     let agrees = |seat: &SeatState| {
         seat.membership.lists(me.id, &view.me)
@@ -131,8 +131,8 @@ fn enter(facts: &Facts, view: &EngineView, fellows: &[&SeatState]) -> Decision {
 }
 
 /// An engine learns that it is back in its group only after it has applied all that it missed.
-fn without_quorum(view: &EngineView, fellows: &[&SeatState]) -> Decision {
-    let mut live = fellows.iter().filter_map(|seat| seat.live_view());
+fn without_quorum(view: &EngineView, same_epoch_peers: &[&SeatState]) -> Decision {
+    let mut live = same_epoch_peers.iter().filter_map(|seat| seat.live_view());
     if live.any(|theirs| theirs.members.contains_key(&view.me)) {
         Decision::wait(Reason::CatchingUp)
     } else {
@@ -141,15 +141,16 @@ fn without_quorum(view: &EngineView, fellows: &[&SeatState]) -> Decision {
 }
 
 /// An engine that does not answer is judged by what the live members say of it.
-fn silent(me: &SeatState, phase: Phase, fellows: &[&SeatState]) -> Decision {
-    let live: Vec<&SeatState> = fellows.iter().copied().filter(|seat| seat.is_live()).collect();
+fn silent(me: &SeatState, phase: Phase, same_epoch_peers: &[&SeatState]) -> Decision {
+    let live: Vec<&SeatState> =
+        same_epoch_peers.iter().copied().filter(|seat| seat.is_live()).collect();
     let attached = live.iter().filter_map(|seat| seat.live_view()).any(|view| view.has(me.id));
     match phase {
         Phase::Bootstrapping => Decision::wait(Reason::Starting),
         Phase::Serving if attached || live.is_empty() => Decision::wait(Reason::EngineSilent),
         Phase::Serving => lost_quorum(Reason::NoQuorum),
         Phase::Joining if attached => Decision::wait(Reason::CatchingUp),
-        Phase::Joining if live.is_empty() => alone(fellows),
+        Phase::Joining if live.is_empty() => alone(same_epoch_peers),
         Phase::Joining => {
             Decision::after(Delay::Connect, Plan::StopEngine, Reason::Joining { live: names(live) })
         }
@@ -158,8 +159,8 @@ fn silent(me: &SeatState, phase: Phase, fellows: &[&SeatState]) -> Decision {
 
 /// Decides for a joiner without a live member beside it. A member that is only too busy to answer
 /// still counts as live.
-fn alone(fellows: &[&SeatState]) -> Decision {
-    if fellows.iter().any(|seat| seat.may_be_live() && !seat.is_live()) {
+fn alone(same_epoch_peers: &[&SeatState]) -> Decision {
+    if same_epoch_peers.iter().any(|seat| seat.may_be_live() && !seat.is_live()) {
         Decision::wait(Reason::CatchingUp)
     } else {
         lost_quorum(Reason::NoQuorum)

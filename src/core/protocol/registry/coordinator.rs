@@ -96,7 +96,7 @@ fn is_copied(facts: &Facts, options: RegistryOptions) -> bool {
 
 /// Members that found together cannot serve short of a majority. So a recovery fills it up with
 /// empty seats, but only so far that each member with data must be part of it. An engine that
-/// discounts empty votes sees to that itself, and needs every place filled.
+/// discounts empty votes sees to that itself, and needs every entry filled.
 pub(super) fn fill_up(facts: &Facts, options: RegistryOptions) -> Option<Plan> {
     let registry = &facts.seat().membership.voter_state.registry;
     let is_newcomer = |seat: &SeatState| is_empty(seat) || seat.shares_epoch(facts.seat());

@@ -280,10 +280,13 @@ fn sponsor<'a>(facts: &Facts<'a>, options: RegistryOptions) -> Option<&'a SeatSt
 
 /// The registry of `member`'s epoch.
 fn newest<'a>(facts: &Facts<'a>, member: &'a SeatState) -> &'a Registry {
-    let fellows = facts.seats().filter(|seat| seat.shares_epoch(member));
-    let registers = fellows.map(|seat| &seat.membership.voter_state.registry);
+    let same_epoch = facts.seats().filter(|seat| seat.shares_epoch(member));
+    let registries = same_epoch.map(|seat| &seat.membership.voter_state.registry);
     // Of equal registries this takes the last. A member's own may have fields that a peer dropped.
-    registers.chain([&member.membership.voter_state.registry]).max().expect("there is one at least")
+    registries
+        .chain([&member.membership.voter_state.registry])
+        .max()
+        .expect("there is one at least")
 }
 
 fn is_empty(seat: &SeatState) -> bool {

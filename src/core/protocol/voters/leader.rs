@@ -15,12 +15,13 @@ pub(super) fn next_change(
     view: &EngineView,
 ) -> Option<(VoterChange, Option<Delay>)> {
     let list = view.list.as_ref().filter(|list| list.leads)?;
-    let fellows: Vec<&SeatState> = facts.same_epoch_peers().collect();
+    let same_epoch_peers: Vec<&SeatState> = facts.same_epoch_peers().collect();
     let unwanted = |id: SeatId| facts.is_forgotten(id) || facts.is_replaced(id);
     if let Some((engine, _)) = view.members.iter().find(|(_, id)| unwanted(**id)) {
         return Some((VoterChange::Remove(engine.clone()), None));
     }
-    let seat_of = |engine| fellows.iter().find(|seat| view.members.get(engine) == Some(&seat.id));
+    let seat_of =
+        |engine| same_epoch_peers.iter().find(|seat| view.members.get(engine) == Some(&seat.id));
     let follows = |seat: &&SeatState| matches!(&seat.engine, EngineState::Running { view: Some(theirs), .. } if theirs.quorum);
     if let Some(engine) = list.learners.iter().find(|engine| seat_of(*engine).is_some_and(follows))
     {
@@ -31,7 +32,7 @@ pub(super) fn next_change(
     }
     let applies =
         |seat: &&&SeatState| !seat.is_running() && seat.data.is_empty() && !view.has(seat.id);
-    let applicant = fellows.iter().filter(applies).min_by_key(|seat| seat.id)?;
+    let applicant = same_epoch_peers.iter().filter(applies).min_by_key(|seat| seat.id)?;
     // A learner has no vote, so a second one risks nothing. One whose copy is long, or stands still,
     // must not keep a lost disk from being replaced.
     let delay = (!list.learners.is_empty()).then_some(Delay::Turn);

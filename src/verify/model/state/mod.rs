@@ -163,9 +163,10 @@ impl State {
                     Action::Recover { without: vec![self.places[on].first_seat?.to_string()] },
                     log,
                 )?;
-                self.world
-                    .engines
-                    .write_off(on, &self.hosts().filter(|heir| *heir != on).collect::<Vec<_>>());
+                self.world.engines.write_off(
+                    on,
+                    &self.hosts().filter(|survivor| *survivor != on).collect::<Vec<_>>(),
+                );
             }
             Event::Forget(host, other) => self.command(
                 host,
