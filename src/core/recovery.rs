@@ -119,7 +119,7 @@ fn inspect(facts: &Facts, seats: &[&SeatState], without: &BTreeSet<SeatId>) -> O
 }
 
 /// The seat that every other seat with data yields to. Where the engine gives no positions, all do,
-/// and an old or a torn copy must then not be the one.
+/// and an old, a torn or a removed copy must then not be the one.
 fn freshest<'a>(facts: &Facts, seats: &[&'a SeatState]) -> Result<Option<&'a SeatState>, Reason> {
     let holders = || seats.iter().copied().filter(|seat| seat.position().is_some());
     let leaders = holders().filter(|leader| {
@@ -128,21 +128,22 @@ fn freshest<'a>(facts: &Facts, seats: &[&'a SeatState]) -> Result<Option<&'a Sea
     let sound = |seat: &SeatState| matches!(seat.data, Data::At { doubtful: false, .. });
     let rank = |seat: &&SeatState| {
         let Membership { history, voter_state, .. } = &seat.membership;
-        let is_current = !quorum::is_stale(facts, seat);
+        let is_current = !quorum::is_stale(facts, seat) && !is_removed(seat, seats);
         let is_whole = voter_state.has_served && !voter_state.torn;
-        (
-            is_current,
-            sound(seat),
-            history.number(),
-            is_whole,
-            voter_state.has_served,
-            Reverse(seat.id),
-        )
+        let standing = (is_whole, voter_state.has_served, voter_state.registry.version);
+        (sound(seat), history.number(), is_current, standing, Reverse(seat.id))
     };
     match leaders.max_by_key(rank) {
         None if holders().next().is_some() => Err(Reason::Forked { seats: names(holders()) }),
         leader => Ok(leader),
     }
+}
+
+/// Whether the newest registry of this seat's epoch has gone on without it.
+fn is_removed(seat: &SeatState, seats: &[&SeatState]) -> bool {
+    let same_epoch = seats.iter().filter(|other| other.shares_epoch(seat));
+    let newest = same_epoch.map(|other| &other.membership.voter_state.registry).max();
+    newest.is_some_and(|registry| !registry.is_empty() && registry.number_of(seat.id).is_none())
 }
 
 /// Whether `leader` has all of `seat`'s writes, or a later epoch has already left them behind.

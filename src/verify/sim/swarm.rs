@@ -132,6 +132,10 @@ impl Swarm {
                     }
                 }
             }
+            // The world need not make sense beyond a broken promise.
+            if let Some(promise) = self.world.engines.broken {
+                return Err(promise);
+            }
         }
     }
 

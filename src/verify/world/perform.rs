@@ -13,6 +13,10 @@ const DATA_BYTES: u64 = 1 << 30;
 
 impl World {
     pub fn perform(&mut self, task: usize, step: Step) -> StepResult {
+        if self.task(task).held_leases.keys().any(|disk| self.folders[*disk].holder != Some(task)) {
+            self.engines.broken = Some("a task goes on after another has taken its seat");
+            return Ok(Outcome::Done);
+        }
         match step {
             Step::Lease(op) => return Ok(self.lease(task, op)),
             Step::Save(folder, record) => {

@@ -191,3 +191,11 @@ fn an_old_or_a_torn_copy_does_not_lead_a_recovery() {
     assert!(!old_copy_leads() && without(Rule::StaleNeverVotes, old_copy_leads));
     assert!(!leads_despite(|state| state.torn = true));
 }
+
+#[test]
+fn a_member_that_was_removed_does_not_lead_a_recovery() {
+    let mut second = stopped(2);
+    *registry(&mut second) = registry(&mut second).changed(|next| _ = next.entries.remove(&1));
+    second.orders.without.insert(SeatId(3));
+    assert!(matches!(decision(IN_TURN, &second, &[&stopped(1)]).plan, Plan::Propose(..)));
+}
