@@ -34,6 +34,11 @@ pub enum Refusal {
     EngineCannot(&'static str),
     #[error("the task is stopping")]
     Stopping,
+    #[error(
+        "the task was told to stop during the command, which may have taken effect all the same. \
+         See `slotinit status` in the next task"
+    )]
+    Interrupted,
     #[error("this task has no seat. Run the command in another task")]
     NoSeat,
     #[error("the volume is busy. Try again")]

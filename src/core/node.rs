@@ -221,7 +221,7 @@ impl<L: Lifecycle> Node<L> {
             }
         }
         if std::mem::take(&mut self.is_obeying) {
-            turn.actions.reply = Some(Err(Refusal::Stopping.into()));
+            turn.actions.reply = Some(Err(Refusal::Interrupted.into()));
         }
     }
 

@@ -136,8 +136,11 @@ fn missing_voters(facts: &Facts, member: &SeatState) -> Option<BTreeSet<SeatId>>
             !facts.is_given_up(seat.id)
         } else {
             // The engine can compare its copies, so an order is no ground to pass over one that is
-            // here. But a seat that has never served may not have got its vote yet.
-            seat.membership.voter_state.has_served
+            // here. But a seat that has never served may not have got its vote yet, and one that is
+            // to be removed may have lost it.
+            let removes =
+                |other: &SeatState| other.membership.voter_state.replaces == Some(seat.id);
+            seat.membership.voter_state.has_served && !facts.seats().any(removes)
         }
     };
     for seat in facts.seats().filter(|seat| can_vote(facts, seat) && counts(seat)) {

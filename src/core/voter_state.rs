@@ -9,7 +9,8 @@ use super::{EngineView, Facts, Membership, SeatId, SeatState, Slot, Unknown};
 pub struct VoterState {
     /// Grows at each start, and while the engine runs. An old copy of the disk has a lower one.
     pub disk_generation: u64,
-    /// The member that is to be removed for this one, once it is absent.
+    /// The member that is to be removed once it is absent: the one that this seat replaces, or the
+    /// one that it has begun to remove as the leader.
     pub replaces: Option<SeatId>,
     /// The other voters, as they were last seen.
     pub others: BTreeMap<SeatId, Known>,
@@ -76,11 +77,10 @@ pub fn update(facts: &Facts, view: Option<&EngineView>) -> Membership {
             slot: task.slot.clone(),
             unknown: known.unknown.clone(),
         };
-        // It has moved to another slot, and so is there to stay.
-        membership
-            .voter_state
-            .replaces
-            .take_if(|old| *old == seat.id && task.slot != facts.me.slot);
+        // It is still a voter and has another slot, so it is there to stay.
+        if view.is_some() && task.slot != facts.me.slot {
+            membership.voter_state.replaces.take_if(|old| *old == seat.id);
+        }
     }
     membership
 }

@@ -1,7 +1,7 @@
 //! The person who runs the cluster, and gives it commands.
 
 use super::swarm::Swarm;
-use crate::core::commands::{Action, Command};
+use crate::core::commands::{Action, Command, Refusal};
 use crate::core::step::StepError;
 use crate::core::{Reason, SeatId};
 
@@ -31,8 +31,10 @@ impl Swarm {
 
     pub fn note_reply(&mut self, task: usize, reply: &Result<String, StepError>) {
         self.note(|| format!("task {task} replies: {reply:?}"));
-        if let (Some(disk), Err(StepError::Refused(_))) =
-            (self.runtime(task).forfeits.take(), reply)
+        let is_refused =
+            matches!(reply, Err(StepError::Refused(why)) if *why != Refusal::Interrupted);
+        if let Some(disk) = self.runtime(task).forfeits.take()
+            && is_refused
         {
             self.world.folders[disk].is_forfeit = false;
         }

@@ -1,6 +1,6 @@
 //! The leader's changes to the list of members, one at a time.
 
-use crate::core::{Delay, EngineId, EngineState, EngineView, Facts, SeatId, SeatState};
+use crate::core::{Delay, EngineId, EngineState, EngineView, Facts, Membership, SeatId, SeatState};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum VoterChange {
@@ -37,6 +37,21 @@ pub(super) fn next_change(
     // must not keep a lost disk from being replaced.
     let delay = (!list.learners.is_empty()).then_some(Delay::Turn);
     Some((VoterChange::Admit(applicant.id, applicant.name.clone()), delay))
+}
+
+/// The membership to save before a change of the voters. If the leader lost its quorum just after
+/// the change, the rosters would otherwise show a majority that the engine lacks, and no recovery
+/// could be ordered.
+pub(super) fn note_before(change: &VoterChange, me: &SeatState, view: &EngineView) -> Membership {
+    let mut membership = me.membership.clone();
+    match change {
+        VoterChange::Promote(engine) => _ = membership.enter(view.members[engine], None),
+        VoterChange::Remove(engine) if view.voters().any(|seat| seat == view.members[engine]) => {
+            membership.voter_state.replaces.get_or_insert(view.members[engine]);
+        }
+        _ => {}
+    }
+    membership
 }
 
 #[cfg(test)]

@@ -108,16 +108,11 @@ fn serve(facts: &Facts, view: &EngineView) -> Decision {
         reason => reason,
     };
     match leader::next_change(facts, view) {
-        // If the new voter were lost at once, a roster without it would show a majority that the
-        // engine lacks, and no recovery could be ordered.
-        Some((VoterChange::Promote(engine), _))
-            if !me.membership.roster.contains_key(&view.members[&engine]) =>
-        {
-            let mut membership = me.membership.clone();
-            membership.enter(view.members[&engine], None);
-            Decision::now(Plan::Save(membership), reason)
+        Some((change, delay)) => {
+            let membership = leader::note_before(&change, me, view);
+            Decision { plan: Plan::ChangeVoters(change), reason, delay }
+                .after_saving(me, membership)
         }
-        Some((change, delay)) => Decision { plan: Plan::ChangeVoters(change), reason, delay },
         None => Decision::now(Plan::Serve, reason),
     }
 }

@@ -163,3 +163,13 @@ fn a_learner_that_is_here_does_not_stand_in_the_way_of_a_recovery() {
     learner.seats[0].membership.voter_state.has_served = false;
     assert!(quorum::forced_recovery_requested(&facts(&first, &[&learner])));
 }
+
+#[test]
+fn a_voter_that_may_have_been_removed_does_not_stand_in_the_way_of_a_recovery() {
+    let mut first = leader(&[1, 2, 3], &[]);
+    first.orders.forget.insert(SeatId(2));
+    let (_, mut first) = plan(first, &[&voter(3)]);
+    first.seats[0].engine = EngineState::Stopped;
+    first.orders.without.insert(SeatId(3));
+    assert!(quorum::forced_recovery_requested(&facts(&first, &[&voter(2)])));
+}
