@@ -9,8 +9,8 @@ use super::{EngineView, Facts, Membership, SeatId, SeatState, Slot, Unknown};
 pub struct VoterState {
     /// Grows at each start, and while the engine runs. An old copy of the disk has a lower one.
     pub disk_generation: u64,
-    /// The member that is to be removed once it is absent: the one that this seat replaces, or the
-    /// one that it has begun to remove as the leader.
+    /// The member that is to be removed once it is absent: the one that this seat replaces, or one
+    /// whose removal it knows to have begun.
     pub replaces: Option<SeatId>,
     /// The other voters, as they were last seen.
     pub others: BTreeMap<SeatId, Known>,
@@ -57,6 +57,10 @@ pub fn update(facts: &Facts, view: Option<&EngineView>) -> Membership {
         membership.roster.retain(|seat, _| stays(seat));
         membership.voter_state.others.retain(|seat, _| stays(seat));
         membership.voter_state.replaces.take_if(|seat| !voters.contains(seat));
+        // The leader may remove it and then be lost, before this seat has seen the shorter list.
+        if let Some(forgotten) = voters.iter().find(|seat| facts.is_forgotten(**seat)) {
+            membership.voter_state.replaces.get_or_insert(*forgotten);
+        }
         // The recovery that it was for has not come about.
         membership.promise.take_if(|promise| promise.epoch > me.membership.history.number());
         let rosters = || facts.peer_seats().map(|seat| &seat.membership.roster);
