@@ -50,11 +50,14 @@ impl Swarm {
             let gone = self.gone_seats(task, abandoned);
             match self.runtime(task).reasons.last.clone() {
                 Reason::Unadopted { .. } => self.command(task, Action::Adopt),
-                Reason::UnusedVolume { .. } if self.may_consent() => {
+                Reason::UnusedVolume { .. } if self.may_consent(task) => {
                     self.has_consent = Some(self.world.task(task).run);
                     self.command(task, Action::Recover { without: Vec::new() })
                 }
                 Reason::Serving { .. } | Reason::MembersAbsent { .. } => {}
+                Reason::Foreign { .. } if !self.is_stormy => self.discard(task),
+                // This stands for removing the stack and deploying it again.
+                Reason::ClusterVanished if !self.is_stormy => self.signal_stop(task),
                 Reason::Blocked { seats } if !self.is_stormy => {
                     self.command(task, Action::Recover { without: [seats, gone].concat() })
                 }
@@ -78,10 +81,12 @@ impl Swarm {
         self.runtime(task).reasons.explanation.to_string().contains("slotinit recover")
     }
 
-    /// The program has never run, and no task that still runs has been told to start it.
-    fn may_consent(&self) -> bool {
+    /// The program has never run, and no task on another host has been told to start it.
+    fn may_consent(&self, task: usize) -> bool {
+        let host = self.world.task(task).host;
+        let mut tasks = self.world.tasks.iter().flatten();
         self.world.folders.iter().all(|folder| folder.markers.is_empty())
-            && self.world.tasks.iter().flatten().all(|task| Some(task.run) != self.has_consent)
+            && tasks.all(|other| Some(other.run) != self.has_consent || other.host == host)
     }
 
     /// Whether this task's recovery needs a member for each entry, and the service has too few.
