@@ -212,7 +212,8 @@ fn long_data_without_a_position_blocks_a_recovery_until_an_operator_gives_up_on_
     sh(r#"rm -r "$1"; mv "$2" "$1""#, &[&data, &other]);
 
     lab.numbers().for_each(|node| lab.boot(node));
-    assert!(lab.await_reason(1, "unusable").contains("finds no position"));
+    lab.await_reason(1, "unusable");
+    assert!(lab.slotinit(&lab.task_on(1), "status").out.contains("finds no position"));
     assert!(lab.await_reason(2, "blocked").contains("recover --without db-node1"));
     lab.slotinit(&lab.task_on(2), "recover --without db-node1 --yes").ok();
     until("the others serve", || lab.task_on(2).cluster_size() == Some(2));
