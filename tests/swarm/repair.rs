@@ -196,8 +196,9 @@ fn long_an_engine_that_was_dropped_cannot_merge_back_behind_its_agent() {
     let view = survivor.variable("wsrep_cluster_conf_id");
     dropped.signal_one("mariadbd", Signal::SIGCONT);
     throughout(20, "it stays out", || survivor.variable("wsrep_cluster_conf_id") == view);
-    until("it is told why", || lab.log_of(&dropped).contains("evicted"));
+    // The engine's log passes through its agent.
     dropped.signal_all(Signal::SIGCONT);
+    until("it was told why", || lab.log_of(&dropped).contains("evicted"));
     load.audit(&lab, 3);
     await_evictions(&lab, 0);
 }
@@ -209,15 +210,15 @@ fn long_a_member_whose_donors_leave_before_it_catches_up_does_not_block_the_reco
     let load = lab.write();
     let (tasks, late, donors) = (lab.tasks(), lab.task_on(3), [lab.task_on(1), lab.task_on(2)]);
     // The agents would evict the late engine, and hold the donors back for it.
+    tasks.iter().for_each(widen_log_pipe);
     tasks.iter().for_each(|task| task.signal(Signal::SIGSTOP));
     late.signal_one("mariadbd", Signal::SIGSTOP);
     until("the two go on", || donors[0].cluster_size() == Some(2));
     load.await_writes_on(&donors[0]);
     donors.iter().for_each(|donor| drop(donor.sql("SET GLOBAL wsrep_desync=ON")));
     late.signal_one("mariadbd", Signal::SIGCONT);
-    until("it waits for a donor", || {
-        lab.log_of(&late).contains("Requesting state transfer failed")
-    });
+    // Its log would say so too, but that passes through its agent.
+    until("it is back in the group, and has no donor", || donors[0].cluster_size() == Some(3));
     for donor in &donors {
         donor.signal_one("mariadbd", Signal::SIGTERM);
         until("the donor has left", || donor.process("mariadbd").is_none());
@@ -228,6 +229,13 @@ fn long_a_member_whose_donors_leave_before_it_catches_up_does_not_block_the_reco
     });
     tasks.iter().for_each(|task| task.signal(Signal::SIGCONT));
     load.audit(&lab, 3);
+}
+
+/// An engine's log passes through its agent, so beside a stopped agent a full pipe would block it.
+fn widen_log_pipe(task: &Task) {
+    let path = format!("/proc/{}/fd/2", task.process("mariadbd").unwrap());
+    let pipe = std::fs::File::options().write(true).open(path).unwrap();
+    nix::fcntl::fcntl(&pipe, nix::fcntl::FcntlArg::F_SETPIPE_SZ(1 << 20)).unwrap();
 }
 
 #[track_caller]
