@@ -224,8 +224,12 @@ fn long_a_member_whose_donors_leave_before_it_catches_up_does_not_block_the_reco
         until("the donor has left", || donor.process("mariadbd").is_none());
     }
     // The fake engine of the simulation relies on this.
+    // The tests' own client begins with a read, which a member without quorum does not answer.
+    let ask = r#"MYSQL_PWD=$2 nsenter --target "$1" --all mariadb -uroot -h127.0.0.1 -BN \
+        -e "SHOW GLOBAL STATUS LIKE 'wsrep_cluster_status'" || true"#;
+    let engine = late.process("mariadbd").unwrap().to_string();
     until("the late one gives up its quorum", || {
-        late.variable("wsrep_cluster_status").is_some_and(|status| status == "non-Primary")
+        crate::common::sh(ask, &[&engine, &crate::lab::ROOT_PASSWORD]).contains("non-Primary")
     });
     tasks.iter().for_each(|task| task.signal(Signal::SIGCONT));
     load.audit(&lab, 3);
