@@ -16,10 +16,14 @@ pub(super) fn is_majority(count: usize, member: &SeatState) -> bool {
     2 * count > member.membership.roster.len() + 1
 }
 
+/// The number of other members on this seat's roster that are synced.
+pub(super) fn synced_others(facts: &Facts) -> usize {
+    let roster = &facts.seat().membership.roster;
+    facts.synced_peers().filter(|seat| roster.contains_key(&seat.id)).count()
+}
+
 pub(super) fn others_are_a_majority(facts: &Facts) -> bool {
-    let me = facts.seat();
-    let voters = facts.synced_peers().filter(|seat| me.membership.roster.contains_key(&seat.id));
-    is_majority(voters.count(), me)
+    is_majority(synced_others(facts), facts.seat())
 }
 
 /// Whether enough voters are here, with their data, to elect a leader.

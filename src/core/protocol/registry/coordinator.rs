@@ -76,8 +76,7 @@ pub(super) fn change(facts: &Facts, options: RegistryOptions) -> Option<(Plan, O
 
 fn synced_are_a_majority(facts: &Facts) -> bool {
     let me = facts.seat();
-    let others = facts.synced_peers().filter(|seat| me.membership.roster.contains_key(&seat.id));
-    quorum::is_majority(others.count() + usize::from(me.is_synced()), me)
+    quorum::is_majority(quorum::synced_others(facts) + usize::from(me.is_synced()), me)
         || !Rule::MajorityBeforeReplace.holds()
 }
 
