@@ -232,6 +232,9 @@ fn long_a_member_whose_donors_leave_before_it_catches_up_does_not_block_the_reco
         crate::common::sh(ask, &[&engine, &crate::lab::ROOT_PASSWORD]).contains("non-Primary")
     });
     tasks.iter().for_each(|task| task.signal(Signal::SIGCONT));
+    until("it has waited for a donor", || {
+        lab.log_of(&late).contains("Requesting state transfer failed")
+    });
     load.audit(&lab, 3);
 }
 
