@@ -72,7 +72,6 @@ pub fn example(engine: Engine) {
     if let Some(connect) = said.lines().find(|line| line.contains("docker exec")) {
         let (question, words, times) = match engine.image {
             "valkey" => ("SET a b", "OK", 1),
-            "etcd" => ("", "started", 3),
             "patroni" => ("SELECT state FROM pg_stat_replication", "streaming", 2),
             _ => ("", ": RabbitMQ 4", 3),
         };
