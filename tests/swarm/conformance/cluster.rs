@@ -13,7 +13,7 @@ use crate::lab::{Images, Lab, Task, project};
 ///
 /// - `write` goes on for ever, and prints `acknowledged KEY` for each write that is safe.
 ///   `PACE` is its pause in seconds, and with `FORWARDED` it uses only the forwarded port.
-///   With `DIRECT`, some never use it.
+///   With `DIRECT`, some never use it. With `RELEASED`, it does what the last release's manual asks.
 /// - `keys` prints the keys in the copy of the member that it runs in.
 /// - `identity` prints that member's count of voters, and the engine's id for its cluster.
 #[derive(Clone, Copy)]

@@ -177,7 +177,11 @@ pub fn new_disks_and_scaling(engine: Engine) {
 
 pub fn update_from_the_release_and_back(engine: Engine) {
     let cluster = Cluster::with_images(engine, 3, Images::WithRelease(engine.image));
-    cluster.deploy(json!({"image": format!("{}:released", cluster.image())}));
+    let released = json!({"image": format!("{}:released", cluster.image())});
+    // The release need not give later members a copy of what clients made before those had joined.
+    cluster.deploy_with(released.clone(), json!({"entrypoint": ["sleep", "infinity"]}));
+    cluster.await_synced(3);
+    cluster.deploy_with(released, json!({"environment": {"RELEASED": "1"}}));
     cluster.audit(3);
     cluster.roll(|| cluster.update(&format!("--image {}", cluster.image())));
     cluster.roll(|| cluster.roll_back());
