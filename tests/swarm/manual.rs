@@ -78,7 +78,8 @@ fn long_zookeepers_recipe_is_checked_and_run() {
     assert!(lab.example("up", "zookeeper").contains("3 of 3 members serve"));
     sh(r#"cp "$1/examples/zookeeper/recipe.toml" "$2""#, &[&project(), &lab.dir]);
     let check = quoted("recipes", "docker run --rm --entrypoint slotinit");
-    let checked = shell(&lab, &lab.task_on(1), &check.replace("IMAGE", "slotinit/zookeeper"));
+    let check = check.replace("IMAGE", "-e ZOOKEEPER_PASSWORD=any slotinit/zookeeper");
+    let checked = shell(&lab, &lab.task_on(1), &check);
     assert!(checked.code == 1 && checked.out.contains("zoo.cfg"), "{checked:?}");
 }
 
