@@ -65,8 +65,13 @@
 //! | epoch | The time from one bootstrap or recovery to the next. It has a random id. |
 //! | history | A seat's chain of epochs, which tells two forks apart. |
 //! | promise | A seat's saved consent that one task may begin the epoch of a given number. |
-//! | protocol | The rules for one kind of engine: `Group`, `Voters`, `Registry` or `Sentinel`. |
+//! | protocol | The rules for one kind of engine: `Group`, `Voters`, `Registry` or `Election`. |
 //! | voter | A member that counts in the engine's majorities, also while it is absent. |
+//! | term | The time of one primary that the agents have elected. Its number only grows. |
+//! | ballot | The part of the record with the promised term and the list of voters. |
+//! | fenced | Said of a standby that has no source, and has applied all of its log. |
+//! | standing | What an engine is in an election, such as fenced, following or the primary. |
+//! | barrier | A write whose confirmation shows that a majority has all the writes before it. |
 //! | generation | A count in the record that only grows, so that an old copy of a disk shows. |
 //! | registry | The numbered list of members that slotinit keeps for an engine. |
 //! | coordinator | The one live member that changes the registry. |

@@ -3,17 +3,7 @@
 use serde_json::json;
 
 use super::{rounds, summary, time_of};
-use crate::common::until;
 use crate::conformance::{self, Cluster, Engine};
-
-/// `route` is `FORWARDED` or `DIRECT`.
-fn write_by(cluster: &Cluster, route: &str) {
-    let environment = json!({"PACE": "0.05", route: "1"});
-    cluster.deploy_with(
-        json!({}),
-        json!({"environment": environment, "deploy": {"mode": "replicated"}}),
-    );
-}
 
 /// Also prints what the agents said in that time.
 fn stall_in(cluster: &Cluster, change: impl Fn()) -> f64 {
@@ -42,22 +32,14 @@ fn stall_in(cluster: &Cluster, change: impl Fn()) -> f64 {
 
 fn longest_stall(engine: Engine) {
     let (cluster, runs) = (Cluster::new(engine, 3), rounds(2));
-    let figure = |what: &str, change: &dyn Fn()| {
-        let stalls = summary((0..runs).map(|_| stall_in(&cluster, change)));
-        println!("\nFIGURE {}, {what}: {stalls} s; {runs} runs", engine.image);
-    };
-    write_by(&cluster, "FORWARDED");
-    figure("longest stall", &|| cluster.replace_each(|| cluster.update("--force")));
-    if engine.image == "patroni" {
-        write_by(&cluster, "DIRECT");
-        until("the writer is replaced", || {
-            let state = "service inspect --format {{.UpdateStatus.State}} patroni_writer";
-            cluster.docker(1, state).out.trim() == "completed"
-        });
-        figure("its own handover", &|| {
-            until("it hands over", || cluster.client(&cluster.primary(), "hand_over").code == 0)
-        });
-    }
+    let environment = json!({"PACE": "0.05", "FORWARDED": "1"});
+    cluster.deploy_with(
+        json!({}),
+        json!({"environment": environment, "deploy": {"mode": "replicated"}}),
+    );
+    let update = || cluster.replace_each(|| cluster.update("--force"));
+    let stalls = summary((0..runs).map(|_| stall_in(&cluster, update)));
+    println!("\nFIGURE {}, longest stall: {stalls} s; {runs} runs", engine.image);
 }
 
 macro_rules! stalls {
@@ -77,5 +59,5 @@ stalls!(
     mongodb = MONGODB,
     rabbitmq = RABBITMQ,
     nats = NATS,
-    patroni = PATRONI
+    postgres = POSTGRES
 );

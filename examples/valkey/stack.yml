@@ -1,10 +1,10 @@
-# Valkey with Sentinel: three members, each with a local volume on its own node.
+# Valkey: three members, each with a local volume on its own node.
 #
 # Before the first deploy, give three nodes the label db=true, and make two secrets:
 #   openssl rand -hex 32 | docker secret create slotinit -
 #   printf %s 'the root password' | docker secret create db_root -
 # Set IMAGE to your own build of images/valkey. Applications join the network, and connect to `db`:
-# port 6380 is the primary, and port 26379 is a Sentinel that knows it as mymaster.
+# port 6380 is the primary, and port 26379 tells Sentinel's clients of it, as mymaster.
 version: "3.8"
 
 services:

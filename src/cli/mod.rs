@@ -118,6 +118,14 @@ enum Operator {
     },
     /// Delete the data that was set aside on this volume
     Prune(Consent),
+    /// Stop the cluster, and start it on the newest major version that its image has
+    Upgrade {
+        /// Go back to the data as it was before the last upgrade
+        #[arg(long)]
+        undo: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
 }
 
 #[derive(Args)]
@@ -230,6 +238,7 @@ impl Operator {
             Self::Discard(consent) => (Action::Discard, consent),
             Self::Forget { name, consent } => (Action::Forget { name }, consent),
             Self::Prune(consent) => (Action::Prune, consent),
+            Self::Upgrade { undo, consent } => (Action::Upgrade { undo }, consent),
         };
         relay(&Request::Command(commands::Command { action, yes }))
     }

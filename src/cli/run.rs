@@ -17,7 +17,7 @@ use crate::log;
 use crate::process::{
     Exit, Signal, SignalPolicy, Supervisor, UnknownSignal, User, capabilities, init,
 };
-use crate::runtime::{TaskContext, member, plain, single};
+use crate::runtime::{TaskContext, member, plain, retired, single};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Options of tini and dumb-init")]
@@ -81,7 +81,9 @@ pub fn run(options: Options, values: &Values) -> Result<u8, FatalError> {
     let values = &values.own();
     let mode = Mode::read(values)?;
     mode.refuse_idle_settings(values)?;
-    if options.command.is_empty() && !matches!(mode, Mode::Member(Kind::Recipe(_))) {
+    if options.command.is_empty()
+        && !matches!(mode, Mode::Member(Kind::Recipe(_)) | Mode::Retired(_))
+    {
         return Err(FatalError::Usage(
             "there is no command to run. Use `slotinit -- COMMAND`, or see --help".into(),
         ));
@@ -134,6 +136,7 @@ fn launch(
     let Exit(status) = match mode {
         Mode::Plain if launch.companions.is_empty() => launch.plainly(&options.command),
         Mode::Plain => launch.accompanied(&options.command),
+        Mode::Retired(words) => launch.supervised(async |task| Ok(retired::run(words, task).await)),
         Mode::Single => launch.only_copy(options.command),
         Mode::Member(kind) => match (kind.profile().command)(&options.command) {
             Some(argv) if (kind.profile().is_query)(&argv) => launch.plainly(&argv),
@@ -174,7 +177,7 @@ impl Launch<'_> {
     fn member(mut self, kind: Kind, argv: Vec<OsString>) -> Result<Exit, FatalError> {
         let profile = kind.profile();
         let mut settings = Cluster::read(self.values, &config::host_name()?)?;
-        settings.policy.scheme = profile.scheme;
+        profile.complete(&mut settings);
         let secrets = Secrets::read(&settings.secret_file)?;
         let is_root = nix::unistd::Uid::effective().is_root();
         if let Some(user) = profile.user

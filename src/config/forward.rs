@@ -18,6 +18,8 @@ pub struct Pair {
     pub listen: u16,
     pub target: u16,
     pub proxy: Option<Proxy>,
+    /// Its connections go to a standby while there is one.
+    pub reads: bool,
 }
 
 /// The two versions of the PROXY protocol.
@@ -34,6 +36,14 @@ impl Forwarding {
             pairs: values.get("FORWARD", |text| pairs(text, own_port))?.unwrap_or_default(),
             patience: values.get("FORWARD_WAIT", patience)?.unwrap_or(Duration::from_secs(120)),
         })
+    }
+
+    /// Adds a driver's own ports, unless the user has given those another use.
+    pub fn add_defaults(&mut self, defaults: &[Pair]) {
+        let is_free =
+            |new: &&Pair| self.pairs.iter().all(|it| ![it.listen, it.target].contains(&new.listen));
+        let free: Vec<Pair> = defaults.iter().filter(is_free).copied().collect();
+        self.pairs.extend(free);
     }
 }
 
@@ -53,6 +63,7 @@ fn pairs(text: &str, own_port: u16) -> Result<Vec<Pair>, InvalidValue> {
 
 fn pair(word: &str) -> Result<Pair, InvalidValue> {
     let word = word.to_ascii_lowercase();
+    let (word, reads) = word.strip_suffix(":standby").map_or((&*word, false), |rest| (rest, true));
     let (listen, target, proxy) =
         match word.trim_end_matches("/tcp").split(':').collect::<Vec<_>>()[..] {
             [listen, target] => (listen, target, None),
@@ -61,5 +72,5 @@ fn pair(word: &str) -> Result<Pair, InvalidValue> {
             _ => return Err(InvalidValue::NotAPortPair),
         };
     let port = |text| number(text, u16::MAX).map_err(|_| InvalidValue::NotAPortPair);
-    Ok(Pair { listen: port(listen)?, target: port(target)?, proxy })
+    Ok(Pair { listen: port(listen)?, target: port(target)?, proxy, reads })
 }

@@ -40,7 +40,7 @@ pub enum InvalidValue {
 
     #[error(
         "use LISTEN:TARGET, such as 8000:8080, with commas. Add :proxy or :proxy-v2 for the PROXY \
-         protocol"
+         protocol, or :standby for readers"
     )]
     NotAPortPair,
     #[error("the program itself listens on {0}. Give slotinit another port, as in 8000:8080")]

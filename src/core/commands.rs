@@ -22,6 +22,9 @@ pub enum Action {
         name: String,
     },
     Prune,
+    Upgrade {
+        undo: bool,
+    },
 }
 
 /// Why a command has changed nothing.
@@ -88,6 +91,16 @@ pub enum Refusal {
     NoPrimary,
     #[error("there is no such member to take the role. These serve: {0}")]
     NoSuccessor(String),
+
+    #[error("only a new image upgrades this engine. Update the service")]
+    NoUpgrade,
+    #[error("run this in the primary's task, which `slotinit status` names")]
+    NotThePrimary,
+    #[error(
+        "every member must be synced, and have an image with the same versions. Wait until the \
+         service's update has ended, or `slotinit forget` the members that are gone"
+    )]
+    NotAllAlike,
 
     #[error("this command is for clusters, and the driver is `single`")]
     ForClusters,

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use super::record::Version;
 use super::registry::Registry;
+use super::replication::{Link, ReplicaStart};
 use super::{EngineView, EpochId, History, SeatId};
 
 /// What this image's engine is like. It does not change while the task runs.
@@ -18,6 +19,20 @@ pub struct EngineTraits {
     pub cannot_adopt: Option<&'static str>,
     pub cannot_recover: Option<&'static str>,
     pub cannot_hand_over: Option<&'static str>,
+    /// The user wants diverged data set aside whole, and not rewound.
+    pub never_rewinds: bool,
+    pub predecessor: Option<Predecessor>,
+}
+
+/// The driver that ran this engine before the agents elected its primary. Its seats are taken over
+/// as adopted data, once none of its tasks runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Predecessor {
+    pub driver: &'static str,
+    /// That waits for `slotinit adopt`. Otherwise it happens once all of the old seats are here.
+    pub needs_order: bool,
+    /// What the user must do, as a remedy.
+    pub steps: &'static str,
 }
 
 /// The host names by which the engines know each other. slotinit writes them to `/etc/hosts`.
@@ -91,6 +106,7 @@ pub struct StartSpec {
     pub registry: Registry,
     /// No engine has served from this seat's data.
     pub empty: bool,
+    pub replica: ReplicaStart,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -109,6 +125,8 @@ pub struct Members {
     pub registry: Registry,
     /// This run of the engine has been opened to clients.
     pub is_open: bool,
+    /// The engine was started on a copy, and has not caught up since.
+    pub is_copying: bool,
 }
 
 /// What one look at a running engine has found.
@@ -116,6 +134,8 @@ pub struct Members {
 pub struct Observation {
     /// `None` if the engine did not answer, so that its state is unknown.
     pub view: Option<EngineView>,
+    /// Where the agents elect the primary, the observer gives this, and the core makes the view.
+    pub link: Option<Link>,
     /// The engine has come far enough for a part of its start that is a step of its own. If it
     /// must not serve before that step has worked, the view must show no quorum until then.
     pub awaits_finish: bool,

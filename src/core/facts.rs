@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::protocol::{Protocol, ProtocolTraits};
-use super::{EndedEngines, EngineId, Membership, RunId, Scheme, SeatId};
+use super::replication::Replica;
+use super::{EndedEngines, EngineId, EpochId, Membership, RunId, Scheme, SeatId};
 
 pub struct Facts<'a> {
     pub me: &'a TaskState,
@@ -48,6 +49,8 @@ pub struct TaskState {
     /// It is leaving, but holds back for other members.
     pub holds_back: bool,
     pub gone: EndedEngines,
+    /// It has its default unless the agents elect the primary.
+    pub replica: Replica,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -82,6 +85,15 @@ pub struct OperatorOrders {
     pub adopt: bool,
     /// Members to take off the engine's list.
     pub forget: BTreeSet<SeatId>,
+    pub upgrade: Option<Upgrade>,
+}
+
+/// An order to end an epoch, and to begin the next on another major version of the engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Upgrade {
+    pub from: EpochId,
+    /// The next epoch begins from the data as it was before the last upgrade.
+    pub undo: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -326,6 +338,13 @@ impl<'a> Facts<'a> {
     /// A stop removes nobody, since an update looks the same as a scale-down.
     pub(super) fn is_forgotten(&self, id: SeatId) -> bool {
         !self.is_here(id) && self.tasks().any(|task| task.orders.forget.contains(&id))
+    }
+
+    /// The upgrade that has been ordered, unless its epoch has ended.
+    pub(super) fn upgrade(&self) -> Option<Upgrade> {
+        let upgrade = self.tasks().find_map(|task| task.orders.upgrade)?;
+        let epochs = self.seats().filter_map(|seat| seat.membership.history.current());
+        (epochs.max_by_key(|epoch| epoch.number)?.id == upgrade.from).then_some(upgrade)
     }
 
     pub(super) fn is_given_up(&self, id: SeatId) -> bool {

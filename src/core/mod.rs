@@ -9,6 +9,7 @@
 //! the rules, and why they keep the promises all the same. [`seat`] says when data is deleted or
 //! set aside.
 
+pub mod ballot;
 mod bootstrap;
 pub mod commands;
 mod duty;
@@ -32,6 +33,7 @@ pub mod record;
 mod recovery;
 pub mod registry;
 mod rejoin;
+pub mod replication;
 pub mod report;
 pub mod rules;
 mod safeguards;
@@ -53,7 +55,7 @@ pub mod words;
 pub use duty::Duty;
 pub use facts::{
     Data, EngineState, EngineView, Facts, OperatorOrders, Phase, Policy, Progress, Proposal,
-    SeatState, Slot, TaskState, VoterView,
+    SeatState, Slot, TaskState, Upgrade, VoterView,
 };
 pub use history::{Epoch, History};
 pub use ids::{ClusterId, EngineId, EpochId, RunId, SeatId};

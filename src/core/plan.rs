@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::protocol::voters::VoterChange;
 use super::registry::RegistryChange;
+use super::replication::ReplicaPlan;
 use super::seat::AsideCause;
 use super::{EngineId, Membership, Proposal, Reason, SeatId, SeatState};
 
@@ -61,6 +62,8 @@ pub enum Plan {
     ChangeVoters(VoterChange),
     /// Tell the engine of a change that the registry has already.
     ApplyRegistryChange(RegistryChange),
+    /// Do this task's part in the agents' election.
+    Replica(ReplicaPlan),
     /// Do the part of the engine's start that needs it to answer.
     FinishStart,
     /// Let clients in.
@@ -77,8 +80,8 @@ pub enum Delay {
     Turn,
     /// The engine may find its group again.
     Quorum,
-    /// The replicas may yet promote one of their own.
-    Failover,
+    /// Voters are missing after an outage, and may have the only sound copy of some write.
+    Outage,
     /// The engine has not reached the live cluster yet.
     Connect,
     /// Another task may have begun its start before it heard of this one.
@@ -94,7 +97,7 @@ impl Delay {
         Self::Stragglers,
         Self::Turn,
         Self::Quorum,
-        Self::Failover,
+        Self::Outage,
         Self::Connect,
         Self::Notice,
         Self::Farewell,
@@ -107,6 +110,10 @@ impl Plan {
         !matches!(self, Self::Serve | Self::Wait | Self::Halt)
     }
 
+    pub fn only_stops(&self) -> bool {
+        matches!(self, Self::StopEngine | Self::Replica(ReplicaPlan::StepDown | ReplicaPlan::Abort))
+    }
+
     /// Whether it only keeps a running member's records of the others true.
     pub fn is_upkeep(&self) -> bool {
         matches!(
@@ -116,6 +123,7 @@ impl Plan {
                 | Self::Evict(_)
                 | Self::ClearEvictions
                 | Self::ChangeVoters(_)
+                | Self::Replica(ReplicaPlan::Confirm)
         )
     }
 }

@@ -2,6 +2,7 @@
 //! takes writes, and any other engine has its own say. The role stays where it is until its holder
 //! leaves, fails or is told to hand it over.
 
+use super::replication::Standing;
 use super::{SeatId, SeatState, TaskState};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -47,11 +48,21 @@ pub fn leader<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
 pub fn destination<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
     let leader = leader(candidates)?;
     let seat = leader.seat()?;
+    // An elected primary takes writes until the moment that it stops.
+    if leader.task.replica.standing != Standing::Unfenced {
+        return seat.serves().then_some(leader);
+    }
     let successor = successor(candidates, leader.role.term);
     match seat.live_view().is_some_and(|view| view.list.is_some()) {
         true => (successor.is_none() && seat.serves()).then_some(leader),
         false => successor.or(Some(leader)),
     }
+}
+
+/// The members that have caught up with the primary, and are there to stay.
+pub fn standbys<'a>(candidates: &[Candidate<'a>]) -> impl Iterator<Item = Candidate<'a>> {
+    let is_current = |it: &Candidate| it.is_fit() && it.seat().is_some_and(SeatState::is_synced);
+    candidates.iter().copied().filter(is_current).filter(|it| !it.role.leads)
 }
 
 /// The best member to take the role: one that is not busy as a donor, and then the lowest.

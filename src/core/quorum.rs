@@ -117,12 +117,17 @@ fn is_held_back(facts: &Facts, seat: &SeatState) -> bool {
 }
 
 fn is_eligible(facts: &Facts, seat: &SeatState) -> bool {
+    has_data(seat) && is_trusted(facts, seat)
+}
+
+/// Whether the seat's record is its latest, and binds it to no other epoch.
+pub(super) fn is_trusted(facts: &Facts, seat: &SeatState) -> bool {
     let Membership { history, roster, .. } = &seat.membership;
     // The seat that it has promised to may have begun a new epoch out of sight.
     let is_bound = seat.membership.highest_epoch() > history.number()
         && !roster.keys().all(|id| facts.is_here(*id))
         && Rule::PromiseBelongs.holds();
-    has_data(seat) && !is_stale(facts, seat) && !is_bound && !is_superseded(facts, seat)
+    !is_stale(facts, seat) && !is_bound && !is_superseded(facts, seat)
 }
 
 pub(super) fn is_superseded(facts: &Facts, seat: &SeatState) -> bool {
@@ -180,7 +185,7 @@ pub(super) fn absent_names(facts: &Facts) -> Vec<String> {
 }
 
 /// A wiped disk gets its old name again. Its id tells the two apart in a command.
-fn name_of(facts: &Facts, member: &SeatState, id: SeatId) -> String {
+pub(super) fn name_of(facts: &Facts, member: &SeatState, id: SeatId) -> String {
     let name = member.membership.members().remove(&id).unwrap_or(&member.name);
     if facts.seats().any(|seat| seat.name == name && seat.id != id) {
         format!("{name}@{id}")

@@ -46,5 +46,7 @@ pub enum Stage {
     /// The folder has old data, new data or half a copy. It has no write that the cluster lacks.
     Joining,
     Member,
+    /// A new epoch has begun from the data in the folder `next`, which is to replace the data folder.
+    Upgrading,
     SettingAside,
 }

@@ -70,6 +70,9 @@ fn elect<'a>(facts: &Facts<'a>, without: BTreeSet<SeatId>) -> Result<Election<'a
         return Err(decision.into());
     }
     let freshest = freshest(facts, &seats).map_err(Decision::halt)?;
+    if let Some(reason) = freshest.and_then(|seat| rival_primary(facts, seat, &seats)) {
+        return Err(Decision::halt(reason).into());
+    }
     let recovery = freshest.filter(|seat| seat.membership.history.current().is_some());
     let needed = match recovery {
         Some(leader) => closure(facts, vec![leader], &seats, &without),
@@ -131,12 +134,28 @@ fn freshest<'a>(facts: &Facts, seats: &[&'a SeatState]) -> Result<Option<&'a Sea
         let is_current = !quorum::is_stale(facts, seat) && !is_removed(seat, seats);
         let is_whole = voter_state.has_served && !voter_state.torn;
         let standing = (is_whole, voter_state.has_served, voter_state.registry.version);
-        (sound(seat), history.number(), is_current, standing, Reverse(seat.id))
+        // The task that took an order to upgrade can withdraw it if that fails.
+        let has_order =
+            facts.tasks().any(|task| task.orders.upgrade.is_some() && task.seats.contains(seat));
+        (sound(seat), history.number(), is_current, has_order, standing, Reverse(seat.id))
     };
     match leaders.max_by_key(rank) {
         None if holders().next().is_some() => Err(Reason::Forked { seats: names(holders()) }),
         leader => Ok(leader),
     }
+}
+
+/// Adopted copies of an engine with one primary are `doubtful` if they were standbys. Another
+/// manager can give two primaries the same term, so positions alone do not show a fork among them.
+fn rival_primary(facts: &Facts, freshest: &SeatState, seats: &[&SeatState]) -> Option<Reason> {
+    let is_adopted = |seat: &SeatState| seat.membership.history.current().is_none();
+    let is_rival = |seat: &&SeatState| {
+        seat.id != freshest.id && matches!(seat.data, Data::At { doubtful: false, .. })
+    };
+    let holders =
+        seats.iter().filter_map(|seat| Some(format!("{} (at {})", seat.name, seat.position()?)));
+    (facts.traits().agents_elect && is_adopted(freshest) && seats.iter().any(is_rival))
+        .then(|| Reason::Forked { seats: holders.collect() })
 }
 
 /// Whether the newest registry of this seat's epoch has gone on without it.

@@ -5,8 +5,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::primary::{Candidate, Role};
+use super::primary::{Candidate, Role, destination, standbys};
 use super::record::Version;
+use super::replication::{Replica, Standing};
 use super::volume::Stored;
 use super::{Explanation, TaskState};
 
@@ -39,12 +40,6 @@ pub struct PeerReports {
     pub unanswered: bool,
 }
 
-impl PeerReports {
-    pub fn candidates(&self) -> Vec<Candidate<'_>> {
-        self.reports.iter().map(|(report, _)| report.candidate()).collect()
-    }
-}
-
 impl Report {
     pub fn candidate(&self) -> Candidate<'_> {
         Candidate { task: &self.task, role: self.role }
@@ -53,6 +48,17 @@ impl Report {
     /// It is leaving, or giving up the primary role.
     pub fn is_departing(&self) -> bool {
         self.task.leaving || self.role.successor.is_some()
+    }
+
+    /// The agents elect this task's primary, and it has none that is open.
+    pub fn is_urgent(&self) -> bool {
+        let Replica { standing, link, heir, has_served } = &self.task.replica;
+        match standing {
+            Standing::Unfenced => *has_served || heir.is_some(),
+            Standing::Following { .. } => !link.as_ref().is_some_and(|link| link.streams),
+            Standing::Primary { .. } => !self.role.leads,
+            Standing::Fenced(_) | Standing::Promoting { .. } => true,
+        }
     }
 
     /// Nothing is about to change, so the peers can ask less often.
@@ -75,5 +81,38 @@ pub struct Risk {
 impl fmt::Display for Risk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "[{}] {}. {}", self.code, self.text, self.remedy)
+    }
+}
+
+/// Where the members are, for the forwarded ports and for a driver that tells clients of them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Topology {
+    pub primary: Option<IpAddr>,
+    /// The primary's term.
+    pub term: u64,
+    /// The members that have caught up with it. This task comes first, if it is one.
+    pub standbys: Vec<IpAddr>,
+    /// The tasks that answer. This one comes first.
+    pub tasks: Vec<IpAddr>,
+}
+
+impl Topology {
+    pub fn of(own: &Report, peers: &PeerReports) -> Self {
+        let reports = || [own].into_iter().chain(peers.reports.iter().map(|(report, _)| &**report));
+        let address =
+            |it: Candidate| reports().find(|report| report.task.run == it.task.run)?.address;
+        let candidates: Vec<Candidate> = reports().map(Report::candidate).collect();
+        let primary = destination(&candidates);
+        Self {
+            primary: primary.and_then(address),
+            term: primary.map_or(0, |primary| primary.role.term),
+            standbys: standbys(&candidates).filter_map(address).collect(),
+            tasks: reports().filter_map(|report| report.address).collect(),
+        }
+    }
+
+    /// Where new connections go that only read.
+    pub fn reader(&self) -> Option<IpAddr> {
+        self.standbys.first().copied().or(self.primary)
     }
 }

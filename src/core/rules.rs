@@ -41,10 +41,6 @@ pub enum Rule {
     EmptyNeverVotes,
     /// An old copy of a voter's disk starts only as a new member.
     StaleNeverVotes,
-    /// A primary stops when it learns of a later one, before its data can be overwritten.
-    DeposedStops,
-    /// A primary without a majority takes no new member, with which it would have one again.
-    MajorityAdmits,
     /// Empty members start only so few at a time that a majority needs those with data.
     OneNewcomer,
     /// An empty seat takes over a voter's number only while the synced members are a majority.
@@ -53,6 +49,32 @@ pub enum Rule {
     TornNeverTips,
     /// Data that the engine cannot work from is replaced only while the others are a majority.
     MajorityBeforeRepair,
+
+    /// A seat never follows a term below its promise.
+    PromiseBinds,
+    /// A seat follows a primary only if its own log is the beginning of that one's.
+    MatchBeforeFollow,
+    /// A new primary lets clients in only once a majority has an entry of its term.
+    BarrierBeforeOpen,
+    /// A seat that is being rewound or copied has no vote.
+    CopyNeverVotes,
+    /// Votes are counted by the newest list of voters in sight.
+    NewestVoters,
+    /// The voters change again only once a majority has the last change, and commits go by it.
+    SettleBeforeChange,
+    /// A fence ends the stream before it reads the position. Each driver keeps this rule and the
+    /// next three, so only a fake can break them.
+    #[cfg(test)]
+    FenceEndsStream,
+    /// A fence waits until the whole log has been applied.
+    #[cfg(test)]
+    FenceAwaitsReplay,
+    /// An engine starts with no source.
+    #[cfg(test)]
+    StartsFenced,
+    /// A primary counts only standbys that follow its own term.
+    #[cfg(test)]
+    NamesHaveTerm,
 
     /// A program has no first start on a local volume of a service that Swarm may have moved.
     UnusedVolumeHalts,

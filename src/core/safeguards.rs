@@ -3,13 +3,15 @@
 use super::protocol::decide;
 use super::rules::Rule;
 use super::seat::AsideCause;
-use super::{Decision, Delay, EngineState, Facts, Phase, Plan, Reason, SeatState, rejoin};
+use super::{Data, Decision, Delay, EngineState, Facts, Phase, Plan, Reason, SeatState, rejoin};
 
 /// What a task knows of its own seat beyond its report.
 #[derive(Clone, Copy, Default)]
 pub struct Insight<'a> {
     /// The data has served before, and now the engine cannot work from it.
     pub is_broken: bool,
+    /// The engine has failed on it lately, and the data may be the cause.
+    pub has_failed: bool,
     /// Every task that answers has this task's release series of the engine.
     pub same_versions: bool,
     /// An entry in the volume's root that could be somebody's data.
@@ -29,6 +31,15 @@ pub fn decide_with(facts: &Facts, insight: Insight) -> Decision {
         return decision;
     }
     let decision = decide(facts);
+    // An engine that starts by itself only ends on damaged data. An inspection names the damage.
+    let is_unchecked = facts.seat().data == Data::Unchecked;
+    if decision.plan == Plan::Resume
+        && is_unchecked
+        && insight.has_failed
+        && facts.traits().agents_elect
+    {
+        return Decision::now(Plan::Inspect(facts.seat().id), Reason::Inspecting);
+    }
     // A change of members may need what the rest of the start sets up, such as slotinit's account.
     let can_wait = matches!(decision.plan, Plan::Wait | Plan::Serve | Plan::ChangeVoters(_));
     if can_wait && insight.awaits_finish {

@@ -5,14 +5,16 @@
 //! Data is **deleted** in three cases:
 //!
 //! 1. It is a first data set that slotinit made, and no client has seen: [`wipe_scratch`].
-//! 2. It is half a copy, on a seat that was joining: [`wipe_half_copy`].
+//! 2. It is half a copy, on a seat that was joining: [`wipe_half_copy`]. Or the elected primary has
+//!    all of it, and it is about to be copied anew: [`wipe_for_copy`].
 //! 3. It was set aside, and an operator runs `slotinit prune --yes`: [`prune`].
 //!
 //! An engine may also replace its own files when it takes a copy from a live member. It is started
 //! for that only once its data is known to hold no write that the cluster lacks.
 //!
 //! Data is **set aside**, which moves it to `slotinit.aside`, for each [`AsideCause`]. An operator
-//! can ask for that too, with `discard` ([`begin_set_aside`]) or `forget` ([`retire`]).
+//! can ask for that too, with `discard` ([`begin_set_aside`]), `forget` ([`retire`]) or `upgrade`
+//! ([`finish_upgrade`]).
 //!
 //! The record's [`Stage`] is saved before the step that it names, so a task that crashes between
 //! any two steps knows at its next start what its folder holds.
@@ -90,6 +92,12 @@ pub(super) fn wipe_half_copy(folder: &str, record: &Record, found: &Inspection) 
     (record.stage == Stage::Joining && has_no_position).then(|| wipe(folder))
 }
 
+/// Deletes the folder's content before a full copy. The mark is saved only once the data is known to
+/// hold nothing beyond the primary's log, or that excess has been kept.
+pub(super) fn wipe_for_copy(folder: &str, record: &Record) -> Option<Step> {
+    (record.stage == Stage::Joining && record.membership.ballot().is_copying).then(|| wipe(folder))
+}
+
 fn wipe(folder: &str) -> Step {
     Step::Disk(folder.into(), DiskOp::Wipe(Disposable(())))
 }
@@ -127,6 +135,12 @@ pub(super) fn begin_set_aside(folder: &str, old: &Record, next: Record) -> (Opti
 pub(super) fn finish_set_aside(folder: &str, record: &Record) -> Option<Step> {
     let step = || Step::Disk(folder.into(), DiskOp::SetAside(Disposable(())));
     (record.stage == Stage::SettingAside).then(step)
+}
+
+/// Replaces the data by its upgrade, if the saved record says that this is due.
+pub(super) fn finish_upgrade(folder: &str, record: &Record) -> Option<Step> {
+    let step = || Step::Disk(folder.into(), DiskOp::TakeNext(Disposable(())));
+    (record.stage == Stage::Upgrading).then(step)
 }
 
 /// What a stopped seat's folder holds, as far as that can be known without the engine.

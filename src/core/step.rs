@@ -13,6 +13,7 @@ use super::lease::Holder;
 use super::protocol::voters::VoterChange;
 use super::record::{Record, Unreadable, Version};
 use super::registry::RegistryChange;
+use super::replication::{LogEnd, ReplicaOp};
 use super::seat::Disposable;
 use super::volume::{Busy, Room, Stored, Vanished};
 use super::{EngineId, EngineView, Reason, RunId, SeatId};
@@ -115,6 +116,8 @@ pub enum DiskOp {
     /// Copies the record, to go with the data that is about to be set aside.
     KeepRecord,
     SetAside(Disposable),
+    /// Sets the data aside, and puts the folder `next` in its place, unless that is done.
+    TakeNext(Disposable),
     /// Sets the whole seat aside.
     Retire(Disposable),
     Wipe(Disposable),
@@ -155,6 +158,7 @@ pub enum EngineOp {
     Group(GroupOp),
     Voters(VoterChange),
     Registry(RegistryChange),
+    Replica(ReplicaOp),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -202,6 +206,9 @@ impl Step {
             Self::Engine(CanOpen { .. } | CheckLog(_) | Inspect(_) | Create(_) | Start(..)) => {
                 false
             }
+            Self::Engine(EngineOp::Replica(
+                ReplicaOp::Rewind(..) | ReplicaOp::Copy(..) | ReplicaOp::PrepareUpgrade { .. },
+            )) => false,
             Self::Engine(_) => true,
             _ => false,
         }
@@ -224,6 +231,9 @@ pub enum Outcome {
     Answer(bool),
     Inspected(Inspection),
     View(EngineView),
+    Fenced(LogEnd),
+    /// The major versions before and after an upgrade.
+    Majors(u32, u32),
     /// There is no status if nothing ran.
     Stopped(Option<Exit>),
     Address(IpAddr),

@@ -19,7 +19,7 @@ proptest! {
         }
         let peers: Vec<&TaskState> = peers.iter().map(|report| &report.task).collect();
         let unverified_peers = vec![String::new(); stranger.into()];
-        let policy = Policy { expect: Some(1), ..Policy::new([Scheme::Group, Scheme::Voters, Scheme::Sentinel][scheme]) };
+        let policy = Policy { expect: Some(1), ..Policy::new([Scheme::Group, Scheme::Voters, Scheme::Election][scheme]) };
         let facts = Facts { me: &me.task, peers: &peers, unverified_peers: &unverified_peers, unresolved: &[], policy };
         let begins = matches!(decide(&facts).plan, Plan::Create | Plan::Propose(..) | Plan::Promise(..) | Plan::StartEpoch(_));
         prop_assert!(!(begins && (stranger || facts.seats().any(SeatState::is_running))));

@@ -31,6 +31,8 @@ pub enum Timer {
     MemberUnheard,
     /// Runs from when an operator named a successor for the primary.
     Successor,
+    /// Runs while the agents should elect a primary, and none is open.
+    Election,
     /// Runs from the operator's last order.
     Orders,
     /// Runs from the last rise of the disk's generation.

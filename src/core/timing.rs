@@ -1,4 +1,4 @@
-//! Every time-out and pace. Only `LATE_WRITES`, `STALE` and `REPLAY` bear on safety. The others trade
+//! Every time-out and pace. Only `LATE_WRITES` and `STALE` bear on safety. The others trade
 //! speed for patience.
 
 use std::time::Duration;
@@ -109,12 +109,25 @@ pub const SUCCESSOR_ASKS: Duration = secs(8);
 pub const DEAD_MOUNT: Duration = secs(120);
 /// Between rises of a listed member's disk generation. A copy of its disk is known for old after twice this.
 pub const GENERATION: Duration = secs(30);
-/// For a primary to be silent before its replicas fail over. A split vote costs four times this.
+/// For an engine with voters to notice that its leader is gone.
 pub const DOWN_AFTER: Duration = secs(5);
-/// Between notes of a replica's position in its primary's stream.
-pub const OFFSET: Duration = secs(10);
-/// A replica whose position has stood still for this long has replayed all of its log.
-pub const REPLAY: Duration = secs(5);
+/// A stream of the primary's log that is silent for this long counts as broken.
+pub const STREAM_SILENCE: Duration = secs(4);
+/// Between a node's rounds, and at least between questions to a peer, while clients wait for a primary.
+pub const ROUND_URGENT: Duration = millis(15);
+/// For how long the rounds stay that quick. An election that takes longer waits for something else.
+pub const URGENCY: Duration = secs(3);
+/// Between looks at an engine during a step that clients wait for.
+pub const POLL_URGENT: Duration = millis(4);
+/// For a promotion that may first have to apply much of the log.
+pub const LONG_REPLAY: Duration = secs(3600);
+/// A primary answers without a new barrier only if a majority has been heard within this time. It is
+/// shorter than `STREAM_SILENCE`, after which the others may elect another.
+pub const LAST_HEARD: Duration = secs(2);
+/// Between moves of the point from which a member keeps its log.
+pub const RETENTION: Duration = secs(30);
+/// Between notes of the position, where replies do not wait for them.
+pub const MARK: Duration = millis(100);
 /// An engine that is silent, or shows the sign of a known hang, for this long is started again.
 pub const HANG: Duration = secs(30);
 /// For one look at the engine. Each request has a limit of its own, and a recipe runs three probes.
@@ -178,9 +191,8 @@ pub fn back_off(failures: u32) -> Duration {
 pub fn of(delay: Delay) -> Duration {
     match delay {
         Delay::Stragglers => secs(15),
-        Delay::Turn | Delay::Farewell => secs(30),
+        Delay::Turn | Delay::Farewell | Delay::Outage => secs(30),
         Delay::Quorum => secs(10),
-        Delay::Failover => 4 * DOWN_AFTER + secs(10),
         Delay::Connect => secs(600),
         Delay::Notice => PEER_POLL_STEADY,
         Delay::Hang => HANG,

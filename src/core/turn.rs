@@ -43,6 +43,8 @@ pub type Ending = Result<Exit, FatalError>;
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Pace {
     AtOnce,
+    /// Clients wait for a primary.
+    Urgent,
     #[default]
     Fast,
     /// Nothing is about to change.

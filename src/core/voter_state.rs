@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::ballot::Ballot;
 use super::registry::Registry;
 use super::{EngineView, Facts, Membership, SeatId, SeatState, Slot, Unknown};
 
@@ -15,6 +16,7 @@ pub struct VoterState {
     /// The other voters, as they were last seen.
     pub others: BTreeMap<SeatId, Known>,
     pub registry: Registry,
+    pub ballot: Ballot,
     /// The seat has let clients in. It is noted only where data votes.
     pub has_served: bool,
     /// The engine's log was found cut short, and the seat has not caught up since. The engine mends

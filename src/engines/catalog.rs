@@ -3,7 +3,7 @@
 use std::pin::Pin;
 
 use super::recipe::{self, Recipe};
-use super::{Context, Member, Profile, etcd, galera, mongodb, nats, patroni, rabbitmq, valkey};
+use super::{Context, Member, Profile, etcd, galera, mongodb, nats, postgres, rabbitmq, valkey};
 use crate::config::InvalidValue;
 use crate::config::table::Values;
 use crate::error::{EngineError, FatalError};
@@ -11,15 +11,18 @@ use crate::error::{EngineError, FatalError};
 /// Checks an engine's own configuration, before any seat is touched.
 type Prepare = fn(Context) -> Pin<Box<dyn Future<Output = Result<Member, FatalError>>>>;
 
-const ENGINES: &[(&str, &Profile, Prepare)] = &[
-    ("galera", &galera::PROFILE, |context| Box::pin(galera::prepare(context))),
-    ("etcd", &etcd::PROFILE, |context| Box::pin(etcd::prepare(context))),
-    ("valkey", &valkey::PROFILE, |context| Box::pin(valkey::prepare(context))),
-    ("redis", &valkey::REDIS, |context| Box::pin(valkey::prepare(context))),
-    ("mongodb", &mongodb::PROFILE, |context| Box::pin(mongodb::prepare(context))),
-    ("nats", &nats::PROFILE, |context| Box::pin(nats::prepare(context))),
-    ("rabbitmq", &rabbitmq::PROFILE, |context| Box::pin(rabbitmq::prepare(context))),
-    ("patroni", &patroni::PROFILE, |context| Box::pin(patroni::prepare(context))),
+/// A profile may depend on the container, so only the chosen one is made.
+type Describe = fn() -> &'static Profile;
+
+const ENGINES: &[(&str, Describe, Prepare)] = &[
+    ("galera", || &galera::PROFILE, |context| Box::pin(galera::prepare(context))),
+    ("etcd", || &etcd::PROFILE, |context| Box::pin(etcd::prepare(context))),
+    ("valkey", || &valkey::PROFILE, |context| Box::pin(valkey::prepare(context, &valkey::PROFILE))),
+    ("redis", || &valkey::REDIS, |context| Box::pin(valkey::prepare(context, &valkey::REDIS))),
+    ("mongodb", || &mongodb::PROFILE, |context| Box::pin(mongodb::prepare(context))),
+    ("nats", || &nats::PROFILE, |context| Box::pin(nats::prepare(context))),
+    ("rabbitmq", || &rabbitmq::PROFILE, |context| Box::pin(rabbitmq::prepare(context))),
+    ("postgres", postgres::profile, |context| Box::pin(postgres::prepare(context))),
 ];
 
 /// This is the cluster that `--help` shows.
@@ -27,14 +30,14 @@ pub const EXAMPLE_ARGUMENTS: &str = "--driver galera -- mariadbd";
 
 #[derive(Clone, Copy)]
 pub enum Kind {
-    BuiltIn(&'static Profile, Prepare),
+    BuiltIn(Describe, Prepare),
     Recipe(&'static Recipe),
 }
 
 impl Kind {
     pub fn profile(self) -> &'static Profile {
         match self {
-            Self::BuiltIn(profile, _) => profile,
+            Self::BuiltIn(profile, _) => profile(),
             Self::Recipe(recipe) => &recipe.profile,
         }
     }
@@ -61,12 +64,14 @@ pub enum Mode {
     Plain,
     Single,
     Member(Kind),
+    /// A driver of an earlier release, with the words that say what to do instead.
+    Retired(&'static str),
 }
 
 impl Mode {
     fn all() -> impl Iterator<Item = (&'static str, Self)> {
         let engines = ENGINES.iter().map(|(name, profile, prepare)| {
-            (*name, Self::Member(Kind::BuiltIn(profile, *prepare)))
+            (*name, Self::Member(Kind::BuiltIn(*profile, *prepare)))
         });
         [("none", Self::Plain), ("single", Self::Single)].into_iter().chain(engines)
     }
@@ -76,6 +81,9 @@ impl Mode {
             if text.contains('/') || text.ends_with(".toml") {
                 let recipe = Recipe::load(text.as_ref()).map_err(InvalidValue::new)?;
                 return Ok(Self::Member(Kind::Recipe(recipe)));
+            }
+            if text.eq_ignore_ascii_case(postgres::PREDECESSOR.driver) {
+                return Ok(Self::Retired(postgres::RETIRED));
             }
             let found = Self::all().find(|(name, _)| name.eq_ignore_ascii_case(text));
             found.map(|(_, mode)| mode).ok_or_else(|| {
@@ -91,6 +99,7 @@ impl Mode {
     pub fn refuse_idle_settings(self, values: &Values) -> Result<(), FatalError> {
         let (idle, why): (&[&str], _) = match self {
             Self::Plain if values.get("DRIVER", |_| Ok(()))?.is_some() => return Ok(()),
+            Self::Retired(_) => return Ok(()),
             Self::Plain => (
                 &["VOLUME", "STORAGE", "FORWARD", "READY", "BOOTSTRAP", "TAKEOVER", "LEASE_TTL"],
                 "it has no effect without a driver. Set SLOTINIT_DRIVER, or remove it",

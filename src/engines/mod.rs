@@ -5,7 +5,7 @@ mod etcd;
 mod galera;
 mod mongodb;
 mod nats;
-mod patroni;
+mod postgres;
 mod rabbitmq;
 mod recipe;
 mod support;
@@ -17,14 +17,21 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::sync::watch;
 
+use crate::config::Cluster;
+use crate::config::forward::Pair;
+use crate::core::ballot::{LogPosition, TermEnds};
+use crate::core::commands::Refusal;
 pub use crate::core::engine::{
     EngineTraits, HostNames, Inspection, Members, Observation, Peer, StartMode, StartSpec,
 };
 use crate::core::protocol::voters::VoterChange;
 use crate::core::registry::RegistryChange;
+use crate::core::replication::{LogEnd, Quorum, Source};
+use crate::core::report::Topology;
 use crate::core::{EngineId, EngineView, Scheme, SeatId};
-use crate::error::EngineError;
+use crate::error::{EngineError, FatalError};
 use crate::process::{Child, Exit};
 use crate::storage::{Layout, SeatDir, Version};
 pub use catalog::{EXAMPLE_ARGUMENTS, Kind, Mode};
@@ -86,8 +93,18 @@ pub trait Engine {
         Ok(())
     }
 
+    /// Opens the ports that the driver itself serves. It is called once, before any seat is taken.
+    fn serve_clients(&mut self, _: &watch::Sender<Topology>) -> Result<(), FatalError> {
+        Ok(())
+    }
+
     /// Is called before each step, with the members as they are by then.
     fn note_members(&mut self, _: &Members) {}
+
+    /// Does the part of a handover that can be done while writes go on.
+    async fn prefer(&mut self, _successor: &Peer) -> Result<(), EngineError> {
+        Ok(())
+    }
 
     /// `None` for an engine that does not choose its own primary.
     fn handover(&mut self) -> Option<&mut dyn Handover> {
@@ -113,11 +130,6 @@ pub trait Observer {
 /// Moving the primary role of an engine that chooses its own primary.
 #[async_trait(?Send)]
 pub trait Handover {
-    /// Does the part that can be done while writes go on.
-    async fn prefer(&mut self, _successor: &Peer) -> Result<(), EngineError> {
-        Ok(())
-    }
-
     /// Returns once this engine leads no more, and within `timing::HANDOVER`.
     async fn hand_over(&mut self, successor: &Peer, others: &[Peer]) -> Result<(), EngineError>;
 }
@@ -148,12 +160,58 @@ pub trait RegistryEngine: Engine {
     async fn apply(&mut self, change: RegistryChange) -> Result<(), EngineError>;
 }
 
+/// An engine with one primary, which the agents elect. Each run starts as a standby with its
+/// clients shut out, and with no source unless its `StartSpec` gives one.
+///
+/// `stop` with a limit of zero must not wait for standbys. With any other, a primary first sends
+/// them its whole log. After `fence`, `follow` or `promote` has failed, the engine is stopped.
+#[async_trait(?Send)]
+pub trait ElectedEngine: Engine {
+    /// Drops the source, and returns once the engine can confirm nothing more and has applied its
+    /// whole log. `NotYet` asks for a restart, and `BadData` says that the log has no sound end.
+    async fn fence(&mut self) -> Result<LogEnd, EngineError>;
+
+    /// Takes the log from this source, whose own begins with it. No primary of another term may
+    /// count this standby's confirmations.
+    async fn follow(&mut self, source: &Source) -> Result<(), EngineError>;
+
+    /// Makes the fenced engine the primary of the quorum's term, with its clients shut out.
+    async fn promote(&mut self, quorum: &Quorum) -> Result<(), EngineError>;
+
+    /// Makes every later commit wait for this quorum. It then adds an entry to the log, and returns
+    /// once the quorum has that on disk. `NotYet` says that it has not, so far.
+    async fn confirm(&mut self, quorum: &Quorum) -> Result<(), EngineError>;
+
+    /// Sets aside a copy of what the fenced engine's log has beyond the primary's.
+    async fn keep_excess(
+        &mut self,
+        own: LogPosition,
+        primary: &TermEnds,
+    ) -> Result<(), EngineError>;
+
+    /// Readies a stopped seat with such an excess to start from the spec's source.
+    async fn rewind(&mut self, seat: &SeatDir, spec: &StartSpec) -> Result<(), EngineError>;
+
+    /// Readies an empty seat for the same.
+    async fn copy(&mut self, seat: &SeatDir, spec: &StartSpec) -> Result<(), EngineError>;
+
+    /// Returns the major version of the data, and the one that an upgrade or its undoing leads to.
+    async fn plan_upgrade(&mut self, _: &SeatDir, _undo: bool) -> Result<(u32, u32), EngineError> {
+        Err(EngineError::config(Refusal::NoUpgrade))
+    }
+
+    /// Makes data of that version in [`SeatDir::next`]. The stopped seat's own must stay usable.
+    async fn prepare_upgrade(&mut self, _: &SeatDir, _undo: bool) -> Result<(), EngineError> {
+        Err(EngineError::config(Refusal::NoUpgrade))
+    }
+}
+
 /// An engine, with the steps of its protocol.
 pub enum Member {
     Group(Box<dyn GroupEngine>),
     Voters(Box<dyn VoterEngine>),
     Registry(Box<dyn RegistryEngine>),
-    Sentinel(Box<dyn Engine>),
+    Election(Box<dyn ElectedEngine>),
 }
 
 impl Member {
@@ -162,7 +220,7 @@ impl Member {
             Self::Group(engine) => engine.as_mut(),
             Self::Voters(engine) => engine.as_mut(),
             Self::Registry(engine) => engine.as_mut(),
-            Self::Sentinel(engine) => engine.as_mut(),
+            Self::Election(engine) => engine.as_mut(),
         }
     }
 }
@@ -174,6 +232,8 @@ pub struct Profile {
     /// The engine's user, where slotinit runs as root.
     pub user: Option<&'static str>,
     pub scheme: Scheme,
+    /// The ports that are forwarded without `SLOTINIT_FORWARD`.
+    pub forwarded: &'static [Pair],
     /// Data from before slotinit is in one of these folders below the root, and has one of the names.
     pub stray_folders: &'static [&'static str],
     pub stray_names: &'static [&'static str],
@@ -184,6 +244,12 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Adds what the driver decides to the user's settings.
+    pub fn complete(&self, settings: &mut Cluster) {
+        settings.policy.scheme = self.scheme;
+        settings.forwarding.add_defaults(self.forwarded);
+    }
+
     pub fn layout(&self) -> Layout {
         let names = |folder: &'static &str| {
             self.stray_names.iter().map(|name| (folder.to_string(), name.to_string()))

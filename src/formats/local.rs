@@ -47,4 +47,5 @@ enum ActionMessage {
     Discard,
     Forget { name: String },
     Prune,
+    Upgrade { undo: bool },
 }

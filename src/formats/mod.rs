@@ -24,6 +24,7 @@ macro_rules! encoded_as {
 
 mod claim_v1;
 mod common_v1;
+mod election_v1;
 pub mod local;
 pub mod peer_v1;
 pub mod record_v1;

@@ -12,8 +12,9 @@ use serde_json::Value;
 
 use super::common_v1::{Reason, Risk, Slot, Stored};
 use super::convert_all;
+use super::election_v1::Replica;
 use super::record_v1::Membership;
-use crate::core::{self, EngineId, RunId, SeatId, primary, report};
+use crate::core::{self, EngineId, EpochId, RunId, SeatId, primary, report};
 
 encoded_as!(report::Report => Report);
 
@@ -28,6 +29,9 @@ pub struct Question {
     /// The asker is not at rest, so its own report is worth a look.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub changing: bool,
+    /// If the asker has the current answer, it would rather wait a moment for the next.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub waits: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -138,6 +142,8 @@ struct Task {
     holds_back: bool,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     gone: BTreeSet<(u64, EngineId)>,
+    #[serde(default, skip_serializing_if = "Replica::is_empty")]
+    replica: Replica,
 }
 
 impl From<core::TaskState> for Task {
@@ -152,6 +158,7 @@ impl From<core::TaskState> for Task {
             leaving: task.leaving,
             holds_back: task.holds_back,
             gone: task.gone.0,
+            replica: task.replica.into(),
         }
     }
 }
@@ -168,6 +175,7 @@ impl From<Task> for core::TaskState {
             leaving: task.leaving,
             holds_back: task.holds_back,
             gone: core::EndedEngines(task.gone),
+            replica: task.replica.into(),
         }
     }
 }
@@ -196,17 +204,27 @@ struct Orders {
     without: BTreeSet<SeatId>,
     adopt: bool,
     forget: BTreeSet<SeatId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    upgrade: Option<Upgrade>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Upgrade {
+    from: EpochId,
+    undo: bool,
 }
 
 impl From<core::OperatorOrders> for Orders {
     fn from(orders: core::OperatorOrders) -> Self {
-        Self { without: orders.without, adopt: orders.adopt, forget: orders.forget }
+        let upgrade = orders.upgrade.map(|core::Upgrade { from, undo }| Upgrade { from, undo });
+        Self { without: orders.without, adopt: orders.adopt, forget: orders.forget, upgrade }
     }
 }
 
 impl From<Orders> for core::OperatorOrders {
     fn from(orders: Orders) -> Self {
-        Self { without: orders.without, adopt: orders.adopt, forget: orders.forget }
+        let upgrade = orders.upgrade.map(|Upgrade { from, undo }| core::Upgrade { from, undo });
+        Self { without: orders.without, adopt: orders.adopt, forget: orders.forget, upgrade }
     }
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::common_v1::Slot;
+use super::election_v1::Ballot;
 use super::{convert_all, convert_values};
 use crate::core::{self, ClusterId, EngineId, EpochId, RunId, SeatId, Unknown, record, registry};
 
@@ -20,13 +21,13 @@ encoded_as!(record::Record => Record);
 #[error("it has the stage {0}, which needs a newer slotinit")]
 pub struct UnknownStage(Value);
 
-type Fields = BTreeMap<String, Value>;
+pub(super) type Fields = BTreeMap<String, Value>;
 
-fn keep(fields: Fields) -> Unknown {
+pub(super) fn keep(fields: Fields) -> Unknown {
     Unknown(fields.into_iter().map(|(name, value)| (name, value.to_string())).collect())
 }
 
-fn fields_of(unknown: Unknown) -> Fields {
+pub(super) fn fields_of(unknown: Unknown) -> Fields {
     let parse = |text: String| text.parse().expect("`keep` has made it from JSON");
     unknown.0.into_iter().map(|(name, text)| (name, parse(text))).collect()
 }
@@ -97,6 +98,7 @@ enum Stage {
     Founding,
     Joining,
     Member,
+    Upgrading,
     SettingAside,
     #[serde(untagged)]
     Unknown(Value),
@@ -112,6 +114,7 @@ impl From<record::Stage> for Stage {
             record::Stage::Founding => Self::Founding,
             record::Stage::Joining => Self::Joining,
             record::Stage::Member => Self::Member,
+            record::Stage::Upgrading => Self::Upgrading,
             record::Stage::SettingAside => Self::SettingAside,
         }
     }
@@ -129,6 +132,7 @@ impl TryFrom<Stage> for record::Stage {
             Stage::Founding => Ok(Self::Founding),
             Stage::Joining => Ok(Self::Joining),
             Stage::Member => Ok(Self::Member),
+            Stage::Upgrading => Ok(Self::Upgrading),
             Stage::SettingAside => Ok(Self::SettingAside),
             Stage::Unknown(stage) => Err(UnknownStage(stage)),
         }
@@ -261,6 +265,8 @@ struct Notes {
     others: BTreeMap<SeatId, OtherVoter>,
     #[serde(default, skip_serializing_if = "Register::is_empty")]
     register: Register,
+    #[serde(default, skip_serializing_if = "Ballot::is_empty")]
+    ballot: Ballot,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_served: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -276,6 +282,7 @@ impl From<core::VoterState> for Notes {
             replaces: state.replaces,
             others: convert_values(state.others),
             register: state.registry.into(),
+            ballot: state.ballot.into(),
             has_served: state.has_served,
             torn: state.torn,
             unknown: fields_of(state.unknown),
@@ -290,6 +297,7 @@ impl From<Notes> for core::VoterState {
             replaces: state.replaces,
             others: convert_values(state.others),
             registry: state.register.into(),
+            ballot: state.ballot.into(),
             has_served: state.has_served,
             torn: state.torn,
             unknown: keep(state.unknown),

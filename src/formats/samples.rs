@@ -13,10 +13,12 @@ use proptest::test_runner::RngSeed;
 
 use crate::api::status::{LeaseKind, Member, MemberState, Status};
 use crate::core::VoterView;
+use crate::core::ballot::{Ballot, LogPosition, TermEnds, VoterList};
 use crate::core::lease::{ClaimRecord, Family, Holder, Locks, MountInfo};
 use crate::core::primary::Role;
 use crate::core::record::{Record, Stage};
 use crate::core::registry::{Registry, RegistryChange, RegistryEntry};
+use crate::core::replication::{Link, LogEnd, Replica, Standing};
 use crate::core::report::{Report, Risk};
 use crate::core::single::{SingleReport, SingleState};
 use crate::core::volume::{Kind, Stored};
@@ -119,6 +121,44 @@ prop_compose! {
 }
 
 prop_compose! {
+    fn ballot()(
+        (term, list_term, edition) in (number(), number(), number()),
+        promised_to in option::of(number().prop_map(RunId)),
+        seats in btree_map(seat_id(), text(), 0..3), ends in btree_map(number(), number(), 0..3),
+        is_founding: bool, is_copying: bool, (unknown, of_list) in (unknown(), unknown()),
+    ) -> Ballot {
+        let voters = VoterList { term: list_term, edition, seats, is_founding, unknown: of_list };
+        Ballot { term, promised_to, voters, terms: TermEnds(ends), is_copying, unknown }
+    }
+}
+
+prop_compose! {
+    fn link()(
+        origin in text(), offset in number(), oldest in number(), followers in seat_ids(),
+        streams: bool, is_current: bool, needs_restart: bool, newest_major: u32,
+        wanted in btree_map(text(), number(), 0..2), limits in btree_map(text(), number(), 0..2),
+    ) -> Link {
+        Link { origin, offset, streams, is_current, followers, oldest, needs_restart, newest_major, wanted, limits }
+    }
+}
+
+prop_compose! {
+    fn replica()(
+        kind in 0..5_usize, (term, offset, surplus) in (number(), number(), number()), flag: bool,
+        link in option::of(link()), heir in option::of(seat_id()), has_served: bool,
+    ) -> Replica {
+        let standing = [
+            Standing::Unfenced,
+            Standing::Fenced(LogEnd { position: LogPosition { term, offset }, surplus }),
+            Standing::Following { term, goal: offset, confirms: flag },
+            Standing::Promoting { term },
+            Standing::Primary { term, confirmed: flag.then_some(offset) },
+        ][kind];
+        Replica { standing, link, heir, has_served }
+    }
+}
+
+prop_compose! {
     fn known()(disk_generation in number(), slot in slot(), unknown in unknown()) -> Known {
         Known { disk_generation, slot, unknown }
     }
@@ -128,10 +168,11 @@ prop_compose! {
     fn voter_state()(
         disk_generation in number(), replaces in option::of(seat_id()),
         others in btree_map(seat_id(), known(), 0..3), registry in option::of(registry().boxed()),
-        has_served: bool, torn: bool, unknown in unknown(),
+        ballot in option::of(ballot().boxed()), has_served: bool, torn: bool, unknown in unknown(),
     ) -> VoterState {
         let registry = registry.unwrap_or_default();
-        VoterState { disk_generation, replaces, others, registry, has_served, torn, unknown }
+        let ballot = ballot.unwrap_or_default();
+        VoterState { disk_generation, replaces, others, registry, ballot, has_served, torn, unknown }
     }
 }
 
@@ -152,7 +193,7 @@ prop_compose! {
         seat in seat_id(), name in text(), slot in slot(), driver in text(), cluster_name in text(),
         stage in select(&[
             Stage::Blank, Stage::Scratch, Stage::Adopting, Stage::Adopted, Stage::Founding,
-            Stage::Joining, Stage::Member, Stage::SettingAside,
+            Stage::Joining, Stage::Member, Stage::Upgrading, Stage::SettingAside,
         ][..]),
         engine_version: Option<[u32; 2]>, membership in membership().boxed(),
         peers in vec(address(), 0..3), served_with in option::of(text()), unknown in unknown(),
@@ -238,8 +279,9 @@ prop_compose! {
 }
 
 prop_compose! {
-    fn orders()(without in seat_ids(), adopt: bool, forget in seat_ids()) -> OperatorOrders {
-        OperatorOrders { without, adopt, forget }
+    fn orders()(without in seat_ids(), adopt: bool, forget in seat_ids(), upgrade in option::of((number(), any::<bool>()))) -> OperatorOrders {
+        let upgrade = upgrade.map(|(from, undo)| crate::core::Upgrade { from: EpochId(from), undo });
+        OperatorOrders { without, adopt, forget, upgrade }
     }
 }
 
@@ -248,8 +290,9 @@ prop_compose! {
         run in number().prop_map(RunId), slot in slot(), seats in vec(seat(), 0..3),
         proposal in option::of(proposal()), orders in orders(), halted: bool, leaving: bool,
         holds_back: bool, gone in btree_set((number(), engine_id()), 0..3).prop_map(EndedEngines),
+        replica in replica().boxed(),
     ) -> TaskState {
-        TaskState { run, slot, seats, proposal, orders, halted, leaving, holds_back, gone }
+        TaskState { run, slot, seats, proposal, orders, halted, leaving, holds_back, gone, replica }
     }
 }
 

@@ -1,6 +1,5 @@
 //! What is written comes back, what the release wrote is read, and what is newer is kept.
 
-use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
@@ -255,16 +254,8 @@ fn a_status_keeps_unknown_words() {
     assert!(covers(&to_value(status).unwrap(), &written));
 }
 
-/// The drivers that the images name, and the one that reads a recipe.
-fn drivers(project: &Path) -> BTreeSet<String> {
-    let mut drivers = BTreeSet::from(["recipe".to_owned()]);
-    for image in fs::read_dir(project.join("images")).unwrap() {
-        let text = fs::read_to_string(image.unwrap().path().join("Dockerfile")).unwrap_or_default();
-        let named = text.split_whitespace().filter_map(|it| it.strip_prefix("SLOTINIT_DRIVER="));
-        drivers.extend(named.map(str::to_owned));
-    }
-    drivers
-}
+/// The release has seven engines, recipes and `single`, and a second name for one engine.
+const RELEASED_DRIVERS: usize = 10;
 
 fn assert_nothing_is_lost<T: Serialize + DeserializeOwned>(path: &Path) {
     let shown = path.display();
@@ -281,13 +272,12 @@ fn assert_nothing_is_lost<T: Serialize + DeserializeOwned>(path: &Path) {
 #[test]
 fn what_the_release_wrote_is_read_whole_for_every_driver() {
     let project = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let drivers = drivers(project);
-    assert!(drivers.contains("single"), "the images no longer name their drivers");
-    for driver in drivers {
-        let folder = project.join("tests/formats/released-1").join(&driver);
+    let folders = crate::storage::files::list(&project.join("tests/formats/released-1")).unwrap();
+    assert_eq!(folders.len(), RELEASED_DRIVERS);
+    for folder in folders {
         assert_nothing_is_lost::<ClaimRecord>(&folder.join("claim.json"));
         assert_nothing_is_lost::<Status>(&folder.join("status.json"));
-        if driver == "single" {
+        if folder.ends_with("single") {
             assert_nothing_is_lost::<SingleReport>(&folder.join("report.json"));
         } else {
             assert_nothing_is_lost::<Record>(&folder.join("seat.json"));

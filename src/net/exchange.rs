@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::directory::{Directory, Outcome};
 use super::dns::Dns;
@@ -26,6 +26,8 @@ pub struct Exchange {
     told: Mutex<Option<Answer>>,
     /// Notified when a peer that was at rest says that it no longer is.
     stirred: Notify,
+    /// Notified when a peer says that clients wait for an election.
+    alarmed: Notify,
     /// Notified when a peer's report has changed.
     pub news: Notify,
     /// The same for a second listener, which the agent also tells of its own reports.
@@ -50,6 +52,7 @@ impl Exchange {
             directory: Mutex::default(),
             told: Mutex::default(),
             stirred: Notify::new(),
+            alarmed: Notify::new(),
             news: Notify::new(),
             any_news: Notify::new(),
         });
@@ -83,6 +86,21 @@ impl Exchange {
         })
     }
 
+    /// Holds back the answer to a peer that has the current one and would rather wait for the next.
+    /// An election so takes a round trip for each of its rounds, and no pause between them.
+    pub async fn await_news(&self, body: &[u8], signature: &[u8]) {
+        let Some(Question { has, waits: true, .. }) = self.keys.open(body, signature) else {
+            return;
+        };
+        self.alarmed.notify_waiters();
+        let mut own = self.own.clone();
+        let current = own.borrow_and_update().clone();
+        let told = self.told.lock().expect("a panic ends the process").clone();
+        if told.is_some_and(|told| has == Some(told.edition) && told.report == current) {
+            let _ = timeout(timing::PEER_POLL_FAST, own.changed()).await;
+        }
+    }
+
     /// `None` unless the question is signed by a peer.
     pub fn answer(
         self: &Arc<Self>,
@@ -90,7 +108,7 @@ impl Exchange {
         signature: &[u8],
         report: Arc<Report>,
     ) -> Option<Signed> {
-        let Question { nonce, from, has, changing } = self.keys.open(body, signature)?;
+        let Question { nonce, from, has, changing, .. } = self.keys.open(body, signature)?;
         self.meet(from);
         if changing && self.directory().report_at(from).is_some_and(Report::is_steady) {
             self.stirred.notify_waiters();
@@ -146,9 +164,35 @@ impl Exchange {
                 self.news.notify_one();
                 self.any_news.notify_one();
             }
+            self.pause(address, asked).await;
+        }
+    }
+
+    /// Whether the next question to this address is one that waits for news.
+    fn is_urgent(&self, address: IpAddr) -> bool {
+        let own = self.own.borrow();
+        let directory = self.directory();
+        let peer = directory.report_at(address).filter(|peer| peer.task.run != own.task.run);
+        peer.is_some_and(|peer| peer.is_urgent() || own.is_urgent())
+    }
+
+    async fn pause(&self, address: IpAddr, asked: Instant) {
+        let mut own = self.own.clone();
+        let usual = async {
             self.rest(address).await;
             sleep_until(asked + timing::PEER_POLL_FAST).await;
+        };
+        // An address that refuses at once must not be asked without a pause.
+        let answers = self.directory().report_at(address).is_some();
+        if !self.is_urgent(address) {
+            let was_urgent = own.borrow().is_urgent();
+            tokio::select! {
+                () = usual => {}
+                () = self.alarmed.notified(), if answers => {}
+                _ = own.wait_for(|own| own.is_urgent()), if !was_urgent => {}
+            }
         }
+        sleep_until(asked + timing::POLL_URGENT).await;
     }
 
     /// Returns at once while either side is changing.
@@ -170,7 +214,8 @@ impl Exchange {
         };
         let has = last.as_ref().map(|answer| answer.edition);
         let changing = !self.own.borrow().is_steady();
-        let question = Question { nonce: random::text(), from, has, changing };
+        let waits = self.is_urgent(address);
+        let question = Question { nonce: random::text(), from, has, changing, waits };
         let Signed { body, signature } = self.keys.sign(&question);
         let url = format!("http://{}{}", SocketAddr::new(address, self.port), wire::PATH);
         let send =
@@ -242,7 +287,8 @@ mod tests {
                 || rest.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready();
             assert!(!is_over());
             for changing in [false, true] {
-                let question = Question { nonce: "1".into(), from, has: None, changing };
+                let question =
+                    Question { nonce: "1".into(), from, has: None, changing, waits: false };
                 let Signed { body, signature } = keys(OLD, "db").sign(&question);
                 exchange.answer(&body, signature.as_bytes(), at_rest(1).into()).unwrap();
                 assert_eq!(is_over(), changing);

@@ -165,8 +165,13 @@ fn a_report_is_left_out_only_for_an_asker_that_has_it() {
     with_exchange(&peer.local_addr().unwrap().port().to_string(), async |exchange| {
         let ask = |has, run| {
             let from = [127, 0, 0, 1].into();
-            let Signed { body, signature } =
-                keys.sign(&Question { nonce: "1".into(), from, has, changing: false });
+            let Signed { body, signature } = keys.sign(&Question {
+                nonce: "1".into(),
+                from,
+                has,
+                changing: false,
+                waits: false,
+            });
             let told = exchange.answer(&body, signature.as_bytes(), report(run).into()).unwrap();
             keys.open::<Answer>(&told.body, told.signature.as_bytes())
         };

@@ -6,7 +6,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::Sha256;
 
+use crate::config::Cluster;
 use crate::config::secret::Secrets;
+use crate::core::Scheme;
 pub use crate::formats::peer_v1::{Answer, Question, Unchanged};
 
 /// The path carries the protocol's version. Fields may be added within a version.
@@ -43,6 +45,12 @@ impl Keys {
     /// Two clusters that share a secret still cannot pass for each other.
     pub fn new(secrets: &Secrets, driver: &str, cluster: &str) -> Self {
         Self(secrets.keys(&format!("slotinit peers {driver} {cluster}")))
+    }
+
+    /// Tasks whose agents elect the primary must take no part in an earlier release's failovers.
+    pub fn of(secrets: &Secrets, driver: &str, settings: &Cluster) -> Self {
+        let suffix = if settings.policy.scheme == Scheme::Election { "/elected" } else { "" };
+        Self::new(secrets, &format!("{driver}{suffix}"), &settings.name)
     }
 
     pub fn sign<M: Message>(&self, message: &M) -> Signed {

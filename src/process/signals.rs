@@ -16,6 +16,10 @@ pub struct Signal(pub i32);
 
 impl Signal {
     pub const TERM: Self = Self(libc::SIGTERM);
+    pub const HUP: Self = Self(libc::SIGHUP);
+    pub const INT: Self = Self(libc::SIGINT);
+    pub const QUIT: Self = Self(libc::SIGQUIT);
+    pub const USR1: Self = Self(libc::SIGUSR1);
     pub const KILL: Self = Self(libc::SIGKILL);
     pub(super) const CONT: Self = Self(libc::SIGCONT);
 

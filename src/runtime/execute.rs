@@ -13,6 +13,7 @@ use super::single::Program;
 use crate::config::companions::HookPoint;
 use crate::config::forward::Forwarding;
 use crate::core::engine::Members;
+use crate::core::replication::ReplicaOp;
 use crate::core::step::{
     Contents, DiskOp, EngineOp, GroupOp, HookOp, Label, LeaseOp, Marker, NetOp, Outcome, Step,
     StepError, StepResult, TakenSeat,
@@ -183,6 +184,7 @@ impl Executor {
             DiskOp::Adopt => change(Change::Adopt).await?,
             DiskOp::KeepRecord => change(Change::KeepRecord).await?,
             DiskOp::SetAside(_) => change(Change::SetAside).await?,
+            DiskOp::TakeNext(_) => change(Change::TakeNext).await?,
             DiskOp::Retire(_) => change(Change::Retire).await?,
             DiskOp::Wipe(_) => change(Change::Wipe).await?,
             DiskOp::HasMarker(marker) => {
@@ -224,9 +226,7 @@ impl Executor {
                 drop(self.resources.upkeep.replace(member.engine().open().await?))
             }
             (EngineOp::CanSpare(seat), member) => member.engine().can_spare(seat).await?,
-            (EngineOp::Prefer(successor), member) => {
-                member.engine().handover().ok_or(StepError::Mismatch)?.prefer(&successor).await?
-            }
+            (EngineOp::Prefer(successor), member) => member.engine().prefer(&successor).await?,
             (EngineOp::HandOver { successor, others }, member) => {
                 member
                     .engine()
@@ -245,9 +245,29 @@ impl Executor {
                 engine.change_voters(&change).await?
             }
             (EngineOp::Registry(change), Member::Registry(engine)) => engine.apply(change).await?,
-            (EngineOp::Group(_) | EngineOp::Voters(_) | EngineOp::Registry(_), _) => {
-                return Err(StepError::Mismatch);
-            }
+            (EngineOp::Replica(op), Member::Election(engine)) => match op {
+                ReplicaOp::Fence => return Ok(Outcome::Fenced(engine.fence().await?)),
+                ReplicaOp::Follow(source) => engine.follow(&source).await?,
+                ReplicaOp::Promote(quorum) => engine.promote(&quorum).await?,
+                ReplicaOp::Confirm(quorum) => engine.confirm(&quorum).await?,
+                ReplicaOp::KeepExcess { own, primary } => engine.keep_excess(own, &primary).await?,
+                ReplicaOp::Rewind(folder, spec) => engine.rewind(&seat(folder)?, &spec).await?,
+                ReplicaOp::PlanUpgrade { folder, undo } => {
+                    let (old, new) = engine.plan_upgrade(&seat(folder)?, undo).await?;
+                    return Ok(Outcome::Majors(old, new));
+                }
+                ReplicaOp::PrepareUpgrade { folder, undo } => {
+                    engine.prepare_upgrade(&seat(folder)?, undo).await?
+                }
+                ReplicaOp::Copy(folder, spec) => engine.copy(&seat(folder)?, &spec).await?,
+            },
+            (
+                EngineOp::Group(_)
+                | EngineOp::Voters(_)
+                | EngineOp::Registry(_)
+                | EngineOp::Replica(_),
+                _,
+            ) => return Err(StepError::Mismatch),
         }
         Ok(Outcome::Done)
     }

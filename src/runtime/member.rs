@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -27,8 +26,7 @@ use crate::config::secret::Secrets;
 use crate::core::engine::HostNames;
 use crate::core::member::{Member, MemberConfig};
 use crate::core::node::Lifecycle;
-use crate::core::primary::destination;
-use crate::core::report::{PeerReports, Report};
+use crate::core::report::{PeerReports, Report, Topology};
 use crate::core::{Explanation, Policy, Reason, RunId, timing};
 use crate::engines::{self, Upkeep};
 use crate::error::FatalError;
@@ -78,11 +76,8 @@ pub async fn run(
     );
     let (own, reports) =
         watch::channel(Arc::new(member.report(Reason::Looking.explain(), Vec::new())));
-    let exchange = Exchange::start(
-        &settings,
-        Keys::new(&secrets, setup.driver, &settings.name),
-        reports.clone(),
-    )?;
+    let exchange =
+        Exchange::start(&settings, Keys::of(&secrets, setup.driver, &settings), reports.clone())?;
     let freezer = Freezer::new(task.supervisor.clone());
     let progress = watch::Sender::new(Progress::new());
     let source = Arc::new(MemberStatus {
@@ -94,7 +89,9 @@ pub async fn run(
         freezer: freezer.clone(),
     });
     let peer_routes = Router::new().route(wire::PATH, post(answer_peer)).with_state(source.clone());
-    let servers = Servers { task, settings: &settings, freezer, source, peer_routes };
+    let route = watch::Sender::default();
+    engine.engine().serve_clients(&route)?;
+    let servers = Servers { task, settings: &settings, freezer, source, peer_routes, route };
     let place = (setup.volume.as_path(), setup.layout, task.user.as_ref().map(User::owner));
     let work = async |volume: crate::storage::Volume, commands| {
         let stored = volume.watch_inventory(move || {
@@ -212,11 +209,8 @@ impl StatusSource for MemberStatus {
         Status::new(&self.cluster, self.expected, own, self.exchange.heard())
     }
 
-    fn route(&self) -> Option<std::net::IpAddr> {
-        let mut heard = self.exchange.heard();
-        heard.reports.push((self.report(), Duration::ZERO));
-        let run = destination(&heard.candidates())?.task.run;
-        heard.reports.iter().find(|(report, _)| report.task.run == run)?.0.address
+    fn route(&self) -> Topology {
+        Topology::of(&self.report(), &self.exchange.heard())
     }
 
     fn rerouted(&self) -> Option<&Notify> {
@@ -238,6 +232,7 @@ async fn answer_peer(
             Ok(Err(_)) => return StatusCode::PAYLOAD_TOO_LARGE.into_response(),
             Err(_) => return StatusCode::REQUEST_TIMEOUT.into_response(),
         };
+    source.exchange.await_news(&body, signature.as_bytes()).await;
     match source.exchange.answer(&body, signature.as_bytes(), source.report()) {
         Some(answer) => ([(wire::SIGNATURE, answer.signature)], answer.body).into_response(),
         None => StatusCode::UNAUTHORIZED.into_response(),

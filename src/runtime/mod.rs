@@ -10,6 +10,7 @@ mod observer;
 pub mod plain;
 mod progress;
 mod reminders;
+pub mod retired;
 mod run;
 pub mod servers;
 pub mod single;

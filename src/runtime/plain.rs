@@ -1,7 +1,6 @@
 //! An init with no driver, and with a wait, sidecars or hooks around its command.
 
 use std::ffi::OsString;
-use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,6 +13,7 @@ use crate::api::status::Status;
 use crate::api::{local, routes};
 use crate::config::companions::HookPoint;
 use crate::core::Reason;
+use crate::core::report::Topology;
 use crate::error::FatalError;
 use crate::process::{Exit, Spawn, reexec};
 use crate::storage::Freezer;
@@ -34,8 +34,8 @@ impl StatusSource for PlainStatus {
         }
     }
 
-    fn route(&self) -> Option<IpAddr> {
-        None
+    fn route(&self) -> Topology {
+        Topology::default()
     }
 }
 

@@ -174,6 +174,7 @@ impl<L: Link> Loop<L> {
         self.next_tick = Instant::now()
             + match actions.pace {
                 Pace::AtOnce => Duration::ZERO,
+                Pace::Urgent => timing::ROUND_URGENT,
                 Pace::Fast => timing::ROUND_FAST,
                 Pace::Steady => ticks::until_tick(timing::ROUND_STEADY),
             };

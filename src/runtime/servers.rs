@@ -1,6 +1,5 @@
 //! What a task shows to the outside: its HTTP port, its local socket and its forwarded ports.
 
-use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -18,6 +17,7 @@ use crate::api::{local, routes};
 use crate::config::Cluster;
 use crate::core::RunId;
 use crate::core::commands::Command;
+use crate::core::report::Topology;
 use crate::core::timing;
 use crate::error::FatalError;
 use crate::formats::local::Reply;
@@ -35,7 +35,7 @@ pub type CommandRequest = (Command, oneshot::Sender<Reply>);
 pub trait StatusSource: Send + Sync + 'static {
     fn status(&self) -> Status;
     /// Where forwarded connections go now.
-    fn route(&self) -> Option<IpAddr>;
+    fn route(&self) -> Topology;
     /// This is notified when the route may have changed. Without it, the route is looked at often.
     fn rerouted(&self) -> Option<&Notify> {
         None
@@ -55,6 +55,8 @@ pub struct Servers<'a> {
     pub freezer: Freezer,
     pub source: Arc<dyn StatusSource>,
     pub peer_routes: Router,
+    /// It is kept up to date if a port is forwarded, or if it has a receiver already.
+    pub route: watch::Sender<Topology>,
 }
 
 impl Servers<'_> {
@@ -90,7 +92,7 @@ impl Servers<'_> {
         self,
         volume: Arc<Mutex<Option<Volume>>>,
     ) -> Result<(CommandQueue, Forwarder), FatalError> {
-        let Self { task, settings, freezer, source, peer_routes } = self;
+        let Self { task, settings, freezer, source, peer_routes, route } = self;
         let probe = get(move |extract::Path(id)| check_lock(volume, id));
         let peer_routes = peer_routes.route(&format!("{LOCK_PROBE_PATH}/{{id}}"), probe);
         routes::serve(source.clone(), freezer, peer_routes, settings.port).map_err(|error| {
@@ -103,10 +105,10 @@ impl Servers<'_> {
         local::serve(source.clone(), sender).map_err(FatalError::internal(
             "open the local socket, which one agent in a container can have",
         ))?;
-        let (route, routed) = watch::channel(None);
+        let is_watched = !route.is_closed();
         let grace = settings.policy.scheme.protocol().traits().drain_grace();
-        let forwarder = Forwarder::start(&settings.forwarding, routed, grace)?;
-        if !settings.forwarding.pairs.is_empty() {
+        let forwarder = Forwarder::start(&settings.forwarding, route.subscribe(), grace)?;
+        if is_watched || !settings.forwarding.pairs.is_empty() {
             tokio::spawn(keep_routing(source.clone(), route));
         }
         tokio::spawn(reminders::remind(source));
@@ -130,10 +132,10 @@ async fn check_lock(volume: Arc<Mutex<Option<Volume>>>, id: RunId) -> Response {
     }
 }
 
-async fn keep_routing(source: Arc<dyn StatusSource>, route: watch::Sender<Option<IpAddr>>) {
+async fn keep_routing(source: Arc<dyn StatusSource>, route: watch::Sender<Topology>) {
     loop {
         let now = source.route();
-        route.send_if_modified(|old| std::mem::replace(old, now) != now);
+        route.send_if_modified(|old| std::mem::replace(old, now.clone()) != now);
         match source.rerouted() {
             // The wait has a limit, since a report can lapse and a lease can freeze without any
             // news.

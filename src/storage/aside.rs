@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::layout::{ASIDE, VolumeLayout};
+use super::layout::{ASIDE, VolumeLayout, next};
 use super::{files, record};
 
 /// In a seat: its record from before it was changed for setting the data aside.
@@ -36,6 +36,15 @@ impl VolumeLayout {
         }
         files::remove(&seat.join(LAST_RECORD))?;
         Ok(place)
+    }
+
+    /// It can be repeated after a crash between its two moves.
+    pub(super) fn take_next(&self, seat: &Path) -> io::Result<Option<PathBuf>> {
+        if !next(seat).try_exists()? {
+            return Ok(None);
+        }
+        let place = self.set_aside(seat)?;
+        files::rename(&next(seat), &self.data(seat)).map(|()| place)
     }
 
     /// Gives these files of the seat's data a second name, which takes no room.
@@ -71,6 +80,21 @@ impl VolumeLayout {
         files::make_dir(&place, self.owner)?;
         files::rename(&kept, &place.join("data"))?;
         Ok(Some(place))
+    }
+
+    /// Copies these files of the data, which the engine may change in place, and says where to.
+    pub(super) fn copy_aside(&self, seat: &Path, paths: &[PathBuf]) -> io::Result<PathBuf> {
+        let place = self.new_place_aside(seat)?;
+        files::make_dir(&place, self.owner)?;
+        let copied = paths.iter().try_for_each(|path| {
+            let copy = place.join(files::name_of(path));
+            fs::copy(path, &copy).map_err(files::at(&copy))?;
+            files::give(&copy, self.owner)?;
+            fs::File::open(&copy)?.sync_all()?;
+            files::sync_parent(&copy)
+        });
+        // The step is tried again, and each try would otherwise leave a part on a disk that is full.
+        copied.inspect_err(|_| drop(files::remove(&place))).map(|()| place)
     }
 
     /// Deletes one folder of set-aside data, by the name that the inventory gave.

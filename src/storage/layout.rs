@@ -233,6 +233,11 @@ pub(super) fn scratch(seat: &Path) -> PathBuf {
     seat.join("tmp")
 }
 
+/// For the data that an upgrade makes, until it replaces the old.
+pub(super) fn next(seat: &Path) -> PathBuf {
+    seat.join("next")
+}
+
 fn busy() -> io::Error {
     io::Error::other("another task is changing this volume's seats just now")
 }

@@ -35,7 +35,7 @@ pub use layout::{Layout, VolumeLayout};
 pub use seat::SeatDir;
 pub use volume::Volume;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
     /// Make the data folder, and give it to the engine's user.
     Prepare,
@@ -45,6 +45,10 @@ pub enum Change {
     SetAside,
     /// Set aside the files of [`SeatDir::keep`] that the engine has deleted since.
     ReleaseKept,
+    /// Copy these files of the data to where set-aside data is.
+    CopyAside(Vec<std::path::PathBuf>),
+    /// Set the data aside, and put [`SeatDir::next`] in its place, if that is there.
+    TakeNext,
     /// Change nothing, and fail if a server still works on the stray data.
     CheckStray,
     Adopt,

@@ -75,6 +75,13 @@ pub fn examine(volume: &Path, setting: Option<Storage>) -> Mount {
     mount
 }
 
+/// The mount that `path` is on, if that outlasts the task and is not the root.
+pub fn lasting_volume(path: &Path) -> Option<PathBuf> {
+    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let entry = entry_of(&String::from_utf8_lossy(&table), path);
+    (vanishes(&entry).is_none() && entry.point.parent().is_some()).then_some(entry.point)
+}
+
 fn judge(entry: &Entry, setting: Option<Storage>, boot: &str) -> Mount {
     let is_ephemeral = setting == Some(Storage::Ephemeral);
     let setting = if is_ephemeral { None } else { setting };

@@ -110,6 +110,19 @@ impl Request for ListFiles {
     }
 }
 
+/// Lists the symbolic links directly in a folder.
+#[derive(Serialize, Deserialize)]
+pub(super) struct ListLinks(pub PathBuf);
+
+impl Request for ListLinks {
+    type Answer = Vec<PathBuf>;
+    const FENCED: bool = false;
+
+    fn run(self, _: &VolumeWorker) -> io::Result<Self::Answer> {
+        Ok(files::list(&self.0)?.into_iter().filter(|path| path.is_symlink()).collect())
+    }
+}
+
 /// Says when a file was last written.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Modified(pub PathBuf);

@@ -10,10 +10,10 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::oneshot;
 
 use super::lease_ops::{Amend, CheckLease, LeaseCheck, Renew, SecureNumber};
-use super::read_ops::{Exists, ListFiles, Modified, ReadAt, ReadText, SeatRoom};
+use super::read_ops::{Exists, ListFiles, ListLinks, Modified, ReadAt, ReadText, SeatRoom};
 use super::worker::{Grant, Request};
 use super::write_ops::FileOp;
-use super::{Change, Room, Volume, layout};
+use super::{Change, Kind, Room, Stored, Volume, files, layout};
 use crate::core::RunId;
 use crate::core::lease::{HeldLease, Holder};
 use crate::core::timing;
@@ -64,6 +64,21 @@ impl SeatDir {
 
     pub fn data(&self) -> PathBuf {
         self.held.volume.layout().data(&self.held.path)
+    }
+
+    pub fn next(&self) -> PathBuf {
+        layout::next(&self.held.path)
+    }
+
+    /// The data folders that this seat has set aside, oldest first.
+    pub async fn data_set_aside(&self) -> io::Result<Vec<PathBuf>> {
+        let name = format!("{}-", files::name_of(&self.held.path));
+        // What follows the seat's name is a time, which has a year and then a dash.
+        let is_own =
+            |it: &Stored| it.name.strip_prefix(&name).is_some_and(|time| time.find('-') == Some(4));
+        let all = self.held.volume.inventory().await?.into_iter();
+        let own = all.filter(|it| it.kind == Kind::SetAside && is_own(it));
+        Ok(own.map(|it| PathBuf::from(it.path).join("data")).collect())
     }
 
     pub fn scratch(&self) -> PathBuf {
@@ -167,6 +182,16 @@ impl SeatDir {
     /// Sets aside those of the kept files that the data no longer has.
     pub async fn release_kept(&self) -> io::Result<()> {
         self.held.volume.change(self, Change::ReleaseKept).await
+    }
+
+    /// Puts copies of these files among the set-aside data.
+    pub async fn copy_aside(&self, paths: Vec<PathBuf>) -> io::Result<()> {
+        self.held.volume.change(self, Change::CopyAside(paths)).await
+    }
+
+    /// The symbolic links directly in `folder`.
+    pub async fn links(&self, folder: PathBuf) -> io::Result<Vec<PathBuf>> {
+        self.run(ListLinks(folder)).await
     }
 
     pub async fn rename(&self, from: PathBuf, to: PathBuf) -> io::Result<()> {

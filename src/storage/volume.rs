@@ -327,9 +327,13 @@ impl Volume {
     }
 
     pub async fn change(&self, seat: &SeatDir, change: Change) -> io::Result<()> {
+        let what = match change {
+            Change::CopyAside(_) => "the end of the log is kept",
+            _ => "the data is set aside",
+        };
         let aside = self.remeasure(seat.run(ChangeSeat(seat.path(), change)).await)?;
         if let Some(place) = aside {
-            tracing::warn!("the data is set aside in {}, until `slotinit prune`", place.display());
+            tracing::warn!("{what} in {}, until `slotinit prune`", place.display());
         }
         Ok(())
     }

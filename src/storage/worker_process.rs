@@ -65,6 +65,7 @@ messages! {
     read_ops::SeatRoom,
     read_ops::Exists,
     read_ops::ReadText,
+    read_ops::ListLinks,
     read_ops::ReadAt,
     read_ops::ListFiles,
     read_ops::Modified,

@@ -62,6 +62,8 @@ impl Request for ChangeSeat {
         match change {
             Change::SetAside => return layout.set_aside(&seat),
             Change::ReleaseKept => return layout.release_kept(&seat),
+            Change::CopyAside(paths) => return layout.copy_aside(&seat, &paths).map(Some),
+            Change::TakeNext => return layout.take_next(&seat),
             Change::Prepare => layout.prepare(&seat)?,
             Change::Wipe => layout.wipe(&seat)?,
             Change::KeepRecord => layout.keep_record(&seat)?,

@@ -55,7 +55,7 @@ fn the_core_has_no_io_and_no_clock() {
 
 #[test]
 fn no_protocol_calls_another() {
-    const PROTOCOLS: [&str; 4] = ["group", "registry", "sentinel", "voters"];
+    const PROTOCOLS: [&str; 4] = ["election", "group", "registry", "voters"];
     forbid(("core/protocol/voters/mod.rs", "use super::group::Group;"), |path, line| {
         let is_in = |name: &str| path.starts_with(&format!("core/protocol/{name}"));
         let names = |name: &str| {

@@ -17,6 +17,7 @@ fn event(line: &str) -> Event {
         "crash" => Event::Crash(host(1)),
         "tear" => Event::Tear(host(1)),
         "wipe" => Event::Wipe(host(1)),
+        "begin" => Event::Begin(host(1)),
         "write" => Event::Write(host(1)),
         "cut" => Event::Move(host(1), 1),
         "mend" => Event::Move(host(1), 0),
@@ -71,6 +72,11 @@ fn a_group() {
 #[test]
 fn voters() {
     check(Kind::Voters, "voters.txt");
+}
+
+#[test]
+fn an_election() {
+    check(Kind::Elected, "election.txt");
 }
 
 #[test]

@@ -5,6 +5,8 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::common::{number, throughout, until};
+use crate::conformance::elected::server_of;
+use crate::conformance::{Acks, Cluster, Engine, POSTGRES, VALKEY};
 use crate::lab::Lab;
 
 #[derive(Clone, Copy, Debug)]
@@ -31,11 +33,11 @@ fn linger(lab: &Lab, seconds: u64, unreachable: Option<usize>) {
     });
 }
 
-fn strike(lab: &Lab, fault: Fault, node: usize, seconds: u64) {
+fn strike(lab: &Lab, server: &str, fault: Fault, node: usize, seconds: u64) {
     let victims = || lab.tasks().into_iter().filter(|task| task.node == node);
     match fault {
         Fault::KillEngine => {
-            victims().for_each(|task| _ = task.signal_one("mariadbd", Signal::SIGKILL))
+            victims().for_each(|task| _ = task.signal_one(server, Signal::SIGKILL))
         }
         Fault::KillTask => victims().for_each(|task| task.signal(Signal::SIGKILL)),
         Fault::StopTask => victims().for_each(|task| task.signal(Signal::SIGTERM)),
@@ -72,9 +74,8 @@ fn strike(lab: &Lab, fault: Fault, node: usize, seconds: u64) {
     }
 }
 
-#[test]
-#[ignore = "needs root and Docker"]
-fn chaos_loses_no_acknowledged_write() {
+/// `server` is the name of the engine's process. Now and then it waits until the cluster is `whole`.
+fn storm(lab: &Lab, server: &str, whole: impl Fn()) {
     use Fault::*;
     let (seed, faults) = (
         number("SEED").unwrap_or_else(|| fastrand::u64(..1_000_000)),
@@ -82,8 +83,6 @@ fn chaos_loses_no_acknowledged_write() {
     );
     eprintln!("SEED={seed} FAULTS={faults}");
     let mut random = Rng::with_seed(seed);
-    let lab = Lab::galera(json!({}));
-    let load = lab.write();
     for count in 1..=faults {
         let kinds = [
             KillEngine, KillEngine, KillTask, KillTask, StopTask, CrashNode, CrashAll, Cut, Cut,
@@ -92,14 +91,22 @@ fn chaos_loses_no_acknowledged_write() {
         let (fault, node, seconds) =
             (random.choice(kinds).unwrap(), random.usize(1..=3), random.u64(1..16));
         eprintln!("fault {count}: {fault:?}, node {node}, {seconds} s");
-        strike(&lab, fault, node, seconds);
+        strike(lab, server, fault, node, seconds);
         // Most faults hit a cluster that is still mending.
-        linger(&lab, random.u64(0..6), None);
+        linger(lab, random.u64(0..6), None);
         if random.u8(0..4) == 0 {
-            load.await_writes_on(&lab.await_cluster(3)[0]);
+            whole();
         }
     }
     until("no update is under way", || lab.update_state() != "updating");
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn galera() {
+    let lab = Lab::galera(json!({}));
+    let load = lab.write();
+    storm(&lab, "mariadbd", || load.await_writes_on(&lab.await_cluster(3)[0]));
     load.audit(&lab, 3);
     eprintln!(
         "{} recoveries, {} full copies, {} set aside",
@@ -107,4 +114,43 @@ fn chaos_loses_no_acknowledged_write() {
         lab.full_copies(),
         lab.count("is set aside")
     );
+}
+
+/// Some writers go to a member's own port, so that a primary which is cut off is still asked.
+fn elected(engine: Engine, routes: &str) {
+    let cluster = Cluster::new(engine, 3);
+    cluster.deploy_with(json!({}), Acks::writers(100, routes));
+    cluster.audit(3);
+    let acks = Acks::of(&cluster);
+    storm(&cluster, &server_of(engine), || {
+        cluster.await_synced(3);
+        acks.await_more();
+    });
+    cluster.audit(3);
+    let terms = acks.assert_one_primary_at_a_time();
+    let times = acks.times();
+    let mut rates: Vec<usize> =
+        times.chunk_by(|a, b| a.floor() == b.floor()).map(<[f64]>::len).collect();
+    rates.sort();
+    let rate = rates[rates.len() / 2];
+    eprintln!(
+        "{} writes in {terms} terms; {rate} in the median of the {} seconds that had any, of {:.0}; {} rewinds, {} set aside",
+        times.len(),
+        rates.len(),
+        times[times.len() - 1] - times[0],
+        cluster.count("the end of the log is kept"),
+        cluster.count("is set aside"),
+    );
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn postgres() {
+    elected(POSTGRES, "forwarded member");
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn valkey() {
+    elected(VALKEY, "forwarded member sentinel");
 }

@@ -17,7 +17,7 @@ macro_rules! capture {
         #[test]
         #[ignore = "needs root and Docker"]
         fn $name() {
-            capture_engine(conformance::$engine);
+            capture_engine(stringify!($name), conformance::$engine);
         }
     )+};
 }
@@ -27,14 +27,14 @@ capture!(
     galera = GALERA,
     mongodb = MONGODB,
     nats = NATS,
-    patroni = PATRONI,
+    patroni = POSTGRES,
     rabbitmq = RABBITMQ,
     redis = REDIS,
     valkey = VALKEY
 );
 
-fn capture_engine(engine: Engine) {
-    let folder = unused_folder(engine.image);
+fn capture_engine(driver: &str, engine: Engine) {
+    let folder = unused_folder(driver);
     let cluster = Cluster::with_images(engine, 3, Images::WithRelease(engine.image));
     cluster.deploy(json!({"image": format!("{}:released", cluster.image())}));
     cluster.await_synced(3);

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::common::{Ran, get, run, sh, until};
-use crate::conformance::{Cluster, ETCD, PATRONI};
+use crate::conformance::{Cluster, ETCD};
 use crate::lab::{CURRENT, Images, Lab, ROOT_PASSWORD, Task, project};
 
 /// The command that begins with these words, up to the end of its quote or line.
@@ -24,32 +24,6 @@ fn shell(lab: &Lab, task: &Task, line: &str) -> Ran {
 
 fn inside(lab: &Lab, task: &Task, line: &str) -> Ran {
     run(lab.client(task.node).args(["exec", &task.container, "sh", "-c", line]))
-}
-
-#[test]
-#[ignore = "needs root and Docker"]
-fn long_patronictl_lists_changes_settings_and_fails_over() {
-    let cluster = Cluster::running(PATRONI, 3);
-    let task = cluster.primary();
-    let list =
-        shell(&cluster, &task, &quoted("postgresql", "docker exec CONTAINER patronictl list"));
-    assert_eq!(list.ok().matches("member-").count(), 3);
-
-    let edit = quoted("postgresql", "patronictl edit-config");
-    inside(&cluster, &task, &edit.replace("NAME=VALUE", "postgresql.parameters.work_mem=9MB")).ok();
-    until("it is set", || {
-        inside(&cluster, &task, "psql -U postgres -Atc 'SHOW work_mem'").out == "9MB\n"
-    });
-
-    let heir = "$(patronictl list -f tsv | awk '/Sync Standby/ { print $2 }')";
-    let failover = quoted("postgresql", "patronictl failover");
-    until("it fails over", || {
-        inside(&cluster, &task, &format!("{failover} --force --candidate {heir}"))
-            .out
-            .contains("Successfully")
-    });
-    until("the role has moved", || cluster.primary() != task);
-    cluster.audit(3);
 }
 
 #[test]

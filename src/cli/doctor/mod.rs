@@ -122,7 +122,12 @@ fn read_input(values: &Values) -> Result<Option<DoctorInput>, FatalError> {
     let (settings, kind) = match mode {
         Mode::Plain => return Ok(None),
         Mode::Single => (Cluster::read_single(values, &config::host_name()?)?, None),
-        Mode::Member(kind) => (Cluster::read(values, &config::host_name()?)?, Some(kind)),
+        Mode::Retired(words) => return Err(FatalError::Settings(words.into())),
+        Mode::Member(kind) => {
+            let mut settings = Cluster::read(values, &config::host_name()?)?;
+            kind.profile().complete(&mut settings);
+            (settings, Some(kind))
+        }
     };
     let profile = kind.map(Kind::profile);
     let preview = kind.and_then(Kind::preview).map(|preview| preview.map_err(InvalidValue::new));

@@ -39,7 +39,7 @@ pub(super) async fn examine(input: &DoctorInput, findings: &mut Findings) -> Vec
             Ok(secrets) => {
                 compare(
                     &client,
-                    &Keys::new(&secrets, profile.name, &input.settings.name),
+                    &Keys::of(&secrets, profile.name, &input.settings),
                     &peers,
                     findings,
                 )
@@ -107,8 +107,13 @@ async fn compare(
 ) {
     for peer in peers {
         let from = address::towards(peer.ip()).unwrap_or(peer.ip());
-        let question =
-            keys.sign(&Question { nonce: random::text(), from, has: None, changing: false });
+        let question = keys.sign(&Question {
+            nonce: random::text(),
+            from,
+            has: None,
+            changing: false,
+            waits: false,
+        });
         let request = client
             .post(format!("http://{peer}{}", wire::PATH))
             .header(wire::SIGNATURE, question.signature);

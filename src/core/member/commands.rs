@@ -52,6 +52,7 @@ impl Member {
                 self.check_removal(name, yes, turn)?
             }
             Action::Forget { name } => self.find_free_seat(name, yes, turn)?,
+            Action::Upgrade { undo } => self.check_upgrade(undo, yes, turn)?,
             Action::Prune => turn.ask(Step::Inventory, Next::Listed { yes }),
         }
         Ok(())
@@ -64,7 +65,7 @@ impl Member {
         turn.reply(done);
     }
 
-    fn reply_to_order(&mut self, doing: String, turn: &mut Turn) {
+    pub(super) fn reply_to_order(&mut self, doing: String, turn: &mut Turn) {
         turn.timers.restart(Timer::Orders);
         self.reply(format!("{doing}. Follow it with `slotinit status --watch`"), turn);
     }
@@ -219,9 +220,11 @@ impl Member {
         yes: bool,
         turn: &mut Turn,
     ) -> Result<(), Refusal> {
+        let sequel =
+            if self.traits().agents_elect { "it joins again" } else { "its data is set aside" };
         let stake = format!(
             "This removes {name} from the cluster, which then has {rest} members. If it returns, \
-             its data is set aside."
+             {sequel}."
         );
         confirm(yes, stake)?;
         self.orders.forget.insert(seat);

@@ -9,6 +9,7 @@ use crate::core::engine::Observation;
 use crate::core::exit::Exit;
 use crate::core::notice::Notice;
 use crate::core::record::Stage;
+use crate::core::replication::Standing;
 use crate::core::step::{HookOp, Step, StepError};
 use crate::core::timer::Timer;
 use crate::core::{Data, EngineView, Phase, Progress, Reason, timing};
@@ -25,6 +26,7 @@ pub(super) struct Run {
     pub phase: Phase,
     pub seen: Observation,
     pub state: RunState,
+    pub standing: Standing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +49,13 @@ impl Run {
         let view = self.seen.view.take().map(|view| EngineView { quorum: false, ..view });
         self.seen = Observation { view, ..Observation::default() };
         self.state = state;
+        self.standing = Standing::Unfenced;
+    }
+
+    /// The engine is stopped and started within one plan, and keeps its standing.
+    pub fn await_restart(&mut self) {
+        self.seen = Observation::default();
+        self.state = RunState::Stopping;
     }
 }
 
@@ -67,7 +76,7 @@ impl Member {
                 self.evictions.note_view(view);
             }
         }
-        if seen.view.is_some() {
+        if seen.view.is_some() || seen.link.is_some() {
             turn.timers.restart(Timer::LastAnswer);
         }
         turn.timers.run_while(Timer::MayHang, seen.may_hang);
@@ -79,6 +88,9 @@ impl Member {
         }
         if let Some(run) = &mut self.run {
             run.seen = seen;
+        }
+        if self.traits().agents_elect {
+            self.derive_view(turn);
         }
     }
 
@@ -130,6 +142,17 @@ impl Member {
         {
             self.condition.failures = MOST_FAILURES.min(self.condition.failures + 1);
         }
+    }
+
+    /// The engine has named the damage. Under an election nothing else is tried on such data, so
+    /// there is no further failure to wait for.
+    pub(super) fn count_bad_data(&mut self) {
+        let times = if self.traits().agents_elect { MOST_FAILURES } else { 1 };
+        (0..times).for_each(|_| self.count_failure());
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.condition.failures > 0
     }
 
     /// An engine that runs may yet succeed, unless it says itself that it cannot.

@@ -18,6 +18,10 @@ const MOST_RETRIES: u32 = 3;
 impl Member {
     /// Finishes an interrupted move, and learns what it can of the data without running the engine.
     pub(super) fn scan(&mut self, folder: &str, turn: &mut Turn) {
+        let record = self.held_in(folder).record.clone();
+        if self.is_predecessors(&record) {
+            return self.set_data(folder, Data::Stray, turn);
+        }
         let held = self.held_in(folder);
         held.scan = Scan::UnderWay;
         let disk = |op| Step::Disk(folder.into(), op);
@@ -27,6 +31,9 @@ impl Member {
                 record.stage = Stage::Blank;
                 record.engine_version = None;
             });
+        } else if let Some(step) = seat::finish_upgrade(folder, &held.record) {
+            turn.run(step);
+            self.save(folder, turn, |record| record.stage = Stage::Founding);
         } else if held.record.stage == Stage::Adopting {
             turn.run(disk(DiskOp::Adopt));
             turn.ask(disk(DiskOp::Scan), Next::AdoptionScanned(folder.into()));
@@ -112,6 +119,9 @@ impl Member {
 
     /// Has the engine find the data's position. That runs its crash recovery, which writes.
     pub(super) fn inspect(&mut self, folder: String, turn: &mut Turn) {
+        if self.held_in(&folder).record.membership.ballot().is_copying {
+            return self.mark_unusable(&folder, "it has only half a copy".into(), turn);
+        }
         prepare(&folder, turn);
         let version = Some(self.config.engine.version);
         let last_version = self.held_in(&folder).record.engine_version;
@@ -180,7 +190,7 @@ impl Member {
         match error {
             StepError::Engine(EngineError::BadData(why)) => {
                 if self.own().folder == folder {
-                    self.count_failure();
+                    self.count_bad_data();
                 }
                 self.mark_unusable(folder, why, turn);
             }

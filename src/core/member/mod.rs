@@ -9,11 +9,14 @@ mod data;
 mod hosts;
 mod next;
 mod plans;
+mod predecessor;
+mod replica;
 mod report;
 mod role;
 mod seats;
 mod shutdown;
 mod start;
+mod upgrade;
 
 use std::collections::BTreeSet;
 use std::hash::{Hash, Hasher};
@@ -108,6 +111,8 @@ pub struct Member {
     is_healthy: bool,
     /// It has seen a cluster serve.
     remembers_cluster: bool,
+    /// Its own engine has served. It is noted only where the agents elect the primary.
+    has_served: bool,
     /// Where the peers were when any last answered.
     peer_addresses: Vec<IpAddr>,
     /// Why the last save of the record failed, until one works.
@@ -132,7 +137,10 @@ impl Verdict {
         Self {
             is_halted: *plan == Plan::Halt,
             is_alien: matches!(reason, Reason::Twin { .. } | Reason::Foreign { .. }),
-            lacks_majority: matches!(reason, Reason::NoMajority { .. }),
+            lacks_majority: matches!(
+                reason,
+                Reason::NoMajority { .. } | Reason::AwaitReplicas { .. }
+            ),
             missing: match reason {
                 Reason::Missing { seats, .. } => Some(seats.keys().copied().collect()),
                 _ => None,
@@ -162,6 +170,7 @@ impl Member {
             has_yielded: false,
             is_healthy: false,
             remembers_cluster: false,
+            has_served: false,
             peer_addresses: Vec::new(),
             save_error: None,
             failed_plans: 0,
@@ -194,9 +203,11 @@ impl Member {
             same_versions: heard.all_have_version(self.config.engine.version),
             clutter: self.own().clutter.as_deref(),
             remembers_cluster: self.remembers_cluster,
+            has_failed: self.has_failed(),
             awaits_finish: self.run.as_ref().is_some_and(|run| run.seen.awaits_finish),
         };
-        let decision = decide_with(&heard.facts(), insight);
+        let decision =
+            self.about_predecessor(&heard).unwrap_or_else(|| decide_with(&heard.facts(), insight));
         self.verdict = Verdict::of(&decision);
         let Decision { plan, reason, delay } = decision;
         if !is_due(&plan, delay, turn.timers) {
@@ -204,7 +215,7 @@ impl Member {
             return Ok(());
         }
         // A stop is for safety's sake, so no earlier failure puts it off.
-        if plan != Plan::StopEngine && self.backs_off(turn) {
+        if !plan.only_stops() && self.backs_off(turn) {
             return Ok(());
         }
         // A member that tries a change of members again goes on saying why the last try failed.
@@ -237,6 +248,8 @@ impl Member {
         turn.set_reason(reason);
         if *plan == Plan::Serve && heard.reports.iter().all(|report| report.is_steady()) {
             turn.actions.pace = Pace::Steady;
+        } else if turn.timers.is_within(&Timer::Election, timing::URGENCY) {
+            turn.actions.pace = Pace::Urgent;
         }
     }
 
@@ -270,6 +283,7 @@ impl Lifecycle for Member {
         self.expire_orders(&heard, turn);
         self.update_role(&heard, turn);
         self.update_health(&heard, turn);
+        self.watch_election(&heard, turn);
     }
 
     fn to_observe(&self) -> Option<Members> {
@@ -357,6 +371,7 @@ impl Member {
     pub fn simplify(&mut self, ended: &super::EndedEngines) {
         self.evictions.ended.clone_from(ended);
         self.role = RoleState::default();
+        self.has_served = false;
         self.verdict.lacks_majority = false;
         self.verdict.missing = None;
         self.is_healthy = true;

@@ -7,10 +7,11 @@ use crate::core::engine::StartSpec;
 use crate::core::exit::Exit;
 use crate::core::notice::Notice;
 use crate::core::record::{Record, Version};
+use crate::core::replication::Standing;
 use crate::core::seat::Need;
 use crate::core::step::{Contents, Outcome as Found, StepError, StepResult};
 use crate::core::turn::Pace;
-use crate::core::{Data, EngineId, Phase, Proposal, SeatId, takeover};
+use crate::core::{Data, EngineId, Membership, Phase, Proposal, SeatId, takeover};
 use crate::error::EngineError;
 
 /// A `String` here is the folder of a seat.
@@ -84,6 +85,20 @@ pub enum Next {
     Preferred(Box<crate::core::step::EngineOp>),
     HandedOver,
 
+    // The election.
+    Fenced,
+    Stand(Standing),
+    StopIfFailed,
+    Confirmed(u64),
+    Damaged(String),
+    RestartAsHeir(Box<StartSpec>, u64),
+    StartAs(Box<StartSpec>, Standing),
+    BeginCopy(Box<Membership>),
+    SetAsideForCopy(Box<Membership>),
+    Copy(Box<StartSpec>, Standing),
+    StartCopied(Box<StartSpec>, Standing),
+    Prepared(SeatId),
+
     // The stop sequence.
     WarnInStop,
     UpkeepInStop,
@@ -113,6 +128,11 @@ pub enum Next {
     Listed {
         yes: bool,
     },
+    UpgradePlanned {
+        undo: bool,
+        yes: bool,
+    },
+    Converted(Box<Membership>),
     Reply(String),
 }
 
@@ -192,7 +212,7 @@ impl Member {
 
             (Next::AddressPinned, Ok(Found::Address(address))) => self.address = Some(address),
             (Next::Proposed(proposal), _) => self.proposal = Some(proposal),
-            (Next::Start(phase, spec), _) => self.launch(phase, spec, turn),
+            (Next::Start(phase, spec), _) => self.launch(phase, spec, Standing::Unfenced, turn),
             (Next::Started, Ok(_)) => self.note_start(turn),
             (Next::Started, Err(error)) => {
                 self.stop_and_fail(std::time::Duration::ZERO, error, turn)
@@ -217,6 +237,26 @@ impl Member {
                 self.note_failed_handover(error, turn)
             }
 
+            (Next::Fenced, Ok(Found::Fenced(end))) => self.set_standing(Standing::Fenced(end)),
+            (Next::Stand(standing), _) => self.set_standing(standing),
+            (Next::StopIfFailed, Ok(_))
+            | (Next::Confirmed(_), Err(StepError::Engine(EngineError::NotYet))) => {}
+            (Next::Fenced | Next::StopIfFailed, Err(error)) => {
+                self.stop_after_failure(error, turn)?
+            }
+            (Next::Confirmed(edition), Ok(_)) => self.note_barrier(edition),
+            (Next::Damaged(why), _) => {
+                self.count_bad_data();
+                self.mark_unusable(&self.own().folder.clone(), why, turn)
+            }
+            (Next::RestartAsHeir(spec, term), _) => self.restart_as_heir(spec, term, turn),
+            (Next::StartAs(spec, standing), _) => self.launch(Phase::Joining, spec, standing, turn),
+            (Next::BeginCopy(membership), _) => self.begin_copy(*membership, turn),
+            (Next::SetAsideForCopy(membership), _) => self.set_aside_for_copy(*membership, turn),
+            (Next::Copy(spec, standing), _) => self.copy(spec, standing, turn),
+            (Next::StartCopied(spec, standing), _) => self.start_copied(spec, standing, turn),
+            (Next::Prepared(heir), result) => self.step_down_for(heir, result, turn),
+
             (Next::WarnInStop, Err(error)) => turn.log(Notice::VolumeFailsInStop { error }),
             (Next::UpkeepInStop, _) => self.keep_roster_while_leaving(turn)?,
             (Next::CheckOthers, _) => self.check_others(turn),
@@ -236,6 +276,12 @@ impl Member {
             }
             (Next::Listed { yes }, Ok(Found::Inventory(stored))) => {
                 super::commands::prune(stored, yes, turn)?
+            }
+            (Next::UpgradePlanned { undo, yes }, Ok(Found::Majors(old, new))) => {
+                self.order_upgrade((old, new), undo, yes, turn)?
+            }
+            (Next::Converted(membership), result) => {
+                self.begin_upgraded_epoch(*membership, result, turn)?
             }
             (Next::Reply(done), _) => self.reply(done, turn),
 

@@ -18,10 +18,15 @@ use crate::error::FatalError;
 
 impl Member {
     pub(super) fn carry_out(&mut self, plan: Plan, heard: &Heard, turn: &mut Turn) -> Outcome {
-        let starts = matches!(plan, Plan::StartEpoch(_) | Plan::Join(_) | Plan::Resume);
+        let starts =
+            matches!(plan, Plan::StartEpoch(_) | Plan::Join(_) | Plan::Resume | Plan::Replica(_));
         if starts && self.address.is_none() {
             // The next round comes at once, and decides the same.
             turn.ask(Step::Net(NetOp::PinAddress), Next::AddressPinned);
+            return Ok(());
+        }
+        if let (Plan::StartEpoch(proposal), Some(upgrade)) = (&plan, heard.facts().upgrade()) {
+            self.convert(proposal, upgrade, heard, turn);
             return Ok(());
         }
         if !self.serves_own_proposal(&plan) {
@@ -33,10 +38,13 @@ impl Member {
         match plan {
             Plan::Serve | Plan::Wait | Plan::Halt => {}
             Plan::Inspect(seat) => self.inspect(self.folder_of(seat), turn),
-            Plan::Adopt => turn.ask(
-                engine(EngineOp::CanOpen { folder: own, stray: true, last: None }),
-                Next::StrayChecked,
-            ),
+            Plan::Adopt => {
+                let stray = !self.is_predecessors(&self.own().record);
+                turn.ask(
+                    engine(EngineOp::CanOpen { folder: own, stray, last: None }),
+                    Next::StrayChecked,
+                )
+            }
             Plan::Create => self.create(own, turn),
             Plan::Swap(seat) => {
                 let borrowed = self.folder_of(seat);
@@ -57,6 +65,7 @@ impl Member {
             Plan::StartEpoch(proposal) => self.start_epoch(&proposal, heard, turn)?,
             Plan::Join(membership) => self.join(membership, heard, turn)?,
             Plan::Resume => self.resume_engine(heard, turn)?,
+            Plan::Replica(plan) => self.carry_out_replica_plan(plan, heard, turn)?,
             Plan::FinishStart => turn.ask(engine(EngineOp::FinishStart), Next::Changed),
             Plan::Open => self.open(turn),
             Plan::Drop { absent, evict, keep } => drop_absent(absent, evict, keep, turn),
@@ -104,6 +113,9 @@ impl Member {
         let folder = self.own().folder.clone();
         if let Err(error) = result {
             return self.mark_unusable(&folder, error.to_string(), turn);
+        }
+        if self.is_predecessors(&self.own().record) {
+            return self.adopt_predecessors_seat(folder, turn);
         }
         turn.run(Step::Disk(folder.clone(), DiskOp::CheckStray));
         self.wipe_scratch(turn);

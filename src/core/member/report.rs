@@ -153,6 +153,7 @@ impl Member {
             leaving: self.shutdown.is_some(),
             holds_back: self.shutdown.as_ref().is_some_and(|shutdown| shutdown.holds_back),
             gone: self.evictions.ended.clone(),
+            replica: self.replica(),
         }
     }
 
@@ -211,6 +212,7 @@ impl Member {
             seats,
             registry: membership.voter_state.registry.clone(),
             is_open: self.run.as_ref().is_some_and(|run| run.phase == Phase::Serving),
+            is_copying: membership.ballot().is_copying,
         }
     }
 

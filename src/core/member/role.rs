@@ -4,11 +4,12 @@ use super::next::Next;
 use super::report::Heard;
 use super::{Member, Turn};
 use crate::core::commands::Refusal;
+use crate::core::engine::Peer;
 use crate::core::notice::Notice;
 use crate::core::primary::{self, Candidate, Role};
-use crate::core::step::{EngineOp, HookOp, Step, StepError};
+use crate::core::step::{EngineOp, HookOp, Step, StepError, StepResult};
 use crate::core::timer::Timer;
-use crate::core::{SeatState, timing};
+use crate::core::{SeatId, SeatState, timing};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct RoleState {
@@ -18,6 +19,8 @@ pub(super) struct RoleState {
     pub has_resigned: bool,
     /// The engine is preparing a handover, and takes writes meanwhile.
     is_preparing: bool,
+    /// The member that it has stepped down for, until it has a part in the next term.
+    pub heir: Option<SeatId>,
 }
 
 impl RoleState {
@@ -107,10 +110,33 @@ impl Member {
         let mut others = heard.peers(SeatState::is_live);
         let Some(index) = others.iter().position(|peer| peer.seat == id) else { return };
         let successor = others.remove(index);
+        if self.traits().agents_elect {
+            return self.prepare_to_step_down(successor, turn);
+        }
         turn.log(Notice::HandingOver { to: successor.name.clone() });
         self.role.is_preparing = true;
         let prefer = Step::Engine(EngineOp::Prefer(successor.clone()));
         turn.ask(prefer, Next::Preferred(EngineOp::HandOver { successor, others }.into()));
+    }
+
+    /// An elected primary hands over by stopping, so a task that is leaving first waits for the others.
+    fn prepare_to_step_down(&mut self, successor: Peer, turn: &mut Turn) {
+        if self.shutdown.as_ref().is_some_and(|shutdown| !shutdown.is_winding_down()) {
+            return;
+        }
+        turn.log(Notice::HandingOver { to: successor.name.clone() });
+        let heir = successor.seat;
+        turn.ask(Step::Engine(EngineOp::Prefer(successor)), Next::Prepared(heir));
+    }
+
+    pub(super) fn step_down_for(&mut self, heir: SeatId, prepared: StepResult, turn: &mut Turn) {
+        if let Err(error) = prepared {
+            return self.note_failed_handover(error, turn);
+        }
+        self.role.heir = Some(heir);
+        if self.shutdown.is_none() {
+            self.stop_engine(self.config.stop_timeout, turn);
+        }
     }
 
     pub(super) fn hand_over(&mut self, step: EngineOp, turn: &mut Turn) {

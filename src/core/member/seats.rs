@@ -127,6 +127,10 @@ impl Member {
     fn hold(&mut self, TakenSeat { folder, record, .. }: TakenSeat, turn: &mut Turn) -> Held {
         turn.timers.restart(Timer::Holding(folder.clone()));
         let (record, novelty, unfit) = match record {
+            Ok(Some(record)) if self.is_predecessors(&record) => {
+                let (data, scan, novelty) = (Data::Stray, Scan::Done, Novelty::Known);
+                return Held { folder, record, data, clutter: None, scan, novelty };
+            }
             Ok(Some(record)) => {
                 let unfit = self.misfit(&record);
                 (record, Novelty::Unscanned, unfit)

@@ -2,6 +2,7 @@
 //!
 //! It ends within `STOP_TIMEOUT`. If the engine cannot be killed, the seat is not released.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::condition::Run;
@@ -9,6 +10,7 @@ use super::next::Next;
 use super::{Member, Outcome, Turn, is_due};
 use crate::core::exit::Exit;
 use crate::core::notice::Notice;
+use crate::core::report::Report;
 use crate::core::step::{DiskOp, HookOp, Label, LeaseOp, NetOp, Step, StepError};
 use crate::core::timer::Timer;
 use crate::core::turn::{Ending, Pace};
@@ -44,6 +46,10 @@ enum Progress {
 }
 
 impl Shutdown {
+    pub fn is_winding_down(&self) -> bool {
+        self.progress != Progress::AwaitingOthers
+    }
+
     pub fn note_stop_signal(&mut self) {
         if self.cause == Cause::Yield {
             self.cause = Cause::Signal;
@@ -108,7 +114,8 @@ impl Member {
         let awaited = leave_guard(&self.hear(turn).facts());
         // Two leavers see each other only in reports from after they began to leave.
         let has_old_report = turn.peers.reports.iter().any(|(_, age)| *age > so_far);
-        let hands_over = self.role.now.leads && self.role.now.successor.is_some();
+        let hands_over =
+            self.role.now.leads && self.role.now.successor.is_some() && !self.traits().agents_elect;
         if awaited.is_none() && !has_old_report && !hands_over {
             self.wind_down(turn);
         } else if self.is_out_of_time(turn) {
@@ -133,7 +140,9 @@ impl Member {
         turn.set_reason(Reason::Stopping);
         if self.run.as_ref().is_some_and(Run::is_watched) {
             turn.run(Step::Hook(HookOp::BeforeStop));
-            if was_primary {
+            if self.traits().agents_elect {
+                self.follow_successor(&self.hear(turn), turn);
+            } else if was_primary {
                 turn.run(Step::Net(NetOp::Drain(
                     timing::PEERS_NOTICE.saturating_sub(time_spent(turn)),
                 )));
@@ -177,6 +186,11 @@ impl Member {
             && tasks
                 .any(|task| task.seats.iter().any(SeatState::is_running) && !task.gone.has(&engine))
         {
+            return;
+        }
+        // The standbys choose its heir only if they hear of that.
+        let is_primary = |(report, _): &(Arc<Report>, Duration)| report.role.leads;
+        if has_time && self.role.heir.is_some() && !turn.peers.reports.iter().any(is_primary) {
             return;
         }
         match cause {

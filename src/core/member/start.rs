@@ -7,10 +7,12 @@ use super::seats::prepare;
 use super::{Member, Outcome, Turn};
 use crate::core::engine::{Observation, Peer, StartMode, StartSpec};
 use crate::core::notice::Notice;
+use crate::core::protocol::election::limits;
 use crate::core::record::Stage;
+use crate::core::replication::{ReplicaStart, Standing};
 use crate::core::step::{EngineOp, HookOp, Step, StepError};
 use crate::core::timer::Timer;
-use crate::core::{Membership, Phase, Proposal, SeatState, seat};
+use crate::core::{Data, Membership, Phase, Proposal, SeatState, seat};
 
 impl Member {
     pub(super) fn start_epoch(
@@ -19,12 +21,17 @@ impl Member {
         heard: &Heard,
         turn: &mut Turn,
     ) -> Outcome {
+        let membership = self.next_epoch(proposal, heard);
+        self.start(Phase::Bootstrapping, membership, Vec::new(), heard, turn)
+    }
+
+    pub(super) fn next_epoch(&mut self, proposal: &Proposal, heard: &Heard) -> Membership {
         let me = &heard.me.seats[0];
         let is_retry = self.own().record.stage == Stage::Founding;
         let mut membership = me.membership.clone();
         membership.found(proposal, me.position().unwrap_or(0), is_retry, self.new_id());
         self.protocol().begin_epoch(&heard.facts(), &mut membership, proposal);
-        self.start(Phase::Bootstrapping, membership, Vec::new(), heard, turn)
+        membership
     }
 
     pub(super) fn join(
@@ -89,6 +96,20 @@ impl Member {
         Ok(())
     }
 
+    /// Starts the engine on data that a step has just rewound or copied.
+    pub(super) fn start_copied(
+        &mut self,
+        spec: Box<StartSpec>,
+        standing: Standing,
+        turn: &mut Turn,
+    ) {
+        let folder = self.own().folder.clone();
+        self.borrowed.clear();
+        self.set_data(&folder, Data::Unchecked, turn);
+        turn.run(Step::Hook(HookOp::BeforeStart(folder)));
+        turn.then(Next::StartAs(spec, standing));
+    }
+
     fn stage_at_start(&self, phase: Phase, membership: &Membership) -> Stage {
         let traits = self.traits();
         match (phase, self.own().record.stage) {
@@ -103,7 +124,7 @@ impl Member {
         }
     }
 
-    fn start_spec(
+    pub(super) fn start_spec(
         &self,
         phase: Phase,
         membership: &Membership,
@@ -136,12 +157,20 @@ impl Member {
             listed: leader.iter().flat_map(|(_, view)| view.members.values().copied()).collect(),
             registry: membership.voter_state.registry.clone(),
             empty: me.data.is_empty(),
+            replica: ReplicaStart { limits: limits::for_standby(&facts), ..Default::default() },
         })
     }
 
     /// The peers hear that the engine runs before it does.
-    pub(super) fn launch(&mut self, phase: Phase, spec: Box<StartSpec>, turn: &mut Turn) {
-        self.run = Some(Run { phase, seen: Observation::default(), state: RunState::Starting });
+    pub(super) fn launch(
+        &mut self,
+        phase: Phase,
+        spec: Box<StartSpec>,
+        standing: Standing,
+        turn: &mut Turn,
+    ) {
+        let seen = Observation::default();
+        self.run = Some(Run { phase, seen, state: RunState::Starting, standing });
         turn.ask(Step::Engine(EngineOp::Start(self.own().folder.clone(), spec)), Next::Started);
     }
 
@@ -174,13 +203,16 @@ impl Member {
     fn save_as_member(&mut self, origin: String, turn: &mut Turn) {
         let fingerprint = self.config.fingerprint.clone();
         let data_votes = self.traits().data_votes;
-        self.save(&self.own().folder.clone(), turn, |record| {
-            record.stage = Stage::Member;
-            record.served_with = Some(fingerprint);
-            record.membership.origin = Some(origin);
-            record.membership.voter_state.has_served = data_votes;
-            record.membership.voter_state.torn = false;
-        });
+        let mut record = self.own().record.clone();
+        record.stage = Stage::Member;
+        record.served_with = Some(fingerprint);
+        record.membership.origin = Some(origin);
+        record.membership.voter_state.has_served = data_votes;
+        record.membership.voter_state.torn = false;
+        // An elected primary's clients wait for this, and it has nothing new to save as a rule.
+        if record != self.own().record || !self.traits().agents_elect {
+            self.save(&self.own().folder.clone(), turn, |saved| *saved = record);
+        }
     }
 
     pub(super) fn begin_serving(&mut self, founded: bool, turn: &mut Turn) {

@@ -3,11 +3,11 @@
 //! A protocol turns facts into a decision, and keeps no state. The protocols share the rules in
 //! `bootstrap`, `recovery`, `rejoin` and `quorum`, and none of them calls another.
 
+pub mod election;
 pub mod group;
 pub mod registry;
 #[cfg(test)]
 pub(super) mod samples;
-mod sentinel;
 pub mod voters;
 
 use std::time::Duration;
@@ -25,8 +25,8 @@ pub enum Scheme {
     Group,
     /// A stored list of voters, which elect a leader and confirm its writes.
     Voters,
-    /// A primary and its replicas, which fail over while they run but cannot start unaided.
-    Sentinel,
+    /// A primary and its standbys, among which the agents hold the elections.
+    Election,
     /// Members that start and stop by commands, and whose list slotinit keeps.
     Registry(RegistryOptions),
 }
@@ -36,7 +36,7 @@ impl Scheme {
         match self {
             Self::Group => &group::Group,
             Self::Voters => &voters::Voters,
-            Self::Sentinel => &sentinel::Sentinel,
+            Self::Election => &election::Election,
             Self::Registry(options) => options,
         }
     }
@@ -47,13 +47,15 @@ impl Scheme {
 pub struct ProtocolTraits {
     /// A member stays one while it is absent.
     pub keeps_absent_members: bool,
-    /// The engine chooses its own primary.
+    /// Only one member takes writes, and an election says which.
     pub engine_elects: bool,
     /// A member's data counts in the engine's own majorities, so it is never refilled in place.
     pub data_votes: bool,
     /// The engine gives no position and stores no list. Its copies cannot be compared, and it makes
     /// its first data only once it runs.
     pub keeps_registry: bool,
+    /// The agents hold that election, and tell each engine whom to follow.
+    pub agents_elect: bool,
 }
 
 impl ProtocolTraits {
@@ -104,11 +106,6 @@ pub trait Protocol {
         false
     }
 
-    /// Whether this seat's engine seems live, and is only left over from an earlier epoch.
-    fn is_left_behind(&self, _: &Facts) -> bool {
-        false
-    }
-
     /// Whether this seat's engine can have the quorum that it says it has.
     fn can_have_quorum(&self, _: &Facts) -> bool {
         true
@@ -131,9 +128,7 @@ pub trait Protocol {
 /// What the task that `facts` belong to does next. It must hold a seat.
 pub fn decide(facts: &Facts) -> Decision {
     let protocol = facts.protocol();
-    if let Some(reason) = two_clusters(facts)
-        && !protocol.is_left_behind(facts)
-    {
+    if let Some(reason) = two_clusters(facts) {
         return Decision::halt(reason);
     }
     if let EngineState::Running { phase, view } = &facts.seat().engine {

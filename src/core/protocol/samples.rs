@@ -29,6 +29,7 @@ pub fn newcomer(id: u64, slot: u32) -> TaskState {
         leaving: false,
         holds_back: false,
         gone: Default::default(),
+        replica: Default::default(),
     }
 }
 

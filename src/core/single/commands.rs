@@ -23,9 +23,11 @@ impl Single {
                 Takeover::by_command(yes, turn);
                 Ok(())
             }
-            Action::Adopt | Action::Discard | Action::Forget { .. } | Action::Prune => {
-                Err(Refusal::ForClusters)
-            }
+            Action::Adopt
+            | Action::Discard
+            | Action::Forget { .. }
+            | Action::Prune
+            | Action::Upgrade { .. } => Err(Refusal::ForClusters),
         }
     }
 

@@ -48,6 +48,7 @@ pub const PROFILE: Profile = Profile {
     user: Some("65532"),
     scheme: Scheme::Voters,
     // Debian's service and Bitnami's image keep the data a level down.
+    forwarded: &[],
     stray_folders: &["", "default", "default.etcd", "data"],
     stray_names: &["member"],
     command: |line| argv::command(line, &["etcd"]),

@@ -43,6 +43,7 @@ pub const PROFILE: Profile = Profile {
     user: Some("mysql"),
     scheme: Scheme::Group,
     // The official image keeps the data at the volume's root, and Bitnami's a level or two down.
+    forwarded: &[],
     stray_folders: &["", "data", "mariadb/data"],
     stray_names: &["mysql", "ibdata1", data::STATE],
     command,

@@ -50,6 +50,7 @@ pub const PROFILE: Profile = Profile {
     user: Some("mongodb"),
     scheme: Scheme::Voters,
     // Bitnami's image keeps the data two levels down.
+    forwarded: &[],
     stray_folders: &["", "data/db"],
     stray_names: &[CATALOGUE],
     command: |line| argv::command(line, &["mongod"]),

@@ -56,6 +56,7 @@ pub const PROFILE: Profile = Profile {
         only_copies: true,
         elects: false,
     }),
+    forwarded: &[],
     stray_folders: &[""],
     stray_names: &[STORE],
     command: |line| argv::command(line, &["nats-server"]),

@@ -47,6 +47,7 @@ pub const PROFILE: Profile = Profile {
         only_copies: true,
         elects: false,
     }),
+    forwarded: &[],
     stray_folders: &[""],
     stray_names: &["mnesia"],
     command: |line| argv::command(line, &["rabbitmq-server"]),

@@ -230,6 +230,7 @@ impl Reader<'_> {
             volume: volume.unwrap_or("/data"),
             user: file.user.clone().map(|user| &*user.leak()),
             scheme: Scheme::Registry(self.options(file)?),
+            forwarded: &[],
             stray_folders: &[""],
             stray_names: Vec::from_iter(data).leak(),
             command: |line| Some(line.to_vec()),

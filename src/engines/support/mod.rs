@@ -116,11 +116,21 @@ pub fn any_address(own: IpAddr) -> IpAddr {
 pub async fn await_engine(
     what: &str,
     limit: Duration,
+    holds: impl AsyncFnMut() -> Result<bool, EngineError>,
+) -> Result<(), EngineError> {
+    await_at_pace(what, limit, timing::POLL, holds).await
+}
+
+/// The same with this pause between the looks.
+pub async fn await_at_pace(
+    what: &str,
+    limit: Duration,
+    pause: Duration,
     mut holds: impl AsyncFnMut() -> Result<bool, EngineError>,
 ) -> Result<(), EngineError> {
     let looks = async {
         while !holds().await? {
-            tokio::time::sleep(timing::POLL).await;
+            tokio::time::sleep(pause).await;
         }
         Ok(())
     };

@@ -9,14 +9,6 @@ pub fn get(name: &str) -> Result<Option<String>, EngineError> {
     lookup(name, from_environment)
 }
 
-/// Fails if a variable of one of these names is set, with `prefix` before it.
-pub fn refuse(prefix: &str, names: &[&str]) -> Result<(), EngineError> {
-    let set = names.iter().find(|name| std::env::var_os(format!("{prefix}{name}")).is_some());
-    set.map_or(Ok(()), |name| {
-        Err(EngineError::Config(format!("unset {prefix}{name}: {}", super::argv::OURS)))
-    })
-}
-
 /// A variable that says yes or no, in any of the usual words. `None` if it is not given.
 pub fn flag(name: &str) -> Result<Option<bool>, EngineError> {
     from_environment(name)?.map_or(Ok(None), |value| parse_flag(name, &value))

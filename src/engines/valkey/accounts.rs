@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use sha2::{Digest, Sha256};
 
 use super::config::ACCOUNT;
-use super::grammar::{Directive, quoted};
+use super::grammar::Directive;
 use crate::error::EngineError;
 
 const EVERYTHING: &str = "~* &* +@all";
-/// What a client needs to find the primary.
-const SENTINEL_QUERIES: &str = "&* +@connection +subscribe +psubscribe +role +info +sentinel|master \
-    +sentinel|masters +sentinel|replicas +sentinel|slaves +sentinel|sentinels +sentinel|get-master-addr-by-name";
+/// With these a client could hold up or undo the barriers, or make an account that only one member
+/// has. The user's other accounts keep them.
+const FOR_ADMINISTRATORS: &str = "-config|rewrite -acl|setuser -acl|deluser -acl|load -acl|save \
+    -replicaof -slaveof -failover -debug -client|pause";
 
 /// What the user has said of accounts.
 /// It has no `Debug`, so that no password can reach a log.
@@ -31,8 +32,8 @@ pub(super) struct Accounts {
     pub users: Vec<Directive>,
     /// The account `default` may lack a right that another has.
     limits_default: bool,
-    /// The rules of the Sentinel's account `default`.
-    pub of_sentinel: String,
+    /// Sentinel's clients log in as `default` does.
+    pub of_sentinel: Credentials,
 }
 
 impl Accounts {
@@ -52,20 +53,19 @@ impl Accounts {
     }
 
     /// The command that then gives `default` the user's rules.
-    pub fn once_loaded(&self) -> Option<String> {
+    pub fn once_loaded(&self) -> Option<Vec<Vec<u8>>> {
         if !self.limits_default {
             return None;
         }
         let default = self.users.iter().find(|user| is_named(user, "default"))?;
-        let rules = default.values[1..].iter();
-        let rules: String = rules.map(|rule| format!(" {}", quoted(rule))).collect();
-        Some(format!("ACL SETUSER default reset{rules}"))
+        let head = ["ACL", "SETUSER", "default", "reset"].map(Vec::from);
+        Some([&head, &default.values[1..]].concat())
     }
 }
 
 /// How an account logs in, once the server has applied its rules in order.
-#[derive(Default)]
-struct Login {
+#[derive(Clone, Default)]
+pub(super) struct Credentials {
     is_on: bool,
     takes_any_password: bool,
     hashes: BTreeSet<String>,
@@ -74,9 +74,7 @@ struct Login {
 impl AccountSettings {
     pub fn resolve(mut self) -> Result<Accounts, EngineError> {
         if let Some(ours) = self.users.iter().find(|user| is_named(user, ACCOUNT)) {
-            return Err(
-                ours.refuse("the members log in to each other under this name. Take the line out")
-            );
+            return Err(ours.refuse("slotinit logs in under this name. Take the line out"));
         }
         let own_rules = self.users.iter().position(|user| is_named(user, "default"));
         let index = own_rules.unwrap_or_else(|| {
@@ -85,7 +83,7 @@ impl AccountSettings {
         });
         let password = self.password()?;
         let default = &mut self.users[index];
-        let login = Login::of(default);
+        let login = Credentials::of(default);
         match password {
             Some(hash) if login.hashes.is_empty() => default.values.push(hash.into()),
             Some(hash) if !login.hashes.contains(&hash) => {
@@ -93,21 +91,20 @@ impl AccountSettings {
                     "this line lacks the password that VALKEY_PASSWORD or `requirepass` gives. Keep only one of them",
                 ));
             }
-            None if login.is_on && login.takes_any_password && !self.allows_empty => {
+            None if login.is_open() && !self.allows_empty => {
                 return Err(EngineError::Config("no password is set. Set VALKEY_PASSWORD_FILE, or `requirepass` in the config file, or ALLOW_EMPTY_PASSWORD=yes to let anyone in".into()));
             }
             _ => {}
         }
-        if !self.users.iter().map(Login::of).any(|login| login.is_possible()) {
+        if !self.users.iter().map(Credentials::of).any(|login| login.is_possible()) {
             return Err(self.users[index]
                 .refuse("no client could log in. Give an account `on` and a password"));
         }
-        // An account that the user has limited must not command a failover.
-        let rights = if own_rules.is_some() { SENTINEL_QUERIES } else { EVERYTHING };
-        let of_sentinel = format!("{} {rights}", Login::of(&self.users[index]).rules());
+        let of_sentinel = Credentials::of(&self.users[index]);
         for disabled in &self.disabled {
             self.users.iter_mut().try_for_each(|user| forbid(user, disabled))?;
         }
+        self.users[index].values.extend(FOR_ADMINISTRATORS.split_whitespace().map(Vec::from));
         let limits_default = own_rules.is_some() || !self.disabled.is_empty();
         Ok(Accounts { users: self.users, limits_default, of_sentinel })
     }
@@ -147,7 +144,7 @@ fn is_named(user: &Directive, name: &str) -> bool {
     user.values.first().is_some_and(|first| first == name.as_bytes())
 }
 
-impl Login {
+impl Credentials {
     fn of(user: &Directive) -> Self {
         let mut login = Self::default();
         for rule in user.values.iter().skip(1) {
@@ -183,14 +180,12 @@ impl Login {
         self.is_on && (self.takes_any_password || !self.hashes.is_empty())
     }
 
-    fn rules(&self) -> String {
-        let state = if self.is_on { "on" } else { "off" };
-        let mut words = vec![state];
-        if self.takes_any_password {
-            words.push("nopass");
-        }
-        words.extend(self.hashes.iter().map(String::as_str));
-        words.join(" ")
+    pub fn is_open(&self) -> bool {
+        self.is_on && self.takes_any_password
+    }
+
+    pub fn accepts(&self, password: &[u8]) -> bool {
+        self.is_open() || (self.is_on && self.hashes.contains(&hashed(password)))
     }
 }
 

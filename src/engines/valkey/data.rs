@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::grammar::Directive;
-use super::term_file::TermFile;
+use crate::engines::support::has;
 use crate::error::EngineError;
 use crate::storage::SeatDir;
 
@@ -12,6 +12,10 @@ pub(super) const SNAPSHOT: &str = "dump.rdb";
 pub(super) const LOG_FOLDER: &str = "appendonlydir";
 /// The log in its older form of one file, and the stem of the names in its folder.
 pub(super) const LOG: &str = "appendonly.aof";
+/// The data has the usual names, and is or was a member's, once it has this empty file.
+pub(super) const MEMBERS_DATA: &str = "slotinit-member";
+/// Where a member under Sentinel noted what its data was a copy of.
+const SENTINELS_TERM: &str = "slotinit-term.json";
 
 /// A server that keeps a log also saves a snapshot as it stops, just after its last write.
 const SAVED_TOGETHER: Duration = Duration::from_secs(60);
@@ -95,7 +99,9 @@ impl Names {
         folder: &Path,
         is_valkey: bool,
     ) -> Result<(), EngineError> {
-        if seat.exists(folder.join(TermFile::NAME)).await? {
+        if seat.exists(folder.join(MEMBERS_DATA)).await?
+            || seat.exists(folder.join(SENTINELS_TERM)).await?
+        {
             return Ok(());
         }
         let Stored { log, snapshot } = self.find(seat, folder).await?;
@@ -147,8 +153,18 @@ impl Names {
         }
     }
 
-    /// Makes a plain server's data the log that a member loads. Each step may be the last before a crash.
+    /// Each step may be the last before a crash.
     pub async fn take_over(&self, seat: &SeatDir) -> Result<(), EngineError> {
+        let term_file = seat.data().join(SENTINELS_TERM);
+        if !seat.exists(term_file.clone()).await? {
+            self.rename_files(seat).await?;
+        }
+        seat.replace(seat.data().join(MEMBERS_DATA), String::new()).await?;
+        Ok(seat.remove(vec![term_file]).await?)
+    }
+
+    /// Makes a plain server's data the log that a member loads.
+    async fn rename_files(&self, seat: &SeatDir) -> Result<(), EngineError> {
         let data = seat.data();
         let Stored { log, snapshot } = self.find(seat, &data).await?;
         let rename = async |from: &Path, to: PathBuf| {
@@ -210,6 +226,26 @@ impl Names {
         }
         Ok(Stored { log: logs.into_iter().next(), snapshot: snapshots.into_iter().next() })
     }
+}
+
+/// Orders the copies that Sentinel has left: by term, with a term's primary ahead of its replicas.
+pub(super) async fn position_under_sentinel(seat: &SeatDir) -> Result<Option<u64>, EngineError> {
+    const OFFSET_BITS: u32 = 39;
+    #[derive(serde::Deserialize)]
+    struct TermFile {
+        term: u64,
+        primary: bool,
+        offset: u64,
+    }
+    let Some(text) = seat.read(seat.data().join(SENTINELS_TERM)).await? else { return Ok(None) };
+    let TermFile { term, primary, offset } = serde_json::from_str(&text).map_err(|error| {
+        EngineError::BadData(format!("{SENTINELS_TERM} is unreadable: {error}"))
+    })?;
+    // The server would start empty.
+    if !has(seat, LOG_FOLDER).await? && !has(seat, LOG).await? {
+        return Err(EngineError::BadData("its log is gone".into()));
+    }
+    Ok(Some(((2 * term + u64::from(primary)) << OFFSET_BITS) + offset % (1 << OFFSET_BITS)))
 }
 
 async fn existing(seat: &SeatDir, paths: Vec<PathBuf>) -> Result<Vec<PathBuf>, EngineError> {

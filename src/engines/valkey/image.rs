@@ -42,6 +42,9 @@ pub(super) fn options(context: &Context) -> Result<Options, EngineError> {
         arguments: command.chain(flags.map(|word| (EXTRA_FLAGS, word))).collect(),
         password: variables::get(PASSWORDS[0])?.or(variables::get(PASSWORDS[1])?),
         allows_empty: variables::flag("ALLOW_EMPTY_PASSWORD")? == Some(true),
+        allows_unsafe: variables::flag("VALKEY_ALLOW_UNSAFE")?
+            .or(variables::flag("REDIS_ALLOW_UNSAFE")?)
+            == Some(true),
         modules: modules()?,
         volume: &context.volume,
         working_folder: std::env::current_dir()

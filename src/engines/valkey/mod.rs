@@ -1,50 +1,64 @@
-//! Valkey or Redis, with a Sentinel beside each server. `docs/valkey.md` says what it sets, and why.
+//! Valkey or Redis, whose primary the agents elect. `docs/valkey.md` says what it sets, and why.
+//!
+//! The server listens only on a socket of slotinit's. Clients reach it through the [`gate`], which
+//! holds each reply until a [`barrier`] has passed. Replicas reach it through a [`tunnel`].
 
 mod accounts;
+mod barrier;
 mod config;
 mod data;
+mod gate;
 mod grammar;
 mod image;
-mod instance;
+mod marker;
 mod observer;
 mod options;
 mod resp;
-mod term_file;
+mod sentinel;
+mod server;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod tunnel;
 
 use std::path::Path;
 use std::process::Command;
-use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::support::private::Private;
 use super::support::processes::Processes;
 use super::support::{has, variables};
 use super::{
-    Context, Engine, EngineTraits, Handover, Inspection, Member, Peer, Profile, Running, StartSpec,
+    Context, ElectedEngine, Engine, EngineTraits, Inspection, Member, Profile, Running, StartSpec,
     Upkeep,
 };
+use crate::core::ballot::{LogPosition, TermEnds};
+use crate::core::engine::Predecessor;
+use crate::core::replication::{LogEnd, Quorum, Source};
+use crate::core::report::Topology;
 use crate::core::{Scheme, timing};
 use crate::error::{EngineError, FatalError};
 use crate::process::Exit;
+use crate::random;
 use crate::storage::{SeatDir, Version};
-use data::{LOG, LOG_FOLDER, SNAPSHOT};
-use instance::Instance;
-use observer::{SharedInstance, ValkeyObserver};
+use data::{LOG, LOG_FOLDER, MEMBERS_DATA, SNAPSHOT};
+use gate::Gate;
+use observer::ValkeyObserver;
 use options::Options;
-use term_file::TermFile;
+use resp::Login;
+use server::Server;
+use tunnel::Entrance;
 
 pub const PROFILE: Profile = Profile {
     name: "valkey",
     volume: "/data",
     user: Some("valkey"),
-    scheme: Scheme::Sentinel,
+    scheme: Scheme::Election,
+    forwarded: &[],
     stray_folders: &["", "data"],
     stray_names: &[SNAPSHOT, LOG_FOLDER, LOG],
     command: |line| image::command(line, &["valkey-server", "redis-server"]),
@@ -58,16 +72,23 @@ pub const REDIS: Profile = Profile {
     ..PROFILE
 };
 
+const LEAVING_SENTINEL: &str = "To leave Sentinel: take a backup, scale the service to zero, and \
+    deploy this image on the same volumes";
+
 struct Valkey {
     context: Context,
+    driver: &'static str,
     version: Version,
     options: Options,
     private: Private,
+    login: Login,
+    gate: Gate,
+    entrance: Entrance,
     processes: Processes,
-    instance: SharedInstance,
+    server: Option<Server>,
 }
 
-pub async fn prepare(mut context: Context) -> Result<Member, FatalError> {
+pub async fn prepare(mut context: Context, profile: &Profile) -> Result<Member, FatalError> {
     // With this, the image of Redis runs the server as the container's own user.
     if variables::flag("SKIP_DROP_PRIVS")? == Some(true) {
         context.user = None;
@@ -75,47 +96,82 @@ pub async fn prepare(mut context: Context) -> Result<Member, FatalError> {
     let options = image::options(&context)?;
     let mut ask = context.program();
     ask.arg("--version");
-    let version = context.version(ask, " v=").await?;
-    if let [major @ ..7, minor] = version {
+    let version @ [major, minor] = context.version(ask, " v=").await?;
+    // Before that, a replica does not say whether its log is on its disk.
+    if version < [7, 2] {
         return Err(FatalError::Settings(format!(
-            "this image has version {major}.{minor} of the engine. Use Valkey, or Redis 7 or later"
+            "this image has version {major}.{minor} of the engine. Use Valkey, or Redis 7.2 or later"
         )));
     }
     trial::run(&context, &options).await?;
     options.notices.iter().for_each(|notice| tracing::info!("{notice}"));
-    Ok(Member::Sentinel(Box::new(Valkey {
-        private: Private::new(context.owner())?,
+    let private = Private::new(context.owner())?;
+    let login = Login { socket: private.join("server.sock"), password: random::text() };
+    Ok(Member::Election(Box::new(Valkey {
+        gate: Gate::new(&login.socket, &options, context.owner()),
+        entrance: Entrance::default(),
+        driver: profile.name,
+        private,
+        login,
         context,
         version,
         options,
         processes: Processes::default(),
-        instance: SharedInstance::default(),
+        server: None,
     })))
 }
 
 impl Valkey {
-    /// Waits for an observation that is under way, and keeps the next one from acting.
-    async fn lock(&self) -> Result<MappedMutexGuard<'_, Instance>, EngineError> {
-        MutexGuard::try_map(self.instance.lock().await, Option::as_mut)
-            .map_err(|_| EngineError::Unreachable("it does not run".into()))
+    fn server(&mut self) -> Result<&mut Server, EngineError> {
+        self.server.as_mut().ok_or_else(|| EngineError::Unreachable("it does not run".into()))
     }
 
-    /// Both programs rewrite their file, which so cannot be the user's own.
-    fn command(&self, name: &str, config: &str) -> Result<Command, EngineError> {
-        self.private.write(name, config)?;
+    /// Readies a server that is a replica of nobody, unless there is a source.
+    fn command(&self, seat: &SeatDir, server: &Server) -> Result<Command, EngineError> {
+        let config = config::server(&self.options, seat, &self.login, server);
+        self.private.write("server.conf", config)?;
         let mut command = self.context.program();
-        command.arg(self.private.join(name));
+        command.arg(self.private.join("server.conf")).arg("--dir").arg(seat.data());
         for variable in image::PASSWORDS {
             command.env_remove(variable);
         }
         Ok(command)
+    }
+
+    /// Loads the data in a server that nobody can reach. If that ends, its last words name the damage.
+    async fn load(&self, seat: &SeatDir) -> Result<LogPosition, EngineError> {
+        let mut server = Server::new(self, seat, None)?;
+        let mut command = self.command(seat, &server)?;
+        command.args(["--logfile", "", "--loglevel", "warning"]);
+        let how = self.context.spawn(Some(seat));
+        let found = tokio::select! {
+            end = server.fence() => end.map(|end| end.position),
+            ended = self.context.supervisor.capture(command, &how) => {
+                let (_, output) = ended.map_err(EngineError::failed)?;
+                Err(EngineError::BadData(format!("the server cannot load it: {}", trial::last_words(&output))))
+            }
+        };
+        self.context.kill_all().await?;
+        found
     }
 }
 
 #[async_trait(?Send)]
 impl Engine for Valkey {
     fn traits(&self) -> EngineTraits {
-        EngineTraits { version: self.version, ..EngineTraits::default() }
+        let predecessor =
+            Predecessor { driver: self.driver, needs_order: false, steps: LEAVING_SENTINEL };
+        EngineTraits {
+            version: self.version,
+            predecessor: Some(predecessor),
+            ..EngineTraits::default()
+        }
+    }
+
+    fn serve_clients(&mut self, topology: &watch::Sender<Topology>) -> Result<(), FatalError> {
+        self.gate.listen()?;
+        self.entrance.listen(&self.login)?;
+        sentinel::listen(self.options.accounts.of_sentinel.clone(), topology.subscribe())
     }
 
     async fn can_open(
@@ -131,16 +187,20 @@ impl Engine for Valkey {
         self.options.names.check(seat, folder, is_valkey).await
     }
 
+    async fn is_log_whole(&mut self, seat: &SeatDir) -> Result<bool, EngineError> {
+        marker::ends_with_a_command(seat).await
+    }
+
     async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, EngineError> {
-        let Some(term_file) = TermFile::load(seat).await? else {
+        let (position, doubtful) = if has(seat, MEMBERS_DATA).await? {
+            (self.load(seat).await?.rank(), false)
+        } else if let Some(position) = data::position_under_sentinel(seat).await? {
+            // Those positions order all copies, so none of them is a rival of the freshest.
+            (position, true)
+        } else {
             return Ok(Inspection::Unreplicated);
         };
-        // The server would start empty, and its replicas would copy that.
-        if !has(seat, LOG_FOLDER).await? && !has(seat, LOG).await? {
-            return Ok(Inspection::Incomplete);
-        }
-        let doubtful = term_file.primary && !term_file.flushed;
-        Ok(Inspection::At { origin: String::new(), position: term_file.position(), doubtful })
+        Ok(Inspection::At { origin: String::new(), position, doubtful })
     }
 
     async fn create(&mut self, seat: &SeatDir) -> Result<(), EngineError> {
@@ -148,78 +208,61 @@ impl Engine for Valkey {
     }
 
     async fn start(&mut self, seat: &SeatDir, spec: &StartSpec) -> Result<Running, EngineError> {
-        let old = TermFile::load(seat).await?;
-        if old.is_none() && spec.mode.begins_epoch() {
+        if !has(seat, MEMBERS_DATA).await? {
             self.options.names.take_over(seat).await?;
         }
-        let old = old.unwrap_or_default();
-        let (primary, term_file, term) = if spec.mode.begins_epoch() {
-            let term_file = TermFile { term: old.term + 1, primary: true, ..TermFile::default() };
-            (spec.address, term_file, term_file.term)
-        } else {
-            let Some(leader) = spec.peers.iter().find(|peer| Some(peer.seat) == spec.leader) else {
-                return Err(EngineError::failed("the primary has not given its address"));
-            };
-            let term_file = TermFile { term: old.term, offset: old.offset, ..TermFile::default() };
-            (leader.address, term_file, 0)
-        };
-        if term_file != old {
-            term_file.save(seat).await?;
-        }
-        let passwords = self.context.passwords("slotinit valkey account", spec.epoch);
-        let server = config::server(&self.options, seat, spec, &passwords, primary);
-        let mut server = self.command("server.conf", &server)?;
-        server.arg("--dir").arg(seat.data());
-        let sentinel = config::sentinel(&self.options, spec, &passwords, primary, term);
-        let mut sentinel = self.command("sentinel.conf", &sentinel)?;
-        sentinel.args(["--sentinel", "--dir"]).arg(&*self.private);
-        let instance = Instance::new(seat, spec, &passwords[0], term_file);
-        self.instance = Rc::new(Mutex::new(Some(instance)));
-        self.processes.start(&self.context, seat, server)?;
-        self.processes.start(&self.context, seat, sentinel)?;
-        Ok(self.processes.running(ValkeyObserver::new(self.instance.clone())))
+        let server = Server::new(self, seat, Some(spec))?;
+        self.processes.start(&self.context, seat, self.command(seat, &server)?)?;
+        let observer = ValkeyObserver::new(&self.login, &server, !self.options.allows_unsafe);
+        self.server = Some(server);
+        Ok(self.processes.running(observer))
     }
 
     async fn open(&mut self) -> Result<Option<Upkeep>, EngineError> {
-        let mut instance = self.lock().await?;
-        if let Some(command) = self.options.accounts.once_loaded() {
-            instance.send(&command).await?;
-        }
-        instance.open().await?;
+        let rules = self.options.accounts.once_loaded();
+        self.server()?.open(rules).await?;
         Ok(None)
     }
 
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError> {
-        let start = Instant::now();
-        let flush = async {
-            let instance = self.instance.lock().await.take();
-            match instance {
-                Some(mut instance) => instance.flush(None).await,
-                None => Ok(()),
-            }
-        };
-        if let Ok(Err(error)) = timeout(limit / 2, flush).await {
-            tracing::debug!("the last writes may be only here: {error}");
+        let began = Instant::now();
+        if let Some(mut server) = self.server.take() {
+            let _ = timeout(limit.min(timing::HANDOVER_CALL), server.send_the_rest()).await;
         }
-        self.processes.stop(&self.context, limit.saturating_sub(start.elapsed())).await
-    }
-
-    fn handover(&mut self) -> Option<&mut dyn Handover> {
-        Some(self)
+        self.processes.stop(&self.context, limit.saturating_sub(began.elapsed())).await
     }
 }
 
 #[async_trait(?Send)]
-impl Handover for Valkey {
-    async fn prefer(&mut self, successor: &Peer) -> Result<(), EngineError> {
-        self.lock().await?.prefer(successor).await
+impl ElectedEngine for Valkey {
+    async fn fence(&mut self) -> Result<LogEnd, EngineError> {
+        self.server()?.fence().await
     }
 
-    async fn hand_over(&mut self, successor: &Peer, _: &[Peer]) -> Result<(), EngineError> {
-        // The wait for a slow observation must not use up the time of the handover.
-        let Ok(instance) = timeout(timing::PROBE, self.lock()).await else {
-            return Err(EngineError::Unreachable("the engine does not answer in time".into()));
-        };
-        instance?.hand_over(successor).await
+    async fn follow(&mut self, source: &Source) -> Result<(), EngineError> {
+        self.server()?.point_at(Some(source)).await
+    }
+
+    async fn promote(&mut self, quorum: &Quorum) -> Result<(), EngineError> {
+        self.server()?.promote(quorum).await
+    }
+
+    async fn confirm(&mut self, quorum: &Quorum) -> Result<(), EngineError> {
+        self.server()?.confirm(quorum).await
+    }
+
+    async fn keep_excess(&mut self, _: LogPosition, _: &TermEnds) -> Result<(), EngineError> {
+        let seat = &self.server()?.seat;
+        let last = marker::log_files(seat).await?.pop();
+        Ok(seat.copy_aside(last.into_iter().map(|(path, _)| path).collect()).await?)
+    }
+
+    /// A replica replaces its data by itself.
+    async fn rewind(&mut self, _: &SeatDir, _: &StartSpec) -> Result<(), EngineError> {
+        Ok(())
+    }
+
+    async fn copy(&mut self, _: &SeatDir, _: &StartSpec) -> Result<(), EngineError> {
+        Ok(())
     }
 }

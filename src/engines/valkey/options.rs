@@ -11,23 +11,23 @@ use crate::error::EngineError;
 pub(super) const COMMAND: &str = "the command";
 pub(super) const EXTRA_FLAGS: &str = "VALKEY_EXTRA_FLAGS";
 
-/// The commands that replicas, Sentinels and slotinit send to a server.
+/// The commands that replicas and slotinit send to a server, and that are in its log.
 const NEEDED: &[&str] = &[
     "acl",
     "auth",
-    "client",
     "config",
+    "eval",
     "exec",
     "info",
+    "mget",
     "multi",
     "ping",
     "psync",
-    "publish",
     "replconf",
     "replicaof",
+    "role",
     "select",
-    "slaveof",
-    "subscribe",
+    "set",
     "wait",
 ];
 
@@ -38,6 +38,7 @@ pub(super) struct Given<'a> {
     pub arguments: Vec<(&'a str, &'a [u8])>,
     pub password: Option<String>,
     pub allows_empty: bool,
+    pub allows_unsafe: bool,
     /// The modules that the image's own entrypoint would load.
     pub modules: Vec<PathBuf>,
     pub volume: &'a Path,
@@ -51,6 +52,11 @@ pub(super) struct Options {
     moved: Vec<Directive>,
     pub accounts: Accounts,
     pub names: Names,
+    /// Replies do not wait for a majority.
+    pub allows_unsafe: bool,
+    /// The gate listens on these for the server. The socket has its permissions.
+    pub tls_port: Option<u16>,
+    pub socket: Option<(PathBuf, u32)>,
     /// The files in the volume that each start reads.
     in_volume: Vec<PathBuf>,
     /// For the log: each setting that does not have the effect that it has on a plain server.
@@ -71,6 +77,7 @@ impl Options {
         let mut notices = Vec::new();
         let mut names = Names::default();
         let mut aclfile = None;
+        let (mut tls_port, mut socket, mut permissions) = (None, None, 0o755);
         for mut directive in std::mem::take(&mut reader.directives) {
             let name = directive.name.clone();
             let text = directive.text();
@@ -78,7 +85,7 @@ impl Options {
                 return Err(directive.refuse(why));
             }
             names.note(&directive, given.volume)?;
-            if let Some((usual, why)) = overruled(&name) {
+            if let Some((usual, why)) = overruled(&name, given.allows_unsafe) {
                 if !usual.contains(&text.as_str()) {
                     notices.push(directive.say(&format!("`{name}` is not used: {why}")));
                 }
@@ -93,7 +100,35 @@ impl Options {
                     notices.push(directive.say("the members need this command, so it stays, and is forbidden to every client"));
                     accounts.disabled.push(directive);
                 }
-                "logfile" | "pidfile" | "unixsocket" => {
+                "databases" if text.parse::<u32>().is_ok_and(|count| count < 16) => {
+                    notices.push(
+                        directive
+                            .say("`databases` is not used: slotinit keeps a key in database 15"),
+                    );
+                }
+                _ if name.starts_with("enable-") && text == "local" => {
+                    passed.retain(|earlier: &Directive| earlier.name != name);
+                    notices.push(directive.say("`local` counts as `no`: every client comes through slotinit, and would pass for a local one"));
+                }
+                "tls-port" => {
+                    tls_port = text.parse().ok().filter(|port| *port > 0);
+                    passed.push(directive);
+                }
+                "unixsocketperm" => {
+                    permissions =
+                        u32::from_str_radix(&text, 8).ok().filter(|it| *it > 0).unwrap_or(0o755);
+                    passed.push(directive);
+                }
+                "unixsocket" if text.is_empty() => socket = None,
+                "unixsocket" => {
+                    let path = directive.path()?;
+                    if path.is_relative() || path.starts_with(given.volume) {
+                        return Err(directive.refuse("slotinit serves this socket, also while it has no seat. Give a path outside the volume, such as /run/valkey.sock"));
+                    }
+                    socket = Some(path.to_owned());
+                    passed.push(directive);
+                }
+                "logfile" | "pidfile" => {
                     // Only the last counts, wherever the earlier ones pointed.
                     passed.retain(|earlier: &Directive| earlier.name != name);
                     moved.retain(|earlier: &Directive| earlier.name != name);
@@ -129,7 +164,17 @@ impl Options {
             }
         }
         let accounts = accounts.resolve()?;
-        Ok(Self { passed, moved, accounts, names, in_volume: reader.in_volume, notices })
+        Ok(Self {
+            passed,
+            moved,
+            accounts,
+            names,
+            allows_unsafe: given.allows_unsafe,
+            tls_port,
+            socket: socket.map(|path| (path, permissions)),
+            in_volume: reader.in_volume,
+            notices,
+        })
     }
 
     /// An adoption moves all that is in `folder`, and the next start would miss such a file.
@@ -170,7 +215,7 @@ fn objection(directive: &Directive) -> Option<&'static str> {
             "the members need port 6379. Take `port` out. SLOTINIT_FORWARD gives clients any other port"
         }
         "tls-port" if text == "6379" => {
-            "the members need port 6379 without TLS. Give `tls-port` another"
+            "slotinit serves port 6379 without TLS. Give `tls-port` another"
         }
         "tls-replication" if text == "yes" => {
             "the members replicate without TLS. Take `tls-replication` out, and encrypt the overlay network"
@@ -181,12 +226,7 @@ fn objection(directive: &Directive) -> Option<&'static str> {
         "cluster-enabled" if text == "yes" => {
             "this driver runs one primary with replicas, and no shards. Take `cluster-enabled` out"
         }
-        "sentinel" => {
-            "slotinit runs a Sentinel beside each server. Give only the server's settings"
-        }
-        "min-replicas-to-write" | "min-slaves-to-write" if !["0", "1"].contains(&text.as_str()) => {
-            "slotinit sets this to what a majority needs, which may be less. Take it out, and use WAIT"
-        }
+        "sentinel" => "slotinit answers Sentinel's clients itself. Give only the server's settings",
         "preload-file" if !text.is_empty() => {
             "it would replace the cluster's data at each start. Take it out, and use `slotinit adopt`"
         }
@@ -204,9 +244,11 @@ fn objection(directive: &Directive) -> Option<&'static str> {
 }
 
 /// For a setting that is slotinit's: the values that make no difference, and why others are not used.
-fn overruled(name: &str) -> Option<(&'static [&'static str], &'static str)> {
+fn overruled(name: &str, allows_unsafe: bool) -> Option<(&'static [&'static str], &'static str)> {
     const LISTENS: &str = "the members and the clients reach this server over the network";
     const REPLICATES: &str = "slotinit sets up the replication";
+    const FLUSHES: &str =
+        "a power cut could lose acknowledged writes. VALKEY_ALLOW_UNSAFE=yes allows it";
     const IN_THE_SEAT: &str = "the data is in this member's seat, under the usual names";
     Some(match name {
         "port" => (&["6379"], LISTENS),
@@ -218,6 +260,14 @@ fn overruled(name: &str) -> Option<(&'static [&'static str], &'static str)> {
         "appenddirname" => (&["appendonlydir"], IN_THE_SEAT),
         "appendfilename" => (&["appendonly.aof"], IN_THE_SEAT),
         "appendonly" => (&["yes"], "a member without a log would lose writes in a restart"),
+        "appendfsync" if !allows_unsafe => (&["always"], FLUSHES),
+        "no-appendfsync-on-rewrite" if !allows_unsafe => (&["no"], FLUSHES),
+        "stop-writes-on-bgsave-error" => (&["yes", "no"], IN_THE_SEAT),
+        "replica-serve-stale-data" | "slave-serve-stale-data" => (&["yes", "no"], REPLICATES),
+        "repl-diskless-load" => (&["disabled"], REPLICATES),
+        "repl-ping-replica-period" | "repl-ping-slave-period" => (&["1", "10"], REPLICATES),
+        "propagation-error-behavior" => (&["panic-on-replicas"], REPLICATES),
+        "replica-ignore-disk-write-errors" => (&["no"], REPLICATES),
         "replicaof" | "slaveof" => (&["no one", ""], REPLICATES),
         "replica-priority" | "slave-priority" => (&["100"], REPLICATES),
         "replica-read-only" | "slave-read-only" | "replica-announced" => (&["yes"], REPLICATES),

@@ -34,6 +34,7 @@ impl Setup {
                 .collect(),
             password: self.password.map(Into::into),
             allows_empty: self.allows_empty,
+            allows_unsafe: false,
             modules: vec!["/modules/json.so".into()],
             volume: "/data".as_ref(),
             working_folder: self.folder.path().into(),
@@ -54,7 +55,9 @@ impl Setup {
 
     fn users(&self) -> Vec<String> {
         let users = self.read(&["valkey.conf"]).unwrap().accounts.users;
-        users.iter().map(|user| user.line().trim_end().to_owned()).collect()
+        let own_part =
+            |line: &str| line.split(" -config|rewrite").next().unwrap().trim_end().to_owned();
+        users.iter().map(|user| own_part(&user.line())).collect()
     }
 
     fn refusal(&self) -> String {
@@ -87,10 +90,7 @@ fn the_users_own_line_for_the_default_account_is_the_only_one() {
 
     let limited = Setup { allows_empty: false, ..Setup::with("user default on >Secret ~* +@read") };
     let of_sentinel = limited.read(&["valkey.conf"]).unwrap().accounts.of_sentinel;
-    assert!(
-        of_sentinel.starts_with(&format!("on {} ", hashed(b"Secret")))
-            && !of_sentinel.contains("@all")
-    );
+    assert!(of_sentinel.accepts(b"Secret") && !of_sentinel.accepts(b"secret"));
     assert!(
         Setup { password: Some("secret"), ..limited }.refusal().contains("line 1: this line lacks")
     );
@@ -101,8 +101,8 @@ fn a_limited_default_account_gets_its_rules_only_once_the_log_is_loaded() {
     let accounts = |config| Setup::with(config).read(&["valkey.conf"]).unwrap().accounts;
     let limited = accounts("user default on '>a b' +@read");
     assert_eq!(limited.at_start()[0].line(), "user default off ~* &* +@all\n");
-    let rules = r#"on "\x3e\x61\x20\x62" +@read"#;
-    assert_eq!(limited.once_loaded().unwrap(), format!("ACL SETUSER default reset {rules}"));
+    let command = limited.once_loaded().unwrap().join(&b',');
+    assert!(command.starts_with(b"ACL,SETUSER,default,reset,on,>a b,+@read,-config|rewrite,"));
     assert_eq!(accounts("user app on >x +@read").once_loaded(), None);
 }
 
@@ -132,12 +132,12 @@ fn each_refusal_has_its_file_and_line_and_no_password() {
         ("SLAVEOF other 6379", "slotinit chooses the primary"),
         ("cluster-enabled yes", "this driver runs one primary"),
         ("rename-command config hunter2", "the members need this command"),
-        ("min-replicas-to-write 2", "slotinit sets this"),
+        ("unixsocket /data/db.sock", "slotinit serves this socket"),
         ("requirepass hunter2 more", "`requirepass` takes one value"),
         ("requirepass \"hunter2", "a quote is not closed"),
         ("requirepass 'hunter2'x", "a quote is not closed"),
         ("requirepass hunter2\rport 1", "this is not plain text"),
-        ("user slotinit on >hunter2", "the members log in"),
+        ("user slotinit on >hunter2", "slotinit logs in"),
         ("user default off >hunter2", "no client could log in"),
         ("include valkey.conf", "this file includes itself"),
         ("include none.conf", "cannot read none.conf"),
@@ -198,6 +198,14 @@ fn the_images_modules_are_loaded_once() {
 }
 
 #[test]
+fn no_client_passes_for_a_local_one() {
+    let setup = Setup::with("enable-module-command yes\nenable-module-command LOCAL");
+    let options = setup.read(&["valkey.conf"]).unwrap();
+    assert!(options.directives("/a".as_ref(), "/b".as_ref()).is_empty());
+    assert!(options.notices.concat().contains("counts as `no`"));
+}
+
+#[test]
 fn a_config_file_alone_is_a_command() {
     for line in [&["a.conf", "--hz"][..], &["/bin/docker-entrypoint.sh", "a.conf", "--hz"]] {
         let line: Vec<_> = line.iter().map(Into::into).collect();
@@ -215,6 +223,7 @@ fn a_file_in_the_volume_is_found_by_its_bare_name_and_bars_an_adoption() {
         arguments: vec![(COMMAND, b"valkey.conf")],
         password: None,
         allows_empty: true,
+        allows_unsafe: false,
         modules: Vec::new(),
         volume: volume.path(),
         working_folder: "/".into(),
@@ -252,4 +261,12 @@ fn the_servers_complaint_gets_a_place_and_loses_its_quotation() {
     for (output, explained) in cases {
         assert_eq!(trial::explain(output, &directives), explained);
     }
+}
+
+#[test]
+fn the_stock_files_way_of_flushing_is_overruled_aloud() {
+    let setup = Setup::with("appendfsync everysec");
+    assert_eq!(setup.lines(&["valkey.conf"], "appendfsync"), [""; 0]);
+    let notices = setup.read(&["valkey.conf"]).unwrap().notices;
+    assert!(notices[0].contains("line 1: `appendfsync` is not used"), "{notices:?}");
 }

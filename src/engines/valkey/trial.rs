@@ -17,7 +17,9 @@ use crate::error::{EngineError, FatalError};
 pub(super) async fn run(context: &Context, options: &Options) -> Result<(), FatalError> {
     let folder = Private::new(context.owner())?;
     let directives = [options.directives(&folder, &folder), options.accounts.users.clone()];
-    Ok(start(context, &folder, &directives.concat()).await?)
+    start(context, &folder, &directives.concat()).await?;
+    // It may hold the user's `tls-port`, which slotinit listens on next.
+    Ok(context.kill_all().await?)
 }
 
 async fn start(
@@ -65,12 +67,21 @@ async fn answers(socket: &Path) {
     }
 }
 
-/// The server quotes the line that it refuses, which may hold a password. Its place is given instead.
-pub(super) fn explain(output: &str, directives: &[Directive]) -> String {
+fn messages(output: &str) -> Vec<&str> {
     let lines =
         output.lines().map(|line| line.split_once(" # ").map_or(line, |(_, message)| message));
-    let lines: Vec<&str> =
-        lines.filter(|line| !line.is_empty() && !line.starts_with("WARNING")).collect();
+    lines.filter(|line| !line.is_empty() && !line.starts_with("WARNING")).collect()
+}
+
+/// Why a server with sound settings has ended. What follows a colon is its advice, or quotes data.
+pub(super) fn last_words(output: &str) -> &str {
+    let last = messages(output).pop().unwrap_or("it gives no reason");
+    last.split(": ").next().unwrap_or(last)
+}
+
+/// The server quotes the line that it refuses, which may hold a password. Its place is given instead.
+pub(super) fn explain(output: &str, directives: &[Directive]) -> String {
+    let lines = messages(output);
     let after = |start: &str| lines.iter().find_map(|line| line.strip_prefix(start));
     let last = lines.last().copied().unwrap_or("it gives no reason");
     let named = |name: &str| directives.iter().rfind(|directive| directive.name == name);

@@ -19,6 +19,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::config::forward::{Forwarding, Pair};
+use crate::core::report::Topology;
 use crate::core::timing;
 use crate::counters;
 use crate::error::FatalError;
@@ -32,8 +33,7 @@ const MOST_CONNECTIONS: u64 = 16_384;
 const RESERVED_FILES: u64 = 640;
 const BUFFER: usize = 32 * 1024;
 
-/// The primary's address, while there is one.
-pub type Route = watch::Receiver<Option<IpAddr>>;
+pub type Route = watch::Receiver<Topology>;
 
 #[derive(Clone)]
 pub struct Forwarder(Arc<Shared>);
@@ -124,9 +124,8 @@ impl Forwarder {
     }
 
     async fn carry(&self, client: &mut TcpStream, pair: Pair) -> io::Result<()> {
-        let connected = async { timeout(self.0.patience, self.connect(pair.target)).await? };
-        let (mut server, primary) =
-            connected.await.inspect_err(|_| counters::TURNED_AWAY.add(1))?;
+        let connected = async { timeout(self.0.patience, self.connect(pair)).await? };
+        let (mut server, member) = connected.await.inspect_err(|_| counters::TURNED_AWAY.add(1))?;
         counters::FORWARDED.add(1);
         let _open = counters::OPEN.enter();
         tune(&server)?;
@@ -135,10 +134,15 @@ impl Forwarder {
                 .write_all(&proxy::header(version, client.peer_addr()?, client.local_addr()?))
                 .await?;
         }
-        // A primary that is only paused keeps its connections. One with a successor does not.
+        // A primary that is only paused keeps its connections. One with a successor does not. A
+        // reader stays for as long as its member answers.
+        let is_over = |now: &Topology| match pair.reads {
+            true => !now.tasks.contains(&member),
+            false => now.primary.is_some_and(|primary| primary != member),
+        };
         let mut route = self.0.route.clone();
         let deposed = async {
-            if route.wait_for(|route| route.is_some_and(|now| now != primary)).await.is_err() {
+            if route.wait_for(is_over).await.is_err() {
                 std::future::pending::<()>().await;
             }
             sleep(self.0.grace).await;
@@ -151,14 +155,16 @@ impl Forwarder {
     }
 
     /// No byte has been read from the client yet, so each failure can be tried again.
-    async fn connect(&self, port: u16) -> io::Result<(TcpStream, IpAddr)> {
+    async fn connect(&self, pair: Pair) -> io::Result<(TcpStream, IpAddr)> {
+        let port = pair.target;
+        let choose = |now: &Topology| if pair.reads { now.reader() } else { now.primary };
         let mut route = self.0.route.clone();
         let mut waits = None;
         loop {
-            let primary = *route.borrow_and_update();
-            if let Some(primary) = primary {
+            let chosen = choose(&route.borrow_and_update());
+            if let Some(primary) = chosen {
                 tokio::select! {
-                    Ok(_) = route.changed() => continue,
+                    true = async { route.wait_for(|now| choose(now) != chosen).await.is_ok() } => continue,
                     connected = timeout(timing::EXCHANGE, TcpStream::connect((primary, port))) => {
                         match connected.map_err(io::Error::from).flatten() {
                             Ok(server) => return Ok((server, primary)),
@@ -214,11 +220,15 @@ pub fn listen(port: u16) -> io::Result<TcpListener> {
         .or_else(|_| bind(TcpSocket::new_v4(), Ipv4Addr::UNSPECIFIED.into()))
 }
 
-/// Keep-alive finds a dead host, and keeps an idle connection known to Swarm's load balancer.
 fn tune(stream: &impl AsFd) -> io::Result<()> {
+    keep_alive(stream).and_then(|()| reset_on_close(stream, true))
+}
+
+/// Keep-alive finds a dead host, and keeps an idle connection known to Swarm's load balancer. Small
+/// writes also go out at once.
+pub fn keep_alive(stream: &impl AsFd) -> io::Result<()> {
     setsockopt(stream, sockopt::KeepAlive, &true)?;
     setsockopt(stream, sockopt::TcpKeepIdle, &(timing::KEEP_ALIVE.as_secs() as u32))?;
-    reset_on_close(stream, true)?;
     Ok(setsockopt(stream, sockopt::TcpNoDelay, &true)?)
 }
 

@@ -84,6 +84,7 @@ pub async fn run(
         forwards: forwarded.is_some(),
     });
     let servers = Servers {
+        route: Default::default(),
         task,
         settings: &settings,
         freezer,

@@ -13,6 +13,7 @@ use crate::api::routes;
 use crate::api::status::{LeaseKind, Member, MemberState, Status};
 use crate::core::Reason;
 use crate::core::lease::ClaimRecord;
+use crate::core::report::Topology;
 use crate::core::single::{SingleReport, SingleState};
 use crate::runtime::servers::StatusSource;
 use crate::storage::Freezer;
@@ -90,7 +91,7 @@ impl StatusSource for SingleStatus {
             cluster: report.cluster,
             cluster_id: None,
             healthy: own.healthy,
-            ready: primary || (self.forwards && self.route().is_some()),
+            ready: primary || (self.forwards && self.route().primary.is_some()),
             primary,
             reason: report.reason,
             members,
@@ -99,12 +100,13 @@ impl StatusSource for SingleStatus {
     }
 
     /// A frozen task may have lost its lease, so it goes by what its peers say.
-    fn route(&self) -> Option<IpAddr> {
-        if self.freezer.holds() {
+    fn route(&self) -> Topology {
+        let primary = if self.freezer.holds() {
             self.own.borrow().route
         } else {
             self.seen.borrow().tasks.server()
-        }
+        };
+        Topology { primary, tasks: Vec::from_iter(primary), ..Topology::default() }
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A write is a number, and a data set is a log of them. A disk is named by its index.
 
+mod elected;
 mod group;
 mod program;
 mod raft;
@@ -22,6 +23,7 @@ pub const GAP: u32 = 0;
 pub enum Kind {
     Group,
     Voters,
+    Elected,
     /// A registry whose engine starts with one member, and is told of each further one.
     Growing,
     /// A registry whose engine has a fixed list, so that its members found it together.
@@ -44,6 +46,7 @@ impl Kind {
         match self {
             Self::Group => Some(Scheme::Group),
             Self::Voters => Some(Scheme::Voters),
+            Self::Elected => Some(Scheme::Election),
             Self::Growing => Some(Scheme::Registry(growing)),
             Self::Together { .. } => {
                 Some(Scheme::Registry(RegistryOptions { together: true, ..growing }))
@@ -56,6 +59,7 @@ impl Kind {
         match self {
             Self::Group => &group::GroupFake,
             Self::Voters | Self::Growing | Self::Together { .. } => &raft::RaftFake,
+            Self::Elected => &elected::ElectedFake,
             Self::Single => &program::ProgramFake,
         }
     }
@@ -74,6 +78,9 @@ pub trait Fake {
     fn start(&self, engines: &mut Engines, disk: usize, spec: Option<&StartSpec>);
 
     fn observe(&self, engines: &Engines, disk: usize, members: &Members) -> Observation;
+
+    /// Its clients have just been let in.
+    fn open(&self, _: &mut Engines, _disk: usize) {}
 
     /// Carries out a step of this engine's protocol.
     fn perform(
@@ -129,6 +136,7 @@ pub struct Dataset {
     /// The engine cannot open it.
     pub garbled: bool,
     raft: raft::RaftState,
+    elected: elected::Stored,
 }
 
 impl Dataset {
@@ -150,6 +158,7 @@ impl Dataset {
         if let Some(last) = self.log.iter().rposition(|write| *write != GAP) {
             self.log.truncate(last);
             self.raft.truncate(last);
+            self.elected.terms.truncate(last);
             self.durable = self.durable.min(last);
             self.torn = true;
         }
@@ -174,6 +183,7 @@ pub struct Process {
     synced: bool,
     group: group::Process,
     raft: raft::Process,
+    elected: elected::Process,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -189,6 +199,8 @@ pub struct Engines {
     /// Whether a change of a group's members takes a position.
     pub gaps: bool,
     groups: BTreeMap<EpochId, group::Group>,
+    /// The terms in which an elected engine has been promoted.
+    terms_led: BTreeSet<(EpochId, u64)>,
 }
 
 impl Engines {
@@ -202,6 +214,7 @@ impl Engines {
             broken: None,
             gaps: false,
             groups: BTreeMap::new(),
+            terms_led: BTreeSet::new(),
         }
     }
 
@@ -223,6 +236,7 @@ impl Engines {
             synced: false,
             group: group::Process::default(),
             raft: raft::Process::default(),
+            elected: elected::Process::default(),
         };
         if self.disks[disk].engine.replace(process).is_some() {
             self.broken = Some("two engines run on one seat");

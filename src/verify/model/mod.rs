@@ -2,6 +2,7 @@
 //! tries every way in which the plans of the tasks and the steps of the engines can fall between
 //! them, and for each crash every point within a plan.
 
+mod election;
 mod group;
 mod lease;
 mod registry;
@@ -31,8 +32,10 @@ const FORM: [Event; 5] =
 
 /// How many more times than at the start an engine may be started on a disk. That makes it finite.
 const MORE_STARTS: u64 = 2;
+/// The same for the terms of an election.
+const MORE_TERMS: u64 = 2;
 /// No plan has more steps with an effect than this.
-const MOST_STEPS: usize = 4;
+const MOST_STEPS: usize = 5;
 
 #[derive(Clone)]
 struct Schedule {
@@ -91,6 +94,7 @@ impl Model for Schedule {
 
     fn within_boundary(&self, state: &State) -> bool {
         state.most_starts() <= self.start.most_starts() + MORE_STARTS
+            && state.highest_term() <= self.start.highest_term() + MORE_TERMS
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
@@ -117,6 +121,17 @@ impl Schedule {
     /// A cluster of three with one write, to which `before` has happened.
     fn cluster(kind: Kind, before: &[Event], events: &[Event]) -> Self {
         Self::new(kind, &THREE, &[&FORM, before].concat(), events)
+    }
+
+    /// Adds an event that the rules may make impossible, so that the schedule goes on without it.
+    fn or_not(mut self, event: Event) -> Self {
+        self.events.push(vec![event, Event::Check(true)]);
+        self
+    }
+
+    fn then(mut self, events: &[Event]) -> Self {
+        self.events.extend(events.iter().map(|event| vec![*event]));
+        self
     }
 
     /// Adds this many turns, or `TURNS`, in each of which any common event may happen to any host.

@@ -4,8 +4,13 @@ use super::Event::*;
 use super::{A, B, C, FORM, State, THREE};
 use crate::verify::fakes::Kind;
 
-const KINDS: [Kind; 4] =
-    [Kind::Group, Kind::Voters, Kind::Growing, Kind::Together { discounts_empty_votes: true }];
+const KINDS: [Kind; 5] = [
+    Kind::Group,
+    Kind::Voters,
+    Kind::Elected,
+    Kind::Growing,
+    Kind::Together { discounts_empty_votes: true },
+];
 
 fn cluster(kind: Kind) -> State {
     let mut state = State::blank(kind, &THREE);

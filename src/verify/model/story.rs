@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::state::{Deed, name};
 use crate::core::Reason;
 use crate::core::record::Record;
+use crate::core::replication::ReplicaOp;
 use crate::core::step::{DiskOp, EngineOp, Step};
 
 /// There is one line for each deed. A reason shows only if it differs from the task's last one.
@@ -37,6 +38,22 @@ pub fn describe(step: &Step) -> String {
         Step::Engine(EngineOp::Create(_)) => "makes the first data".into(),
         Step::Engine(EngineOp::Start(_, spec)) => format!("starts the engine: {:?}", spec.mode),
         Step::Engine(EngineOp::Open) => "lets clients in".into(),
+        Step::Engine(EngineOp::Replica(op)) => match op {
+            ReplicaOp::Fence => "fences the engine".into(),
+            ReplicaOp::Follow(source) => {
+                format!("follows {} in term {}", source.peer.name, source.term)
+            }
+            ReplicaOp::Promote(quorum) => format!("promotes the engine in term {}", quorum.term),
+            ReplicaOp::Confirm(quorum) => format!(
+                "has commits wait for {} of {}, and passes a barrier",
+                quorum.needed(),
+                quorum.standbys.len()
+            ),
+            ReplicaOp::KeepExcess { .. } => "keeps the end of its log".into(),
+            ReplicaOp::Rewind(..) => "rewinds its data".into(),
+            ReplicaOp::Copy(..) => "takes a copy".into(),
+            ReplicaOp::PlanUpgrade { .. } | ReplicaOp::PrepareUpgrade { .. } => format!("{op:?}"),
+        },
         Step::Engine(op) => format!("tells the engine: {op:?}"),
         Step::StartProgram(_) => "starts the program".into(),
         Step::Stop(_) => "stops what it runs".into(),
@@ -67,6 +84,12 @@ fn summary(record: &Record) -> String {
         text +=
             &format!(", registry {} [{}]", registry.version, entries.collect::<Vec<_>>().join(" "));
         text.extend(registry.pending.map(|change| format!(", pending {change:?}")));
+    }
+    let ballot = membership.ballot();
+    if !ballot.voters.seats.is_empty() {
+        let (term, edition) = ballot.voters.version();
+        text += &format!(", term {}, voters {term}.{edition}", ballot.term);
+        text.extend(ballot.is_copying.then_some(", copying"));
     }
     if membership.voter_state.torn {
         text += ", torn";

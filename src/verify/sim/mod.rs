@@ -45,6 +45,11 @@ fn every_run_of_a_registry_keeps_the_promises_and_heals() {
 }
 
 #[test]
+fn every_run_of_an_election_keeps_the_promises_and_heals() {
+    every_run(&[Kind::Elected]);
+}
+
+#[test]
 fn every_run_of_single_keeps_the_promises_and_heals() {
     every_run(&[Kind::Single]);
 }
@@ -57,6 +62,8 @@ fn a_run_fails_when_a_rule_is_taken_out() {
         (Kind::Group, Rule::FreshestLeads),
         (Kind::Group, Rule::SetAsideDiverged),
         (Kind::Group, Rule::ThawByNumber),
+        (Kind::Elected, Rule::FreshestLeads),
+        (Kind::Elected, Rule::MatchBeforeFollow),
         (Kind::Single, Rule::FreezeWhenOverdue),
         (Kind::Single, Rule::UnusedVolumeHalts),
     ] {

@@ -59,7 +59,10 @@ pub fn play(kind: Kind, seed: u64, is_traced: bool) -> (Outcome, String) {
         world.leases = random.choice([Locks::Taken, Locks::Heeded]).map(shared_leases);
     }
     world.engines.gaps = random.bool();
-    let adopts = kind == Kind::Group && hosts < 4 && world.leases.is_none() && random.u8(..6) == 0;
+    let adopts = matches!(kind, Kind::Group | Kind::Elected)
+        && hosts < 4
+        && world.leases.is_none()
+        && random.u8(..6) == 0;
     if adopts {
         world.hosts[hosts - 1].stray = Some(Dataset::standalone(world.engines.new_write()));
     }
@@ -136,6 +139,9 @@ impl Story {
             (Fault::Forget, _) if runs && !swarm.world.folders.is_empty() => {
                 let name = format!("disk{}", swarm.random.usize(..swarm.world.folders.len()));
                 swarm.command(task, Action::Forget { name });
+            }
+            (Fault::Handover, _) if runs && self.kind == Kind::Elected && swarm.random.bool() => {
+                swarm.command(task, Action::Upgrade { undo: false })
             }
             (Fault::Handover, _) if runs => swarm.command(task, Action::Handover { name: None }),
             (Fault::Snapshot, Some(disk)) => {

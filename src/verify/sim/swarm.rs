@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::task::Runtime;
 use crate::core::{RunId, Slot};
-use crate::verify::fakes::EngineStep;
+use crate::verify::fakes::{EngineStep, Kind};
 use crate::verify::invariants::broken_promise;
 use crate::verify::world::World;
 
@@ -179,6 +179,9 @@ impl Swarm {
         {
             self.world.engines.write(disk);
             self.note(|| format!("  disk{disk} acknowledges a write"));
+        }
+        if self.world.engines.kind == Kind::Elected && self.is_stormy && self.random.u8(..4) == 0 {
+            _ = disks.iter().any(|disk| self.world.engines.write_unconfirmed(*disk));
         }
         let next =
             disks.iter().find_map(|disk| Some((*disk, self.world.engines.next_step(*disk)?)));

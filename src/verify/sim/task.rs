@@ -236,7 +236,10 @@ impl Swarm {
     fn begin(&mut self, task: usize, step: Step) {
         match &step {
             Step::Engine(EngineOp::Create(folder))
-                if matches!(self.world.engines.kind, Kind::Group | Kind::Voters) =>
+                if matches!(
+                    self.world.engines.kind,
+                    Kind::Group | Kind::Voters | Kind::Elected
+                ) =>
             {
                 let disk = self.world.held_disk(task, folder);
                 self.world.engines.disks[disk].data = Some(Dataset::half());

@@ -344,6 +344,7 @@ pub fn has_effect(step: &Step) -> bool {
             op,
             DiskOp::Adopt
                 | DiskOp::SetAside(_)
+                | DiskOp::TakeNext(_)
                 | DiskOp::Retire(_)
                 | DiskOp::Wipe(_)
                 | DiskOp::SetMarker(..)

@@ -4,10 +4,11 @@ use super::{ADDRESS, World};
 use crate::core::EngineId;
 use crate::core::engine::StartSpec;
 use crate::core::exit::Exit;
+use crate::core::replication::ReplicaOp;
 use crate::core::step::{Contents, DiskOp, EngineOp, HookOp, NetOp, Outcome, Step, StepResult};
 use crate::core::volume::Room;
 use crate::error::EngineError;
-use crate::verify::fakes::no_answer;
+use crate::verify::fakes::{Kind, no_answer};
 
 const DATA_BYTES: u64 = 1 << 30;
 
@@ -30,9 +31,14 @@ impl World {
             Step::Prune(..) => unreachable!("the inventory has nothing to prune"),
             Step::Engine(op) => return self.run_engine(task, op),
             Step::StartProgram(folder) => self.start(task, &folder, None),
-            Step::Stop(_) => {
+            Step::Stop(limit) => {
                 let disk = self.task_mut(task).disk.take();
-                disk.into_iter().for_each(|disk| self.engines.stop(disk));
+                let is_abrupt = limit.is_zero() && self.engines.kind == Kind::Elected;
+                match disk {
+                    Some(disk) if is_abrupt => self.engines.crash(disk),
+                    Some(disk) => self.engines.stop(disk),
+                    None => {}
+                }
                 return Ok(Outcome::Stopped(disk.map(|_| Exit(0))));
             }
             Step::Hook(HookOp::StopSidecars) => {
@@ -79,6 +85,12 @@ impl World {
                 }
                 self.engines.set_aside(disk);
             }
+            DiskOp::TakeNext(_) => {
+                if let Some(next) = folder.next.take() {
+                    self.engines.set_aside(disk);
+                    self.engines.disks[disk].data = Some(next);
+                }
+            }
             DiskOp::Retire(_) => {
                 folder.is_retired = true;
                 self.write_off(&[disk]);
@@ -119,10 +131,24 @@ impl World {
                 fake.create(&mut self.engines, disk);
             }
             EngineOp::Start(folder, spec) => self.start(task, &folder, Some(&spec)),
+            EngineOp::Replica(
+                ReplicaOp::Rewind(ref folder, _) | ReplicaOp::Copy(ref folder, _),
+            ) => {
+                let disk = self.held_disk(task, folder);
+                fake.perform(&mut self.engines, disk, op)?;
+            }
+            EngineOp::Replica(ReplicaOp::PlanUpgrade { .. }) => return Ok(Outcome::Majors(1, 2)),
+            EngineOp::Replica(ReplicaOp::PrepareUpgrade { folder, .. }) => {
+                let disk = self.held_disk(task, &folder);
+                self.folders[disk].next = self.engines.disks[disk].data.clone();
+            }
             op => {
                 let disk = self.running_disk(task).ok_or_else(no_answer)?;
                 match (op, &mut self.engines.disks[disk].engine) {
-                    (EngineOp::Open, Some(engine)) => engine.open = true,
+                    (EngineOp::Open, Some(engine)) => {
+                        engine.open = true;
+                        fake.open(&mut self.engines, disk);
+                    }
                     (op, _) => return Ok(fake.perform(&mut self.engines, disk, op)?),
                 }
             }

@@ -17,6 +17,8 @@ pub struct Folder {
     pub host: usize,
     pub name: String,
     pub record: Option<Arc<Record>>,
+    /// The data that an upgrade has made.
+    pub(super) next: Option<Dataset>,
     pub markers: BTreeSet<Marker>,
     pub holder: Option<usize>,
     /// What its last holder said of itself.

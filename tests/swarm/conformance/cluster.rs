@@ -13,7 +13,7 @@ use crate::lab::{Images, Lab, Task, project};
 ///
 /// - `write` goes on for ever, and prints `acknowledged KEY` for each write that is safe.
 ///   `PACE` is its pause in seconds, and with `FORWARDED` it uses only the forwarded port.
-///   With `DIRECT`, some never use it. With `RELEASED`, it does what the last release's manual asks.
+///   With `RELEASED`, it does what the last release's manual asks.
 /// - `keys` prints the keys in the copy of the member that it runs in.
 /// - `identity` prints that member's count of voters, and the engine's id for its cluster.
 #[derive(Clone, Copy)]
@@ -109,9 +109,9 @@ impl Cluster {
             "deploy": {"mode": "global", "restart_policy": {"delay": "1s"}},
         });
         writer.as_object_mut().unwrap().extend(writers.as_object().unwrap().clone());
-        let mut services = json!({"db": changes, "writer": writer});
-        if self.engine.image == "patroni" {
-            services["etcd"] = json!({"environment": {"ETCD_BCRYPT_COST": "4"}});
+        let services = json!({"db": changes, "writer": writer});
+        if services["db"]["image"] == "slotinit/postgres:released" {
+            return self.deploy_patroni(self.engine.service, services);
         }
         self.deploy_engine(self.engine.service, services);
     }
@@ -124,13 +124,33 @@ impl Cluster {
         let log = self.log();
         let keys =
             log.lines().filter_map(|line| line.split_once(' ')?.1.strip_prefix("acknowledged "));
-        keys.map(Into::into).collect()
+        keys.map(Into::into).chain(super::Acks::of(self).keys()).collect()
     }
 
     #[track_caller]
     pub fn await_writes(&self) {
         let before = self.acknowledged().len();
         until("writes are acknowledged", || self.acknowledged().len() >= before + 10);
+    }
+
+    pub fn remove_writers(&self) {
+        let service = self.engine.service.replace("_db", "_writer");
+        self.docker(1, &format!("service rm {service}")).ok();
+        until("the writers are gone", || {
+            let writers = |node| self.docker(node, "ps --quiet --filter name=_writer").ok();
+            self.numbers().all(|node| writers(node).is_empty())
+        });
+    }
+
+    /// Runs a line of bash in a task.
+    pub fn shell(&self, task: &Task, line: &str) -> Ran {
+        crate::common::run(self.lab.client(task.node).args([
+            "exec",
+            &task.container,
+            "bash",
+            "-c",
+            line,
+        ]))
     }
 
     /// Has `task` forget the absent members, until `count` are left.

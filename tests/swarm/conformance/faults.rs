@@ -10,7 +10,7 @@ use super::cluster::{Cluster, Engine, is_ready};
 use crate::common::{get, sh, throughout, until};
 use crate::lab::{Images, ROOT_PASSWORD, SECRET, Task};
 
-fn name(task: &Task) -> String {
+pub fn name(task: &Task) -> String {
     task.member()["name"].as_str().unwrap().into()
 }
 
@@ -112,12 +112,7 @@ pub fn empty_and_old_disks(engine: Engine) {
     });
 
     // A safe write may be on only the two disks that are about to be lost.
-    cluster.docker(1, &format!("service rm {}", engine.service.replace("_db", "_writer"))).ok();
-    until("the writers are gone", || {
-        cluster
-            .numbers()
-            .all(|node| cluster.docker(node, "ps --quiet --filter name=_writer").ok().is_empty())
-    });
+    cluster.remove_writers();
     cluster.await_copies();
     cluster.crash(1..=3);
     let starts = cluster.count("[starting]");

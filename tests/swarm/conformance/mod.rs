@@ -23,21 +23,25 @@ macro_rules! suite {
     };
 }
 
+mod acks;
 mod cluster;
+pub mod elected;
 mod etcd;
 mod faults;
 mod galera;
+mod lone;
 mod mongodb;
 mod moving_in;
 mod nats;
 mod particular;
-mod patroni;
+mod postgres;
 mod rabbitmq;
 mod redis;
 mod valkey;
 mod voters;
 mod zookeeper;
 
+pub use acks::Acks;
 pub use cluster::{Cluster, Engine};
 
 pub const GALERA: Engine = Engine::new("galera", "galera_db");
@@ -47,5 +51,5 @@ pub const REDIS: Engine = Engine::new("redis", "valkey_db");
 pub const MONGODB: Engine = Engine::new("mongodb", "mongodb_db");
 pub const NATS: Engine = Engine::new("nats", "nats_db");
 pub const RABBITMQ: Engine = Engine::new("rabbitmq", "rabbitmq_db");
-pub const PATRONI: Engine = Engine::new("patroni", "patroni_db");
+pub const POSTGRES: Engine = Engine::new("postgres", "postgres_db");
 pub const ZOOKEEPER: Engine = Engine::new("zookeeper", "zookeeper_db");

@@ -9,7 +9,7 @@ use super::cluster::{Cluster, Engine};
 use crate::common::{sh, until};
 use crate::lab::{Lab, ROOT_PASSWORD, SECRET, project};
 
-fn each_has(cluster: &Cluster, key: &str) {
+pub fn each_has(cluster: &Cluster, key: &str) {
     for task in cluster.audit(3) {
         assert!(cluster.client(&task, "keys").ok().lines().any(|line| line == key), "{task:?}");
     }
@@ -72,7 +72,7 @@ pub fn example(engine: Engine) {
     if let Some(connect) = said.lines().find(|line| line.contains("docker exec")) {
         let (question, words, times) = match engine.image {
             "valkey" => ("SET a b", "OK", 1),
-            "patroni" => ("SELECT state FROM pg_stat_replication", "streaming", 2),
+            "postgres" => ("SELECT state FROM pg_stat_replication", "streaming", 2),
             _ => ("", ": RabbitMQ 4", 3),
         };
         let script = format!("export DOCKER_HOST=$1; {} <<<$2", connect.replace(" -it ", " -i "));

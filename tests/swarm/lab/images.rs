@@ -17,10 +17,14 @@ pub const OLD: &str = "slotinit/galera:old";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Images {
     TwoGaleras,
+    /// PostgreSQL 16 and 17 with the tag `both`, and only 16 with `both-old`.
+    TwoPostgres,
     /// By its name for `images/build`.
     Engine(&'static str),
     /// The same with the newest version that can be had.
     Newest(&'static str),
+    /// The same with Debian 12's version.
+    Oldest(&'static str),
     /// The engine's image, and the same with the tag `released`, as the last release made it.
     WithRelease(&'static str),
     /// Gitea, HAProxy and Traefik.
@@ -49,6 +53,8 @@ fn build(set: Images) -> PathBuf {
         Images::Engine(name) => (name.to_owned(), name),
         Images::Newest(name) => (format!("newest-{name}"), name),
         Images::WithRelease(name) => (format!("released-{name}"), name),
+        Images::Oldest(name) => (format!("oldest-{name}"), name),
+        Images::TwoPostgres => (format!("{set:?}"), "postgres"),
         _ => (format!("{set:?}"), "galera"),
     };
     let dir = scratch().join(format!("images-{engine}-{label}/builder"));
@@ -74,11 +80,16 @@ fn build(set: Images) -> PathBuf {
             let script = if project().join(&own).exists() { &own } else { "images/build" };
             build(script, name, &format!("slotinit/{name}"), "conda-forge");
         }
+        Images::Oldest(_) => {
+            build("images/build", name, &format!("slotinit/{name}"), "debian:bookworm")
+        }
         _ => build("images/build", name, &format!("slotinit/{name}"), &base),
     }
     if set == Images::TwoGaleras {
         build("images/build", name, OLD, "debian:bookworm");
-    } else if name == "patroni" {
+    } else if set == Images::TwoPostgres {
+        build("tests/swarm/lab/two-postgres", name, "slotinit/postgres:both", "");
+    } else if set == Images::WithRelease("postgres") {
         build("images/build", "etcd", "slotinit/etcd", &base);
     }
     run(node::docker(&dir).args(["image", "prune", "--force"])).ok();

@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use super::images::outside_cargo;
 use super::{Lab, SHARED, project};
-use crate::common::{feed, get, run, until};
+use crate::common::{feed, get, run, sh, until};
 
+const RELEASE: &str = "772a434457dc415602027c6b129fcad9283f913a";
 pub const SERVICE: &str = "galera_db";
 pub const SECRET: &str = "the cluster's first secret";
 /// With what SQL, shells and config files give a meaning to.
@@ -26,6 +27,19 @@ impl Lab {
 
     /// `service` begins with the example's name.
     pub fn deploy_engine(&self, service: &'static str, services: Value) {
+        let example = format!("{}/stack.yml", service.trim_end_matches("_db"));
+        self.deploy_example(service, &example, services);
+    }
+
+    /// The last release's example for PostgreSQL, with its etcd.
+    pub fn deploy_patroni(&self, service: &'static str, mut services: Value) {
+        let script = r#"git -c safe.directory="$1" -C "$1" show "$2:examples/patroni/stack.yml""#;
+        let example = self.file("patroni.yml", &sh(script, &[&project(), &RELEASE]));
+        services["etcd"] = json!({"environment": {"ETCD_BCRYPT_COST": "4"}});
+        self.deploy_example(service, &example, services);
+    }
+
+    fn deploy_example(&self, service: &'static str, example: &str, services: Value) {
         for (name, text) in
             [("slotinit", SECRET), ("db_root", ROOT_PASSWORD), ("etcd_root", ROOT_PASSWORD)]
         {
@@ -40,8 +54,7 @@ impl Lab {
         for (name, version) in self.secrets.borrow().iter() {
             stack["secrets"][name] = json!({"external": true, "name": version});
         }
-        let example = format!("{}/stack.yml", service.trim_end_matches("_db"));
-        let files = [example.as_str(), "galera/few-nodes.yml"];
+        let files = [example, "galera/few-nodes.yml"];
         self.deploy_stack(service, &files[..if self.size < 3 { 2 } else { 1 }], stack);
     }
 

@@ -72,7 +72,7 @@ pub fn find(lab: &str) -> Vec<Task> {
         let variables = read(pid, "environ");
         let value = |name| variables.split('\0').find_map(|variable| variable.strip_prefix(name));
         value("SLOTINIT_DRIVER=").filter(|driver| !driver.is_empty())?;
-        if value("SLOTINIT_TASK=").is_some_and(|task| task.starts_with("patroni_etcd.")) {
+        if value("SLOTINIT_TASK=").is_some_and(|task| task.starts_with("postgres_etcd.")) {
             return None;
         }
         let node = name(group.parent()?)?.parse().ok()?;
@@ -252,6 +252,13 @@ impl Task {
     /// Returns false if there is no such process.
     pub fn signal_one(&self, name: &str, which: Signal) -> bool {
         self.process(name).inspect(|pid| signal(*pid, which)).is_some()
+    }
+
+    /// Signals every process of this name.
+    pub fn signal_each(&self, name: &str, which: Signal) {
+        let named =
+            self.processes().into_iter().filter(|pid| read(*pid, "comm").trim_end() == name);
+        named.for_each(|pid| signal(pid, which));
     }
 
     pub fn signal_engine(&self, which: Signal) {

@@ -24,6 +24,7 @@ impl Protocol for Group {
             engine_elects: false,
             data_votes: false,
             keeps_registry: false,
+            agents_elect: false,
         }
     }
 

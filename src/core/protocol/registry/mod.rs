@@ -38,6 +38,7 @@ impl Protocol for RegistryOptions {
             engine_elects: self.elects,
             data_votes: true,
             keeps_registry: true,
+            agents_elect: false,
         }
     }
 

@@ -25,6 +25,7 @@ impl Protocol for Voters {
             engine_elects: true,
             data_votes: true,
             keeps_registry: false,
+            agents_elect: false,
         }
     }
 

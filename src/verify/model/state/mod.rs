@@ -35,6 +35,8 @@ pub enum Event {
     /// A crash after which the host has that copy for its disk.
     Restore(usize),
     Write(usize),
+    /// An elected primary takes a write, which no standby has yet and which is never acknowledged.
+    Begin(usize),
     /// Moves the host to this side of the network. All begin on side 0.
     Move(usize, usize),
     /// From now on the task decides on the reports that it has now, however old they get.
@@ -47,12 +49,15 @@ pub enum Event {
     /// `recover` without names.
     Recover(usize),
     Discard(usize),
+    Upgrade(usize),
     /// The host's next task has another secret.
     SwapSecret(usize),
     /// The disk is now another cluster's, and must not change.
     Seal(usize),
     /// Whether the promises are checked from now on. They are at the start.
     Check(bool),
+    /// The task carries out this many plans, and its engine takes every step that it can between them.
+    Advance(usize, usize),
     /// Everything that can happen by itself does, in one fixed order.
     Settle,
 }
@@ -113,6 +118,11 @@ impl State {
         self.world.folders.iter().map(|folder| folder.starts).max().unwrap_or(0)
     }
 
+    pub fn highest_term(&self) -> u64 {
+        let records = self.world.folders.iter().flat_map(|folder| &folder.record);
+        records.map(|record| record.membership.ballot().term).max().unwrap_or(0)
+    }
+
     pub fn fault(&self) -> Option<&'static str> {
         broken_promise(&self.world).filter(|_| self.is_checked)
     }
@@ -146,6 +156,14 @@ impl State {
             Event::Write(host) => {
                 self.world.engines.takes_writes(host).then(|| self.world.engines.write(host))?
             }
+            Event::Begin(host) => self.world.engines.write_unconfirmed(host).then_some(())?,
+            Event::Advance(host, plans) => {
+                while self.engine_step(host, log).is_some() {}
+                for _ in 0..plans {
+                    self.task_step(host, log)?;
+                    while self.engine_step(host, log).is_some() {}
+                }
+            }
             Event::Move(host, side) => {
                 self.world.hosts[host].side = side;
                 self.world.rewire();
@@ -177,6 +195,7 @@ impl State {
                 self.command(host, Action::Recover { without: Vec::new() }, log)?
             }
             Event::Discard(host) => self.command(host, Action::Discard, log)?,
+            Event::Upgrade(host) => self.command(host, Action::Upgrade { undo: false }, log)?,
             Event::SwapSecret(host) => self.places[host].has_other_secret = true,
             Event::Seal(host) => {
                 let record = Record::clone(self.world.folders[host].record.as_ref()?);

@@ -2,71 +2,19 @@
 
 use std::fs;
 
-use super::super::{Cluster, Engine};
-use crate::common::{Ran, feed, run, sh, until};
-use crate::lab::{Lab, SECRET, project};
+use super::super::Engine;
+use super::super::lone::Lone;
+use crate::common::{feed, run, sh};
+use crate::lab::{Lab, project};
 
 const NO_PASSWORD: &str = "-e ALLOW_EMPTY_PASSWORD=yes";
 
-struct Lone(Cluster);
-
 impl Lone {
-    fn new(engine: Engine) -> Self {
-        let cluster = Cluster::new(engine, 1);
-        cluster.file("secret", SECRET);
-        Self(cluster)
-    }
-
-    /// The start of a `docker run`. The test's files are in `/files`.
-    fn container(&self, options: &str) -> String {
-        let (volume, files) = (self.0.volume(1), self.0.dir.join("files"));
-        let mounts = format!("-v {}:/data -v {}:/files", volume.display(), files.display());
-        format!("run --network none {mounts} {options} {}", self.0.image())
-    }
-
-    /// Replaces the member by one with these options of Docker's, and this command.
-    fn start(&self, options: &str, command: &str) {
-        self.0.docker(1, "stop db");
-        self.0.docker(1, "rm db");
-        let settings = "SECRET_FILE=/files/secret CLUSTER=shop NAME=db SLOT=1 PEERS=127.0.0.1 \
-            ADDRESS=127.0.0.1 BOOTSTRAP_EXPECT=1";
-        let settings: String = settings.split(' ').map(|it| format!("-e SLOTINIT_{it} ")).collect();
-        let container = self.container(&format!("--detach --name db {settings}{options}"));
-        self.0.docker(1, format!("{container} {command}").trim_end()).ok();
-    }
-
-    fn log(&self) -> String {
-        let Ran { out, err, .. } = self.0.docker(1, "logs db");
-        out + &err
-    }
-
-    #[track_caller]
-    fn await_words(&self, words: &str) {
-        until(&format!("it says {words:?}"), || {
-            let ended = self.0.docker(1, "inspect --format {{.State.Running}} db").ok() == "false";
-            let log = self.log();
-            assert!(log.contains(words) || !ended, "it ended without {words:?}:\n{log}");
-            log.contains(words)
-        });
-    }
-
     #[track_caller]
     fn serve(&self, config: &str, options: &str) {
         self.0.file("own.conf", config);
         self.start(options, "/files/own.conf");
         self.await_words("[serving]");
-    }
-
-    #[track_caller]
-    fn is_refused(&self, words: &str) {
-        self.await_words(words);
-        assert_eq!(self.0.docker(1, "wait db").ok(), "78");
-    }
-
-    fn adopt(&self, options: &str, command: &str) {
-        self.start(options, command);
-        self.await_words("[unadopted]");
-        self.0.docker(1, "exec db slotinit adopt").ok();
     }
 
     /// The answers to these lines, with spaces between them.
@@ -90,7 +38,7 @@ impl Lone {
 }
 
 pub fn own_files(engine: Engine) {
-    let lone = Lone::new(engine);
+    let lone = Lone::new(engine, "/data");
     lone.serve("requirepass 'a b'\nrename-command CONFIG \"\"", NO_PASSWORD);
     assert!(lone.ask("SET a 1").starts_with("NOAUTH"));
     assert!(lone.ask("AUTH 'a b'\nSET a 1\nCONFIG GET dir").starts_with("OK OK NOPERM"));
@@ -132,7 +80,7 @@ pub fn own_files(engine: Engine) {
 
 /// The server once kept a log, and has long saved only snapshots.
 pub fn old_data(engine: Engine) {
-    let lone = Lone::new(engine);
+    let lone = Lone::new(engine, "/data");
     let volume = lone.0.volume(1);
     let leave_both = || {
         lone.plain(NO_PASSWORD, "--appendonly yes --save ''", "SET old 1");
@@ -160,7 +108,7 @@ pub fn old_data(engine: Engine) {
 
 /// Debian's old search module stands in for those that the official image of Redis has.
 pub fn modules(engine: Engine) {
-    let lone = Lone::new(engine);
+    let lone = Lone::new(engine, "/data");
     let folder = project().join("target/tools/usr/lib/redis/modules");
     let copy = lone.0.dir.join("modules");
     sh(r#"cp -r "$1" "$2"; : >"$2/empty.so""#, &[&folder, &copy]);
