@@ -69,6 +69,13 @@ fn report_stalls(names: &str, own: [Vec<f64>; 3], released: [Vec<f64>; 3]) {
 #[test]
 #[ignore = "a benchmark"]
 fn postgres() {
+    let [own, released] = ["latest", "released"].map(|tag| stalls(&quiet_cluster(POSTGRES, tag)));
+    report_stalls("postgres against Patroni", own, released);
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn pgbench() {
     let cluster = quiet_cluster(POSTGRES, "latest");
     let (primary, client) = (lead_on(&cluster, 2), cluster.task_on(1));
     let address = primary.member()["address"].as_str().unwrap().to_owned();
@@ -80,13 +87,15 @@ fn postgres() {
         let said = pgbench(&format!("{server} --client=4 --time=5"));
         said.split_once("tps = ").unwrap().1.split(' ').next().unwrap().parse().unwrap()
     };
-    let both = |_| (rate("--host=127.0.0.1 --port=5433"), rate(&format!("--host={address}")));
-    let runs: Vec<(f64, f64)> = (0..rounds(3) + 2).map(both).collect();
+    let (forwarded, direct) = ("--host=127.0.0.1 --port=5433", &format!("--host={address}"));
+    // The first run writes whole pages to the log, so it is left out. The two then take turns to lead.
+    rate(direct);
+    let both = |round: usize| {
+        let early = (round % 2 == 1).then(|| rate(direct));
+        (rate(forwarded), early.unwrap_or_else(|| rate(direct)))
+    };
+    let runs: Vec<(f64, f64)> = (0..rounds(10)).map(both).collect();
     report("pgbench through port 5433 against the primary's own", "transactions a second", &runs);
-
-    let own = stalls(&cluster);
-    drop(cluster);
-    report_stalls("postgres against Patroni", own, stalls(&quiet_cluster(POSTGRES, "released")));
 }
 
 /// The writes a second of 50 clients on node 1, at the primary's own port. Each sends `then` after each write, and waits for both.

@@ -149,8 +149,6 @@ pub struct Observation {
     pub needs_full_copy: bool,
     /// The engine is not synced, and shows the sign of a hang that only a restart ends.
     pub may_hang: bool,
-    /// The member that could take the primary role soonest, if they are not all alike.
-    pub preferred_successor: Option<SeatId>,
 }
 
 impl From<EngineView> for Observation {

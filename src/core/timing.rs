@@ -1,5 +1,5 @@
-//! Every time-out and pace. Only `LATE_WRITES` and `STALE` bear on safety. The others trade
-//! speed for patience.
+//! Every time-out and pace. Only `LATE_WRITES`, `STALE`, `LAST_HEARD` and `Delay::Outage` bear on
+//! safety. The others trade speed for patience.
 
 use std::time::Duration;
 

@@ -81,10 +81,6 @@ impl Member {
         {
             self.role.now.successor = None;
         }
-        let role = &mut self.role.now;
-        if self.shutdown.is_some() && role.leads && role.successor.is_none() {
-            role.successor = self.run.as_ref().and_then(|run| run.seen.preferred_successor);
-        }
     }
 
     pub(super) fn resign(&mut self, turn: &mut Turn) {
