@@ -90,7 +90,7 @@ fn pgbench() {
     let (forwarded, direct) = ("--host=127.0.0.1 --port=5433", &format!("--host={address}"));
     // The first run writes whole pages to the log, so it is left out. The two then take turns to lead.
     rate(direct);
-    let both = |round: usize| {
+    let both = |round: u64| {
         let early = (round % 2 == 1).then(|| rate(direct));
         (rate(forwarded), early.unwrap_or_else(|| rate(direct)))
     };

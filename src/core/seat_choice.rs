@@ -66,11 +66,56 @@ pub fn choose(seats: &[Candidate], name: &str, slot: Option<&Slot>) -> Choice {
     let best = free.rev().max_by_key(|(_, seat)| {
         let record = seat.record.as_ref();
         let my_slot = slot.is_some() && record.and_then(|record| record.slot.as_ref()) == slot;
-        (my_slot, seat.name == name, record.map(|record| record.membership.history.number()))
+        let epoch = record.map(|record| record.membership.history.number());
+        // Two tasks that meet on a node for a moment leave a blank seat. It would join as a new
+        // member, and the cluster would go on counting the old one.
+        (epoch > Some(0), my_slot, seat.name == name, epoch)
     });
     match best {
         Some((index, seat)) if seat.state == State::Borrowed => Choice::Reclaim(index),
         Some((index, _)) => Choice::Take(index),
         None => find(State::Leaving).or(find(State::Silent)).map_or(Choice::Create, Choice::Wait),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::history::Epoch;
+    use crate::core::record::Stage;
+    use crate::core::{EpochId, Membership, SeatId};
+
+    fn free(name: &str, slot: u32, epochs: u64) -> Candidate {
+        let mut membership = Membership::default();
+        membership.history.0.extend((1..=epochs).map(|number| Epoch {
+            number,
+            id: EpochId(number),
+            start: 0,
+            without: Default::default(),
+            named_keys: true,
+            unknown: Default::default(),
+        }));
+        let record = Record {
+            seat: SeatId(slot.into()),
+            name: name.into(),
+            slot: Some(Slot::Number(slot)),
+            driver: String::new(),
+            cluster_name: String::new(),
+            stage: if epochs > 0 { Stage::Member } else { Stage::Blank },
+            engine_version: None,
+            membership,
+            peers: Vec::new(),
+            served_with: None,
+            unknown: Default::default(),
+        };
+        Candidate { name: name.into(), record: Some(record), state: State::Free }
+    }
+
+    #[test]
+    fn a_slot_takes_its_own_seat_unless_that_is_blank_beside_a_members() {
+        let choice = |epochs| {
+            choose(&[free("db", 1, 1), free("db-2", 2, epochs)], "db", Some(&Slot::Number(2)))
+        };
+        assert_eq!([choice(1), choice(0)], [Choice::Take(1), Choice::Take(0)]);
     }
 }

@@ -201,7 +201,7 @@ fn the_images_modules_are_loaded_once() {
 fn no_client_passes_for_a_local_one() {
     let setup = Setup::with("enable-module-command yes\nenable-module-command LOCAL");
     let options = setup.read(&["valkey.conf"]).unwrap();
-    assert!(options.directives("/a".as_ref(), "/b".as_ref()).is_empty());
+    assert!(setup.lines(&["valkey.conf"], "enable").is_empty());
     assert!(options.notices.concat().contains("counts as `no`"));
 }
 

@@ -13,6 +13,10 @@ use super::voters::data;
 use crate::common::{get, sh, throughout, until};
 use crate::lab::{Images, Task};
 
+pub fn is_elected(engine: Engine) -> bool {
+    ["postgres", "valkey", "redis"].contains(&engine.image)
+}
+
 pub fn server_of(engine: Engine) -> String {
     if engine.image == "postgres" { "postgres".into() } else { format!("{}-server", engine.image) }
 }

@@ -58,7 +58,13 @@ pub fn update_and_lost_primary(engine: Engine) {
     cluster.roll(|| cluster.update("--force"));
     let log = cluster.log_of(&old);
     let (before, _) = log.rsplit_once("stopping the engine").unwrap();
-    assert!(before.rfind("is no longer the primary") > before.rfind("is now the primary"), "{log}");
+    // A primary that the agents have elected hands over by stopping.
+    let moved = if super::elected::is_elected(engine) {
+        "handing the primary role over"
+    } else {
+        "is no longer the primary"
+    };
+    assert!(before.rfind(moved) > before.rfind("is now the primary"), "{log}");
     for trouble in ["is set aside", "out of time to wait", "cannot hand the primary role over"] {
         cluster.assert_never_said(trouble);
     }
