@@ -50,7 +50,17 @@ pub enum Choice {
     Create,
 }
 
-pub fn choose(seats: &[Candidate], name: &str, slot: Option<&Slot>) -> Choice {
+impl Candidate {
+    fn epoch(&self) -> Option<u64> {
+        self.record.as_ref().map(|record| record.membership.history.number())
+    }
+
+    fn is_a_members(&self) -> bool {
+        self.epoch() > Some(0)
+    }
+}
+
+pub fn choose(seats: &[Candidate], name: &str, slot: Option<&Slot>, may_share: bool) -> Choice {
     let find = |state| seats.iter().position(|seat| seat.state == state);
     if let Some(index) = find(State::HeldByMySlot) {
         return Choice::Succeed(index);
@@ -66,11 +76,19 @@ pub fn choose(seats: &[Candidate], name: &str, slot: Option<&Slot>) -> Choice {
     let best = free.rev().max_by_key(|(_, seat)| {
         let record = seat.record.as_ref();
         let my_slot = slot.is_some() && record.and_then(|record| record.slot.as_ref()) == slot;
-        let epoch = record.map(|record| record.membership.history.number());
         // Two tasks that meet on a node for a moment leave a blank seat. It would join as a new
         // member, and the cluster would go on counting the old one.
-        (epoch > Some(0), my_slot, seat.name == name, epoch)
+        (seat.is_a_members(), my_slot, seat.name == name, seat.epoch())
     });
+    // Swarm can start a task on a node before it tells the one that it replaces there to stop.
+    let neighbour =
+        seats.iter().position(|seat| seat.state == State::HeldByOther && seat.is_a_members());
+    if let Some(index) = neighbour
+        && !may_share
+        && best.is_none_or(|(_, seat)| !seat.is_a_members())
+    {
+        return Choice::Wait(index);
+    }
     match best {
         Some((index, seat)) if seat.state == State::Borrowed => Choice::Reclaim(index),
         Some((index, _)) => Choice::Take(index),
@@ -114,8 +132,22 @@ mod tests {
     #[test]
     fn a_slot_takes_its_own_seat_unless_that_is_blank_beside_a_members() {
         let choice = |epochs| {
-            choose(&[free("db", 1, 1), free("db-2", 2, epochs)], "db", Some(&Slot::Number(2)))
+            let seats = [free("db", 1, 1), free("db-2", 2, epochs)];
+            choose(&seats, "db", Some(&Slot::Number(2)), false)
         };
         assert_eq!([choice(1), choice(0)], [Choice::Take(1), Choice::Take(0)]);
+    }
+
+    #[test]
+    fn a_new_member_shares_a_disk_only_once_the_member_there_has_had_time_to_leave() {
+        let held = |epochs| Candidate { state: State::HeldByOther, ..free("db", 1, epochs) };
+        let choice =
+            |seats: &[Candidate], may_share| choose(seats, "db", Some(&Slot::Number(2)), may_share);
+        assert_eq!(choice(&[held(1)], false), Choice::Wait(0));
+        assert_eq!(choice(&[held(1), free("db-2", 2, 0)], false), Choice::Wait(0));
+        assert_eq!(choice(&[held(1)], true), Choice::Create);
+        // A first start and a member's return do not wait.
+        assert_eq!(choice(&[held(0)], false), Choice::Create);
+        assert_eq!(choice(&[held(1), free("db-2", 2, 1)], false), Choice::Take(1));
     }
 }

@@ -42,8 +42,10 @@ pub enum Step {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum LeaseOp {
     /// Takes one of the volume's seats. With `may_ask`, a holder of the same slot is asked to yield.
+    /// With `may_share`, the task may become a new member on a disk where another member runs.
     Claim {
         may_ask: bool,
+        may_share: bool,
     },
     /// Takes the seat of a volume that has only one. The holder `ask` is asked to yield.
     ClaimWhole {

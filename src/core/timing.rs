@@ -49,6 +49,8 @@ pub const CONNECTION: Duration = secs(120);
 pub const SETTLE: Duration = secs(3);
 /// The time after which a task turns healthy if DNS lists peers and none of them answers.
 pub const SETTLE_UNANSWERED: Duration = secs(15);
+/// For the member on a task's local disk to be told to stop, before the task makes a seat beside it.
+pub const NEIGHBOUR: Duration = secs(30);
 /// A program that has run this briefly on an unused volume gives way to a used one. Swarm's DNS
 /// can miss a task until its next full sync, 30 s later.
 pub const TRIAL: Duration = secs(120);
@@ -193,7 +195,8 @@ pub fn of(delay: Delay) -> Duration {
         Delay::Stragglers => secs(15),
         Delay::Turn | Delay::Farewell | Delay::Outage => secs(30),
         Delay::Quorum => secs(10),
-        Delay::Connect => secs(600),
+        // The engine's own time-out for this is 30 s, but it can hang as it gives up.
+        Delay::Connect => secs(45),
         Delay::Notice => PEER_POLL_STEADY,
         Delay::Hang => HANG,
     }

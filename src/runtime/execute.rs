@@ -100,8 +100,8 @@ impl Executor {
     async fn lease(&self, op: LeaseOp) -> StepResult {
         let seat = |folder: String| self.resources.seat(&folder);
         match op {
-            LeaseOp::Claim { may_ask } => {
-                return Ok(self.claimed(self.volume.claim(may_ask).await?));
+            LeaseOp::Claim { may_ask, may_share } => {
+                return Ok(self.claimed(self.volume.claim(may_ask, may_share).await?));
             }
             LeaseOp::ClaimWhole { ask } => {
                 return Ok(self.claimed(self.volume.claim_whole(ask).await?));

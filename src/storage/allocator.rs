@@ -57,7 +57,7 @@ impl SeatAllocator {
     }
 
     /// Takes a seat, or says which one it waits for.
-    pub fn claim(&mut self, may_ask: bool) -> io::Result<Result<Taken, Busy>> {
+    pub fn claim(&mut self, may_ask: bool, may_share: bool) -> io::Result<Result<Taken, Busy>> {
         let Some(_turn) = self.layout.take_turn()? else {
             return Ok(Err(Busy {
                 seat: self.me.name.clone(),
@@ -68,7 +68,8 @@ impl SeatAllocator {
         // The holder looks without taking a turn, so it may miss the request once.
         self.contenders.values_mut().for_each(Contender::withdraw);
         let (seats, candidates) = self.survey()?;
-        let (index, asker) = match choose(&candidates, &self.me.name, self.me.slot.as_ref()) {
+        let choice = choose(&candidates, &self.me.name, self.me.slot.as_ref(), may_share);
+        let (index, asker) = match choice {
             Choice::Take(index) => return self.take(&seats[index].0, false),
             Choice::Create => return self.create(&candidates),
             Choice::Reclaim(index) => (index, Some(Asker::Reclaimer)),
@@ -130,7 +131,7 @@ impl SeatAllocator {
     fn survey(&mut self) -> io::Result<(Vec<Surveyed>, Vec<Candidate>)> {
         let seats = self.layout.seats()?;
         self.contenders.retain(|seat, _| seats.contains(seat));
-        let slot = self.me.slot.clone();
+        let (slot, is_shared) = (self.me.slot.clone(), self.layout.shared);
         let describe = |seat: PathBuf| {
             let contender = self.contender(&seat);
             let status = contender.look()?;
@@ -142,6 +143,8 @@ impl SeatAllocator {
             };
             let record = match state {
                 State::Free | State::Borrowed => Record::load(&seat).ok().flatten(),
+                // On shared storage every member has the same disk anyway.
+                State::HeldByOther if !is_shared => Record::load(&seat).ok().flatten(),
                 _ => None,
             };
             let candidate = Candidate { name: files::name_of(&seat), record, state };

@@ -28,7 +28,7 @@ impl Request for Open {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Take {
     /// With `may_ask`, a holder of the same slot is asked to yield.
-    Any { may_ask: bool },
+    Any { may_ask: bool, may_share: bool },
     /// The volume has only one seat. The holder `ask` is asked to yield.
     Whole { ask: Option<RunId> },
 }
@@ -39,7 +39,7 @@ impl Request for Take {
 
     fn run(self, worker: &VolumeWorker) -> io::Result<Self::Answer> {
         let taken = match self {
-            Self::Any { may_ask } => worker.allocator().claim(may_ask)?,
+            Self::Any { may_ask, may_share } => worker.allocator().claim(may_ask, may_share)?,
             Self::Whole { ask } => worker.allocator().claim_whole(ask)?,
         };
         Ok(taken.map(|seat| worker.grant(seat)))

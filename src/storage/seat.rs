@@ -300,7 +300,7 @@ mod tests {
         runtime.block_on(async {
             let layout = Layout::Seats { strays: Vec::new() };
             let volume = Volume::open(root.path(), layout, None, &settings, freezer).await.unwrap();
-            let Claim::Taken(opened) = volume.claim(false).await.unwrap() else { panic!("it is busy") };
+            let Claim::Taken(opened) = volume.claim(false, true).await.unwrap() else { panic!("it is busy") };
             let path = opened.seat.path().join("notes");
             // Each begins, and is then dropped. Side by side, some would outlast the short one.
             for _ in 0..16 {

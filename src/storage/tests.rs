@@ -51,7 +51,7 @@ fn allocator(root: &Path, slot: u32) -> SeatAllocator {
 }
 
 fn take(allocator: &mut SeatAllocator) -> Taken {
-    allocator.claim(false).unwrap().unwrap()
+    allocator.claim(false, true).unwrap().unwrap()
 }
 
 fn name(taken: &Taken) -> String {
@@ -59,7 +59,7 @@ fn name(taken: &Taken) -> String {
 }
 
 fn status(allocator: &mut SeatAllocator) -> Option<LeaseStatus> {
-    allocator.claim(true).unwrap().err().map(|busy| busy.status)
+    allocator.claim(true, true).unwrap().err().map(|busy| busy.status)
 }
 
 fn names(folder: &Path) -> Vec<String> {
@@ -79,7 +79,7 @@ fn each_slot_gets_its_own_seat_and_a_free_one_is_used_before_a_new_one() {
 fn of_twenty_tasks_of_one_slot_only_one_gets_a_seat() {
     for config in [config(Family::Local, Locks::Taken), config(Family::Nfs, Locks::Unusable)] {
         let root = tempfile::tempdir().unwrap();
-        let race = || allocator_as(root.path(), 1, config.clone()).claim(true).unwrap();
+        let race = || allocator_as(root.path(), 1, config.clone()).claim(true, true).unwrap();
         let claims: Vec<_> = std::thread::scope(|scope| {
             let racers: Vec<_> = (0..20).map(|_| scope.spawn(race)).collect();
             racers.into_iter().map(|racer| racer.join().unwrap()).collect()

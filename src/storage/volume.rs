@@ -287,9 +287,9 @@ impl Volume {
 
 /// Each change is durable when it returns, and safe to repeat.
 impl Volume {
-    /// With `may_ask`, a holder of the same slot is asked to yield.
-    pub async fn claim(&self, may_ask: bool) -> io::Result<Claim> {
-        self.take(Take::Any { may_ask }).await
+    /// Carries out [`LeaseOp::Claim`](crate::core::step::LeaseOp::Claim).
+    pub async fn claim(&self, may_ask: bool, may_share: bool) -> io::Result<Claim> {
+        self.take(Take::Any { may_ask, may_share }).await
     }
 
     /// Leases all free seats, or `only` some. `None` if it cannot look just now.

@@ -97,6 +97,34 @@ fn long_a_transfer_outlasts_every_time_out_and_survives_kills_on_both_sides() {
 
 #[test]
 #[ignore = "needs root and Docker"]
+fn long_a_joiner_that_is_dropped_in_the_middle_of_its_copy_starts_again() {
+    let lab = Lab::galera(json!({}));
+    let load = lab.write();
+    let (joiner, survivor) = (lab.task_on(3), lab.task_on(1));
+    let engine = joiner.process("mariadbd");
+    lab.slotinit(&joiner, "discard --yes").ok();
+    until("it is in the group again", || {
+        joiner.process("mariadbd").is_some_and(|new| Some(new) != engine)
+            && joiner.process("socat").is_some()
+            && joiner.signal_one("mariadbd", Signal::SIGSTOP)
+    });
+    until("the others drop it", || survivor.is_settled(2));
+    joiner.signal_one("mariadbd", Signal::SIGCONT);
+    assert!(lab.await_cluster(3).contains(&joiner));
+
+    // Whatever the cause of a hang, the engine looks the same as this one.
+    let engine = joiner.process("mariadbd");
+    joiner.signal_one("mariadbd", Signal::SIGKILL);
+    until("the next engine is stopped early", || {
+        joiner.process("mariadbd").is_some_and(|new| Some(new) != engine)
+            && joiner.command_lines().contains("--wsrep-cluster-address=gcomm://1")
+            && joiner.signal_one("mariadbd", Signal::SIGSTOP)
+    });
+    load.audit(&lab, 3);
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
 fn long_a_full_disk_is_named_and_the_member_returns_once_there_is_room() {
     let lab = Lab::swarm(3);
     let volume = lab.volume(3).display().to_string();

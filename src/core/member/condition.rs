@@ -64,6 +64,8 @@ pub(super) struct Condition {
     pub crashes: u32,
     /// The crashes and failed inspections that the data may have caused.
     failures: u32,
+    /// The starts that were given up since the engine did not reach the live cluster.
+    pub vain_joins: u32,
 }
 
 impl Member {

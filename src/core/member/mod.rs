@@ -210,13 +210,17 @@ impl Member {
             self.about_predecessor(&heard).unwrap_or_else(|| decide_with(&heard.facts(), insight));
         self.verdict = Verdict::of(&decision);
         let Decision { plan, reason, delay } = decision;
-        if !is_due(&plan, delay, turn.timers) {
+        if !is_due(&plan, delay, self.condition.vain_joins, turn.timers) {
             self.wait(&plan, reason, &heard, turn);
             return Ok(());
         }
         // A stop is for safety's sake, so no earlier failure puts it off.
         if !plan.only_stops() && self.backs_off(turn) {
             return Ok(());
+        }
+        if delay == Some(Delay::Connect) {
+            self.condition.vain_joins += 1;
+            turn.log(Notice::EngineHangs);
         }
         // A member that tries a change of members again goes on saying why the last try failed.
         let is_change = matches!(
@@ -260,7 +264,7 @@ impl Member {
 }
 
 /// Whether the plan has steps, and has stood for its delay if it has one.
-fn is_due(plan: &Plan, delay: Option<Delay>, timers: &mut dyn Timers) -> bool {
+fn is_due(plan: &Plan, delay: Option<Delay>, vain_joins: u32, timers: &mut dyn Timers) -> bool {
     // Each new generation of a peer's disk causes a save, which must not start a delay anew.
     if matches!(plan, Plan::Save(_)) && delay.is_none() {
         return true;
@@ -268,8 +272,13 @@ fn is_due(plan: &Plan, delay: Option<Delay>, timers: &mut dyn Timers) -> bool {
     for kind in Delay::ALL {
         timers.run_while(Timer::Delay(kind), delay == Some(kind));
     }
+    // An engine may be slow to start and not hung, so each try gets twice the time of the last.
+    let time = |delay| match delay {
+        Delay::Connect => timing::of(delay) * (1 << vain_joins.min(8)),
+        _ => timing::of(delay),
+    };
     plan.takes_steps()
-        && delay.is_none_or(|delay| timers.has_lasted(&Timer::Delay(delay), timing::of(delay)))
+        && delay.is_none_or(|delay| timers.has_lasted(&Timer::Delay(delay), time(delay)))
 }
 
 impl Lifecycle for Member {
@@ -395,7 +404,7 @@ mod tests {
             let mut timers = Stopwatches::default();
             let mut is_due_at = |now, plan: &Plan, delay| {
                 timers.now = now;
-                is_due(plan, delay, &mut timers)
+                is_due(plan, delay, 0, &mut timers)
             };
             let time = timing::of(Delay::Turn);
             assert!(!is_due_at(Duration::ZERO, &Plan::Resume, Some(Delay::Turn)));
@@ -404,5 +413,16 @@ mod tests {
         };
         assert!(is_due_despite(Plan::Save(Membership::default())));
         assert!(!is_due_despite(Plan::Wait));
+    }
+
+    #[test]
+    fn an_engine_that_is_slow_to_reach_its_cluster_gets_more_time_with_each_try() {
+        let is_stopped_after = |seconds, tries| {
+            let mut timers = Stopwatches::default();
+            is_due(&Plan::StopEngine, Some(Delay::Connect), tries, &mut timers);
+            timers.now = Duration::from_secs(seconds);
+            is_due(&Plan::StopEngine, Some(Delay::Connect), tries, &mut timers)
+        };
+        assert!(is_stopped_after(60, 0) && !is_stopped_after(60, 1) && !is_stopped_after(600, 4));
     }
 }

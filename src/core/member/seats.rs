@@ -9,7 +9,7 @@ use crate::core::seat::Need;
 use crate::core::step::{DiskOp, LeaseOp, NetOp, Step, StepError, StepResult, TakenSeat};
 use crate::core::timer::Timer;
 use crate::core::volume::Busy;
-use crate::core::{Data, EngineState, Membership, Reason, SeatId, SeatState};
+use crate::core::{Data, EngineState, Membership, Reason, SeatId, SeatState, timing};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Held {
@@ -90,7 +90,9 @@ impl Member {
     }
 
     pub(super) fn claim(&self, turn: &mut Turn) {
-        turn.ask(Step::Lease(LeaseOp::Claim { may_ask: !self.has_yielded }), Next::Claimed);
+        let may_share = turn.timers.has_lasted(&Timer::Started, timing::NEIGHBOUR);
+        let claim = LeaseOp::Claim { may_ask: !self.has_yielded, may_share };
+        turn.ask(Step::Lease(claim), Next::Claimed);
     }
 
     pub(super) fn await_seat(&self, busy: &Busy, turn: &mut Turn) {

@@ -103,7 +103,7 @@ impl Member {
     pub(super) fn keep_roster_while_leaving(&mut self, turn: &mut Turn) -> Outcome {
         let heard = self.hear(turn);
         let Decision { plan, delay, .. } = protocol::decide(&heard.facts());
-        if is_due(&plan, delay, turn.timers) && plan.is_upkeep() {
+        if is_due(&plan, delay, 0, turn.timers) && plan.is_upkeep() {
             self.carry_out(plan, &heard, turn)?;
         }
         Ok(())

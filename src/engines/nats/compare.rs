@@ -153,6 +153,15 @@ impl Comparison {
         Ok(names.map(String::as_str).collect())
     }
 
+    /// How far `host` has come in all its streams. `None` while one has no leader to follow.
+    pub fn progress(&self, host: &str) -> Option<u64> {
+        let own = |stream: Stream| {
+            stream.leader()?;
+            Some(stream.copies.get(host).map_or(0, |copy| copy.state.last_seq))
+        };
+        self.streams().filter(|stream| stream.may_be_on(host)).map(own).sum()
+    }
+
     /// Why `host` is not synced.
     pub fn why_not_synced(&self, host: &str) -> Option<String> {
         self.streams().find_map(|stream| {

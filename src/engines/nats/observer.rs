@@ -32,6 +32,8 @@ pub struct NatsObserver {
     can_be_mute: bool,
     /// The last probe has shown the sign of that.
     may_hang: bool,
+    /// How far its streams had come at the last probe.
+    progress: Option<u64>,
     /// Why the server was last found not ready or not synced. It is kept so that it is logged once.
     last_problem: String,
 }
@@ -72,6 +74,7 @@ impl NatsObserver {
             started: Instant::now(),
             can_be_mute: version == [2, 10],
             may_hang: false,
+            progress: None,
             last_problem: String::new(),
         }
     }
@@ -141,13 +144,18 @@ impl NatsObserver {
             Ok(health) => health,
             Err(error) => return Some(error.to_string()),
         };
-        if health["status"] != "ok" {
-            let why = health["error"].as_str().unwrap_or("its health check fails");
-            self.may_hang = why.contains("not current with the meta leader");
-            return Some(why.into());
-        }
         let findings = self.latest.borrow().clone();
         let comparison = findings.as_ref().map(|findings| &findings.comparison);
+        // A catch-up may take long, so only one that gains nothing beside its leaders is a hang.
+        let progress = comparison.and_then(|it| it.progress(&self.host));
+        let stands_still =
+            std::mem::replace(&mut self.progress, progress) == progress && progress.is_some();
+        if health["status"] != "ok" {
+            let why = health["error"].as_str().unwrap_or("its health check fails");
+            self.may_hang = why.contains("not current with the meta leader")
+                || (why.contains("is not current") && stands_still);
+            return Some(why.into());
+        }
         let Some((cluster, comparison)) =
             comparison.and_then(|it| Some((it.later.cluster.as_ref()?, it)))
         else {

@@ -236,3 +236,10 @@ fn a_replacement_waits_for_a_lagging_replica_and_for_a_leader() {
     assert!(!may_start(3, &[(3, 5, 5)]));
     assert!(may_start(2, &[(1, 5, 5)]));
 }
+
+#[test]
+fn a_copy_can_stand_still_only_beside_a_leader() {
+    let progress = |copies| at_rest(3, copies).progress("member-3");
+    assert_eq!(progress(&[(1, 15, 15), (3, 5, 5)]), Some(5));
+    assert_eq!(progress(&[(3, 5, 5)]), None);
+}

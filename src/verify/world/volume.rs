@@ -103,7 +103,7 @@ impl World {
 
     pub(super) fn lease(&mut self, task: usize, op: LeaseOp) -> Outcome {
         match op {
-            LeaseOp::Claim { may_ask } => return self.claim(task, may_ask),
+            LeaseOp::Claim { may_ask, may_share } => return self.claim(task, may_ask, may_share),
             LeaseOp::ClaimWhole { ask } => return self.claim_whole(task, ask.map(|run| run.0)),
             LeaseOp::Borrow { only } => return self.borrow(task, only),
             LeaseOp::Label(folder, label) => self.label(task, &folder, label),
@@ -140,13 +140,14 @@ impl World {
         }
     }
 
-    fn claim(&mut self, task: usize, may_ask: bool) -> Outcome {
+    fn claim(&mut self, task: usize, may_ask: bool, may_share: bool) -> Outcome {
         self.withdraw_requests(task);
         let host = self.task(task).host;
         let disks = self.disks_of(host);
         let candidates: Vec<Candidate> =
             disks.iter().map(|disk| self.candidate(task, *disk)).collect();
-        let (index, request) = match choose(&candidates, "", self.task(task).slot.as_ref()) {
+        let choice = choose(&candidates, "", self.task(task).slot.as_ref(), may_share);
+        let (index, request) = match choice {
             Choice::Take(index) => {
                 return Outcome::Taken(vec![self.take(task, disks[index], false)]);
             }

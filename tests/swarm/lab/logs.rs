@@ -121,10 +121,19 @@ impl Lab {
                 folder.join(format!("dockerd-{number}.log")),
             );
         }
-        let ours: Vec<&str> = log
+        let mut ours: Vec<&str> = log
             .lines()
             .filter(|line| line.contains("Z slotinit ") || line.contains("[ERROR]"))
             .collect();
+        // A lasting wait repeats itself, and would push out the lines that say how it began.
+        ours.retain(|line| !line.contains(" So far: "));
+        for task in self.tasks() {
+            let log = self.log_of(&task);
+            let lines: Vec<&str> = log.lines().filter(|line| !line.contains(" So far: ")).collect();
+            if task.get("/ready").is_none_or(|(code, _)| code != 200) {
+                eprintln!("{}", lines[lines.len().saturating_sub(12)..].join("\n"));
+            }
+        }
         eprintln!(
             "{}\nAll logs are in {}",
             ours[ours.len().saturating_sub(12)..].join("\n"),
