@@ -44,10 +44,13 @@ pub(super) fn next_change(
 /// could be ordered.
 pub(super) fn note_before(change: &VoterChange, me: &SeatState, view: &EngineView) -> Membership {
     let mut membership = me.membership.clone();
-    match change {
-        VoterChange::Promote(engine) => _ = membership.enter(view.members[engine], None),
-        VoterChange::Remove(engine) if view.voters().any(|seat| seat == view.members[engine]) => {
-            membership.voter_state.replaces.get_or_insert(view.members[engine]);
+    let (VoterChange::Promote(engine) | VoterChange::Remove(engine)) = change else {
+        return membership;
+    };
+    match (change, view.members.get(engine).copied()) {
+        (VoterChange::Promote(_), Some(seat)) => _ = membership.enter(seat, None),
+        (VoterChange::Remove(_), Some(seat)) if view.voters().any(|voter| voter == seat) => {
+            membership.voter_state.replaces.get_or_insert(seat);
         }
         _ => {}
     }
