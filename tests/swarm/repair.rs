@@ -108,7 +108,7 @@ fn long_a_joiner_that_is_dropped_in_the_middle_of_its_copy_starts_again() {
             && joiner.process("socat").is_some()
             && joiner.signal_one("mariadbd", Signal::SIGSTOP)
     });
-    until("the others drop it", || survivor.is_settled(2));
+    until("the others drop it", || survivor.cluster_size() == Some(2));
     joiner.signal_one("mariadbd", Signal::SIGCONT);
     assert!(lab.await_cluster(3).contains(&joiner));
 
@@ -116,8 +116,8 @@ fn long_a_joiner_that_is_dropped_in_the_middle_of_its_copy_starts_again() {
     let engine = joiner.process("mariadbd");
     joiner.signal_one("mariadbd", Signal::SIGKILL);
     until("the next engine is stopped early", || {
-        joiner.process("mariadbd").is_some_and(|new| Some(new) != engine)
-            && joiner.command_lines().contains("--wsrep-cluster-address=gcomm://1")
+        joiner.reason().is_some_and(|reason| reason.starts_with("[joining]"))
+            && joiner.process("mariadbd").is_some_and(|new| Some(new) != engine)
             && joiner.signal_one("mariadbd", Signal::SIGSTOP)
     });
     load.audit(&lab, 3);
