@@ -77,3 +77,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has turned connections away for want of a primary."
+      - alert: SlotinitBackupFails
+        expr: min by (job) (slotinit_backup_failing) == 1
+        for: 30m
+        labels: {severity: critical}
+        annotations:
+          summary: "The backups of {{ $labels.job }} fail. `slotinit status` says why."
+      - alert: SlotinitBackupOverdue
+        expr: max by (job) (slotinit_backup_due_timestamp_seconds) < time() - 6 * 3600 or max by (job) (slotinit_backup_test_due_timestamp_seconds) < time() - 24 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "A backup of {{ $labels.job }} or its test is overdue. Run `slotinit backup` to see why."
+      - alert: SlotinitLogBehind
+        expr: max by (job) (slotinit_backup_restorable_timestamp_seconds) < time() - 600 and max by (job) (slotinit_backup_has_log) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The latest writes of {{ $labels.job }} cannot be restored. See `slotinit backup list`."
+      - alert: SlotinitTestRestoreFailed
+        expr: max by (job) (slotinit_backup_test_passed) == 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The last backup of {{ $labels.job }} could not be restored. `slotinit backup list` says why."

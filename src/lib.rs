@@ -9,6 +9,7 @@
 //! | `engines` | Starts, observes and changes each engine. No other module knows their names. |
 //! | `formats` | Has the frozen types for the disk, the wire and the status. |
 //! | `storage` | Keeps the seats, their records and their leases on the volume. |
+//! | `backup` | Takes and restores backups, in a process of its own. |
 //! | `net` | Finds the peers, exchanges signed reports, and forwards connections. |
 //! | `api` | Serves the HTTP routes, the local socket, the status and the metrics. |
 //! | `hooks` | Waits for other services, and runs the user's hooks and sidecars. |
@@ -82,9 +83,13 @@
 //! | step | One primitive action, which leaves nothing to choose. |
 //! | reason | Why a task does what it does. Its code has an entry in `docs/runbook.md`. |
 //! | upkeep | An open member's regular work on its engine, which runs beside the steps. |
+//! | repository | The folder or bucket that has the backups. |
+//! | keeper | The one member that takes the backups and ships the log. |
+//! | piece | One object of the log in a repository. Pieces without a gap are a chain. |
 //! | halt | To change nothing until a person has acted. |
 
 mod api;
+mod backup;
 mod cli;
 mod config;
 mod core;

@@ -129,3 +129,50 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 3h
         exp_samples: [{labels: '{alertname="SlotinitConnectionsFail"}', value: 1}]
+  - name: the backups are well
+    interval: 1m
+    input_series:
+      - {series: 'slotinit_backup_failing{job="db",instance="a"}', values: 0x500}
+      - {series: 'slotinit_backup_has_log{job="db",instance="a"}', values: 1x500}
+      - {series: 'slotinit_backup_restorable_timestamp_seconds{job="db",instance="a"}', values: 0+60x500}
+      - {series: 'slotinit_backup_due_timestamp_seconds{job="db",instance="a"}', values: 86400x500}
+      - {series: 'slotinit_backup_test_passed{job="db",instance="a"}', values: 1x500}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 7h
+        exp_samples: []
+  - name: the backups fail
+    interval: 1m
+    input_series:
+      - {series: 'slotinit_backup_failing{job="db",instance="a"}', values: 1x500}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 7h
+        exp_samples: [{labels: '{alertname="SlotinitBackupFails"}', value: 1}]
+  - name: a backup is overdue, and there is no log
+    interval: 1m
+    input_series:
+      - {series: 'slotinit_backup_due_timestamp_seconds{job="db",instance="a"}', values: 0x500}
+      - {series: 'slotinit_backup_has_log{job="db",instance="a"}', values: 0x500}
+      - {series: 'slotinit_backup_restorable_timestamp_seconds{job="db",instance="a"}', values: 0x500}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 7h
+        exp_samples: [{labels: '{alertname="SlotinitBackupOverdue"}', value: 1}]
+  - name: the log stands still
+    interval: 1m
+    input_series:
+      - {series: 'slotinit_backup_has_log{job="db",instance="a"}', values: 1x500}
+      - {series: 'slotinit_backup_restorable_timestamp_seconds{job="db",instance="a"}', values: 0x500}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 7h
+        exp_samples: [{labels: '{alertname="SlotinitLogBehind"}', value: 1}]
+  - name: a test restore has failed
+    interval: 1m
+    input_series:
+      - {series: 'slotinit_backup_test_passed{job="db",instance="a"}', values: 0x500}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 7h
+        exp_samples: [{labels: '{alertname="SlotinitTestRestoreFailed"}', value: 1}]

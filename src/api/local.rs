@@ -1,4 +1,4 @@
-//! The local socket: one line of JSON each way.
+//! The local socket: a line of JSON for each request and each answer.
 //!
 //! It is an abstract socket, which needs no writable folder. Its name holds the PID namespace,
 //! so that two containers on the host's network each find their own agent.
@@ -17,7 +17,8 @@ use tokio::sync::{mpsc, oneshot};
 use crate::core::commands::{Command, Refusal};
 use crate::core::timing;
 use crate::error::FatalError;
-pub use crate::formats::local::{Reply, Request};
+pub use crate::formats::local::{BackupRequest, Reply, Request};
+use crate::runtime::backups::BackupDesk;
 use crate::runtime::servers::{CommandRequest, StatusSource};
 
 const LARGEST_REQUEST: u64 = 64 * 1024;
@@ -28,23 +29,34 @@ fn address() -> io::Result<SocketAddr> {
 }
 
 pub fn ask<T: DeserializeOwned>(request: &Request) -> Result<T, FatalError> {
-    let exchange = || -> io::Result<T> {
+    answers(request)?()
+}
+
+/// Each call of the result waits for the next answer.
+pub fn answers<T: DeserializeOwned>(
+    request: &Request,
+) -> Result<impl FnMut() -> Result<T, FatalError>, FatalError> {
+    let send = || -> io::Result<_> {
         let mut stream = UnixStream::connect_addr(&address()?)?;
         // A command waits for the step in hand, which has no bound.
-        stream.set_read_timeout(
-            (!matches!(request, Request::Command(_))).then_some(timing::STATEMENT),
-        )?;
+        let is_quick = matches!(request, Request::Health | Request::Status);
+        stream.set_read_timeout(is_quick.then_some(timing::STATEMENT))?;
         stream.write_all(&line(request))?;
-        let mut answer = String::new();
-        BufReader::new(stream).read_line(&mut answer)?;
-        Ok(serde_json::from_str(&answer)?)
+        Ok(BufReader::new(stream))
     };
-    exchange().map_err(|error| {
-        FatalError::NoAgent(format!(
-            "no agent answers ({error}). Run this inside a task whose slotinit has a driver, a wait, a sidecar or a hook: \
-             docker exec CONTAINER slotinit …"
-        ))
+    let mut stream = send().map_err(no_agent)?;
+    Ok(move || {
+        let mut answer = String::new();
+        let read = stream.read_line(&mut answer);
+        read.and_then(|_| Ok(serde_json::from_str(&answer)?)).map_err(no_agent)
     })
+}
+
+fn no_agent(error: io::Error) -> FatalError {
+    FatalError::NoAgent(format!(
+        "no agent answers ({error}). Run this inside a task whose slotinit has a driver, a wait, a sidecar or a hook: \
+         docker exec CONTAINER slotinit …"
+    ))
 }
 
 pub fn serve(
@@ -83,11 +95,44 @@ async fn answer(
         }
         Request::Status => line(&source.status()),
         Request::Command(command) if may_command(&stream) => line(&relay(&requests, command).await),
-        Request::Command(_) => line(&Reply::Refused(
+        Request::Backup(request) if may_command(&stream) => match source.backups() {
+            Some(desk) => return follow(desk, request, stream).await,
+            None => {
+                line(&Reply::Refused("this task has no repository. Set SLOTINIT_BACKUP".into()))
+            }
+        },
+        Request::Command(_) | Request::Backup(_) => line(&Reply::Refused(
             "only root or slotinit's own user may do this, from inside the task".into(),
         )),
     };
     stream.write_all(&answer).await
+}
+
+/// Passes the replies on until the last, or until the caller hangs up.
+async fn follow(
+    desk: &BackupDesk,
+    request: BackupRequest,
+    mut stream: tokio::net::UnixStream,
+) -> io::Result<()> {
+    let (sender, mut replies) = mpsc::unbounded_channel();
+    if desk.duty.borrow().folder.is_none() {
+        return stream.write_all(&line(&Reply::Refused(Refusal::NoSeat.to_string()))).await;
+    }
+    if desk.requests.try_send((request, sender)).is_err() {
+        return stream
+            .write_all(&line(&Reply::Refused("too many commands are waiting".into())))
+            .await;
+    }
+    loop {
+        let reply = tokio::select! {
+            reply = replies.recv() => reply.unwrap_or(Reply::Refused(Refusal::Interrupted.to_string())),
+            _ = stream.read_u8() => return Ok(()),
+        };
+        stream.write_all(&line(&reply)).await?;
+        if !matches!(reply, Reply::Progress(_)) {
+            return Ok(());
+        }
+    }
 }
 
 /// A caller outside this PID namespace shows as process 0.
@@ -98,7 +143,7 @@ fn may_command(stream: &tokio::net::UnixStream) -> bool {
         .is_ok_and(|caller| allowed.contains(&caller.uid()) && caller.pid() != Some(0))
 }
 
-async fn relay(requests: &mpsc::Sender<CommandRequest>, command: Command) -> Reply {
+pub async fn relay(requests: &mpsc::Sender<CommandRequest>, command: Command) -> Reply {
     let (sender, reply) = oneshot::channel();
     if requests.try_send((command, sender)).is_err() {
         return Reply::Refused("too many commands are waiting".into());

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::status::{Member, MemberState, Status};
+use crate::core::backup::{BackupState, Time};
 use crate::counters;
 use crate::storage::Kind;
 
@@ -39,6 +40,11 @@ pub fn render(status: &Status, lease_age: Option<Duration>) -> String {
     let risks = status.risks().into_iter().map(|risk| risk.code.as_str());
     let flag = |flag: bool| plain(Some(f64::from(flag)));
     let count = |tally: &counters::Counter| plain(Some(tally.get() as f64));
+    let backups = status.backups.as_ref();
+    let time =
+        |of: fn(&BackupState) -> Option<Time>| plain(backups.and_then(of).map(|it| it.0 as f64));
+    let of_backups =
+        |of: fn(&BackupState) -> Option<bool>| plain(backups.and_then(of).map(f64::from));
 
     #[rustfmt::skip]
     let families = [
@@ -56,6 +62,14 @@ pub fn render(status: &Status, lease_age: Option<Duration>) -> String {
         ("lease_age_seconds", "Time since the last renewal on shared storage began", plain(lease_age.map(|age| age.as_secs_f64()))),
         ("set_aside_bytes", "Data that waits for `slotinit prune`", plain(aside.map(|bytes| bytes as f64))),
         ("most_set_aside_bytes", "The same on the volume that has the most, of any task that this one knows of", plain(most_aside.map(|bytes| bytes as f64))),
+        ("backup_failing", "Whether the last backup or the shipping of the log has failed, or no member does them", of_backups(|it| Some(!it.keeps || !it.failures.is_empty()))),
+        ("backup_timestamp_seconds", "When the newest full backup ended", time(|it| it.last_backup)),
+        ("backup_due_timestamp_seconds", "When the next full backup is due, or has been", time(|it| it.backup_due)),
+        ("backup_restorable_timestamp_seconds", "The latest time that can be restored", time(|it| Some(it.restorable?.1))),
+        ("backup_has_log", "Whether the repository gets a continuous log", of_backups(|it| it.backup_due.map(|_| it.shipped.is_some()))),
+        ("backup_test_timestamp_seconds", "When the last test restore ended", time(|it| Some(it.last_test?.0))),
+        ("backup_test_due_timestamp_seconds", "When the next test restore is due, or has been", time(|it| it.test_due)),
+        ("backup_test_passed", "Whether the last test restore passed", of_backups(|it| Some(it.last_test?.1))),
         ("freezes_total", "Times that the engine was frozen for its lease", count(&counters::FREEZES)),
         ("recoveries_total", "Times that this task started the cluster again after an outage", count(&counters::RECOVERIES)),
         ("engine_restarts_total", "Times that the engine ended unasked", count(&counters::ENGINE_RESTARTS)),

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::core::backup::BackupState;
 use crate::core::primary::{Candidate, destination};
 use crate::core::report::Risk;
 use crate::core::single::SingleState;
@@ -26,6 +27,8 @@ pub struct Status {
     pub members: Vec<Member>,
     /// The slots that should have a task, beyond those that `members` accounts for.
     pub missing_slots: Vec<u32>,
+    /// `None` if no task has a repository.
+    pub backups: Option<BackupState>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -152,6 +155,7 @@ impl Status {
             reason: own.reason.clone(),
             missing_slots: missing_slots(&members, expected),
             members,
+            backups: BackupState::of_all(reports().filter_map(|report| report.backups.as_ref())),
         }
     }
 
@@ -163,6 +167,9 @@ impl Status {
     /// For readers who have shown no secret.
     pub fn without_raw_text(mut self) -> Self {
         self.reason = self.reason.without_raw_text();
+        for failure in self.backups.iter_mut().flat_map(|backups| &mut backups.failures) {
+            *failure = "a backup or its log fails, and `slotinit status` says why".into();
+        }
         for member in &mut self.members {
             member.reason = member.reason.take().map(Explanation::without_raw_text);
             for risk in &mut member.risks {

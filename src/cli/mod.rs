@@ -1,9 +1,11 @@
 //! The command line.
 
+mod backup;
 pub mod doctor;
 mod install;
 mod run;
 mod status;
+mod typed_time;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -13,6 +15,7 @@ use std::path::PathBuf;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::api::local::{self, Request};
+use crate::backup::job;
 use crate::config::table::{SETTINGS, Values};
 use crate::core::commands::{self, Action};
 use crate::engines::EXAMPLE_ARGUMENTS;
@@ -20,6 +23,7 @@ use crate::error::FatalError;
 use crate::formats::local::Reply;
 use crate::process::{self, User, reexec};
 use crate::storage::worker_process;
+use crate::{config, log};
 
 fn examples() -> String {
     format!("Each setting is also a variable: --stop-timeout is SLOTINIT_STOP_TIMEOUT. These are only variables:
@@ -118,6 +122,13 @@ enum Operator {
     },
     /// Delete the data that was set aside on this volume
     Prune(Consent),
+    /// Take a backup now, and wait for it
+    Backup(backup::Backup),
+    /// Start the cluster from a backup, on empty disks or in place of its data
+    #[command(after_help = "Example:\n  slotinit restore --to '2026-12-31 14:05:09' --yes")]
+    Restore(backup::Restore),
+    /// Found an empty cluster, although there has been one of this name
+    Bootstrap(Consent),
     /// Stop the cluster, and start it on the newest major version that its image has
     Upgrade {
         /// Go back to the data as it was before the last upgrade
@@ -143,7 +154,15 @@ pub fn dispatch(argv: Vec<OsString>) -> Result<u8, FatalError> {
         ));
     }
     match argv.first().and_then(|name| name.to_str()) {
-        Some(reexec::EXEC) => return Err(reexec::exec(&argv[1..])),
+        Some(reexec::EXEC) => return Err(reexec::exec(&argv[1..], None)),
+        Some(reexec::EXEC_ON_FILE) if argv.len() > 1 => {
+            return Err(reexec::exec(&argv[2..], argv.get(1)));
+        }
+        Some(job::ROLE) => {
+            let values = values(flags_of_init().as_ref());
+            log::start(config::log_level(&values)?, config::log_format(&values)?);
+            return Ok(job::serve());
+        }
         Some(worker_process::ROLE) => return Ok(worker_process::serve()),
         _ => {}
     }
@@ -232,6 +251,9 @@ impl Operator {
                     .map_err(|failure| FatalError::Refused(failure.to_string()));
             }
             Self::Status(options) => return status::run(&options),
+            Self::Backup(backup) => return backup.run(&values(flags_of_init().as_ref())),
+            Self::Restore(restore) => return restore.run(),
+            Self::Bootstrap(consent) => (Action::Bootstrap, consent),
             Self::Recover { without, consent } => (Action::Recover { without }, consent),
             Self::Handover { name } => (Action::Handover { name }, Consent { yes: true }),
             Self::Adopt(consent) => (Action::Adopt, consent),
@@ -246,7 +268,7 @@ impl Operator {
 
 fn relay(request: &Request) -> Result<u8, FatalError> {
     match local::ask(request)? {
-        Reply::Done(text) => Ok(say(&text)),
+        Reply::Done(text) | Reply::Progress(text) => Ok(say(&text)),
         Reply::Refused(text) => Err(FatalError::Refused(text)),
     }
 }

@@ -168,9 +168,10 @@ impl Launch<'_> {
         let settings = Cluster::read_single(self.values, &config::host_name()?)?;
         let volume = settings.volume_or(None);
         let ready = self.values.get_line("READY", Target::parse)?;
+        let backups = super::backup::settings(self.values, &settings.name, &volume)?;
         self.signals.rewrites_stop = true;
         self.supervised(async |task| {
-            single::run(single::Setup { argv, settings, volume, ready }, task).await
+            single::run(single::Setup { argv, settings, volume, ready, backups }, task).await
         })
     }
 
@@ -194,7 +195,10 @@ impl Launch<'_> {
         }
         let volume = settings.volume_or(Some(profile.volume));
         let cluster = settings.name.clone();
+        let backups = super::backup::settings(self.values, &cluster, &volume)?;
+        let has_backups = backups.as_ref().is_some_and(|backups| backups.own.is_some());
         let setup = member::Setup {
+            backups,
             driver: profile.name,
             fingerprint: config::fingerprint(&argv, &volume, &secrets),
             settings,
@@ -208,7 +212,7 @@ impl Launch<'_> {
             let driver = tokio::select! {
                 biased;
                 () = task.supervisor.stop_requested() => return Ok(Exit(0)),
-                driver = kind.prepare(Context { argv, cluster, volume, supervisor, user, secrets }) => driver?,
+                driver = kind.prepare(Context { argv, cluster, volume, supervisor, user, secrets, has_backups }) => driver?,
             };
             member::run(setup, driver, task).await
         })

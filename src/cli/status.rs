@@ -9,6 +9,7 @@ use comfy_table::{Table, presets};
 
 use crate::api::local::{self, Request};
 use crate::api::status::{MemberState, Status};
+use crate::core::backup::{BackupState, Time};
 use crate::core::timing;
 use crate::error::FatalError;
 use crate::storage::Kind;
@@ -84,6 +85,7 @@ fn render(status: &Status, now: u64) -> String {
     if !stored.is_empty() {
         parts.push(table(&["ON THE VOLUME OF", "KIND", "SIZE", "CHANGED", "PATH"], stored));
     }
+    parts.extend(status.backups.as_ref().map(|state| backups(state, now)));
     let risks: Vec<String> = status.risks().iter().map(|risk| format!("AT RISK: {risk}")).collect();
     if !risks.is_empty() {
         parts.push(risks.join("\n"));
@@ -97,6 +99,22 @@ fn render(status: &Status, now: u64) -> String {
     });
     parts.push(format!("{}This task (*): {}", waiting.collect::<String>(), status.reason));
     parts.join("\n\n")
+}
+
+pub(super) fn backups(state: &BackupState, now: u64) -> String {
+    let when = |time: Time| format!("{time} ({})", age(now.saturating_sub(time.0)));
+    let none = || if state.backup_due.is_some() { "none yet" } else { "not known" }.to_owned();
+    let test = |(time, has_passed)| {
+        format!("{} at {}", if has_passed { "passed" } else { "FAILED" }, when(time))
+    };
+    let mut lines = vec![
+        format!("Last backup: {}", state.last_backup.map_or_else(none, when)),
+        format!("Restorable up to: {}", state.restorable.map_or_else(none, |(_, to)| when(to))),
+        format!("Last test restore: {}", state.last_test.map_or_else(none, test)),
+    ];
+    lines.extend(state.work.iter().map(|work| format!("Now {work}")));
+    lines.extend(state.faults().iter().map(|fault| format!("BACKUPS AT RISK: {fault}.")));
+    lines.join("\n")
 }
 
 /// Tasks that share a volume all report its folders. Each is listed once.
@@ -145,7 +163,7 @@ fn cell(value: &Option<impl ToString>) -> String {
     value.as_ref().map_or("-".into(), ToString::to_string)
 }
 
-fn table(heads: &[&str], rows: Vec<Vec<String>>) -> String {
+pub(super) fn table(heads: &[&str], rows: Vec<Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(heads).add_rows(rows);
     table.column_iter_mut().for_each(|column| {

@@ -65,7 +65,7 @@ pub enum InvalidValue {
     NotAUrl(<reqwest::Url as std::str::FromStr>::Err),
     #[error("its only option is {only}=N")]
     UnknownOption { only: &'static str },
-    #[error("slotinit has no TLS client. Use tcp://HOST:443, or exec:curl")]
+    #[error("a wait or a probe does not speak TLS. Use tcp://HOST:443, or exec:curl")]
     NeedsTls,
     /// The number counts from 1. It stands in for the text, which may hold a password.
     #[error("target {number}: {why}")]

@@ -1,5 +1,6 @@
 //! Flags, variables and the task's identity, checked before anything starts.
 
+pub mod backup;
 pub mod companions;
 mod fingerprint;
 pub mod forward;
@@ -141,7 +142,7 @@ impl Cluster {
         self.volume.clone().unwrap_or_else(|| usual.unwrap_or_default().into())
     }
 
-    fn read_peerless(values: &Values, host_name: &str) -> Result<Self, FatalError> {
+    pub fn read_peerless(values: &Values, host_name: &str) -> Result<Self, FatalError> {
         let identity = Identity::read(values, host_name)?;
         let service = identity.service.clone();
         let peers = values.get("PEERS", peers)?;

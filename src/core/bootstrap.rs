@@ -24,6 +24,14 @@ fn is_number(slot: Option<&Slot>) -> bool {
     matches!(slot, Some(Slot::Number(_)))
 }
 
+/// A restore goes by the count alone, since a scale-down can leave any slot numbers.
+pub(super) fn too_few_tasks(facts: &Facts) -> Option<Reason> {
+    let Some(expected) = expected(facts) else { return Some(Reason::ExpectUnset) };
+    let here = facts.tasks().filter(|task| !task.seats.is_empty()).count();
+    let unresolved = facts.unresolved.to_vec();
+    (here < expected.into()).then_some(Reason::AwaitTasks { here, expected, unresolved })
+}
+
 /// The `adopted` seat if there is one, else the lowest slot's, once every expected task is here.
 pub(super) fn founder<'a>(
     facts: &Facts<'a>,
@@ -36,7 +44,9 @@ pub(super) fn founder<'a>(
     let expected = expected(facts).ok_or(Reason::ExpectUnset)?;
     let seated: Vec<&TaskState> = facts.tasks().filter(|task| !task.seats.is_empty()).collect();
     let unresolved = facts.unresolved.to_vec();
-    if is_number(facts.me.slot.as_ref()) {
+    if adopted.is_some() && facts.tasks().any(|task| task.orders.bootstrap) {
+        too_few_tasks(facts).map_or(Ok(()), Err)?;
+    } else if is_number(facts.me.slot.as_ref()) {
         let absent = |slot: &u32| !seated.iter().any(|task| task.slot == Some(Slot::Number(*slot)));
         let slots: Vec<u32> = (1..=expected.into()).filter(absent).collect();
         if !slots.is_empty() {

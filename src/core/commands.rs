@@ -1,5 +1,12 @@
 //! The operator's commands, and the reasons for which one is refused.
 
+use bytesize::ByteSize;
+
+use super::node::Lifecycle;
+use super::seat;
+use super::turn::Turn;
+use super::volume::{Kind, Stored};
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Command {
     pub action: Action,
@@ -25,6 +32,12 @@ pub enum Action {
     Upgrade {
         undo: bool,
     },
+    /// `what` names the backup and its time. With `is_ready`, its data is in the seat.
+    Restore {
+        what: String,
+        is_ready: bool,
+    },
+    Bootstrap,
 }
 
 /// Why a command has changed nothing.
@@ -102,6 +115,16 @@ pub enum Refusal {
     )]
     NotAllAlike,
 
+    #[error("a restore is under way already. Follow it with `slotinit status --watch`")]
+    RestoreUnderWay,
+    /// The text is a reason with its remedy.
+    #[error("nothing has changed, since no cluster could start just now: {0}")]
+    NotNow(String),
+    #[error(
+        "this is for empty disks, and {0} has data or has been a member. See `slotinit status`"
+    )]
+    NotEmpty(String),
+
     #[error("this command is for clusters, and the driver is `single`")]
     ForClusters,
     #[error("this driver has one seat. Leave out --without")]
@@ -123,4 +146,29 @@ pub enum Refusal {
 /// `stake` says what the command would risk.
 pub(super) fn confirm(yes: bool, stake: String) -> Result<(), Refusal> {
     if yes { Ok(()) } else { Err(Refusal::Unconfirmed { stake }) }
+}
+
+/// Lines up the deletion of all that is set aside, and returns the reply for after that.
+pub(super) fn prune<L: Lifecycle>(
+    mut stored: Vec<Stored>,
+    yes: bool,
+    turn: &mut Turn<L>,
+) -> Result<String, Refusal> {
+    stored.retain(|it| it.kind == Kind::SetAside);
+    if stored.is_empty() {
+        return Ok("nothing is set aside on this volume".into());
+    }
+    let list: Vec<String> =
+        stored.iter().map(|it| format!("{} ({})", it.path, ByteSize(it.bytes))).collect();
+    confirm(
+        yes,
+        format!(
+            "This deletes data that may hold writes which the cluster lacks:\n{}",
+            list.join("\n")
+        ),
+    )?;
+    for aside in &stored {
+        turn.run(seat::prune(&aside.name));
+    }
+    Ok(format!("deleted {}", list.join(", ")))
 }

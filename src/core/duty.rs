@@ -13,6 +13,8 @@ pub struct Duty {
     pub one_version: bool,
     /// Empty unless slotinit keeps the engine's list of members.
     pub registry: Registry,
+    /// The backups need the engine's log from this offset on. `None` if there are none.
+    pub log_needed_from: Option<u64>,
 }
 
 /// `None` unless this member serves. `same_versions` says whether the tasks that answer all have
@@ -28,5 +30,6 @@ pub fn duty(facts: &Facts, same_versions: bool) -> Option<Duty> {
         all_synced: me.is_synced() && members.keys().all(|id| is_synced(*id)),
         one_version: same_versions && members.keys().all(|id| facts.is_here(*id)),
         registry: me.membership.voter_state.registry.clone(),
+        log_needed_from: None,
     })
 }

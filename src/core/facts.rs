@@ -27,12 +27,20 @@ pub struct Policy {
     pub scheme: Scheme,
     /// The engine counts an empty member's vote only if all members vote.
     pub discounts_empty_votes: bool,
+    /// The service has backups, so its first founder may have one to load before it opens.
+    pub may_import: bool,
 }
 
 impl Policy {
     /// Makes the policy that the settings' defaults give.
     pub fn new(scheme: Scheme) -> Self {
-        Self { expect: None, bootstrap: true, scheme, discounts_empty_votes: false }
+        Self {
+            expect: None,
+            bootstrap: true,
+            scheme,
+            discounts_empty_votes: false,
+            may_import: false,
+        }
     }
 }
 
@@ -86,6 +94,10 @@ pub struct OperatorOrders {
     /// Members to take off the engine's list.
     pub forget: BTreeSet<SeatId>,
     pub upgrade: Option<Upgrade>,
+    /// This task has restored a backup beside its data, and the cluster is to begin again from it.
+    pub restore: bool,
+    /// The next cluster may be founded, whatever is known of an earlier one.
+    pub bootstrap: bool,
 }
 
 /// An order to end an epoch, and to begin the next on another major version of the engine.

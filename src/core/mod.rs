@@ -9,6 +9,7 @@
 //! the rules, and why they keep the promises all the same. [`seat`] says when data is deleted or
 //! set aside.
 
+pub mod backup;
 pub mod ballot;
 mod bootstrap;
 pub mod commands;
@@ -35,6 +36,7 @@ pub mod registry;
 mod rejoin;
 pub mod replication;
 pub mod report;
+mod restore;
 pub mod rules;
 mod safeguards;
 pub mod seat;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::protocol::voters::VoterChange;
 use super::registry::RegistryChange;
 use super::replication::ReplicaPlan;
+use super::restore::RestorePlan;
 use super::seat::AsideCause;
 use super::{EngineId, Membership, Proposal, Reason, SeatId, SeatState};
 
@@ -64,6 +65,8 @@ pub enum Plan {
     ApplyRegistryChange(RegistryChange),
     /// Do this task's part in the agents' election.
     Replica(ReplicaPlan),
+    /// Do this task's part in a restore.
+    Restore(RestorePlan),
     /// Do the part of the engine's start that needs it to answer.
     FinishStart,
     /// Let clients in.

@@ -60,6 +60,10 @@ pub enum Reason {
     Promoting { term: u64 },
     SettingsChanged,
     Upgrading,
+    AskingRepository,
+    RepositoryFails { why: String },
+    BackupsExist { offer: String },
+    Restoring { what: String },
     Deposed,
     NoMajority { absent: Vec<String> },
     MembersAbsent { absent: Vec<String>, members: usize },
@@ -144,6 +148,9 @@ words! {
         Promoting = "promoting",
         SettingsChanged = "settings-changed",
         Upgrading = "upgrading",
+        RepositoryFails = "repository-fails",
+        BackupsExist = "backups-exist",
+        Restoring = "restoring",
         Deposed = "deposed",
         AwaitElection = "await-election",
         NoMajority = "no-majority",
@@ -190,6 +197,8 @@ impl ReasonCode {
                 | Self::FenceFailed
                 | Self::AwaitReady
                 | Self::AwaitTargets
+                | Self::RepositoryFails
+                | Self::BackupsExist
                 | Self::Other(_)
         )
     }
@@ -291,6 +300,10 @@ impl Reason {
             Self::Rewinding => (ReasonCode::Rewinding, "This seat has unconfirmed writes that the primary lacks: keeping them aside, and going back to before them".into()),
             Self::Promoting { term } => (ReasonCode::Promoting, format!("A majority has promised term {term} to this member: becoming the primary")),
             Self::Upgrading => (ReasonCode::Upgrading, "The cluster stops, to begin again on another major version of the engine".into()),
+            Self::AskingRepository => (ReasonCode::Looking, "Asking the repository whether it has backups of this cluster".into()),
+            Self::RepositoryFails { why } => (ReasonCode::RepositoryFails, format!("Every disk is empty, and the repository may have this cluster's data, but {why}")),
+            Self::BackupsExist { offer } => (ReasonCode::BackupsExist, format!("Every disk is empty, but the repository knows this cluster, whose disks may only be out of reach. {offer}")),
+            Self::Restoring { what } => (ReasonCode::Restoring, format!("A backup is being restored. {what}")),
             Self::SettingsChanged => (ReasonCode::SettingsChanged, "The engine is started again, since its settings no longer fit the cluster".into()),
             Self::Predecessor { .. } => (ReasonCode::Predecessor, "Tasks of an earlier release may still run this cluster, and the two must never overlap. Nothing is changed".into()),
             Self::NoMajority { absent } if absent.is_empty() => (ReasonCode::AwaitElection, "Enough members are here, and they have yet to elect a leader".into()),
@@ -344,7 +357,9 @@ impl Reason {
             Self::OtherVolume { .. } => "Mount one shared volume in every task, or keep the service on one node".into(),
             Self::UnusedVolume { .. } => "If its data is on another node, move the task there. If the service is pinned to this node, set SLOTINIT_STORAGE=local. To start here once, run `slotinit recover`".into(),
             Self::Cluttered { .. } => "If it is the engine's data, move its files to the volume's root and run `slotinit adopt`. If not, move it out of the volume".into(),
-            Self::ClusterVanished => "Bring back a node that has the data. To start empty, remove the stack and deploy it again".into(),
+            Self::ClusterVanished => "Bring back a node that has the data. To start empty, run `slotinit bootstrap`".into(),
+            Self::RepositoryFails { .. } => "Mend that. To start empty all the same, run `slotinit bootstrap`".into(),
+            Self::BackupsExist { .. } => "Bring those disks back, or run `slotinit restore`. To start empty, run `slotinit bootstrap`".into(),
             Self::Stalled => "Read the engine's log for the cause. `slotinit discard` starts the copy anew".into(),
             Self::Unreachable { .. } => "Check the engine's address and its limits for clients, and the ports in SLOTINIT_FORWARD".into(),
             Self::ExpectUnset => "Set SLOTINIT_BOOTSTRAP_EXPECT to the number of tasks".into(),

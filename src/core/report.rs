@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::backup::{BackupState, Finding};
 use super::primary::{Candidate, Role, destination, standbys};
 use super::record::Version;
 use super::replication::{Replica, Standing};
@@ -26,6 +27,8 @@ pub struct Report {
     /// The number of its own seat's lease.
     pub lease: Option<u64>,
     pub risks: Vec<Risk>,
+    /// `None` if the task has no repository.
+    pub backups: Option<BackupState>,
 }
 
 /// What the peers say now.
@@ -38,6 +41,8 @@ pub struct PeerReports {
     pub unresolved: Vec<String>,
     /// DNS lists a task that has not answered.
     pub unanswered: bool,
+    /// The repository of backups has a say in a first start too.
+    pub repository: Finding,
 }
 
 impl Report {

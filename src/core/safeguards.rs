@@ -1,9 +1,12 @@
 //! Rules that rest on what only the task itself knows. They come before those of its engine's protocol.
 
+use super::backup::Finding;
 use super::protocol::decide;
 use super::rules::Rule;
 use super::seat::AsideCause;
-use super::{Data, Decision, Delay, EngineState, Facts, Phase, Plan, Reason, SeatState, rejoin};
+use super::{
+    Data, Decision, Delay, EngineState, Facts, Phase, Plan, Reason, SeatState, rejoin, restore,
+};
 
 /// What a task knows of its own seat beyond its report.
 #[derive(Clone, Copy, Default)]
@@ -20,12 +23,13 @@ pub struct Insight<'a> {
     pub remembers_cluster: bool,
     /// The engine has a part of its start left to do, and is ready for that.
     pub awaits_finish: bool,
+    pub repository: Option<&'a Finding>,
 }
 
 /// Decides as [`decide`] does, and applies the safeguards.
 pub fn decide_with(facts: &Facts, insight: Insight) -> Decision {
-    if let Some(reason) = objection_to_first_start(facts, insight) {
-        return Decision::halt(reason);
+    if let Some(decision) = restore::decide(facts).or_else(|| bar_first_start(facts, insight)) {
+        return decision;
     }
     if let Some(decision) = replace_broken_data(facts, insight) {
         return decision;
@@ -59,7 +63,7 @@ pub fn decide_with(facts: &Facts, insight: Insight) -> Decision {
 }
 
 /// A first start needs the promise of every seat, so one task that objects is enough.
-fn objection_to_first_start(facts: &Facts, insight: Insight) -> Option<Reason> {
+fn bar_first_start(facts: &Facts, insight: Insight) -> Option<Decision> {
     let is_blank = |seat: &SeatState| {
         seat.data.is_empty() && !seat.is_running() && seat.membership.cluster.is_none()
     };
@@ -67,10 +71,16 @@ fn objection_to_first_start(facts: &Facts, insight: Insight) -> Option<Reason> {
         return None;
     }
     if let Some(entry) = insight.clutter {
-        return Some(Reason::Cluttered { entry: entry.to_owned() });
+        return Some(Decision::halt(Reason::Cluttered { entry: entry.to_owned() }));
+    }
+    if facts.tasks().any(|task| task.orders.bootstrap) {
+        return None;
+    }
+    if let Some(reason) = insight.repository.and_then(Finding::objection) {
+        return Some(Decision::wait(reason));
     }
     let has_consent = facts.tasks().any(|task| !task.orders.without.is_empty());
-    (insight.remembers_cluster && !has_consent).then_some(Reason::ClusterVanished)
+    (insight.remembers_cluster && !has_consent).then(|| Decision::halt(Reason::ClusterVanished))
 }
 
 /// Beside another version, the fault may be this task's image, which a rollback mends.
@@ -146,5 +156,21 @@ mod tests {
         }
         me.orders.without.insert(SeatId(1));
         assert_eq!(decision(&me, &[&second, &third], remembers).plan, Plan::Create);
+    }
+
+    #[test]
+    fn only_a_repository_that_is_known_to_be_empty_or_an_operator_allows_a_first_start() {
+        let (me, second, mut third) = (newcomer(7, 1), newcomer(8, 2), newcomer(9, 3));
+        let plan = |finding: &Finding, third: &TaskState| {
+            let insight = Insight { repository: Some(finding), ..Insight::default() };
+            decision(&me, &[&second, third], insight).plan
+        };
+        let knows = Finding::Knows { offer: String::new() };
+        assert_eq!(plan(&Finding::Nothing, &third), Plan::Create);
+        for finding in [&Finding::NotAsked, &Finding::Fails { why: String::new() }, &knows] {
+            assert_eq!(plan(finding, &third), Plan::Wait);
+        }
+        third.orders.bootstrap = true;
+        assert_eq!(plan(&knows, &third), Plan::Create);
     }
 }

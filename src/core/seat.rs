@@ -13,8 +13,8 @@
 //! for that only once its data is known to hold no write that the cluster lacks.
 //!
 //! Data is **set aside**, which moves it to `slotinit.aside`, for each [`AsideCause`]. An operator
-//! can ask for that too, with `discard` ([`begin_set_aside`]), `forget` ([`retire`]) or `upgrade`
-//! ([`finish_upgrade`]).
+//! can ask for that too, with `discard` ([`begin_set_aside`]), `forget` ([`retire`]), `upgrade`
+//! ([`finish_upgrade`]) or `restore` (the first two, and [`take_restored`]).
 //!
 //! The record's [`Stage`] is saved before the step that it names, so a task that crashes between
 //! any two steps knows at its next start what its folder holds.
@@ -110,6 +110,12 @@ pub(super) fn prune(name: &str) -> Step {
 /// Sets a whole free seat aside. The operator must have confirmed that.
 pub(super) fn retire(folder: &str) -> Step {
     Step::Disk(folder.into(), DiskOp::Retire(Disposable(())))
+}
+
+/// Puts restored data in the data's place. Under `single`, that sets the volume's content aside. The
+/// operator or the settings must have asked for the restore.
+pub(super) fn take_restored(folder: &str) -> Step {
+    Step::Disk(folder.into(), DiskOp::TakeRestored(Disposable(())))
 }
 
 /// Whether a seat with this record and data may start to join a cluster of this membership.

@@ -120,6 +120,8 @@ pub enum DiskOp {
     SetAside(Disposable),
     /// Sets the data aside, and puts the folder `next` in its place, unless that is done.
     TakeNext(Disposable),
+    /// Sets any data aside, and puts the folder that a restore has filled in its place.
+    TakeRestored(Disposable),
     /// Sets the whole seat aside.
     Retire(Disposable),
     Wipe(Disposable),

@@ -173,6 +173,35 @@ pub const DRAIN_DEPOSED: Duration = millis(200);
 /// A forwarded connection that is idle for this long is probed.
 pub const KEEP_ALIVE: Duration = secs(300);
 
+/// Between pieces of the log that the keeper ships.
+pub const SHIP: Duration = secs(10);
+/// Between the marks that an idle cluster leaves in its repository.
+pub const SIGN_OF_LIFE: Duration = secs(60);
+/// A backup may stand still for this long while it holds its member up.
+pub const STALLED_BACKUP: Duration = secs(10);
+/// A cluster that has been seen to leave no mark for this long counts as gone.
+pub const NO_SIGN_OF_LIFE: Duration = secs(150);
+/// So does one whose last mark is this old by the clock, which may differ from its keeper's.
+pub const LONG_GONE: Duration = secs(3600);
+/// A restore reads this much more of the log than it should need.
+pub const CLOCKS_DIFFER: Duration = secs(60);
+/// For a member that is not the primary to become the keeper, before the primary takes a backup.
+pub const OTHER_KEEPER: Duration = secs(300);
+/// Between test restores, and before a failed one is tried again on the same backup.
+pub const TEST_RESTORE: Duration = secs(7 * 86_400);
+pub const TEST_AGAIN: Duration = secs(6 * 3600);
+/// A backup that has no manifest this long after its start will never get one.
+pub const ABANDONED: Duration = secs(2 * 86_400);
+/// Between looks at the repository before a first start.
+pub const ASK_REPOSITORY: Duration = secs(5);
+/// For a repository's server to answer, and between two parts of its answer.
+pub const REPOSITORY: Duration = secs(30);
+
+/// The pause after this many backups have failed in a row.
+pub fn backup_again(failures: u32) -> Duration {
+    (secs(10) * (1 << failures.saturating_sub(1).min(16))).min(secs(3600))
+}
+
 /// The share of `STOP_TIMEOUT` for which a leaver waits for the others. By default that is 40 s,
 /// within the 60 s after which Swarm starts the successor regardless.
 pub fn stop_guard(stop_timeout: Duration) -> Duration {

@@ -2,8 +2,11 @@
 
 use std::pin::Pin;
 
+use serde::{Deserialize, Serialize};
+
 use super::recipe::{self, Recipe};
 use super::{Context, Member, Profile, etcd, galera, mongodb, nats, postgres, rabbitmq, valkey};
+use crate::backup::{self, Backups};
 use crate::config::InvalidValue;
 use crate::config::table::Values;
 use crate::error::{EngineError, FatalError};
@@ -24,6 +27,37 @@ const ENGINES: &[(&str, Describe, Prepare)] = &[
     ("rabbitmq", || &rabbitmq::PROFILE, |context| Box::pin(rabbitmq::prepare(context))),
     ("postgres", postgres::profile, |context| Box::pin(postgres::prepare(context))),
 ];
+
+/// Each driver's part in its backups, in a form that can pass to the backup process.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub enum Archive {
+    #[default]
+    Single,
+    Galera(galera::Archive),
+    Etcd(etcd::Archive),
+    Valkey(valkey::Archive),
+    MongoDb(mongodb::Archive),
+    Nats(nats::Archive),
+    RabbitMq(rabbitmq::Archive),
+    Postgres(postgres::Archive),
+    Recipe(recipe::Archive),
+}
+
+impl Archive {
+    pub fn backups(&self) -> &dyn Backups {
+        match self {
+            Self::Single => &backup::Program,
+            Self::Galera(archive) => archive,
+            Self::Etcd(archive) => archive,
+            Self::Valkey(archive) => archive,
+            Self::MongoDb(archive) => archive,
+            Self::Nats(archive) => archive,
+            Self::RabbitMq(archive) => archive,
+            Self::Postgres(archive) => archive,
+            Self::Recipe(archive) => archive,
+        }
+    }
+}
 
 /// This is the cluster that `--help` shows.
 pub const EXAMPLE_ARGUMENTS: &str = "--driver galera -- mariadbd";
@@ -101,13 +135,25 @@ impl Mode {
             Self::Plain if values.get("DRIVER", |_| Ok(()))?.is_some() => return Ok(()),
             Self::Retired(_) => return Ok(()),
             Self::Plain => (
-                &["VOLUME", "STORAGE", "FORWARD", "READY", "BOOTSTRAP", "TAKEOVER", "LEASE_TTL"],
+                &[
+                    "VOLUME",
+                    "STORAGE",
+                    "FORWARD",
+                    "READY",
+                    "BOOTSTRAP",
+                    "TAKEOVER",
+                    "LEASE_TTL",
+                    "BACKUP",
+                    "RESTORE_FROM",
+                ],
                 "it has no effect without a driver. Set SLOTINIT_DRIVER, or remove it",
             ),
             Self::Single => {
                 (&["BOOTSTRAP_EXPECT"], "the driver `single` forms no cluster. Remove it")
             }
-            Self::Member(_) => (&["READY"], "only the driver `single` uses it. Remove it"),
+            Self::Member(_) => {
+                (&["READY", "BACKUP_PAUSE"], "only the driver `single` uses it. Remove it")
+            }
         };
         idle.iter().try_for_each(|name| {
             values.get_line(name, |_| Err::<(), _>(InvalidValue::new(why))).map(drop)

@@ -34,9 +34,9 @@ use crate::core::{EngineId, EngineView, Scheme, SeatId};
 use crate::error::{EngineError, FatalError};
 use crate::process::{Child, Exit};
 use crate::storage::{Layout, SeatDir, Version};
-pub use catalog::{EXAMPLE_ARGUMENTS, Kind, Mode};
-pub use support::Context;
+pub use catalog::{Archive, EXAMPLE_ARGUMENTS, Kind, Mode};
 pub use support::upkeep::Upkeep;
+pub use support::{Context, variables};
 
 /// The steps that every engine has. They run one at a time, while the [`Observer`] goes on.
 ///
@@ -86,6 +86,10 @@ pub trait Engine {
 
     /// Ends the engine, by force after `limit`, and all else that it has started.
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError>;
+
+    /// What the backup process needs to do this engine's part. It is asked for before any seat is
+    /// taken, and after each `open`.
+    fn archive(&self) -> Result<Archive, EngineError>;
 
     /// Asks the running engine whether the cluster would keep all its data without this member's
     /// disk. If not, the error is `WouldLose`.

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::backup::Location;
+use crate::core::backup::Time;
 use crate::core::commands::{Action, Command};
 use crate::core::step::StepError;
 
@@ -13,6 +15,16 @@ pub enum Request {
     Status,
     /// Is answered with a [`Reply`].
     Command(#[serde(with = "CommandMessage")] Command),
+    /// Is answered with any number of [`Reply::Progress`], and then with another reply.
+    Backup(BackupRequest),
+}
+
+/// The work is given up if the caller hangs up.
+#[derive(Serialize, Deserialize)]
+pub enum BackupRequest {
+    Take,
+    Test,
+    Restore { from: Option<Location>, to: Option<Time>, yes: bool },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -22,6 +34,7 @@ pub enum Reply {
     /// The text says why not, and what to do instead.
     #[serde(rename = "Err")]
     Refused(String),
+    Progress(String),
 }
 
 impl From<Result<String, StepError>> for Reply {
@@ -41,11 +54,26 @@ struct CommandMessage {
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Action", rename_all = "snake_case")]
 enum ActionMessage {
-    Recover { without: Vec<String> },
-    Handover { name: Option<String> },
+    Recover {
+        without: Vec<String>,
+    },
+    Handover {
+        name: Option<String>,
+    },
     Adopt,
     Discard,
-    Forget { name: String },
+    Forget {
+        name: String,
+    },
     Prune,
-    Upgrade { undo: bool },
+    Upgrade {
+        undo: bool,
+    },
+    /// Only the agent itself knows that a backup has been fetched.
+    #[serde(skip)]
+    Restore {
+        what: String,
+        is_ready: bool,
+    },
+    Bootstrap,
 }

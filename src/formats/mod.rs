@@ -22,6 +22,7 @@ macro_rules! encoded_as {
     };
 }
 
+pub mod backup_v1;
 mod claim_v1;
 mod common_v1;
 mod election_v1;

@@ -64,6 +64,8 @@ struct Report {
     lease: Option<u64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     risks: Vec<Risk>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    backups: Option<core::backup::BackupState>,
 }
 
 impl From<report::Report> for Report {
@@ -79,6 +81,7 @@ impl From<report::Report> for Report {
             role: report.role.into(),
             lease: report.lease,
             risks: convert_all(report.risks),
+            backups: report.backups,
         }
     }
 }
@@ -96,6 +99,7 @@ impl From<Report> for report::Report {
             role: report.role.into(),
             lease: report.lease,
             risks: convert_all(report.risks),
+            backups: report.backups,
         }
     }
 }
@@ -206,6 +210,10 @@ struct Orders {
     forget: BTreeSet<SeatId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     upgrade: Option<Upgrade>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    restore: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    bootstrap: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -217,14 +225,28 @@ struct Upgrade {
 impl From<core::OperatorOrders> for Orders {
     fn from(orders: core::OperatorOrders) -> Self {
         let upgrade = orders.upgrade.map(|core::Upgrade { from, undo }| Upgrade { from, undo });
-        Self { without: orders.without, adopt: orders.adopt, forget: orders.forget, upgrade }
+        Self {
+            without: orders.without,
+            adopt: orders.adopt,
+            forget: orders.forget,
+            upgrade,
+            restore: orders.restore,
+            bootstrap: orders.bootstrap,
+        }
     }
 }
 
 impl From<Orders> for core::OperatorOrders {
     fn from(orders: Orders) -> Self {
         let upgrade = orders.upgrade.map(|Upgrade { from, undo }| core::Upgrade { from, undo });
-        Self { without: orders.without, adopt: orders.adopt, forget: orders.forget, upgrade }
+        Self {
+            without: orders.without,
+            adopt: orders.adopt,
+            forget: orders.forget,
+            upgrade,
+            restore: orders.restore,
+            bootstrap: orders.bootstrap,
+        }
     }
 }
 

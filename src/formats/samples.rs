@@ -13,6 +13,7 @@ use proptest::test_runner::RngSeed;
 
 use crate::api::status::{LeaseKind, Member, MemberState, Status};
 use crate::core::VoterView;
+use crate::core::backup::{BackupState, Time};
 use crate::core::ballot::{Ballot, LogPosition, TermEnds, VoterList};
 use crate::core::lease::{ClaimRecord, Family, Holder, Locks, MountInfo};
 use crate::core::primary::Role;
@@ -279,9 +280,9 @@ prop_compose! {
 }
 
 prop_compose! {
-    fn orders()(without in seat_ids(), adopt: bool, forget in seat_ids(), upgrade in option::of((number(), any::<bool>()))) -> OperatorOrders {
+    fn orders()(without in seat_ids(), adopt: bool, forget in seat_ids(), upgrade in option::of((number(), any::<bool>())), restore: bool, bootstrap: bool) -> OperatorOrders {
         let upgrade = upgrade.map(|(from, undo)| crate::core::Upgrade { from: EpochId(from), undo });
-        OperatorOrders { without, adopt, forget, upgrade }
+        OperatorOrders { without, adopt, forget, upgrade, restore, bootstrap }
     }
 }
 
@@ -320,6 +321,21 @@ prop_compose! {
     }
 }
 
+fn time() -> impl Strategy<Value = Time> {
+    any::<u32>().prop_map(|seconds| Time(seconds.into()))
+}
+
+prop_compose! {
+    fn backups()(
+        keeps: bool, last_backup in option::of(time()), restorable in option::of((time(), time())),
+        last_test in option::of((time(), any::<bool>())), backup_due in option::of(time()),
+        test_due in option::of(time()), shipped in option::of(number()), work in option::of(text()),
+        failures in vec(text(), 0..2),
+    ) -> BackupState {
+        BackupState { keeps, last_backup, restorable, last_test, backup_due, test_due, shipped, work, failures }
+    }
+}
+
 prop_compose! {
     fn role()(
         term in number(), leads: bool, successor in option::of(seat_id()), runs_primary_jobs: bool,
@@ -333,8 +349,9 @@ prop_compose! {
         task in task().boxed(), address in option::of(address()), engine_version: [u32; 2],
         reason in reason(), healthy: bool, ready: bool, stored in vec(stored(), 0..2),
         role in role(), lease in option::of(number()), risks in vec(risk(), 0..2),
+        backups in option::of(backups()).boxed(),
     ) -> Report {
-        Report { task, address, engine_version, reason, healthy, ready, stored, role, lease, risks }
+        Report { task, address, engine_version, reason, healthy, ready, stored, role, lease, risks, backups }
     }
 }
 
@@ -372,8 +389,8 @@ prop_compose! {
     pub fn status()(
         cluster in text(), cluster_id in option::of(number().prop_map(ClusterId)), healthy: bool,
         ready: bool, primary: bool, reason in reason(), members in vec(member(), 0..3),
-        missing_slots in vec(1..4_u32, 0..2),
+        missing_slots in vec(1..4_u32, 0..2), backups in option::of(backups()).boxed(),
     ) -> Status {
-        Status { cluster, cluster_id, healthy, ready, primary, reason, members, missing_slots }
+        Status { cluster, cluster_id, healthy, ready, primary, reason, members, missing_slots, backups }
     }
 }

@@ -22,6 +22,8 @@ struct Status {
     members: Vec<Member>,
     #[serde(default)]
     missing_slots: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    backups: Option<crate::core::backup::BackupState>,
 }
 
 impl From<status::Status> for Status {
@@ -35,6 +37,7 @@ impl From<status::Status> for Status {
             reason: status.reason.into(),
             members: convert_all(status.members),
             missing_slots: status.missing_slots,
+            backups: status.backups,
         }
     }
 }
@@ -50,6 +53,7 @@ impl From<Status> for status::Status {
             reason: status.reason.into(),
             members: convert_all(status.members),
             missing_slots: status.missing_slots,
+            backups: status.backups,
         }
     }
 }

@@ -39,6 +39,14 @@ impl Dns {
         }
     }
 
+    /// Looks up a server that may be outside the Swarm, with the system's usual patience.
+    pub async fn outside(host: &str) -> Result<Vec<IpAddr>, DnsError> {
+        let resolver = TokioResolver::builder_tokio().and_then(|builder| builder.build());
+        let name = Name::from_ascii(host).map_err(|error| DnsError(error.into()))?;
+        let found = resolver.map_err(DnsError)?.lookup_ip(name).await.map_err(DnsError)?;
+        Ok(found.iter().collect())
+    }
+
     /// No answer and an empty answer are the same here, since neither proves anything.
     pub async fn lookup(&self, name: &str) -> Vec<IpAddr> {
         // Docker passes an unknown `tasks.` name upstream, where a wildcard may answer it.

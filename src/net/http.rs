@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use reqwest::dns::{Name, Resolve, Resolving};
 use reqwest::{Client, ClientBuilder, Response};
+use rustls::{ClientConfig, RootCertStore};
 
 use crate::core::timing;
 use crate::error::FatalError;
@@ -14,12 +15,25 @@ pub fn client() -> Result<Client, FatalError> {
 }
 
 pub fn builder() -> ClientBuilder {
-    Client::builder()
+    with_roots(RootCertStore::empty())
         .no_proxy()
         .dns_resolver(Arc::new(NoNames))
         .redirect(reqwest::redirect::Policy::none())
         .timeout(timing::EXCHANGE)
         .pool_idle_timeout(timing::REQUEST / 2)
+}
+
+/// A client that trusts these authorities, and none of the image's.
+#[expect(
+    deprecated,
+    reason = "the other provider alone would outgrow the limit on the binary's size"
+)]
+pub fn with_roots(roots: RootCertStore) -> ClientBuilder {
+    let tls = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .expect("the provider has both versions");
+    Client::builder()
+        .tls_backend_preconfigured(tls.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// `None` if it is larger than `most` bytes.

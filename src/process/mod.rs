@@ -13,6 +13,6 @@ mod user;
 
 pub use reap::Exit;
 pub use signals::{Signal, SignalPolicy, UnknownSignal, hold_signals, release_signals};
-pub use spawn::{KillScope, Spawn, raise_file_limit};
-pub use supervisor::{Child, RunError, Supervisor};
+pub use spawn::{KillScope, Spawn, lower_priority, raise_file_limit};
+pub use supervisor::{Child, Pause, RunError, Supervisor};
 pub use user::{User, UserError};

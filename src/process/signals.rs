@@ -29,7 +29,7 @@ impl Signal {
     }
 
     /// Sends to a process, or to a group if `target` is negative. A failure is never fatal.
-    pub(super) fn send(self, target: i32) {
+    pub fn send(self, target: i32) {
         // SAFETY: kill takes no pointers.
         match Errno::result(unsafe { libc::kill(target, self.0) }) {
             Ok(_) => tracing::debug!("sent signal {} to {target}", self.0),

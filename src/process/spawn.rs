@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::sync::{Arc, OnceLock};
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -51,9 +51,20 @@ pub fn raise_file_limit() -> u64 {
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard)
 }
 
+/// Lets other processes go first. Later threads and children inherit that.
+pub fn lower_priority() {
+    // SAFETY: the call takes a number, and touches no memory.
+    unsafe { libc::nice(10) };
+}
+
 impl Spawn {
     /// Call this on the main thread only: a child's death signal follows the thread that forked it.
-    pub(super) fn start(&self, mut command: Command) -> Result<i32, FatalError> {
+    pub(super) fn start(&self, command: Command) -> Result<i32, FatalError> {
+        Ok(self.start_unsupervised(command)?.id() as i32)
+    }
+
+    /// The same in a process that has no supervisor, and so waits for its children itself.
+    pub fn start_unsupervised(&self, mut command: Command) -> Result<Child, FatalError> {
         let has_home = command.get_envs().any(|(name, _)| name == "HOME");
         if let Some(user) = &self.user
             && !self.plain
@@ -92,8 +103,7 @@ impl Spawn {
         };
         // SAFETY: the closure makes system calls only. It does not allocate or take locks.
         unsafe { command.process_group(0).pre_exec(prepare) };
-        let child = command.spawn().map_err(|error| cannot_run(command.get_program(), &error))?;
-        Ok(child.id() as i32)
+        command.spawn().map_err(|error| cannot_run(command.get_program(), &error))
     }
 }
 

@@ -46,6 +46,8 @@ struct Children {
     variables: BTreeMap<&'static str, String>,
     /// Nothing but a thaw may wake the engine.
     frozen: bool,
+    /// How often the engine has been thawed.
+    thaws: u64,
     /// The last kill did not finish.
     stuck: bool,
 }
@@ -100,6 +102,27 @@ impl Drop for KillOnDrop {
     fn drop(&mut self) {
         if self.0.exit().is_none() {
             Signal::KILL.send(-self.0.pid);
+        }
+    }
+}
+
+/// While it lives, the engine stands still for a backup. It never undoes a freeze for the lease.
+pub struct Pause {
+    supervisor: Supervisor,
+    thaws: u64,
+}
+
+impl Pause {
+    /// A thaw for the lease wakes the engine too.
+    pub fn has_held(&self) -> bool {
+        self.supervisor.children().thaws == self.thaws
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        if !self.supervisor.children().frozen {
+            self.supervisor.signal_all(KillScope::Lease, Signal::CONT);
         }
     }
 }
@@ -258,11 +281,22 @@ impl Supervisor {
     /// Stops every descendant that is tied to the lease.
     pub fn freeze(&self) -> io::Result<()> {
         self.children().frozen = true;
+        self.stop_all_but(None)
+    }
+
+    /// Stops the same processes, but for the one that is to copy their files.
+    pub fn pause(&self, copier: &Child) -> io::Result<Pause> {
+        let thaws = self.children().thaws;
+        let pause = Pause { supervisor: self.clone(), thaws };
+        self.stop_all_but(Some(copier.pid)).map(|()| pause)
+    }
+
+    fn stop_all_but(&self, spared: Option<i32>) -> io::Result<()> {
         let mut stopped = BTreeSet::new();
         // A process can fork between the look and the signal, but not after it.
         for _ in 0..100 {
             let mut new = self.tied(KillScope::Lease)?;
-            new.retain(|pid| stopped.insert(*pid));
+            new.retain(|pid| Some(*pid) != spared && stopped.insert(*pid));
             if new.is_empty() {
                 return Ok(());
             }
@@ -276,6 +310,7 @@ impl Supervisor {
 
     pub fn thaw(&self) {
         self.children().frozen = false;
+        self.children().thaws += 1;
         self.signal_all(KillScope::Lease, Signal::CONT);
     }
 

@@ -19,7 +19,7 @@ use crate::core::step::{
     StepError, StepResult, TakenSeat,
 };
 use crate::core::timing;
-use crate::engines::{Member, Running, Upkeep};
+use crate::engines::{Archive, Member, Running, Upkeep};
 use crate::net::{Exchange, forward, hosts};
 use crate::process::Spawn;
 use crate::storage::{Change, Claim, Opened, SeatDir, Volume};
@@ -46,6 +46,8 @@ pub(super) struct Resources {
     /// An engine that has just been started, until the loop watches it.
     pub started: Cell<Option<Running>>,
     pub upkeep: RefCell<Option<Upkeep>>,
+    /// How the backup process reaches the engine, as of its last opening.
+    pub archive: RefCell<Archive>,
 }
 
 impl Resources {
@@ -185,6 +187,7 @@ impl Executor {
             DiskOp::KeepRecord => change(Change::KeepRecord).await?,
             DiskOp::SetAside(_) => change(Change::SetAside).await?,
             DiskOp::TakeNext(_) => change(Change::TakeNext).await?,
+            DiskOp::TakeRestored(_) => change(Change::TakeRestored).await?,
             DiskOp::Retire(_) => change(Change::Retire).await?,
             DiskOp::Wipe(_) => change(Change::Wipe).await?,
             DiskOp::HasMarker(marker) => {
@@ -223,7 +226,8 @@ impl Executor {
                 .set(Some(member.engine().start(&seat(folder)?, &spec).await?)),
             (EngineOp::FinishStart, member) => member.engine().finish_start().await?,
             (EngineOp::Open, member) => {
-                drop(self.resources.upkeep.replace(member.engine().open().await?))
+                self.resources.upkeep.replace(member.engine().open().await?);
+                self.resources.archive.replace(member.engine().archive()?);
             }
             (EngineOp::CanSpare(seat), member) => member.engine().can_spare(seat).await?,
             (EngineOp::Prefer(successor), member) => member.engine().prefer(&successor).await?,

@@ -1,6 +1,7 @@
 //! Connects a cluster's member to its peers, its servers and its volume.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use axum::Router;
@@ -14,6 +15,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::TaskContext;
+use super::backups::{BackupDesk, BackupService, BackupSetup};
 use super::context::ChildEnv;
 use super::execute::{Executor, Resources, Workload};
 use super::progress::{self, Progress};
@@ -21,13 +23,14 @@ use super::run::Link;
 use super::servers::{Servers, StatusSource};
 use crate::api::status::Status;
 use crate::config::Cluster;
+use crate::config::backup::BackupConfig;
 use crate::config::companions::HookPoint;
 use crate::config::secret::Secrets;
 use crate::core::engine::HostNames;
 use crate::core::member::{Member, MemberConfig};
 use crate::core::node::Lifecycle;
 use crate::core::report::{PeerReports, Report, Topology};
-use crate::core::{Explanation, Policy, Reason, RunId, timing};
+use crate::core::{Duty, Explanation, Policy, Reason, RunId, backup, timing};
 use crate::engines::{self, Upkeep};
 use crate::error::FatalError;
 use crate::net::wire::{self, Keys};
@@ -44,6 +47,7 @@ pub struct Setup {
     pub secrets: Secrets,
     pub volume: PathBuf,
     pub layout: Layout,
+    pub backups: Option<BackupConfig>,
 }
 
 pub async fn run(
@@ -62,8 +66,12 @@ pub async fn run(
         seed: random::number(),
         name: identity.name.clone(),
         slot: identity.slot.clone(),
-        policy: Policy { discounts_empty_votes: traits.discounts_empty_votes, ..settings.policy },
-        engine: traits,
+        policy: Policy {
+            discounts_empty_votes: traits.discounts_empty_votes,
+            may_import: setup.backups.is_some(),
+            ..settings.policy
+        },
+        engine: traits.clone(),
         driver: setup.driver.to_owned(),
         fingerprint: setup.fingerprint,
         cluster: settings.name.clone(),
@@ -80,7 +88,16 @@ pub async fn run(
         Exchange::start(&settings, Keys::of(&secrets, setup.driver, &settings), reports.clone())?;
     let freezer = Freezer::new(task.supervisor.clone());
     let progress = watch::Sender::new(Progress::new());
+    let owner = task.user.as_ref().map(User::owner);
+    let resources =
+        Rc::new(Resources { archive: engine.engine().archive()?.into(), ..Default::default() });
+    let backups = setup.backups.map(|config| {
+        let (driver, version, volume) = (setup.driver, traits.version, setup.volume.clone());
+        BackupService::new(BackupSetup { config, driver, version, volume, owner }, task, &resources)
+    });
+    let backups = backups.as_ref();
     let source = Arc::new(MemberStatus {
+        backups: backups.map(BackupService::desk),
         cluster: settings.name.clone(),
         expected: settings.policy.expected(identity.slot.as_ref()),
         own: reports.clone(),
@@ -92,7 +109,7 @@ pub async fn run(
     let route = watch::Sender::default();
     engine.engine().serve_clients(&route)?;
     let servers = Servers { task, settings: &settings, freezer, source, peer_routes, route };
-    let place = (setup.volume.as_path(), setup.layout, task.user.as_ref().map(User::owner));
+    let place = (setup.volume.as_path(), setup.layout, owner);
     let work = async |volume: crate::storage::Volume, commands| {
         let stored = volume.watch_inventory(move || {
             reports.borrow().task.seats.iter().any(|seat| seat.is_running() && !seat.serves())
@@ -102,10 +119,12 @@ pub async fn run(
             volume,
             forwarding: settings.forwarding.clone(),
             workload: Workload::Engine(engine, exchange.clone()),
-            resources: Default::default(),
+            resources,
         };
-        let link = MemberLink { task, settings: &settings, exchange, own, progress, stored };
-        super::run::run(member, link, executor, commands).await
+        let link =
+            MemberLink { task, settings: &settings, exchange, own, progress, stored, backups };
+        let node = async |commands| super::run::run(member, link, executor, commands).await;
+        BackupService::beside(backups, commands, node).await
     };
     servers.run(place, work).await
 }
@@ -126,13 +145,15 @@ struct MemberLink<'a> {
     own: watch::Sender<Arc<Report>>,
     progress: watch::Sender<Progress>,
     stored: watch::Receiver<Vec<Stored>>,
+    backups: Option<&'a BackupService>,
 }
 
 impl Link for MemberLink<'_> {
     type Lifecycle = Member;
 
     fn peers(&self) -> PeerReports {
-        self.exchange.heard()
+        let repository = self.backups.map(BackupService::finding).unwrap_or_default();
+        PeerReports { repository, ..self.exchange.heard() }
     }
 
     fn news(&self) -> Option<&Notify> {
@@ -156,16 +177,24 @@ impl Link for MemberLink<'_> {
         resources: &Resources,
     ) {
         let upkeep = resources.upkeep.borrow();
-        if let Some(upkeep) = &*upkeep {
-            upkeep.assign(member.duty(peers));
-        }
         let report = Report {
+            backups: self.backups.and_then(BackupService::state),
             address: self.exchange.address(false),
             stored: self.stored.borrow().clone(),
             lease: resources.lease_number(member.folder()),
             ..member
                 .report(reason.clone(), upkeep.as_ref().and_then(Upkeep::risks).unwrap_or_default())
         };
+        let mut log_needed_from = None;
+        if let Some(backups) = self.backups {
+            let duty = backup::duty(member, &report, peers);
+            let needed = if backups.has_room() { duty.log_needed_from } else { u64::MAX };
+            log_needed_from = report.backups.as_ref().map(|_| needed);
+            backups.assign(duty, reason);
+        }
+        if let Some(upkeep) = &*upkeep {
+            upkeep.assign(member.duty(peers).map(|duty| Duty { log_needed_from, ..duty }));
+        }
         let identity = &self.settings.identity;
         let seat = report.task.seats.first();
         let role = match seat {
@@ -191,6 +220,7 @@ struct MemberStatus {
     progress: watch::Receiver<Progress>,
     exchange: Arc<Exchange>,
     freezer: Freezer,
+    backups: Option<BackupDesk>,
 }
 
 impl MemberStatus {
@@ -215,6 +245,10 @@ impl StatusSource for MemberStatus {
 
     fn rerouted(&self) -> Option<&Notify> {
         Some(&self.exchange.any_news)
+    }
+
+    fn backups(&self) -> Option<&BackupDesk> {
+        self.backups.as_ref()
     }
 }
 

@@ -1,8 +1,10 @@
 //! Runs a node of the core in the real world. Nothing here chooses anything.
 //!
 //! `run` is the one loop, and `execute` has one match arm for each step. `member` and `single`
-//! connect a lifecycle to its peers and its servers. `plain` is the init without a driver.
+//! connect a lifecycle to its peers and its servers. `plain` is the init without a driver, and
+//! `backups` runs the backup process beside the loop.
 
+pub mod backups;
 mod context;
 mod execute;
 pub mod member;

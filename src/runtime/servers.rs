@@ -11,6 +11,7 @@ use axum::routing::get;
 use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
+use super::backups::BackupDesk;
 use super::{TaskContext, reminders};
 use crate::api::status::Status;
 use crate::api::{local, routes};
@@ -40,10 +41,15 @@ pub trait StatusSource: Send + Sync + 'static {
     fn rerouted(&self) -> Option<&Notify> {
         None
     }
+    /// `None` if the task names no repository.
+    fn backups(&self) -> Option<&BackupDesk> {
+        None
+    }
 }
 
 /// The operator's commands, each of which must get its reply before another is taken.
 pub struct CommandQueue {
+    sender: mpsc::Sender<CommandRequest>,
     requests: mpsc::Receiver<CommandRequest>,
     replying: Option<oneshot::Sender<Reply>>,
 }
@@ -102,7 +108,7 @@ impl Servers<'_> {
             ))
         })?;
         let (sender, requests) = mpsc::channel(8);
-        local::serve(source.clone(), sender).map_err(FatalError::internal(
+        local::serve(source.clone(), sender.clone()).map_err(FatalError::internal(
             "open the local socket, which one agent in a container can have",
         ))?;
         let is_watched = !route.is_closed();
@@ -118,7 +124,7 @@ impl Servers<'_> {
             supervisor.stop_requested().await;
             closer.close();
         });
-        Ok((CommandQueue { requests, replying: None }, forwarder))
+        Ok((CommandQueue { sender, requests, replying: None }, forwarder))
     }
 }
 
@@ -148,6 +154,11 @@ async fn keep_routing(source: Arc<dyn StatusSource>, route: watch::Sender<Topolo
 }
 
 impl CommandQueue {
+    /// For the commands that the agent gives itself.
+    pub fn sender(&self) -> mpsc::Sender<CommandRequest> {
+        self.sender.clone()
+    }
+
     /// Passes over a command whose caller has gone.
     pub async fn next(&mut self) -> Command {
         loop {

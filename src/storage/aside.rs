@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::layout::{ASIDE, VolumeLayout, next};
+use super::layout::{VolumeLayout, next};
 use super::{files, record};
 
 /// In a seat: its record from before it was changed for setting the data aside.
@@ -99,12 +99,12 @@ impl VolumeLayout {
 
     /// Deletes one folder of set-aside data, by the name that the inventory gave.
     pub(super) fn prune(&self, name: &str) -> io::Result<()> {
-        files::remove(&self.root.join(ASIDE).join(name))
+        files::remove(&self.aside().join(name))
     }
 
     pub(super) fn new_place_aside(&self, seat: &Path) -> io::Result<PathBuf> {
-        files::make_dir(&self.root.join(ASIDE), self.owner)?;
+        files::make_dir(&self.aside(), self.owner)?;
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(':', "");
-        Ok(self.root.join(ASIDE).join(format!("{}-{time}", files::name_of(seat))))
+        Ok(self.aside().join(format!("{}-{time}", files::name_of(seat))))
     }
 }

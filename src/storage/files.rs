@@ -180,6 +180,11 @@ pub fn give(path: &Path, owner: Owner) -> io::Result<()> {
     }
 }
 
+/// Gives a folder away only if others cannot pass through it.
+pub fn let_pass(dir: &Path, owner: Owner) -> io::Result<()> {
+    if fs::metadata(dir).map_err(at(dir))?.mode() & 0o001 == 0 { give(dir, owner) } else { Ok(()) }
+}
+
 pub fn give_tree(dir: &Path, owner: Owner) -> io::Result<()> {
     let mut entries = WalkDir::new(dir).follow_root_links(false).into_iter();
     // Other tasks' passing files in a seat can vanish meanwhile.

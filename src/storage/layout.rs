@@ -1,8 +1,7 @@
 //! One volume's folders: its seats, its set-aside data, and data that has no seat yet.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -58,6 +57,15 @@ impl VolumeLayout {
         self.root.join(if matches!(self.kind, Layout::Whole) { ONLY_SEAT } else { SEATS })
     }
 
+    /// Under `single`, all else on the volume is the program's.
+    pub(super) fn aside(&self) -> PathBuf {
+        if matches!(self.kind, Layout::Whole) {
+            self.home().join("aside")
+        } else {
+            self.root.join(ASIDE)
+        }
+    }
+
     pub(super) fn data(&self, seat: &Path) -> PathBuf {
         if matches!(self.kind, Layout::Whole) { self.root.clone() } else { seat.join("data") }
     }
@@ -100,15 +108,13 @@ impl VolumeLayout {
             free: stats.blocks_available() * stats.fragment_size(),
             total: stats.blocks() * stats.fragment_size(),
             data: files::measure(&self.data(seat)).0,
-            has_aside: !files::list(&self.root.join(ASIDE))?.is_empty(),
+            has_aside: !files::list(&self.aside())?.is_empty(),
         })
     }
 
     /// Readies the seat for the engine's user.
     pub(super) fn prepare(&self, seat: &Path) -> io::Result<()> {
-        if fs::metadata(&self.root)?.mode() & 0o001 == 0 {
-            files::give(&self.root, self.owner)?;
-        }
+        files::let_pass(&self.root, self.owner)?;
         files::give(&self.home(), self.owner)?;
         files::remove(&scratch(seat))?;
         files::make_dir(&scratch(seat), self.owner)?;
@@ -163,16 +169,15 @@ impl VolumeLayout {
         own: &[PathBuf],
     ) -> io::Result<Vec<Stored>> {
         let mut folders = Vec::new();
-        for seat in self.seats()? {
+        let seats = if matches!(self.kind, Layout::Whole) { Vec::new() } else { self.seats()? };
+        for seat in seats {
             match Contender::new(&seat, config.clone().into(), self.owner).look()? {
                 LeaseStatus::Free | LeaseStatus::Promised => folders.push((seat, Kind::FreeSeat)),
                 _ if self.shared && !own.contains(&seat) => {}
                 _ => folders.push((seat, Kind::Seat)),
             }
         }
-        folders.extend(
-            files::list(&self.root.join(ASIDE))?.into_iter().map(|path| (path, Kind::SetAside)),
-        );
+        folders.extend(files::list(&self.aside())?.into_iter().map(|path| (path, Kind::SetAside)));
         let measured = folders.into_iter().map(|(path, kind)| {
             let (bytes, changed) = files::measure(&path);
             Stored {

@@ -16,6 +16,7 @@ pub mod lock_probe;
 pub mod mount;
 mod read_ops;
 mod record;
+mod restored;
 mod seat;
 #[cfg(test)]
 mod tests;
@@ -49,6 +50,10 @@ pub enum Change {
     CopyAside(Vec<std::path::PathBuf>),
     /// Set the data aside, and put [`SeatDir::next`] in its place, if that is there.
     TakeNext,
+    /// Set any data aside, and put [`SeatDir::restoring`] in its place.
+    TakeRestored,
+    /// Finish that, where an earlier holder has not.
+    FinishRestore,
     /// Change nothing, and fail if a server still works on the stray data.
     CheckStray,
     Adopt,

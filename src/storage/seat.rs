@@ -13,7 +13,7 @@ use super::lease_ops::{Amend, CheckLease, LeaseCheck, Renew, SecureNumber};
 use super::read_ops::{Exists, ListFiles, ListLinks, Modified, ReadAt, ReadText, SeatRoom};
 use super::worker::{Grant, Request};
 use super::write_ops::FileOp;
-use super::{Change, Kind, Room, Stored, Volume, files, layout};
+use super::{Change, Kind, Room, Stored, Volume, files, layout, restored};
 use crate::core::RunId;
 use crate::core::lease::{HeldLease, Holder};
 use crate::core::timing;
@@ -68,6 +68,11 @@ impl SeatDir {
 
     pub fn next(&self) -> PathBuf {
         layout::next(&self.held.path)
+    }
+
+    /// The folder that a restore fills.
+    pub fn restoring(&self) -> PathBuf {
+        self.held.path.join(restored::RESTORING)
     }
 
     /// The data folders that this seat has set aside, oldest first.

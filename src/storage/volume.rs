@@ -15,6 +15,7 @@ use super::layout::VolumeLayout;
 use super::lease_ops::{Borrow, Consent, ListVanished, Open, Take};
 use super::lock_probe::ProbeAnswer;
 use super::read_ops::{CheckLock, ForgetMissingNames, Inventory, ReadProgress, SeatContents};
+use super::restored;
 use super::worker::{Grant, Request, VolumeWorker, WorkerKind};
 use super::worker_process::WorkerProcess;
 use super::write_ops::{ChangeSeat, FileOp};
@@ -253,6 +254,11 @@ impl Volume {
             })?;
             seat.note_late_writes_fenced().await?;
             tracing::info!("every file has a new inode, which no late write can reach");
+        }
+        for folder in restored::unfinished(&seat.path()) {
+            if seat.exists(folder).await? {
+                self.change(&seat, Change::FinishRestore).await?;
+            }
         }
         self.0.changed.notify_one();
         Ok(Opened { name: files::name_of(&grant.path), record: grant.record, seat })

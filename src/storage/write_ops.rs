@@ -64,6 +64,8 @@ impl Request for ChangeSeat {
             Change::ReleaseKept => return layout.release_kept(&seat),
             Change::CopyAside(paths) => return layout.copy_aside(&seat, &paths).map(Some),
             Change::TakeNext => return layout.take_next(&seat),
+            Change::TakeRestored => return layout.take_restored(&seat),
+            Change::FinishRestore => return layout.finish_restore(&seat),
             Change::Prepare => layout.prepare(&seat)?,
             Change::Wipe => layout.wipe(&seat)?,
             Change::KeepRecord => layout.keep_record(&seat)?,

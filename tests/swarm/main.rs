@@ -5,6 +5,7 @@
 mod common;
 mod lab;
 
+mod backups;
 #[path = "../../benches/scenarios/mod.rs"]
 mod benchmark;
 mod chaos;

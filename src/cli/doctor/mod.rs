@@ -1,5 +1,6 @@
 //! `slotinit doctor`: the usual mistakes, and how to mend each. It needs no running agent.
 
+mod backups;
 mod network;
 mod volume;
 
@@ -7,6 +8,7 @@ use std::fmt;
 
 use crate::api::local::{self, Request};
 use crate::api::status::Status;
+use crate::config::backup::BackupConfig;
 use crate::config::companions::HookConfig;
 use crate::config::table::Values;
 use crate::config::target::Target;
@@ -35,6 +37,7 @@ struct DoctorInput {
     /// `None` for `single`.
     profile: Option<&'static Profile>,
     preview: Option<Result<String, InvalidValue>>,
+    backups: Option<BackupConfig>,
     /// `None` if no agent answers here.
     status: Option<Status>,
 }
@@ -88,6 +91,12 @@ pub async fn examine(values: &Values) -> Findings {
     }
     let peers = network::examine(&input, &mut findings).await;
     volume::examine(&input, &peers, &mut findings).await;
+    // The repository's client has a runtime of its own.
+    std::thread::scope(|scope| {
+        let (config, status) = (input.backups.as_ref(), input.status.as_ref());
+        let findings = &mut findings;
+        scope.spawn(move || backups::examine(config, status, findings));
+    });
     match &input.status {
         Some(status) => examine_agents(status, &mut findings),
         None => findings.unknown("No agent runs here, so its state is not checked"),
@@ -131,5 +140,13 @@ fn read_input(values: &Values) -> Result<Option<DoctorInput>, FatalError> {
     };
     let profile = kind.map(Kind::profile);
     let preview = kind.and_then(Kind::preview).map(|preview| preview.map_err(InvalidValue::new));
-    Ok(Some(DoctorInput { settings, profile, preview, status: local::ask(&Request::Status).ok() }))
+    let volume = settings.volume_or(profile.map(|profile| profile.volume));
+    let backups = BackupConfig::read(values, &settings.name, Some(&volume))?;
+    Ok(Some(DoctorInput {
+        settings,
+        profile,
+        preview,
+        backups,
+        status: local::ask(&Request::Status).ok(),
+    }))
 }

@@ -10,7 +10,7 @@ use crate::core::commands::{Action, Command, Refusal, confirm};
 use crate::core::step::{DiskOp, EngineOp, LeaseOp, Outcome as Found, Step};
 use crate::core::takeover::Takeover;
 use crate::core::timer::Timer;
-use crate::core::volume::{Kind, Room, Stored};
+use crate::core::volume::Room;
 use crate::core::{Data, Facts, SeatId, SeatState, seat};
 
 impl Member {
@@ -53,6 +53,8 @@ impl Member {
             }
             Action::Forget { name } => self.find_free_seat(name, yes, turn)?,
             Action::Upgrade { undo } => self.check_upgrade(undo, yes, turn)?,
+            Action::Restore { what, is_ready } => self.order_restore(&what, is_ready, yes, turn)?,
+            Action::Bootstrap => self.order_bootstrap(yes, turn)?,
             Action::Prune => turn.ask(Step::Inventory, Next::Listed { yes }),
         }
         Ok(())
@@ -269,28 +271,6 @@ impl Member {
         turn.then(Next::Reply(format!("set aside the seat {name}")));
         Ok(())
     }
-}
-
-pub(super) fn prune(mut stored: Vec<Stored>, yes: bool, turn: &mut Turn) -> Result<(), Refusal> {
-    stored.retain(|it| it.kind == Kind::SetAside);
-    if stored.is_empty() {
-        turn.then(Next::Reply("nothing is set aside on this volume".into()));
-        return Ok(());
-    }
-    let list: Vec<String> =
-        stored.iter().map(|it| format!("{} ({})", it.path, ByteSize(it.bytes))).collect();
-    confirm(
-        yes,
-        format!(
-            "This deletes data that may hold writes which the cluster lacks:\n{}",
-            list.join("\n")
-        ),
-    )?;
-    for aside in &stored {
-        turn.run(seat::prune(&aside.name));
-    }
-    turn.then(Next::Reply(format!("deleted {}", list.join(", "))));
-    Ok(())
 }
 
 /// Takes `NAME`, `ID` or `NAME@ID`. A wiped disk has its old name again, so a plain name means

@@ -12,6 +12,7 @@ mod plans;
 mod predecessor;
 mod replica;
 mod report;
+mod restore;
 mod role;
 mod seats;
 mod shutdown;
@@ -32,6 +33,7 @@ use super::notice::Notice;
 use super::protocol::group::EvictionLog;
 use super::protocol::{Protocol, ProtocolTraits};
 use super::report::PeerReports;
+use super::restore::Taken;
 use super::safeguards::{Insight, decide_with};
 use super::step::{StepError, StepResult};
 use super::takeover::Takeover;
@@ -93,13 +95,14 @@ pub struct Member {
     own: Option<Held>,
     /// The free seats that it answers for while no cluster is live.
     borrowed: Vec<Held>,
-    /// The folder of a free seat that `forget` is setting aside.
+    /// The folder of a free seat that `forget` or a restore is setting aside.
     retiring: Option<String>,
     /// The engine on its own seat, from its start until its last process is gone.
     run: Option<Run>,
     address: Option<IpAddr>,
     proposal: Option<Proposal>,
     orders: OperatorOrders,
+    restored: Taken,
     verdict: Verdict,
     evictions: EvictionLog,
     role: RoleState,
@@ -171,6 +174,7 @@ impl Member {
             is_healthy: false,
             remembers_cluster: false,
             has_served: false,
+            restored: Taken::No,
             peer_addresses: Vec::new(),
             save_error: None,
             failed_plans: 0,
@@ -205,6 +209,7 @@ impl Member {
             remembers_cluster: self.remembers_cluster,
             has_failed: self.has_failed(),
             awaits_finish: self.run.as_ref().is_some_and(|run| run.seen.awaits_finish),
+            repository: Some(&turn.peers.repository),
         };
         let decision =
             self.about_predecessor(&heard).unwrap_or_else(|| decide_with(&heard.facts(), insight));

@@ -61,6 +61,8 @@ pub enum Next {
     SetAside,
     ReplaceSeat,
     SetAsideSaved,
+    RestoredTaken,
+    RestoredAdopted,
 
     // The engine.
     AddressPinned,
@@ -275,7 +277,8 @@ impl Member {
                 self.retire(&name, found, yes, turn)?
             }
             (Next::Listed { yes }, Ok(Found::Inventory(stored))) => {
-                super::commands::prune(stored, yes, turn)?
+                let done = crate::core::commands::prune(stored, yes, turn)?;
+                turn.then(Next::Reply(done));
             }
             (Next::UpgradePlanned { undo, yes }, Ok(Found::Majors(old, new))) => {
                 self.order_upgrade((old, new), undo, yes, turn)?
@@ -283,6 +286,8 @@ impl Member {
             (Next::Converted(membership), result) => {
                 self.begin_upgraded_epoch(*membership, result, turn)?
             }
+            (Next::RestoredTaken, result) => self.adopt_restored(result, turn)?,
+            (Next::RestoredAdopted, _) => self.end_restore(turn),
             (Next::Reply(done), _) => self.reply(done, turn),
 
             (_, Err(error)) => return Err(error),

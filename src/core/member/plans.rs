@@ -66,6 +66,7 @@ impl Member {
             Plan::Join(membership) => self.join(membership, heard, turn)?,
             Plan::Resume => self.resume_engine(heard, turn)?,
             Plan::Replica(plan) => self.carry_out_replica_plan(plan, heard, turn)?,
+            Plan::Restore(plan) => self.carry_out_restore(plan, turn),
             Plan::FinishStart => turn.ask(engine(EngineOp::FinishStart), Next::Changed),
             Plan::Open => self.open(turn),
             Plan::Drop { absent, evict, keep } => drop_absent(absent, evict, keep, turn),

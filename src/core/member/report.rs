@@ -8,6 +8,7 @@ use crate::core::engine::{Members, Peer};
 use crate::core::primary::Candidate;
 use crate::core::record::Version;
 use crate::core::report::{PeerReports, Report, Risk};
+use crate::core::restore::Taken;
 use crate::core::timer::Timer;
 use crate::core::{
     Data, EngineState, Explanation, Facts, OperatorOrders, Phase, Policy, SeatState, TaskState,
@@ -95,7 +96,8 @@ impl Member {
 
     /// An order must not outlive the trouble that it was given for.
     pub(super) fn expire_orders(&mut self, heard: &Heard, turn: &Turn) {
-        if turn.timers.has_lasted(&Timer::Orders, timing::ORDER) {
+        if turn.timers.has_lasted(&Timer::Orders, timing::ORDER) && self.restored != Taken::UnderWay
+        {
             self.orders = OperatorOrders::default();
         }
         if self.orders == OperatorOrders::default() {
@@ -109,6 +111,7 @@ impl Member {
             .retain(|seat| listed.as_ref().is_some_and(|listed| listed.contains_key(seat)));
         if facts.working().is_some() {
             self.orders.without.clear();
+            self.orders.bootstrap = false;
         }
     }
 
@@ -157,7 +160,8 @@ impl Member {
         }
     }
 
-    /// The caller adds what only it knows: the address, the lease's number and what is stored.
+    /// The caller adds what only it knows: the address, the lease's number, what is stored, and
+    /// the state of the backups.
     pub fn report(&self, reason: Explanation, engine_risks: Vec<Risk>) -> Report {
         let is_cut_off = self.verdict.lacks_majority || self.client_fault().is_some();
         Report {
@@ -174,6 +178,7 @@ impl Member {
             role: self.role.shown(),
             lease: None,
             risks: self.risks(engine_risks),
+            backups: None,
         }
     }
 

@@ -23,18 +23,27 @@ impl Single {
                 Takeover::by_command(yes, turn);
                 Ok(())
             }
-            Action::Adopt
-            | Action::Discard
-            | Action::Forget { .. }
-            | Action::Prune
-            | Action::Upgrade { .. } => Err(Refusal::ForClusters),
+            Action::Bootstrap | Action::Prune if self.holding.is_none() => Err(Refusal::NoSeat),
+            Action::Bootstrap => self.choose_this_volume(yes, turn),
+            Action::Restore { what, is_ready } => self.order_restore(&what, is_ready, yes, turn),
+            Action::Prune => {
+                turn.ask(Step::Inventory, Next::Listed { yes });
+                Ok(())
+            }
+            Action::Adopt | Action::Discard | Action::Forget { .. } | Action::Upgrade { .. } => {
+                Err(Refusal::ForClusters)
+            }
         }
     }
 
     fn choose_this_volume(&mut self, yes: bool, turn: &mut Turn) -> Result<(), Refusal> {
         let other = match self.holding().refused_for.clone() {
             Some(other) => other,
-            None if self.objection_to_volume(turn).is_some() => "any earlier task".into(),
+            None if self.objection_to_volume(turn).is_some()
+                || self.objection_of_repository(turn).is_some() =>
+            {
+                "any earlier task".into()
+            }
             None => return Err(Refusal::HasSeat),
         };
         if turn.peers.server().is_some() {

@@ -75,6 +75,9 @@ impl Single {
 
     /// This is one round of a holder.
     pub(super) fn hold(&mut self, turn: &mut Turn) {
+        if self.is_restoring {
+            return self.take_restored(turn);
+        }
         if let Some(&Program { exit: Some(exit), was_ready, .. }) = self.program() {
             let is_early = exit.success() && !was_ready;
             let early = FatalError::Internal("the program ended before it was ready".into());
@@ -96,6 +99,9 @@ impl Single {
         } else if !self.has_settled(turn) {
             self.show(SingleState::Checking, None);
             turn.set_reason(Reason::Looking);
+        } else if let Some(reason) = self.objection_of_repository(turn) {
+            self.show(SingleState::Halted, None);
+            turn.set_reason(reason);
         } else if let Some(why) = self.objection_to_volume(turn) {
             self.show(SingleState::Halted, None);
             turn.set_reason(Reason::UnusedVolume { why });

@@ -5,6 +5,7 @@ mod commands;
 mod holder;
 mod next;
 mod report;
+mod restore;
 mod stop;
 
 use std::net::IpAddr;
@@ -74,6 +75,10 @@ pub struct Single {
     takeover: Takeover,
     /// Steps that stop the program or give up the seat are lined up.
     is_stopping: bool,
+    /// A backup is ready in the seat, and is to replace the volume's content.
+    is_restoring: bool,
+    /// The last restore that was ordered has put its data in place.
+    has_restored: bool,
     /// Set once the task is to end.
     end: Option<End>,
 }
@@ -95,6 +100,8 @@ impl Single {
             has_read_lease: false,
             ask: None,
             is_stopping: false,
+            is_restoring: false,
+            has_restored: false,
             end: None,
         }
     }

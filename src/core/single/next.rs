@@ -1,7 +1,7 @@
 //! Where a task of `single` goes on after a step.
 
 use super::{Outcome, Single, Turn};
-use crate::core::commands::Refusal;
+use crate::core::commands::{Refusal, prune};
 use crate::core::notice::Notice;
 use crate::core::step::{Outcome as Found, StepError, StepResult};
 use crate::core::takeover;
@@ -42,6 +42,11 @@ pub enum Next {
     Release,
 
     // The operator's commands.
+    Restored,
+    Listed {
+        yes: bool,
+    },
+    Pruned(String),
     SuccessorAsked,
     HandoverAnswered {
         has_asked: bool,
@@ -91,6 +96,12 @@ impl Single {
             (Next::WarnInStop, Err(error)) => turn.log(Notice::VolumeFailsInStop { error }),
             (Next::Release, _) => self.release(turn),
 
+            (Next::Restored, _) => self.end_restore(),
+            (Next::Listed { yes }, Ok(Found::Inventory(stored))) => {
+                let done = prune(stored, yes, turn)?;
+                turn.then(Next::Pruned(done));
+            }
+            (Next::Pruned(done), _) => turn.reply(done),
             (Next::SuccessorAsked, Ok(Found::Answer(has_asked))) => {
                 self.withdraw_offer(has_asked, turn)
             }

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use crate::core::backup::Finding;
 use crate::core::rules::Rule;
 use crate::core::{Explanation, RunId, Slot};
 
@@ -70,6 +71,8 @@ pub struct OtherTasks {
     /// The time since DNS first listed this task.
     pub listed_for: Option<Duration>,
     pub own_address: IpAddr,
+    /// The repository of backups has a say in a first start too.
+    pub repository: Finding,
 }
 
 impl OtherTasks {

@@ -97,7 +97,7 @@ impl Single {
     /// each other for being on different volumes.
     pub(super) fn release(&mut self, turn: &mut Turn) {
         self.holding = None;
-        self.is_stopping = false;
+        (self.is_stopping, self.is_restoring) = (false, false);
         self.show(SingleState::Standby, None);
         turn.timers.restart(Timer::LeaseRead);
         turn.actions.end = self.end.clone().map(|end| match end {

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use reqwest::RequestBuilder;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::refusal::{self, is_locked_out};
@@ -54,8 +54,8 @@ pub(super) fn number(text: &str) -> u64 {
     text.parse().unwrap_or(0)
 }
 
-#[derive(Clone)]
-struct Password {
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Password {
     text: String,
     is_from_first_secret: bool,
 }
@@ -83,12 +83,31 @@ impl Api {
                     .push(Password { text: hex::encode(key), is_from_first_secret: index == 0 });
             }
         }
+        Self::with_passwords(address, passwords)
+    }
+
+    pub fn with_passwords(
+        address: SocketAddr,
+        passwords: Vec<Password>,
+    ) -> Result<Self, FatalError> {
         let newest = passwords[0].text.clone();
         Ok(Self { client: http::client()?, address, newest, passwords, token: None })
     }
 
     pub fn at(&self, address: SocketAddr) -> Self {
         Self { address, token: None, ..self.clone() }
+    }
+
+    pub fn archive(&self) -> super::Archive {
+        super::Archive { address: self.address, passwords: self.passwords.clone() }
+    }
+
+    /// Begins the stream of a snapshot, which may take any time. Another call must have logged in.
+    pub async fn snapshot(&self) -> Result<reqwest::Response, EngineError> {
+        let request = self.post("maintenance/snapshot").body("{}").timeout(timing::ABANDONED);
+        let response = tokio::time::timeout(timing::ACTION, request.send()).await;
+        let response = response.ok().and_then(|it| it.and_then(|it| it.error_for_status()).ok());
+        response.ok_or_else(|| EngineError::failed("etcd gives no snapshot. Its own log says why"))
     }
 
     pub async fn status(&mut self) -> Result<Status, EngineError> {
@@ -215,14 +234,16 @@ impl Api {
         Ok(())
     }
 
+    fn post(&self, path: &str) -> RequestBuilder {
+        let request = self.client.post(format!("http://{}/v3/{path}", self.address));
+        self.token.iter().fold(request, |request, token| request.header("authorization", token))
+    }
+
     async fn send(&self, path: &str, body: &Value, limit: Duration) -> Result<Value, EngineError> {
-        let mut request = self.client.post(format!("http://{}/v3/{path}", self.address));
+        let mut request = self.post(path);
         // Without this, a request to a member that has no leader would wait for its time-out.
         if path == "auth/authenticate" {
             request = request.header("grpc-metadata-hasleader", "true");
-        }
-        if let Some(token) = &self.token {
-            request = request.header("authorization", token);
         }
         let (status, answer) = exchange(request.body(body.to_string()), limit).await?;
         let answer: Value = serde_json::from_slice(&answer)

@@ -2,6 +2,7 @@
 
 mod agreement;
 mod api;
+mod archive;
 mod data;
 mod database;
 mod observer;
@@ -25,7 +26,7 @@ use serde_json::{Value, json};
 
 use super::support::private::Private;
 use super::support::processes::Processes;
-use super::support::{any_address, argv, await_engine, has, tls};
+use super::support::{any_address, argv, await_engine, has, not_running, tls};
 use super::{
     Context, Engine, EngineTraits, Handover, HostNames, Inspection, Member, Peer, Profile, Running,
     StartSpec, Upkeep, VoterEngine,
@@ -38,6 +39,7 @@ use crate::process::Exit;
 use crate::random;
 use crate::storage::{SeatDir, Version};
 use api::Api;
+pub use archive::Archive;
 use observer::EtcdObserver;
 use release::Release;
 
@@ -124,7 +126,7 @@ pub async fn prepare(context: Context) -> Result<Member, FatalError> {
 
 impl Etcd {
     fn run(&mut self) -> Result<&mut Run, EngineError> {
-        self.run.as_mut().ok_or_else(|| EngineError::Unreachable("it does not run".into()))
+        self.run.as_mut().ok_or_else(not_running)
     }
 
     /// Runs `work` on a server that is its cluster's only member, and that no client can reach.
@@ -364,6 +366,10 @@ impl Engine for Etcd {
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError> {
         self.run = None;
         self.processes.stop(&self.context, limit).await
+    }
+
+    fn archive(&self) -> Result<super::Archive, EngineError> {
+        Ok(super::Archive::Etcd(self.run.as_ref().map_or(&self.api, |run| &run.api).archive()))
     }
 
     fn handover(&mut self) -> Option<&mut dyn Handover> {

@@ -1,6 +1,7 @@
 //! MariaDB with Galera. `docs/galera.md` says what it sets, and why.
 
 mod accounts;
+mod archive;
 mod config;
 mod data;
 mod first_data;
@@ -12,6 +13,7 @@ mod server;
 mod settings;
 mod sql;
 mod tables;
+mod upkeep;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -31,6 +33,9 @@ use crate::core::{EngineId, EngineView, Scheme};
 use crate::error::{EngineError, FatalError};
 use crate::process::{Child, Exit, Signal};
 use crate::storage::{SeatDir, Version};
+pub use archive::Archive;
+use archive::trim::Trimmer;
+use archive::unbroken;
 use observer::GaleraObserver;
 use server::Server;
 use sql::Session;
@@ -150,6 +155,9 @@ impl Engine for Galera {
             source = spec.peers.iter().map(|peer| peer.version).min();
         }
         let origin = data::ready(seat, spec).await?;
+        if !self.server.context.has_backups {
+            unbroken::forget(seat).await?;
+        }
         let mut command = self.server.member(seat, spec)?;
         let log_ended = log::redact(&mut command)?;
         let context = &self.server.context;
@@ -163,6 +171,9 @@ impl Engine for Galera {
 
     async fn open(&mut self) -> Result<Option<Upkeep>, EngineError> {
         self.session().await.run("SET GLOBAL wsrep_reject_queries=NONE").await?;
+        if let Some(run) = self.run.as_ref().filter(|_| self.server.context.has_backups) {
+            unbroken::note(&run.seat, &mut self.server.own_session()).await?;
+        }
         if let Some(run) = &self.run
             && let Err(error) = self.after_opening(run).await
         {
@@ -170,10 +181,18 @@ impl Engine for Galera {
                 "{error}. The member serves all the same, and tries again at its next start"
             );
         }
-        if self.server.settings.allows_unsafe {
-            return Ok(None);
-        }
-        Ok(Some(tables::watch(self.server.own_session())))
+        let settings = &self.server.settings;
+        let watcher =
+            (!settings.allows_unsafe).then(|| tables::Watcher::new(self.server.own_session()));
+        let trimmer = match &self.run {
+            Some(run) if settings.owns_binlog => Some(Trimmer::new(run.seat.room().await?.total)),
+            _ => None,
+        };
+        Ok(upkeep::start(self.server.own_session(), watcher, trimmer))
+    }
+
+    fn archive(&self) -> Result<super::Archive, EngineError> {
+        Archive::new(&self.server).map(super::Archive::Galera)
     }
 
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError> {

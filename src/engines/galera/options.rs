@@ -311,10 +311,14 @@ impl Options {
         // A member that cannot apply a change then leaves, where it would have gone on without it.
         arguments.push("--wsrep-ignore-apply-errors=0".into());
         // After a crash, InnoDB takes back each commit that the binary log lacks.
-        if self.value("log-bin").is_some_and(|value| !is_off(value)) {
+        if self.keeps_binlog() {
             arguments.push("--sync-binlog=1".into());
         }
         arguments
+    }
+
+    pub fn keeps_binlog(&self) -> bool {
+        self.value("log-bin").is_some_and(|value| !is_off(value))
     }
 }
 

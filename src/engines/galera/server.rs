@@ -21,14 +21,25 @@ use crate::random;
 use crate::storage::{SeatDir, files};
 
 /// The local account for the agent and for state transfers. Its password is new in each task.
-const ACCOUNT: &str = "slotinit";
+pub(super) const ACCOUNT: &str = "slotinit";
+
+/// Each member logs the others' writes too. After a crash, InnoDB takes back each commit that the
+/// log lacks.
+const FOR_BACKUPS: [&str; 2] = ["--log-slave-updates=ON", "--sync-binlog=1"];
+/// The binary log of a user who keeps none. slotinit deletes its files.
+const OWN_BINLOG: [&str; 4] = [
+    "--log-bin=slotinit-bin",
+    "--max-binlog-size=64M",
+    "--binlog-expire-logs-seconds=0",
+    "--loose-slave-connections-needed-for-purge=0",
+];
 
 pub(super) struct Server {
     pub context: Context,
     pub settings: Settings,
     pub socket: PathBuf,
-    private: Private,
-    password: String,
+    pub private: Private,
+    pub password: String,
     /// No usable folder for temporary files is outside the volume.
     needs_scratch: bool,
 }
@@ -70,13 +81,23 @@ impl Server {
             .write("client.cnf", format!("[client]\nuser={ACCOUNT}\npassword={password}\n"))?;
         self.private.write("transfer.bash", include_str!("transfer.bash"))?;
         // mariadbd runs this before it takes a connection. None of it replicates.
-        self.private.write("start.sql", format!(
-            "SET GLOBAL wsrep_reject_queries=ALL;\n\
+        let account = self.account_statements();
+        self.private.write(
+            "start.sql",
+            format!(
+                "SET GLOBAL wsrep_reject_queries=ALL;\n\
              SET SESSION wsrep_on=OFF, sql_log_bin=0;\n\
-             CREATE OR REPLACE USER {ACCOUNT}@localhost IDENTIFIED BY '{password}' PASSWORD EXPIRE NEVER;\n\
-             GRANT ALL ON *.* TO {ACCOUNT}@localhost WITH GRANT OPTION;\n\
-             {more_accounts}"
-        ))
+             {account}{more_accounts}"
+            ),
+        )
+    }
+
+    pub fn account_statements(&self) -> String {
+        format!(
+            "CREATE OR REPLACE USER {ACCOUNT}@localhost IDENTIFIED BY '{}' PASSWORD EXPIRE NEVER;\n\
+             GRANT ALL ON *.* TO {ACCOUNT}@localhost WITH GRANT OPTION;\n",
+            self.password
+        )
     }
 
     pub fn own_session(&self) -> Session {
@@ -144,13 +165,22 @@ impl Server {
         command
             .args(["--wsrep-on=ON", "--binlog-format=ROW", "--wsrep-sst-method=mariabackup"])
             .arg(joined("--wsrep-provider=", &self.settings.provider));
+        // The crash recovery needs the binary log too.
+        command.args(self.context.has_backups.then_some(FOR_BACKUPS).into_iter().flatten());
+        command.args(self.settings.owns_binlog.then_some(OWN_BINLOG).into_iter().flatten());
+        command
+    }
+
+    /// mariadbd with the user's options.
+    pub fn without_data(&self) -> Command {
+        let mut command = tool(&self.context.argv[0]);
+        command.arg(self.defaults()).args(&self.settings.arguments);
         command
     }
 
     /// mariadbd on a seat's data.
     pub fn on(&self, seat: &SeatDir) -> Command {
-        let mut command = tool(&self.context.argv[0]);
-        command.arg(self.defaults()).args(&self.settings.arguments);
+        let mut command = self.without_data();
         self.place(&mut command, seat);
         command
             .arg(joined("--socket=", &self.socket))

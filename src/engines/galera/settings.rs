@@ -26,6 +26,8 @@ pub(super) struct Settings {
     pub arguments: Vec<OsString>,
     pub member_arguments: Vec<String>,
     pub allows_unsafe: bool,
+    /// The backups need a binary log, and the user keeps none.
+    pub owns_binlog: bool,
     pub version: Version,
     pub provider: String,
     pub provider_options: String,
@@ -98,6 +100,7 @@ impl Settings {
             arguments,
             member_arguments: given.for_members(allows_unsafe),
             allows_unsafe,
+            owns_binlog: context.has_backups && !given.keeps_binlog(),
             version: version(&help)?,
             provider: provider(&given)?,
             provider_options,

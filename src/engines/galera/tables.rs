@@ -5,15 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
-
-use tokio::sync::Mutex;
 
 use super::sql::{self, Session};
 use crate::core::report::Risk;
 use crate::core::timing;
-use crate::engines::support::upkeep::{Round, Upkeep};
+use crate::engines::support::upkeep::Round;
 use crate::error::EngineError;
 use crate::storage::SeatDir;
 
@@ -55,22 +52,18 @@ pub(super) async fn convert_all(session: &mut Session) -> Result<(), EngineError
 }
 
 /// Keeps looking for such tables.
-pub(super) fn watch(session: Session) -> Upkeep {
-    let watcher = Arc::new(Mutex::new(Watcher { session, checksums: BTreeMap::new() }));
-    Upkeep::start(move |_| {
-        let watcher = watcher.clone();
-        async move { watcher.lock().await.round().await }
-    })
-}
-
-struct Watcher {
+pub(super) struct Watcher {
     session: Session,
     /// Each with its time. A checksum reads the whole table, which changes seldom if at all.
     checksums: BTreeMap<String, (u64, Instant)>,
 }
 
 impl Watcher {
-    async fn round(&mut self) -> Result<Round, EngineError> {
+    pub fn new(session: Session) -> Self {
+        Self { session, checksums: BTreeMap::new() }
+    }
+
+    pub async fn round(&mut self) -> Result<Round, EngineError> {
         let mut risks = Vec::new();
         for (table, engine) in list(&mut self.session).await? {
             let checksum = self.checksum(&table).await?;

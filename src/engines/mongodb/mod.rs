@@ -1,5 +1,6 @@
 //! A MongoDB replica set. `docs/mongodb.md` says what it sets, and why.
 
+mod archive;
 mod config;
 mod first_data;
 mod journal;
@@ -22,7 +23,7 @@ use bson::{RawDocumentBuf, Timestamp, rawdoc};
 
 use super::support::private::Private;
 use super::support::processes::Processes;
-use super::support::{any_address, argv, await_engine, has, variables};
+use super::support::{any_address, argv, await_engine, has, not_running, variables};
 use super::{
     Context, Engine, EngineTraits, Handover, HostNames, Inspection, Member, Peer, Profile, Running,
     StartSpec, Upkeep, VoterEngine,
@@ -33,6 +34,7 @@ use crate::core::timing;
 use crate::error::{EngineError, FatalError};
 use crate::process::Exit;
 use crate::storage::{SeatDir, Version};
+pub use archive::Archive;
 use config::{Config, Server};
 use first_data::Root;
 use observer::MongoObserver;
@@ -42,6 +44,13 @@ use wire::{Client, each, number};
 const PORT: u16 = 27017;
 const CATALOGUE: &str = "WiredTiger";
 const NOT_FOUNDED: &str = "cannot found the replica set yet";
+/// The last two would write what no other member gets.
+const ALONE: [&str; 4] = [
+    "--bind_ip=127.0.0.1",
+    "--noauth",
+    "--setParameter=ttlMonitorEnabled=false",
+    "--setParameter=disableLogicalSessionCacheRefresh=true",
+];
 const INTERLEAVE: [&str; 2] = ["numactl", "--interleave=all"];
 
 pub const PROFILE: Profile = Profile {
@@ -114,19 +123,25 @@ pub async fn prepare(context: Context) -> Result<Member, FatalError> {
 
 impl MongoDb {
     fn run(&self) -> Result<&Run, EngineError> {
-        self.run.as_ref().ok_or_else(|| EngineError::Unreachable("it does not run".into()))
+        self.run.as_ref().ok_or_else(not_running)
     }
 
     fn command(&self, seat: &SeatDir, server: Server) -> Result<Command, EngineError> {
         let file = self.config.file(server, &seat.data());
         self.private.write("mongod.conf", &file)?;
+        let mut command = self.without_data();
+        command.arg("--config").arg(self.private.join("mongod.conf"));
+        command.arg("--dbpath").arg(seat.data()).arg(format!("--port={PORT}"));
+        Ok(command)
+    }
+
+    fn without_data(&self) -> Command {
         let mut command = self.context.program();
         if self.interleaves {
             command = Command::new(INTERLEAVE[0]);
             command.arg(INTERLEAVE[1]).arg(&self.context.argv[0]).stdin(Stdio::null());
         }
-        command.arg("--config").arg(self.private.join("mongod.conf")).args(self.config.flags());
-        command.arg("--dbpath").arg(seat.data()).arg(format!("--port={PORT}"));
+        command.args(self.config.flags());
         for (name, _) in std::env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"MONGO_INITDB_") {
                 command.env_remove(name);
@@ -137,7 +152,7 @@ impl MongoDb {
         if std::env::var_os("RES_OPTIONS").is_none() && !self.config.needs_dns() {
             command.env("RES_OPTIONS", "attempts:0");
         }
-        Ok(command)
+        command
     }
 
     /// Runs `work` on a server that is in no set and asks for no login, and so is on loopback only.
@@ -149,12 +164,7 @@ impl MongoDb {
         work: impl AsyncFnOnce(&Context, &mut Client) -> Result<T, EngineError>,
     ) -> Result<T, EngineError> {
         let mut command = self.command(seat, Server::Alone)?;
-        command.args(["--bind_ip=127.0.0.1", "--noauth"]);
-        // Both would write what no other member gets.
-        command.args([
-            "--setParameter=ttlMonitorEnabled=false",
-            "--setParameter=disableLogicalSessionCacheRefresh=true",
-        ]);
+        command.args(ALONE);
         self.processes.start(&self.context, seat, command)?;
         let mut client = Client::new(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), PORT), None);
         // A crash recovery takes as long as it takes.
@@ -290,8 +300,21 @@ impl Engine for MongoDb {
     }
 
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError> {
-        self.run = None;
+        if let Some(mut run) = self.run.take() {
+            let _ = archive::unlock(&mut run.client, &self.private).await;
+        }
+        // The lock ends with the server.
+        crate::storage::files::remove(&self.private.join(archive::LOCKED))?;
         self.processes.stop(&self.context, limit).await
+    }
+
+    fn archive(&self) -> Result<super::Archive, EngineError> {
+        Ok(super::Archive::MongoDb(Archive {
+            private: self.private.to_path_buf(),
+            login: self.run.as_ref().map(|run| run.client.login()),
+            server: (&*self.without_data().args(ALONE)).into(),
+            config: self.config.file(Server::Alone, archive::DATA.as_ref()),
+        }))
     }
 
     fn handover(&mut self) -> Option<&mut dyn Handover> {

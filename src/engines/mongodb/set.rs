@@ -22,10 +22,13 @@ pub(super) struct ReplicaSet {
     client: Client,
 }
 
+fn host(name: &str) -> String {
+    format!("{}:{PORT}", name.to_lowercase())
+}
+
 /// A member's tag says which seat it is, since a wiped disk gets the old one's name.
 fn member(id: i64, seat: SeatId, name: &str, votes: i32) -> Document {
-    let host = format!("{}:{PORT}", name.to_lowercase());
-    doc! {"_id": id, "host": host, "votes": votes, "priority": votes, "tags": {"seat": seat.to_string()}}
+    doc! {"_id": id, "host": host(name), "votes": votes, "priority": votes, "tags": {"seat": seat.to_string()}}
 }
 
 pub(super) fn engine_of(member: &RawDocument) -> EngineId {
@@ -60,8 +63,8 @@ impl ReplicaSet {
         Self { client }
     }
 
-    /// Makes this member the set's only one. Only an operator's `recover` leads here with data that
-    /// has other members.
+    /// Makes this member the set's only one. Only an operator's `recover` or `restore` leads here with
+    /// data that has other members.
     pub async fn found(&mut self, name: &str, spec: &StartSpec) -> Result<(), EngineError> {
         let own = |id| member(id, spec.seat, &spec.name, 1);
         let Some(config) = config_if_any(&mut self.client).await? else {
@@ -71,7 +74,12 @@ impl ReplicaSet {
         if has_only(&config, spec.seat) {
             return Ok(());
         }
-        let listed = each(&config, "members").find(|member| seat_of(member) == Some(spec.seat));
+        // Restored data knows this host as another seat, and the server lets no host change its id.
+        let is_mine = |member: &&RawDocument| {
+            seat_of(member) == Some(spec.seat)
+                || member.get_str("host").is_ok_and(|it| it == host(&spec.name))
+        };
+        let listed = each(&config, "members").find(is_mine);
         let id = listed.and_then(|member| number(member, "_id")).unwrap_or(next_id(&config));
         tracing::warn!("forcing a replica set of this member alone, on the operator's command");
         self.change(doc! {"replSetReconfig": with_members(&config, vec![own(id)])?, "force": true})

@@ -39,6 +39,10 @@ impl Client {
         Self::new(address, self.key.clone())
     }
 
+    pub fn login(&self) -> (SocketAddr, Option<String>) {
+        (self.address, self.key.clone())
+    }
+
     /// For the same server, with a connection of its own.
     pub fn another(&self) -> Self {
         self.at(self.address)

@@ -1,6 +1,7 @@
 //! NATS with JetStream.
 
 mod access;
+mod archive;
 mod compare;
 mod config;
 mod extra_voter;
@@ -25,8 +26,8 @@ use async_trait::async_trait;
 
 use super::support::private::Private;
 use super::support::processes::Processes;
-use super::support::registered::{self, Run, not_running};
-use super::support::{argv, has, variables};
+use super::support::registered::{self, Run};
+use super::support::{argv, has, import, not_running, variables};
 use super::{
     Context, Engine, EngineTraits, HostNames, Inspection, Member, Members, Profile, RegistryEngine,
     Running, StartSpec, Upkeep,
@@ -38,6 +39,7 @@ use crate::core::{Scheme, SeatId};
 use crate::error::{EngineError, FatalError};
 use crate::process::{Exit, Signal};
 use crate::storage::{Room, SeatDir, Version};
+pub use archive::Archive;
 use config::{Config, Keys, ServerSpec};
 use extra_voter::ExtraVoter;
 use grammar::Written;
@@ -157,15 +159,16 @@ impl Engine for Nats {
     }
 
     async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, EngineError> {
-        Ok(registered::inspection(has(seat, STORE).await?))
+        registered::inspection(seat, has(seat, STORE).await?).await
     }
 
     /// The server makes its first data as it starts.
-    async fn create(&mut self, _: &SeatDir) -> Result<(), EngineError> {
-        Ok(())
+    async fn create(&mut self, seat: &SeatDir) -> Result<(), EngineError> {
+        Ok(import::forget(seat).await?)
     }
 
     async fn start(&mut self, seat: &SeatDir, spec: &StartSpec) -> Result<Running, EngineError> {
+        import::make_way(seat, spec).await?;
         let run = Run::begin(&self.context, seat, spec)?;
         let room = seat.room().await.map_err(EngineError::failed)?;
         let server_spec = ServerSpec {
@@ -196,7 +199,14 @@ impl Engine for Nats {
     }
 
     async fn open(&mut self) -> Result<Option<Upkeep>, EngineError> {
-        Ok(Some(self.server()?.open()))
+        let server = self.server()?;
+        archive::import(&server.run.seat, &server.logins.streams, server.run.members().count())
+            .await?;
+        Ok(Some(server.open()))
+    }
+
+    fn archive(&self) -> Result<super::Archive, EngineError> {
+        Ok(super::Archive::Nats(Archive(self.server.as_ref().map(|server| server.logins.clone()))))
     }
 
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError> {

@@ -9,7 +9,7 @@ use std::io;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::replicas::{self, NO_PEERS, NO_STREAM};
 use super::wire::{Client, Connection, Login, Message};
@@ -46,6 +46,7 @@ pub async fn serve(
     login: Login,
     token: String,
     members: watch::Receiver<usize>,
+    may_make: watch::Receiver<bool>,
     listens: watch::Sender<bool>,
 ) {
     let mut requests = JoinSet::new();
@@ -60,7 +61,7 @@ pub async fn serve(
                 if requests.len() >= MOST_REQUESTS {
                     requests.join_next().await;
                 }
-                requests.spawn(answer(login.clone(), request, *members.borrow()));
+                requests.spawn(answer(login.clone(), request, *members.borrow(), may_make.clone()));
             }
         };
         let ended: io::Result<()> = listen.await;
@@ -70,9 +71,19 @@ pub async fn serve(
     }
 }
 
-async fn answer(login: Login, request: Message, members: usize) {
+async fn answer(
+    login: Login,
+    request: Message,
+    members: usize,
+    mut may_make: watch::Receiver<bool>,
+) {
     let mut client = Client::new(login);
-    let answer = pass_on(&mut client, &request, members).await.unwrap_or_else(|why| {
+    let is_time = timeout(timing::PROBE, may_make.wait_for(|may| *may)).await.is_ok();
+    let passed = match is_time {
+        true => pass_on(&mut client, &request, members).await,
+        false => Err(io::Error::other("this server is still starting")),
+    };
+    let answer = passed.unwrap_or_else(|why| {
         // The code is JetStream's own for that.
         let description = format!("JetStream system temporarily unavailable: {why}");
         json!({"error": {"code": 503, "err_code": 10008, "description": description}})

@@ -13,8 +13,8 @@ use super::inspector::{self, Latest};
 use super::survey::{Clients, Logins};
 use super::wire::Login;
 use super::{relay, upkeep};
-use crate::engines::Upkeep;
 use crate::engines::support::registered::Run;
+use crate::engines::{StartMode, Upkeep};
 use crate::error::EngineError;
 
 /// Dropping it ends the tasks. They cannot be part of the upkeep, since the server does not serve
@@ -38,10 +38,10 @@ impl Server {
         spec: &ServerSpec,
         extra_voter: Option<ExtraVoter>,
     ) -> Self {
-        let login = |user, password: &String| Login {
+        let login = |user: &str, password: &String| Login {
             address: SocketAddr::new(run.spec.address, config.port),
             websocket: config.websocket,
-            user,
+            user: user.into(),
             password: password.clone(),
         };
         let logins = Logins {
@@ -54,7 +54,13 @@ impl Server {
         let (found, latest) = watch::channel(None);
         let mut tasks = JoinSet::new();
         let token = spec.relay.to_owned();
-        tasks.spawn(relay::serve(logins.streams.clone(), token, count.clone(), listens));
+        // In a new cluster, a restore may be about to make the very stream that a client asks for.
+        let may_make = if run.spec.mode == StartMode::Resume {
+            watch::channel(true).1
+        } else {
+            opened.clone()
+        };
+        tasks.spawn(relay::serve(logins.streams.clone(), token, count.clone(), may_make, listens));
         tasks.spawn(inspector::inspect(logins.clone(), run.host(), count, opened, found));
         Self {
             run: run.clone(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -86,7 +86,7 @@ pub fn peer_id(name: &str) -> String {
     Sha256::digest(name)[..8].iter().map(|byte| digits[usize::from(*byte) % digits.len()]).collect()
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Logins {
     pub system: Login,
     pub streams: Login,
@@ -168,7 +168,7 @@ impl Clients {
         Ok(survey)
     }
 
-    async fn names(&mut self) -> io::Result<Vec<String>> {
+    pub async fn names(&mut self) -> io::Result<Vec<String>> {
         #[derive(Deserialize)]
         struct Page {
             total: usize,

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -13,13 +14,13 @@ use tokio::time::timeout;
 use crate::error::EngineError;
 use crate::random;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Login {
     /// The clients' port at the task's network address.
     pub address: SocketAddr,
     /// A port on loopback to talk through, if that one needs TLS.
     pub websocket: Option<u16>,
-    pub user: &'static str,
+    pub user: String,
     pub password: String,
 }
 
@@ -215,7 +216,16 @@ impl Client {
     }
 
     /// The body of the answer.
-    pub async fn exchange(&mut self, mut request: Message, limit: Duration) -> io::Result<Vec<u8>> {
+    pub async fn exchange(&mut self, request: Message, limit: Duration) -> io::Result<Vec<u8>> {
+        let answer = self.round_trip(request, limit).await?;
+        if answer.body.is_empty() { Err(fault("no server answers")) } else { Ok(answer.body) }
+    }
+
+    pub async fn round_trip(
+        &mut self,
+        mut request: Message,
+        limit: Duration,
+    ) -> io::Result<Message> {
         let exchange = async {
             let mut connection = self.take_connection().await?;
             if let Some(rest) = request.subject.strip_prefix(OWN_SERVER) {
@@ -228,7 +238,7 @@ impl Client {
                 answer = connection.next().await?;
             }
             self.connection = Some(connection);
-            if answer.body.is_empty() { Err(fault("no server answers")) } else { Ok(answer.body) }
+            Ok(answer)
         };
         timeout(limit, exchange).await?
     }

@@ -2,6 +2,7 @@
 
 mod access;
 mod adoption;
+mod archive;
 mod certificate;
 mod copy;
 mod fence;
@@ -25,7 +26,7 @@ use async_trait::async_trait;
 
 use super::support::private::Private;
 use super::support::processes::Processes;
-use super::support::{argv, has, init_scripts, variables};
+use super::support::{argv, has, init_scripts, not_running, variables};
 use super::{
     Context, ElectedEngine, Engine, EngineTraits, Inspection, Member, Peer, Profile, Running,
     StartSpec, Upkeep,
@@ -38,6 +39,7 @@ use crate::core::{Scheme, timing};
 use crate::error::{EngineError, FatalError};
 use crate::process::{Exit, Signal};
 use crate::storage::{SeatDir, Version};
+pub use archive::Archive;
 use observer::PostgresObserver;
 use programs::Programs;
 use server::Server;
@@ -118,7 +120,7 @@ pub async fn prepare(context: Context) -> Result<Member, FatalError> {
 
 impl Postgres {
     fn server(&mut self) -> Result<&mut Server, EngineError> {
-        self.server.as_mut().ok_or_else(|| EngineError::Unreachable("it does not run".into()))
+        self.server.as_mut().ok_or_else(not_running)
     }
 }
 
@@ -212,6 +214,10 @@ impl Engine for Postgres {
         let (signal, limit) =
             if limit.is_zero() { (Signal::QUIT, timing::LAST_LINES) } else { (Signal::INT, limit) };
         self.processes.stop_by(signal, &self.setup.context, limit).await
+    }
+
+    fn archive(&self) -> Result<super::Archive, EngineError> {
+        Archive::new(&self.setup).map(super::Archive::Postgres)
     }
 
     async fn prefer(&mut self, successor: &Peer) -> Result<(), EngineError> {

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::rc::Rc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Setup;
 use crate::engines::Context;
 use crate::error::{EngineError, FatalError};
@@ -32,6 +34,7 @@ const FOR_CLIENTS: [&str; 12] = [
 ];
 
 /// The folder of each major version.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Programs(BTreeMap<u32, PathBuf>);
 
 impl Programs {
@@ -80,6 +83,15 @@ impl Programs {
     }
 }
 
+pub(super) fn command_in(folder: &Path, program: &str) -> Command {
+    let mut command = Command::new(folder.join(program));
+    command.stdin(Stdio::null()).current_dir("/");
+    for variable in FOR_CLIENTS {
+        command.env_remove(variable);
+    }
+    command
+}
+
 fn folder_of(program: &Path) -> Result<PathBuf, FatalError> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     // Joining an absolute path gives that path.
@@ -119,11 +131,8 @@ impl Setup {
 impl Tools {
     /// A program of the engine's by its name, or any other by its absolute path.
     pub fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(self.folder.join(program));
-        command.stdin(Stdio::null()).current_dir("/").env("PGDATA", &self.data);
-        for variable in FOR_CLIENTS {
-            command.env_remove(variable);
-        }
+        let mut command = command_in(&self.folder, program);
+        command.env("PGDATA", &self.data);
         command
     }
 

@@ -1,10 +1,12 @@
-//! Keeping the WAL that an absent member will need.
+//! Keeping the WAL that an absent member or the repository of backups will need.
 //!
 //! Every member has one slot that nobody streams from, so any of them can feed the others after a
-//! failover. The slot stands still while a member is away, up to `max_slot_wal_keep_size`.
+//! failover. The slot stands still while a member or the repository is away, up to
+//! `max_slot_wal_keep_size`.
 
 use std::path::PathBuf;
 
+use super::wal::lsn;
 use super::wire::Client;
 use crate::core::timing;
 use crate::engines::Upkeep;
@@ -18,15 +20,22 @@ const RENEW: [&str; 2] = [
 ];
 
 /// A rewind needs the log from the last checkpoint that the two members share.
-const ADVANCE: &str = "SELECT pg_replication_slot_advance(slot_name, redo_lsn) \
-    FROM pg_replication_slots, pg_control_checkpoint() \
-    WHERE slot_name = 'slotinit' AND restart_lsn < redo_lsn";
+fn advance(backups_need: Option<u64>) -> String {
+    let wanted =
+        backups_need.map_or("redo_lsn".into(), |it| format!("least(redo_lsn, '{}')", lsn(it)));
+    format!(
+        "SELECT pg_replication_slot_advance(slot_name, {wanted}) \
+         FROM pg_replication_slots, pg_control_checkpoint() \
+         WHERE slot_name = 'slotinit' AND restart_lsn < {wanted}"
+    )
+}
 
 pub(super) fn start(socket: PathBuf) -> Upkeep {
     Upkeep::start(move |duty| {
         let mut client = Client::new(socket.clone());
         async move {
-            for sql in RENEW.into_iter().chain(duty.all_synced.then_some(ADVANCE)) {
+            let advance = advance(duty.log_needed_from);
+            for sql in RENEW.into_iter().chain(duty.all_synced.then_some(&*advance)) {
                 client.rows_within(sql, timing::STATEMENT).await?;
             }
             Ok(Round { risks: Vec::new(), pause: timing::RETENTION })

@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::PORT;
 use super::programs::Tools;
 use crate::core::replication::Limits;
@@ -56,6 +58,7 @@ const DURABLE: [(&str, &[&str]); 3] = [
 const SMALL_SHARED_MEMORY: u64 = 64 << 20;
 
 /// What the command and the variables say.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Options {
     arguments: Vec<OsString>,
     /// A relative path is one in the data folder.
@@ -272,12 +275,16 @@ fn has_little_shared_memory() -> bool {
 
 /// The part of slotinit's file that stays the same. The user's may change what comes before it.
 pub(super) fn constant_lines(users_file: &Path, volume_bytes: u64) -> String {
-    let cleared: String = TARGETS.iter().map(|name| format!("{name} = ''\n")).collect();
+    let cleared = cleared_targets();
     format!(
         "max_slot_wal_keep_size = {}MB\nwal_keep_size = 32MB\ninclude {}\n{cleared}",
         ((volume_bytes / 4) >> 20).min(i32::MAX as u64),
         quoted(users_file.display()),
     )
+}
+
+pub(super) fn cleared_targets() -> String {
+    TARGETS.iter().map(|name| format!("{name} = ''\n")).collect()
 }
 
 /// `postgresql.auto.conf` without the settings that are slotinit's.

@@ -81,12 +81,16 @@ pub(super) fn parse_lsn(text: &str) -> Option<u64> {
     Some(u64::from_str_radix(high, 16).ok()? << 32 | u64::from_str_radix(low, 16).ok()?)
 }
 
-fn lsn(offset: u64) -> String {
+pub(super) fn lsn(offset: u64) -> String {
     format!("{:X}/{:X}", offset >> 32, offset as u32)
 }
 
 pub(super) fn history_file(tools: &Tools, timeline: u64) -> PathBuf {
-    tools.data.join(format!("pg_wal/{timeline:08X}.history"))
+    tools.data.join(history_name(timeline))
+}
+
+pub(super) fn history_name(timeline: u64) -> String {
+    format!("pg_wal/{timeline:08X}.history")
 }
 
 /// The timelines that have a history file, each with that file's size.
@@ -106,11 +110,15 @@ pub(super) async fn histories(tools: &Tools) -> Result<BTreeMap<u64, u64>, Engin
 /// Where each timeline before this one ends, by its history file.
 async fn earlier_ends(tools: &Tools, timeline: u64) -> Result<BTreeMap<u64, u64>, EngineError> {
     let history = tools.seat.read(history_file(tools, timeline)).await?.unwrap_or_default();
+    Ok(parse_history(&history))
+}
+
+pub(super) fn parse_history(history: &str) -> BTreeMap<u64, u64> {
     let entry = |line: &str| {
         let mut fields = line.split('\t');
         Some((fields.next()?.parse().ok()?, parse_lsn(fields.next()?)?))
     };
-    Ok(history.lines().filter_map(entry).collect())
+    history.lines().filter_map(entry).collect()
 }
 
 /// Where each timeline ends, in a log that ends at `end`.

@@ -2,6 +2,7 @@
 //!
 //! The work on queues and members is done inside the node, by the Erlang modules in `node/`.
 
+mod archive;
 mod config;
 mod listener;
 mod log;
@@ -16,14 +17,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::json;
 
+pub use self::archive::Archive;
 use self::config::Config;
 use self::node::{Request, Socket};
 use self::observer::RabbitMqObserver;
 use super::support::private::Private;
 use super::support::processes::Processes;
-use super::support::registered::{self, Run, not_running};
+use super::support::registered::{self, Run};
 use super::support::upkeep::Round;
-use super::support::{argv, has, variables};
+use super::support::{argv, has, import, not_running, variables};
 use super::{
     Context, Engine, EngineTraits, HostNames, Inspection, Member, Members, Profile, RegistryEngine,
     Running, StartMode, StartSpec, Upkeep,
@@ -194,19 +196,20 @@ impl Engine for RabbitMq {
     }
 
     async fn inspect(&mut self, seat: &SeatDir) -> Result<Inspection, EngineError> {
-        Ok(registered::inspection(has(seat, JOINED).await?))
+        registered::inspection(seat, has(seat, JOINED).await?).await
     }
 
     /// The node makes its first data as it starts, so this only checks that it will have an account.
-    async fn create(&mut self, _: &SeatDir) -> Result<(), EngineError> {
+    async fn create(&mut self, seat: &SeatDir) -> Result<(), EngineError> {
         if variables::get(PASSWORD)?.is_none() && !self.config.has_account {
             let why = format!("the first start needs an account. Set {PASSWORD}_FILE");
             return Err(EngineError::Config(why));
         }
-        Ok(())
+        Ok(import::forget(seat).await?)
     }
 
     async fn start(&mut self, seat: &SeatDir, spec: &StartSpec) -> Result<Running, EngineError> {
+        import::make_way(seat, spec).await?;
         let run = Run::begin(&self.context, seat, spec)?;
         let cookie = &self.context.passwords("slotinit rabbitmq cookie", spec.epoch)[0];
         for (name, text) in [
@@ -241,7 +244,16 @@ impl Engine for RabbitMq {
     }
 
     async fn open(&mut self) -> Result<Option<Upkeep>, EngineError> {
+        let seat = &self.run()?.seat;
+        let restored = import::waiting(seat).await?;
+        if let Some(path) = restored.clone() {
+            self.socket.tell(Request::Import { path }, timing::LONG_REPLAY).await?;
+        }
+        // Until the marker is there, a crash leads to another first start, which needs the backup.
         self.write_marker().await?;
+        if restored.is_some() {
+            import::forget(seat).await?;
+        }
         self.socket.tell(Request::Open, timing::STATEMENT).await?;
         self.is_open = true;
         Ok(Some(self.start_upkeep()))
@@ -255,6 +267,10 @@ impl Engine for RabbitMq {
             limit = registered::step_before_stop(drain, limit).await;
         }
         self.processes.stop(&self.context, limit).await
+    }
+
+    fn archive(&self) -> Result<super::Archive, EngineError> {
+        Ok(super::Archive::RabbitMq(Archive(self.socket.clone())))
     }
 
     async fn can_spare(&mut self, member: SeatId) -> Result<(), EngineError> {

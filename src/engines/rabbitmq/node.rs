@@ -54,6 +54,12 @@ pub enum Request {
         is_settled: bool,
     },
     Drain,
+    /// The answer is the definitions.
+    Export,
+    /// Loads the definitions in this file.
+    Import {
+        path: PathBuf,
+    },
 }
 
 #[derive(Default, Deserialize)]
@@ -105,7 +111,7 @@ pub async fn compile(context: &Context, private: &Private) -> Result<(), FatalEr
 }
 
 /// The socket on which the running node answers. Only its user and root can reach it.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Socket(PathBuf);
 
 impl Socket {

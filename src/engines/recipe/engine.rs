@@ -1,5 +1,6 @@
 //! The engine's steps, as a recipe gives them.
 
+use std::process::Command;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -7,18 +8,19 @@ use async_trait::async_trait;
 
 use super::observer::{ProbedAt, RecipeObserver};
 use super::runner::Runner;
-use super::{Argument, Recipe, START_MODES};
+use super::{Archive, Argument, Recipe, START_MODES};
 use crate::core::registry::RegistryChange;
-use crate::engines::support::has;
 use crate::engines::support::private::Private;
 use crate::engines::support::processes::Processes;
-use crate::engines::support::registered::{self, Run, not_running};
+use crate::engines::support::registered::{self, Run};
+use crate::engines::support::{has, import, not_running};
 use crate::engines::{
     Context, Engine, EngineTraits, Handover, HostNames, Inspection, Member, Members, Peer,
     RegistryEngine, Running, StartSpec, Upkeep,
 };
 use crate::error::{EngineError, FatalError};
 use crate::process::Exit;
+use crate::process::reexec::reexec_on_file;
 use crate::storage::SeatDir;
 
 /// This file stands in for a recipe's `data`, from when the engine is first ready.
@@ -37,6 +39,10 @@ struct RecipeEngine {
 pub fn prepare(recipe: &'static Recipe, context: Context) -> Result<Member, FatalError> {
     recipe.preview()?;
     check_command(recipe, &context)?;
+    if context.has_backups && recipe.backup.is_none() {
+        let why = "SLOTINIT_BACKUP: the recipe takes no backups. Give it `backup` and `restore` under [actions]";
+        return Err(FatalError::Settings(why.into()));
+    }
     let runner = Runner { recipe, given: recipe.given()?, private: Private::new(context.owner())? };
     Ok(Member::Registry(Box::new(RecipeEngine {
         context,
@@ -105,15 +111,16 @@ impl Engine for RecipeEngine {
             None if self.recipe.options.together => true,
             None => has(seat, MARKER).await?,
         };
-        Ok(registered::inspection(is_whole))
+        registered::inspection(seat, is_whole).await
     }
 
     /// The engine makes its first data as it starts.
-    async fn create(&mut self, _: &SeatDir) -> Result<(), EngineError> {
-        Ok(())
+    async fn create(&mut self, seat: &SeatDir) -> Result<(), EngineError> {
+        Ok(import::forget(seat).await?)
     }
 
     async fn start(&mut self, seat: &SeatDir, spec: &StartSpec) -> Result<Running, EngineError> {
+        import::make_way(seat, spec).await?;
         let run = Run::begin(&self.context, seat, spec)?;
         let command = self.runner.command(&run).await?;
         self.processes.start(&self.context, seat, command)?;
@@ -126,6 +133,14 @@ impl Engine for RecipeEngine {
 
     async fn open(&mut self) -> Result<Option<Upkeep>, EngineError> {
         let run = self.run()?;
+        let restored = import::waiting(&run.seat).await?;
+        if let Some(backup) = &restored {
+            let no_action = || EngineError::config("the recipe has no `restore` under [actions]");
+            let step = self.recipe.restore.as_ref().ok_or_else(no_action)?;
+            let command = self.runner.program(step, run, |argv| reexec_on_file(backup, argv))?;
+            let ran = run.tool(command, Duration::MAX).await;
+            ran.map_err(|why| self.runner.redact(why).within("the recipe's `restore` failed"))?;
+        }
         match self.recipe.data() {
             Some(path) if !has(&run.seat, path).await? => {
                 return Err(EngineError::Config(format!(
@@ -137,8 +152,27 @@ impl Engine for RecipeEngine {
             Some(_) => {}
             None => run.write_marker(MARKER).await?,
         }
+        if restored.is_some() {
+            import::forget(&run.seat).await?;
+        }
         self.is_open = true;
         Ok(None)
+    }
+
+    fn archive(&self) -> Result<crate::engines::Archive, EngineError> {
+        let launch = |argv: &[String]| {
+            let mut command = Command::new(&argv[0]);
+            command.args(&argv[1..]);
+            command
+        };
+        let backup = self.recipe.backup.as_ref().zip(self.run.as_ref());
+        let backup =
+            backup.map(|(step, run)| self.runner.program(step, run, launch)).transpose()?;
+        let secrets = self.runner.secrets().into_iter().map(Into::into).collect();
+        Ok(crate::engines::Archive::Recipe(Archive {
+            backup: backup.as_ref().map(Into::into),
+            secrets,
+        }))
     }
 
     async fn stop(&mut self, mut limit: Duration) -> Result<Option<Exit>, EngineError> {

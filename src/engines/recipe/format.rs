@@ -73,6 +73,8 @@ struct Actions {
     remove: Option<Spanned<RawStep>>,
     handover: Option<Spanned<RawStep>>,
     before_stop: Option<Spanned<RawStep>>,
+    backup: Option<Spanned<RawStep>>,
+    restore: Option<Spanned<RawStep>>,
 }
 
 #[derive(Deserialize)]
@@ -269,6 +271,15 @@ impl Reader<'_> {
             let why = "`handover` needs the probe `primary`";
             self.require(probes.primary.is_some(), handover.span(), why)?;
         }
+        for step in [&actions.backup, &actions.restore].into_iter().flatten() {
+            let is_paired = actions.backup.is_some() && actions.restore.is_some();
+            let fits = is_paired && step.get_ref().run.is_some() && step.get_ref().expect.is_none();
+            self.require(
+                fits,
+                step.span(),
+                "give both `backup` and `restore`, each with only `run`",
+            )?;
+        }
         let no_probe = "say when a member serves: add `ready = { tcp = PORT }` under [probes]";
         Ok(Recipe {
             profile: self.profile(file)?,
@@ -291,6 +302,8 @@ impl Reader<'_> {
             remove: self.step(&actions.remove, true)?,
             handover: self.step(&actions.handover, true)?,
             before_stop: self.step(&actions.before_stop, false)?,
+            backup: self.step(&actions.backup, false)?,
+            restore: self.step(&actions.restore, false)?,
             ready: self.step(&probes.ready, false)?.ok_or(self.at(
                 self.text.trim_end().len(),
                 0,

@@ -1,5 +1,6 @@
 //! A driver that a TOML file describes. `docs/recipes.md` gives the format.
 
+mod archive;
 mod engine;
 mod format;
 mod observer;
@@ -24,6 +25,7 @@ use crate::core::engine::numbered_host;
 use crate::core::protocol::registry::RegistryOptions;
 use crate::error::EngineError;
 use crate::process::Signal;
+pub use archive::Archive;
 pub use engine::prepare;
 use step::Step;
 use template::{Template, TemplateValues};
@@ -48,6 +50,9 @@ pub struct Recipe {
     remove: Option<Step>,
     handover: Option<Step>,
     before_stop: Option<Step>,
+    /// Both of these run a program.
+    backup: Option<Step>,
+    restore: Option<Step>,
 }
 
 /// A value from the task's environment.
@@ -209,6 +214,8 @@ impl Recipe {
             ("remove", self.remove.as_ref()),
             ("handover", self.handover.as_ref()),
             ("before_stop", self.before_stop.as_ref()),
+            ("backup", self.backup.as_ref()),
+            ("restore", self.restore.as_ref()),
         ];
         for (name, step) in steps.iter().filter_map(|(name, step)| Some((name, (*step)?))) {
             lines.push(format!("{name}: {}", step.fill(&values, Some(2))?));

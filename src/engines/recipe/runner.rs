@@ -56,6 +56,27 @@ impl Runner {
         done.map_err(|why| EngineError::from(why).within(format!("the recipe's `{name}` failed")))
     }
 
+    /// The command of a step that runs a program. `launch` makes one from its words.
+    pub fn program(
+        &self,
+        step: &Step,
+        run: &Run,
+        launch: impl FnOnce(&[String]) -> Command,
+    ) -> Result<Command, EngineError> {
+        let values = self.values(run);
+        let CallTarget::Program { argv, .. } = step.fill(&values, None)?.target else {
+            return Err(EngineError::failed("the step runs no program"));
+        };
+        let mut command = launch(&argv);
+        command.envs(self.recipe.variables(&values)?);
+        Ok(command)
+    }
+
+    pub fn secrets(&self) -> Vec<&str> {
+        let secret = self.recipe.values.iter().filter(|(_, variable)| variable.secret);
+        secret.map(|(name, _)| self.given[name].as_str()).collect()
+    }
+
     fn values(&self, run: &Run) -> TemplateValues {
         let template_context = TemplateContext {
             mode: run.spec.mode,
@@ -106,9 +127,8 @@ impl Runner {
         }
     }
 
-    fn redact(&self, mut error: EngineError) -> EngineError {
-        let secret = self.recipe.values.iter().filter(|(_, variable)| variable.secret);
-        let secrets: Vec<&str> = secret.map(|(name, _)| self.given[name].as_str()).collect();
+    pub fn redact(&self, mut error: EngineError) -> EngineError {
+        let secrets = self.secrets();
         match &mut error {
             EngineError::NotYet => {}
             EngineError::Unreachable(text)

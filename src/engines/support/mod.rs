@@ -1,6 +1,7 @@
 //! What several engines need.
 
 pub mod argv;
+pub mod import;
 pub mod init_scripts;
 pub mod private;
 pub mod processes;
@@ -31,6 +32,8 @@ pub struct Context {
     pub supervisor: Supervisor,
     pub user: Option<User>,
     pub secrets: Secrets,
+    /// The cluster has a repository, to which it sends backups.
+    pub has_backups: bool,
 }
 
 impl Context {
@@ -94,6 +97,11 @@ impl Context {
     pub fn owner(&self) -> crate::storage::files::Owner {
         self.user.as_ref().map(User::owner)
     }
+}
+
+/// The error of a step that needs a running engine.
+pub fn not_running() -> EngineError {
+    EngineError::Unreachable("the engine does not run".into())
 }
 
 /// From text that begins like `11.8.2` or `17.6 `.

@@ -108,18 +108,15 @@ impl Run {
     }
 }
 
-/// The error of a step that needs a running engine.
-pub fn not_running() -> EngineError {
-    EngineError::Unreachable("the engine does not run".into())
-}
-
 /// These engines have no one position, so all whole copies count as equal.
-pub fn inspection(is_whole: bool) -> Inspection {
-    if is_whole {
+pub async fn inspection(seat: &SeatDir, is_whole: bool) -> Result<Inspection, EngineError> {
+    Ok(if super::has(seat, super::import::NAME).await? {
+        Inspection::Unreplicated
+    } else if is_whole {
         Inspection::At { origin: String::new(), position: 0, doubtful: false }
     } else {
         Inspection::Incomplete
-    }
+    })
 }
 
 /// Takes a last step in an engine that is about to stop, and returns what is left of `limit`.

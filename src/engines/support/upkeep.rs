@@ -61,7 +61,9 @@ impl Upkeep {
 
     /// `None` holds back further rounds, for as long as the member does not serve.
     pub fn assign(&self, duty: Option<Duty>) {
-        self.duty.send_if_modified(|old| std::mem::replace(old, duty.clone()) != duty);
+        // The backups move on every few seconds, which is no ground for another round.
+        let rest = |duty: Option<Duty>| duty.map(|duty| Duty { log_needed_from: None, ..duty });
+        self.duty.send_if_modified(|old| rest(std::mem::replace(old, duty.clone())) != rest(duty));
     }
 
     /// `None` until a round has succeeded.

@@ -4,6 +4,7 @@
 //! holds each reply until a [`barrier`] has passed. Replicas reach it through a [`tunnel`].
 
 mod accounts;
+mod archive;
 mod barrier;
 mod config;
 mod data;
@@ -31,7 +32,7 @@ use tokio::time::{Instant, timeout};
 
 use super::support::private::Private;
 use super::support::processes::Processes;
-use super::support::{has, variables};
+use super::support::{has, not_running, variables};
 use super::{
     Context, ElectedEngine, Engine, EngineTraits, Inspection, Member, Profile, Running, StartSpec,
     Upkeep,
@@ -45,6 +46,7 @@ use crate::error::{EngineError, FatalError};
 use crate::process::Exit;
 use crate::random;
 use crate::storage::{SeatDir, Version};
+pub use archive::Archive;
 use data::{LOG, LOG_FOLDER, MEMBERS_DATA, SNAPSHOT};
 use gate::Gate;
 use observer::ValkeyObserver;
@@ -123,7 +125,7 @@ pub async fn prepare(mut context: Context, profile: &Profile) -> Result<Member, 
 
 impl Valkey {
     fn server(&mut self) -> Result<&mut Server, EngineError> {
-        self.server.as_mut().ok_or_else(|| EngineError::Unreachable("it does not run".into()))
+        self.server.as_mut().ok_or_else(not_running)
     }
 
     /// Readies a server that is a replica of nobody, unless there is a source.
@@ -222,6 +224,10 @@ impl Engine for Valkey {
         let rules = self.options.accounts.once_loaded();
         self.server()?.open(rules).await?;
         Ok(None)
+    }
+
+    fn archive(&self) -> Result<super::Archive, EngineError> {
+        Ok(super::Archive::Valkey(Archive(self.login.clone())))
     }
 
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError> {

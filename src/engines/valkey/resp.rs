@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
@@ -18,7 +19,7 @@ const LARGEST_ANSWER: u64 = 1 << 20;
 const LARGEST_COMMAND: u64 = 16 << 10;
 
 /// How slotinit reaches the server. It has no `Debug`, so that the password can reach no log.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Login {
     pub socket: PathBuf,
     pub password: String,
@@ -125,7 +126,9 @@ pub(super) fn encode(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
     bytes
 }
 
-async fn read_answer(stream: &mut BufReader<UnixStream>) -> Result<Vec<String>, EngineError> {
+pub(super) async fn read_answer(
+    stream: &mut BufReader<UnixStream>,
+) -> Result<Vec<String>, EngineError> {
     let mut stream = stream.take(LARGEST_ANSWER);
     let mut words = Vec::new();
     let mut due = 1_u64;

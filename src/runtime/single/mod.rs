@@ -8,16 +8,19 @@ mod status;
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use tokio::sync::{Notify, watch};
 
 use super::TaskContext;
+use super::backups::{BackupService, BackupSetup};
 use super::context::ChildEnv;
 use super::execute::{Executor, Resources, Workload};
 use super::run::Link;
 use super::servers::Servers;
 use crate::config::Cluster;
+use crate::config::backup::BackupConfig;
 use crate::config::companions::HookPoint;
 use crate::config::target::Target;
 use crate::core::single::{OtherTasks, Single, SingleConfig, SingleReport, SingleState};
@@ -33,15 +36,19 @@ use program::Probe;
 pub(super) use program::Program;
 use status::{Own, SingleStatus};
 
+/// Its name in the backups.
+pub const DRIVER: &str = "single";
+
 pub struct Setup {
     pub argv: Vec<OsString>,
     pub settings: Cluster,
     pub volume: PathBuf,
     pub ready: Option<Target>,
+    pub backups: Option<BackupConfig>,
 }
 
 pub async fn run(
-    Setup { argv, settings, volume: root, ready }: Setup,
+    Setup { argv, settings, volume: root, ready, backups }: Setup,
     task: &TaskContext,
 ) -> Result<Exit, FatalError> {
     let identity = &settings.identity;
@@ -76,7 +83,15 @@ pub async fn run(
     let callers = Callers::default();
     let seen = other_tasks::watch(&settings, own.subscribe(), callers.clone())?;
     let freezer = Freezer::new(task.supervisor.clone());
+    let resources = Rc::default();
+    let backups = backups.map(|config| {
+        let volume = root.clone();
+        let setup = BackupSetup { config, driver: DRIVER, version: [0, 0], volume, owner: None };
+        BackupService::new(setup, task, &resources)
+    });
+    let backups = backups.as_ref();
     let source = Arc::new(SingleStatus {
+        backups: backups.map(BackupService::desk),
         own: own.subscribe(),
         seen: seen.clone(),
         callers,
@@ -98,15 +113,11 @@ pub async fn run(
             volume,
             forwarding: settings.forwarding.clone(),
             workload: Workload::Program(Program { task: task.clone(), argv, probe, child: None }),
-            resources: Default::default(),
+            resources,
         };
-        super::run::run(
-            single,
-            SingleLink { task, settings: &settings, own, seen },
-            executor,
-            commands,
-        )
-        .await
+        let link = SingleLink { task, settings: &settings, own, seen, backups };
+        let node = async |commands| super::run::run(single, link, executor, commands).await;
+        BackupService::beside(backups, commands, node).await
     };
     servers.run((&root, Layout::Whole, None), work).await
 }
@@ -116,13 +127,15 @@ struct SingleLink<'a> {
     settings: &'a Cluster,
     own: watch::Sender<Own>,
     seen: watch::Receiver<Seen>,
+    backups: Option<&'a BackupService>,
 }
 
 impl Link for SingleLink<'_> {
     type Lifecycle = Single;
 
     fn peers(&self) -> OtherTasks {
-        self.seen.borrow().now()
+        let repository = self.backups.map(BackupService::finding).unwrap_or_default();
+        OtherTasks { repository, ..self.seen.borrow().now() }
     }
 
     /// A standby reads the lease in each round, so its rounds are always short.
@@ -150,6 +163,7 @@ impl Link for SingleLink<'_> {
         let peers = peers.listed.iter().map(|(address, _)| *address).collect();
         self.task
             .set_child_env(&self.settings.identity, ChildEnv { name: &report.name, role, peers });
+        self.backups.iter().for_each(|backups| backups.assign(single.backup_duty(), reason));
         self.own.send_replace(Own {
             report,
             healthy: single.is_healthy,

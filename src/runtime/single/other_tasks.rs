@@ -51,6 +51,7 @@ pub(super) fn watch(
         unlisted: Vec::new(),
         listed_for: None,
         own_address,
+        repository: Default::default(),
     };
     let (seen, receiver) = watch::channel(Seen { tasks, asked: None, listed_since: None });
     let client = http::client()?;

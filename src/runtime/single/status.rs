@@ -15,6 +15,7 @@ use crate::core::Reason;
 use crate::core::lease::ClaimRecord;
 use crate::core::report::Topology;
 use crate::core::single::{SingleReport, SingleState};
+use crate::runtime::backups::BackupDesk;
 use crate::runtime::servers::StatusSource;
 use crate::storage::Freezer;
 
@@ -33,6 +34,7 @@ pub(super) struct SingleStatus {
     pub callers: Callers,
     pub freezer: Freezer,
     pub forwards: bool,
+    pub backups: Option<BackupDesk>,
 }
 
 impl SingleStatus {
@@ -96,7 +98,14 @@ impl StatusSource for SingleStatus {
             reason: report.reason,
             members,
             missing_slots: Vec::new(),
+            // A standby has not read the repository.
+            backups: (self.backups.as_ref().filter(|_| report.lease.is_some()))
+                .and_then(|desk| desk.state.borrow().clone()),
         }
+    }
+
+    fn backups(&self) -> Option<&BackupDesk> {
+        self.backups.as_ref()
     }
 
     /// A frozen task may have lost its lease, so it goes by what its peers say.

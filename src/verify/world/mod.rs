@@ -126,6 +126,7 @@ impl Peers {
             unlisted: Vec::new(),
             listed_for: None,
             own_address: ADDRESS,
+            repository: Default::default(),
         };
         Self { members: PeerReports::default(), singles }
     }

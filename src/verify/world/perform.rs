@@ -85,7 +85,7 @@ impl World {
                 }
                 self.engines.set_aside(disk);
             }
-            DiskOp::TakeNext(_) => {
+            DiskOp::TakeNext(_) | DiskOp::TakeRestored(_) => {
                 if let Some(next) = folder.next.take() {
                     self.engines.set_aside(disk);
                     self.engines.disks[disk].data = Some(next);

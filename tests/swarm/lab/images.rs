@@ -21,6 +21,8 @@ pub enum Images {
     TwoPostgres,
     /// By its name for `images/build`.
     Engine(&'static str),
+    /// The same with further packages, with commas between them.
+    With(&'static str, &'static str),
     /// The same with the newest version that can be had.
     Newest(&'static str),
     /// The same with Debian 12's version.
@@ -51,6 +53,9 @@ fn build(set: Images) -> PathBuf {
     let engine = if std::env::var_os("ENGINE_ROOT").is_some() { "other" } else { "own" };
     let (label, name) = match set {
         Images::Engine(name) => (name.to_owned(), name),
+        Images::With(name, packages) => {
+            (format!("{name}-with-{}", packages.replace(',', "-")), name)
+        }
         Images::Newest(name) => (format!("newest-{name}"), name),
         Images::WithRelease(name) => (format!("released-{name}"), name),
         Images::Oldest(name) => (format!("oldest-{name}"), name),
@@ -64,10 +69,14 @@ fn build(set: Images) -> PathBuf {
     let switch = Switch::new();
     let builder = Machine::with_docker(&switch, 1, &dir, "/slotinit-lab");
     let base = std::env::var("BASE").unwrap_or("debian:trixie".into());
+    let also = |name: &str| match set {
+        Images::With(_, packages) => packages.to_owned(),
+        _ => client_packages(name),
+    };
     let build = |script: &str, name: &str, image: &str, base: &str| {
         let mut command = Command::new(project().join(script));
         outside_cargo(&mut command).arg(name).env("DOCKER_HOST", node::host(&dir));
-        run(command.env("ALSO", client_packages(name)).env("BASE", base).env("IMAGE", image)).ok();
+        run(command.env("ALSO", also(name)).env("BASE", base).env("IMAGE", image)).ok();
     };
     if let Images::WithRelease(_) = set {
         build("tests/swarm/lab/released", name, &format!("slotinit/{name}:released"), &base);

@@ -150,6 +150,11 @@ impl Lab {
         self.gluster.iter().for_each(|_| self.mount_gluster(number));
     }
 
+    /// A further machine on the nodes' network. It must be dropped before the lab.
+    pub fn host(&self, number: usize) -> Host {
+        Host::boot(&self.switch, number, &self.dir, false)
+    }
+
     pub fn with_gluster(mut self) -> Self {
         self.gluster = Some(FileSystem::Gluster.serve(&self.switch, &self.dir));
         self.numbers().for_each(|number| self.mount_gluster(number));

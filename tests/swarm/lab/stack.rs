@@ -20,6 +20,10 @@ impl Lab {
         self.secrets.borrow_mut().insert(name.into(), version);
     }
 
+    pub fn secret_version(&self, name: &str) -> String {
+        self.secrets.borrow()[name].clone()
+    }
+
     /// `changes` are to the service.
     pub fn deploy(&self, changes: Value) {
         self.deploy_engine(SERVICE, json!({"db": changes}));

@@ -65,7 +65,10 @@ impl Protocol for RegistryOptions {
                 Decision::wait(Reason::CatchingUp)
             }
             (Some(_), Phase::Bootstrapping) => Decision::now(Plan::Open, Reason::Starting),
-            (Some(_), Phase::Joining) => Decision::now(Plan::Open, Reason::CatchingUp),
+            (Some(_), Phase::Joining) => match first_founder(facts) {
+                Some(leader) => Decision::wait(Reason::AwaitLeader { leader }),
+                None => Decision::now(Plan::Open, Reason::CatchingUp),
+            },
         };
         let mut membership = voter_state::update(facts, None);
         membership.take_registry(me.id, newest(facts, me).clone());
@@ -141,6 +144,18 @@ impl Protocol for RegistryOptions {
     fn may_be_established(&self, facts: &Facts, founder: &Membership) -> bool {
         others_have_served(facts, founder).any(|has_served| has_served != Some(false))
     }
+}
+
+/// The name of a new cluster's founder, until it opens. It may have a backup to load, which comes
+/// before clients even if the founder dies halfway and must start again.
+fn first_founder(facts: &Facts) -> Option<String> {
+    let me = facts.seat();
+    let mut members = facts.same_epoch_peers().chain([me]);
+    let is_new = me.membership.history.0.len() == 1
+        && !members.any(|seat| seat.membership.voter_state.has_served);
+    let registry = &me.membership.voter_state.registry;
+    let must_wait = facts.policy.may_import && is_new && registry.number_of(me.id) != Some(1);
+    registry.entries.get(&1).filter(|_| must_wait).map(|entry| entry.name.clone())
 }
 
 /// The founder runs, and has no quorum yet.

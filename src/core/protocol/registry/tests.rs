@@ -199,3 +199,23 @@ fn a_member_that_was_removed_does_not_lead_a_recovery() {
     second.orders.without.insert(SeatId(3));
     assert!(matches!(decision(IN_TURN, &second, &[&stopped(1)]).plan, Plan::Propose(..)));
 }
+
+#[test]
+fn nobody_opens_before_a_founder_that_may_have_half_a_backup_loaded() {
+    let unopened = |id| {
+        let mut task = serving(id);
+        let EngineState::Running { phase, .. } = &mut task.seats[0].engine else { unreachable!() };
+        *phase = Phase::Joining;
+        task.seats[0].membership.voter_state.has_served = false;
+        task
+    };
+    let waits = |me: TaskState, peers: &[&TaskState], may_import| {
+        let policy = Policy { may_import, ..Policy::new(Scheme::Registry(TOGETHER)) };
+        let facts = Facts { me: &me, peers, unverified_peers: &[], unresolved: &[], policy };
+        first_founder(&facts).is_some()
+    };
+    assert!(waits(unopened(2), &[&unopened(3)], true));
+    assert!(!waits(unopened(2), &[&unopened(3)], false));
+    assert!(!waits(unopened(2), &[&serving(1)], true));
+    assert!(!waits(unopened(1), &[&unopened(2)], true));
+}

@@ -54,7 +54,12 @@ answer(#{<<"ask">> := <<"forget">>, <<"node">> := Node}) ->
 answer(#{<<"ask">> := <<"upkeep">>, <<"is_coordinator">> := IsCoordinator, <<"is_settled">> := IsSettled}) ->
     alone(upkeep, fun() -> upkeep(IsCoordinator, IsSettled) end);
 answer(#{<<"ask">> := <<"drain">>}) ->
-    drain().
+    drain();
+answer(#{<<"ask">> := <<"export">>}) ->
+    rabbit_definitions:all_definitions();
+answer(#{<<"ask">> := <<"import">>, <<"path">> := Path}) ->
+    {ok, Json} = file:read_file(Path),
+    alone(import, fun() -> ok = rabbit_definitions:import_raw(Json) end).
 
 %% Without a majority nobody can take over, and each step would only run into its time-out.
 -spec drain() -> [ok].
