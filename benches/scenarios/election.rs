@@ -17,7 +17,8 @@ const FAULTS: [&str; 3] = ["a switchover", "the engine's crash", "the host's dea
 
 /// Three members and no writer. `tag` is that of the image.
 fn quiet_cluster(engine: Engine, tag: &str) -> Cluster {
-    let cluster = Cluster::with_images(engine, 3, Images::WithRelease(engine.image));
+    let images = if tag == "released" { Images::WithRelease } else { Images::Engine };
+    let cluster = Cluster::with_images(engine, 3, images(engine.image));
     let idle = json!({"deploy": {"mode": "replicated", "replicas": 0}});
     cluster.deploy_with(json!({"image": format!("{}:{tag}", cluster.image())}), idle);
     cluster.await_synced(3);
@@ -92,7 +93,9 @@ fn pgbench() {
     rate(direct);
     let both = |round: u64| {
         let early = (round % 2 == 1).then(|| rate(direct));
-        (rate(forwarded), early.unwrap_or_else(|| rate(direct)))
+        let run = (rate(forwarded), early.unwrap_or_else(|| rate(direct)));
+        println!("{:.0} against {:.0}", run.0, run.1);
+        run
     };
     let runs: Vec<(f64, f64)> = (0..rounds(10)).map(both).collect();
     report("pgbench through port 5433 against the primary's own", "transactions a second", &runs);

@@ -1,6 +1,7 @@
 //! The benchmarks. They share the scenarios' Swarm, and `benches/run` runs them one at a time.
 
 mod agent;
+mod backup;
 mod election;
 mod forwarding;
 mod galera;

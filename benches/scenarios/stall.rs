@@ -6,7 +6,7 @@ use super::{rounds, summary, time_of};
 use crate::conformance::{self, Cluster, Engine};
 
 /// Also prints what the agents said in that time.
-fn stall_in(cluster: &Cluster, change: impl Fn()) -> f64 {
+pub(super) fn stall_in(cluster: &Cluster, change: impl Fn()) -> f64 {
     let times = || {
         let log = cluster.timed_log();
         let writes = log.iter().filter(|(_, line)| line.contains(" acknowledged "));
