@@ -347,6 +347,9 @@ impl Lifecycle for Member {
 
     fn fail(&mut self, error: StepError, turn: &mut Turn) {
         self.give_up_scans(turn);
+        if self.restored == Taken::UnderWay {
+            self.restored = Taken::No;
+        }
         if self.shutdown.is_some() {
             return self.fail_in_shutdown(error, turn);
         }

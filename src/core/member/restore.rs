@@ -88,7 +88,7 @@ impl Member {
     }
 
     pub(super) fn adopt_restored(&mut self, taken: StepResult, turn: &mut Turn) -> Outcome {
-        taken.inspect_err(|_| (self.orders.restore, self.restored) = (false, Taken::No))?;
+        taken.inspect_err(|_| self.orders.restore = false)?;
         self.save(&self.own().folder.clone(), turn, |record| record.stage = Stage::Adopted);
         turn.then(Next::RestoredAdopted);
         Ok(())

@@ -13,6 +13,8 @@ use crate::engines::support::{import, not_running};
 pub struct Archive {
     /// `None` until the engine has been opened.
     pub(super) backup: Option<Tool>,
+    /// The recipe has the action `restore`.
+    pub(super) can_import: bool,
     /// No error may quote these.
     pub(super) secrets: Vec<String>,
 }
@@ -28,6 +30,10 @@ impl Backups for Archive {
     }
 
     fn restore(&self, site: &Site, source: &mut Source, folder: &Path) -> Result<()> {
+        if !self.can_import {
+            let why = "the recipe reads no backups. Give it `backup` and `restore` under [actions]";
+            return Err(BackupError::failed(why));
+        }
         files::save(site, source.full, &folder.join(import::NAME))
     }
 }

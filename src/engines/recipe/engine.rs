@@ -171,6 +171,7 @@ impl Engine for RecipeEngine {
         let secrets = self.runner.secrets().into_iter().map(Into::into).collect();
         Ok(crate::engines::Archive::Recipe(Archive {
             backup: backup.as_ref().map(Into::into),
+            can_import: self.recipe.backup.is_some(),
             secrets,
         }))
     }

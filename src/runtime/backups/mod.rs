@@ -103,17 +103,21 @@ impl BackupService {
         self.has_room.get()
     }
 
-    /// A volume that cannot be measured counts as it last did.
+    /// It measures only while the shipping stands still, since no log is held back otherwise. A
+    /// volume that cannot be measured counts as it last did.
     async fn watch_room(&self) {
-        loop {
-            let folder = self.until(|duty| duty.epoch.is_some()).await.folder.unwrap_or_default();
-            let seat = self.resources.seats.borrow().get(&folder).cloned();
-            if let Some(seat) = seat
+        while self.setup.config.own.is_some() && self.setup.driver != super::single::DRIVER {
+            let before = self.until(|duty| duty.epoch.is_some()).await;
+            tokio::time::sleep(timing::SIGN_OF_LIFE).await;
+            let seat =
+                self.resources.seats.borrow().get(&before.folder.unwrap_or_default()).cloned();
+            if self.duty.borrow().log_needed_from != before.log_needed_from {
+                self.has_room.set(true);
+            } else if let Some(seat) = seat
                 && let Ok(room) = seat.room().await
             {
                 self.has_room.set(can_hold_log_back(room));
             }
-            tokio::time::sleep(timing::SIGN_OF_LIFE).await;
         }
     }
 

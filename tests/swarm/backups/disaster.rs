@@ -11,7 +11,7 @@ use crate::conformance::Engine;
 impl Protected {
     /// What the client's script finds in each member. Only the definitions of a broker are restored.
     pub(super) fn copies(&self) -> Vec<BTreeSet<String>> {
-        let word = if self.engine.image == "rabbitmq" { "queues" } else { "keys" };
+        let word = if self.engine.image == "rabbitmq" { "quorum_queues" } else { "keys" };
         let copy = |task| self.client(&task, word).out.lines().map(Into::into).collect();
         self.tasks().into_iter().map(copy).collect()
     }

@@ -147,7 +147,7 @@ impl Protocol for RegistryOptions {
 }
 
 /// The name of a new cluster's founder, until it opens. It may have a backup to load, which comes
-/// before clients even if the founder dies halfway and must start again.
+/// before clients even if the founder dies halfway and must start again. Only an operator can give it up.
 fn first_founder(facts: &Facts) -> Option<String> {
     let me = facts.seat();
     let mut members = facts.same_epoch_peers().chain([me]);
@@ -155,7 +155,8 @@ fn first_founder(facts: &Facts) -> Option<String> {
         && !members.any(|seat| seat.membership.voter_state.has_served);
     let registry = &me.membership.voter_state.registry;
     let must_wait = facts.policy.may_import && is_new && registry.number_of(me.id) != Some(1);
-    registry.entries.get(&1).filter(|_| must_wait).map(|entry| entry.name.clone())
+    let founder = registry.entries.get(&1).filter(|_| must_wait)?;
+    (facts.is_here(founder.seat) || !facts.is_given_up(founder.seat)).then(|| founder.name.clone())
 }
 
 /// The founder runs, and has no quorum yet.

@@ -218,4 +218,7 @@ fn nobody_opens_before_a_founder_that_may_have_half_a_backup_loaded() {
     assert!(!waits(unopened(2), &[&unopened(3)], false));
     assert!(!waits(unopened(2), &[&serving(1)], true));
     assert!(!waits(unopened(1), &[&unopened(2)], true));
+    let mut giving_up = unopened(3);
+    giving_up.orders.without.insert(SeatId(1));
+    assert!(!waits(unopened(2), &[&giving_up], true));
 }
