@@ -50,7 +50,7 @@ fn alone_it_exits_with_0_only_if_all_is_ready() {
     for (target, remedy) in [
         ("db", "tcp://HOST:PORT"),
         ("ready://db?count=2", "members=N"),
-        ("https://me:hunter2@db", "no TLS"),
+        ("https://me:hunter2@db", "does not speak TLS"),
     ] {
         let wrong = node.start(&format!("wait {target}"), &[]);
         assert!(
