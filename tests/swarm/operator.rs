@@ -49,7 +49,7 @@ pub fn old_database() -> String {
 
 #[test]
 #[ignore = "needs root and Docker"]
-fn two_wait_for_the_member_that_wrote_alone_until_an_operator_gives_up_on_it() {
+fn long_two_wait_for_the_member_that_wrote_alone_until_an_operator_gives_up_on_it() {
     let lab = Lab::galera(json!({}));
     let shared = lab.write().stop();
     [1, 2].into_iter().for_each(|node| lab.label(node, false));

@@ -8,7 +8,7 @@ use crate::lab::Lab;
 
 #[test]
 #[ignore = "needs root and Docker"]
-fn every_node_is_killed_under_writes_and_the_stack_is_deployed_again_with_other_slots() {
+fn long_every_node_is_killed_under_writes_and_the_stack_is_deployed_again_with_other_slots() {
     let lab = Lab::galera(json!({}));
     let load = lab.write();
 
