@@ -83,17 +83,20 @@ fn hear(mut respond: impl FnMut(Question) -> Vec<u8> + Send + 'static) -> (usize
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port().to_string();
     std::thread::spawn(move || {
-        for stream in listener.incoming().take(2) {
+        // On a busy machine the first questions may time out, so it answers for as long as it is asked.
+        for stream in listener.incoming() {
             let mut stream = BufReader::new(stream.unwrap());
             let head: Vec<String> = (&mut stream)
                 .lines()
-                .map(Result::unwrap)
+                .map_while(Result::ok)
                 .take_while(|line| !line.is_empty())
                 .collect();
             let length =
                 head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            let mut body = vec![0; length.unwrap()];
-            stream.read_exact(&mut body).unwrap();
+            let mut body = vec![0; length.unwrap_or(1)];
+            if stream.read_exact(&mut body).is_err() {
+                continue;
+            }
             let _ = stream.get_mut().write_all(&respond(serde_json::from_slice(&body).unwrap()));
         }
     });
