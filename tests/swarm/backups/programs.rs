@@ -97,6 +97,9 @@ pub fn recipe() {
 
     destroy(&lab);
     lab.await_reason(2, "backups-exist");
+    until("every task is in sight", || {
+        lab.slotinit(&lab.task_on(2), "restore").err.contains("--yes")
+    });
     lab.slotinit(&lab.task_on(2), "restore --yes").ok();
     assert_eq!(sh(r#"cat "$1"/*/*/data/notes"#, &[&lab.volume(2)]), "one\0two");
     until("three serve", || lab.task_on(2).sees_synced(3));
