@@ -319,6 +319,7 @@ fn connections_to_a_deposed_primary_are_reset() {
 fn a_flood_of_waiting_connections_is_bounded_and_health_still_answers() {
     let node = Node::new();
     let task = start(&node, "a", "--forward 8000:9000");
+    task.await_reason("await-ready");
     let limit = nix::sys::resource::Resource::RLIMIT_NOFILE;
     let (_, hard) = nix::sys::resource::getrlimit(limit).unwrap();
     nix::sys::resource::setrlimit(limit, hard, hard).unwrap();
