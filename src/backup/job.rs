@@ -38,7 +38,9 @@ pub enum Task {
     /// Say what the repository has of the cluster.
     Look(Location),
     /// Ship the log, for as long as the process lives.
-    Ship,
+    Ship {
+        may_leave_gap: bool,
+    },
     /// With `if_due`, only if no other member has done so meanwhile.
     Take {
         if_due: bool,
@@ -72,6 +74,8 @@ pub struct Outcome {
     pub text: String,
     /// For a look: the time of the newest object, unless there is none.
     pub last_sign_of_life: Option<Time>,
+    /// For shipping: where the repository's log ends, if the member's does not reach back to that.
+    pub lacks_log_after: Option<u64>,
 }
 
 /// Returns the exit status.
@@ -103,7 +107,7 @@ impl Job {
     fn run(&self) -> Result<Outcome> {
         let text = match &self.task {
             Task::Look(location) => return self.look(location),
-            Task::Ship => ship::for_ever(self)?,
+            Task::Ship { may_leave_gap } => return ship::for_ever(self, *may_leave_gap),
             Task::Plan(location, to) => restore::plan(self, location, *to)?,
             Task::Take { if_due } => self.with_scratch(true, || take::full(self, *if_due))?,
             Task::Test { if_due } => self.with_scratch(true, || restore::test(self, *if_due))?,
@@ -112,7 +116,7 @@ impl Job {
             }
             Task::Tidy { all } => self.tidy(*all).map(|()| String::new())?,
         };
-        Ok(Outcome { text, last_sign_of_life: None })
+        Ok(Outcome { text, ..Outcome::default() })
     }
 
     fn with_scratch(
@@ -148,6 +152,7 @@ impl Job {
         Ok(Outcome {
             text,
             last_sign_of_life: (!holdings.is_empty()).then(|| holdings.last_sign_of_life()),
+            ..Outcome::default()
         })
     }
 

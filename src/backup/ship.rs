@@ -2,18 +2,21 @@
 
 use std::time::Instant;
 
-use super::job::{Event, Job, tell};
+use super::job::{Event, Job, Outcome, tell};
 use super::{Log, Reading, Repository, Result, now};
 use crate::core::backup::{Holdings, Time};
 use crate::core::ballot::LogPosition;
 use crate::core::timing;
 
-/// It returns only with an error. A new process then goes on from what the repository has.
-pub(super) fn for_ever(job: &Job) -> Result<String> {
+/// It returns only with an error, or if it would have to leave a gap and may not. A new process then
+/// goes on from what the repository has.
+pub(super) fn for_ever(job: &Job, may_leave_gap: bool) -> Result<Outcome> {
     let (repository, epoch) = job.own()?;
     let mut holdings = repository.holdings()?;
     repository.note_epoch(&mut holdings, epoch, &job.driver)?;
     let mut shipper = Shipper::new(job, &repository, epoch, &mut holdings);
+    // A gap before the first full backup costs nothing.
+    shipper.may_begin_chain = may_leave_gap || !shipper.has_full();
     let mut marked: Option<Instant> = None;
     loop {
         let began = Instant::now();
@@ -21,8 +24,12 @@ pub(super) fn for_ever(job: &Job) -> Result<String> {
         let shipped = shipper.catch_up(must_mark);
         // Full backups fall due by this state, also while the log cannot be read.
         job.report(shipper.holdings, epoch);
-        if shipped? {
-            marked = Some(began);
+        match shipped? {
+            Shipped::All => (marked, shipper.may_begin_chain) = (Some(began), !shipper.has_full()),
+            Shipped::Nothing => {}
+            Shipped::LacksLogAfter(offset) => {
+                return Ok(Outcome { lacks_log_after: Some(offset), ..Outcome::default() });
+            }
         }
         tell(&Event::Progress("the log is shipped".into()));
         std::thread::sleep(timing::SHIP.saturating_sub(began.elapsed()));
@@ -33,9 +40,7 @@ pub(super) fn for_ever(job: &Job) -> Result<String> {
 pub(super) fn the_end(job: &Job, repository: &Repository, holdings: &mut Holdings) -> Result<()> {
     match &job.epoch {
         Some(epoch) if holdings.end_of_log(epoch).is_some() => {
-            let mut shipper = Shipper::new(job, repository, epoch, holdings);
-            shipper.may_begin_chain = false;
-            shipper.catch_up(true).map(drop)
+            Shipper::new(job, repository, epoch, holdings).catch_up(true).map(drop)
         }
         _ => Ok(()),
     }
@@ -47,6 +52,14 @@ struct Shipper<'a> {
     epoch: &'a str,
     holdings: &'a mut Holdings,
     may_begin_chain: bool,
+}
+
+enum Shipped {
+    /// The repository has every write up to now.
+    All,
+    Nothing,
+    /// The repository's log ends at this offset, and the member's does not reach back to it.
+    LacksLogAfter(u64),
 }
 
 /// An engine without a log leaves only marks.
@@ -76,11 +89,14 @@ impl<'a> Shipper<'a> {
         holdings: &'a mut Holdings,
     ) -> Self {
         let log = job.engine().log(&job.site).unwrap_or(Box::new(NoLog));
-        Self { log, repository, epoch, holdings, may_begin_chain: true }
+        Self { log, repository, epoch, holdings, may_begin_chain: false }
     }
 
-    /// Returns true if it has shipped all up to now.
-    fn catch_up(&mut self, must_mark: bool) -> Result<bool> {
+    fn has_full(&self) -> bool {
+        self.holdings.fulls.iter().any(|full| full.epoch == self.epoch)
+    }
+
+    fn catch_up(&mut self, must_mark: bool) -> Result<Shipped> {
         let (mut after, until) = self.holdings.end_of_log(self.epoch).unzip();
         // A new chain must count as the newest, even if the last keeper's clock was ahead.
         let mut until = until.unwrap_or_else(now);
@@ -90,20 +106,25 @@ impl<'a> Shipper<'a> {
                 self.repository.keys.seal(|out| self.log.read(after, must_mark, out))?;
             match reading {
                 Reading::Gap if self.may_begin_chain && after.is_some() => {
-                    if self.holdings.fulls.iter().any(|full| full.epoch == self.epoch) {
+                    if self.has_full() {
                         tracing::warn!(
-                            "this member's log does not reach back to {until}, so the repository's \
+                            "no member's log reaches back to {until}, so the repository's \
                              has a gap. A new full backup follows"
                         );
                     }
                     (after, until) = (None, began.max(Time(until.0 + 1)));
                 }
-                Reading::Gap | Reading::Nothing => return Ok(false),
+                Reading::Gap => {
+                    return Ok(
+                        after.map_or(Shipped::Nothing, |it| Shipped::LacksLogAfter(it.offset))
+                    );
+                }
+                Reading::Nothing => return Ok(Shipped::Nothing),
                 Reading::Stretch { from, to, is_current } => {
                     until = if is_current { until.max(began) } else { until };
                     self.add((from, to), until, sealed)?;
                     if is_current {
-                        return Ok(true);
+                        return Ok(Shipped::All);
                     }
                     after = Some(to);
                 }

@@ -113,10 +113,6 @@ fn list(values: &Values, json: bool, from: Option<Location>) -> Result<u8, Fatal
     Ok(say(&if json { as_json(location, &holdings) } else { as_text(location, &holdings) }))
 }
 
-fn faults(holdings: &Holdings) -> impl Iterator<Item = &String> {
-    holdings.unusable.iter().filter_map(|it| it.fault.as_ref())
-}
-
 fn as_json(location: &Location, holdings: &Holdings) -> String {
     let backup = |full: &Full| {
         let Full { path, began, ended, bytes, stored_bytes, .. } = full;
@@ -132,7 +128,7 @@ fn as_json(location: &Location, holdings: &Holdings) -> String {
         "backups": holdings.fulls.iter().map(backup).collect::<Vec<_>>(),
         "restorable": ranges.collect::<Vec<_>>(),
         "last_test": test,
-        "unusable": faults(holdings).collect::<Vec<_>>(),
+        "unusable": holdings.faults().collect::<Vec<_>>(),
     });
     listing.to_string()
 }
@@ -157,6 +153,6 @@ fn as_text(location: &Location, holdings: &Holdings) -> String {
         None => format!("Last test restore: passed at {}", test.time),
         Some(why) => format!("Last test restore: FAILED at {}: {why}", test.time),
     }));
-    lines.extend(faults(holdings).map(|fault| format!("UNUSABLE: {fault}")));
+    lines.extend(holdings.faults().map(|fault| format!("UNUSABLE: {fault}")));
     lines.join("\n")
 }

@@ -138,6 +138,7 @@ struct State {
     backup_due: Option<Time>,
     test_due: Option<Time>,
     shipped: Option<u64>,
+    lacks_log_after: Option<u64>,
     work: Option<String>,
     failures: Vec<String>,
 }
@@ -156,6 +157,7 @@ impl From<backup::BackupState> for State {
             backup_due: state.backup_due,
             test_due: state.test_due,
             shipped: state.shipped,
+            lacks_log_after: state.lacks_log_after,
             work: state.work,
             failures: state.failures,
         }
@@ -172,6 +174,7 @@ impl From<State> for backup::BackupState {
             backup_due: state.backup_due,
             test_due: state.test_due,
             shipped: state.shipped,
+            lacks_log_after: state.lacks_log_after,
             work: state.work,
             failures: state.failures,
         }

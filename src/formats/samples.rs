@@ -330,9 +330,11 @@ prop_compose! {
         keeps: bool, last_backup in option::of(time()), restorable in option::of((time(), time())),
         last_test in option::of((time(), any::<bool>())), backup_due in option::of(time()),
         test_due in option::of(time()), shipped in option::of(number()), work in option::of(text()),
-        failures in vec(text(), 0..2),
+        failures in vec(text(), 0..2), lacks_log_after in option::of(number()),
     ) -> BackupState {
-        BackupState { keeps, last_backup, restorable, last_test, backup_due, test_due, shipped, work, failures }
+        BackupState {
+            keeps, last_backup, restorable, last_test, backup_due, test_due, shipped, lacks_log_after, work, failures,
+        }
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) fn examine(
         Err(error) => return findings.fault("repository", error),
     };
     findings.fine(format!("The repository {location} answers"));
-    for fault in holdings.unusable.iter().filter_map(|it| it.fault.as_ref()) {
+    for fault in holdings.faults() {
         findings.fault("backup-unusable", fault);
     }
     let Some(state) = status.and_then(|status| status.backups.as_ref()) else {

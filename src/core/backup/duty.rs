@@ -14,6 +14,8 @@ pub struct BackupDuty {
     /// The member serves, and has caught up.
     pub is_ready: bool,
     pub is_keeper: bool,
+    /// No member that is fit to be the keeper can continue the repository's log.
+    pub may_leave_gap: bool,
     /// It is the primary, and another member may soon be fit to take the backups.
     pub defers: bool,
     /// Every disk in sight is empty.
@@ -39,11 +41,13 @@ pub fn duty(member: &Member, own: &Report, peers: &PeerReports) -> BackupDuty {
     let epoch = me.membership.history.current().filter(|_| is_open(me));
     let shipped = members().filter_map(|it| it.backups.as_ref()?.shipped).max();
     let is_blank = |seat: &SeatState| seat.data.is_empty() && seat.membership.cluster.is_none();
+    let is_keeper = keeper == Some(own.task.run);
     BackupDuty {
         folder: member.folder().map(Into::into),
         epoch: epoch.map(|epoch| format!("{}-{}", epoch.number, epoch.id)),
         is_ready: own.ready,
-        is_keeper: keeper == Some(own.task.run),
+        is_keeper,
+        may_leave_gap: is_keeper && own.backups.iter().any(|it| it.lacks_log_after.is_some()),
         defers: own.role.leads && !peers.reports.is_empty(),
         awaits_first_start: reports()
             .all(|it| !it.task.orders.restore && it.task.seats.iter().all(is_blank)),
@@ -55,17 +59,26 @@ pub fn duty(member: &Member, own: &Report, peers: &PeerReports) -> BackupDuty {
     }
 }
 
+impl BackupDuty {
+    /// Whether the repository's log has grown beyond `offset`.
+    pub fn is_shipped_beyond(&self, offset: u64) -> bool {
+        self.log_needed_from > offset
+    }
+}
+
 fn is_open(seat: &SeatState) -> bool {
     matches!(seat.engine, EngineState::Running { phase: Phase::Serving, .. })
 }
 
-/// The lowest rank wins. A backup can make its member lag, which must not end that backup. And the
-/// keeper stays, since a member that has just taken a full copy lacks the log from before that.
+/// The lowest rank wins. A member that has just taken a full copy lacks the log from before that, so
+/// it passes the duty on until another has shipped that stretch. A backup can make its member lag,
+/// which must not end that backup.
 fn rank(report: &Report) -> Option<impl Ord + use<>> {
     let (state, seat) = (report.backups.as_ref()?, report.task.seats.first()?);
     let is_busy = state.keeps && state.work.is_some() && is_open(seat);
     let is_fit = report.ready && (seat.is_synced() || state.keeps);
-    let rank = (!is_busy, report.role.leads, !state.keeps, seat.id);
+    let lacks_log = state.lacks_log_after.is_some();
+    let rank = (lacks_log, !is_busy, report.role.leads, !state.keeps, seat.id);
     ((is_busy || is_fit) && !report.task.leaving).then_some(rank)
 }
 

@@ -125,6 +125,11 @@ impl Holdings {
         pieces.chain(self.fulls.iter().map(|full| full.ended)).max().unwrap_or_default()
     }
 
+    /// What is wrong with each backup that is finished and yet cannot be restored.
+    pub fn faults(&self) -> impl Iterator<Item = &String> {
+        self.unusable.iter().filter_map(|it| it.fault.as_ref())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.epochs.is_empty()
             && self.fulls.is_empty()

@@ -18,6 +18,8 @@ pub struct BackupState {
     pub test_due: Option<Time>,
     /// The offset up to which the repository has the log, if the engine has one.
     pub shipped: Option<u64>,
+    /// The repository's log ends at this offset, and this member's does not reach back to it.
+    pub lacks_log_after: Option<u64>,
     /// The job in hand, with its progress.
     pub work: Option<String>,
     /// What has failed, and has not worked since.

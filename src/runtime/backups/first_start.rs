@@ -67,9 +67,11 @@ impl BackupService {
                     (false, _) => (Finding::Knows { offer: found.text }, None),
                     (true, true) => restores(own, "SLOTINIT_RESTORE"),
                     (true, false) => {
-                        let what =
-                            "That waits until the old cluster has shown no sign of life for 150 s";
-                        (Finding::Restores { what: what.into() }, None)
+                        let what = format!(
+                            "That waits until the old cluster has shown no sign of life for {} s",
+                            timing::NO_SIGN_OF_LIFE.as_secs()
+                        );
+                        (Finding::Restores { what }, None)
                     }
                 };
             }

@@ -10,7 +10,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::BackupService;
 use super::process::JobError;
-use crate::backup::{self, job::Task};
+use crate::backup;
+use crate::backup::job::{Outcome, Task};
 use crate::core::backup::Time;
 use crate::core::timing;
 
@@ -84,7 +85,11 @@ impl BackupService {
                 count.set(0);
                 self.show(turn, &turn.log_failure, None);
             };
-            match self.run(Task::Ship, unwanted, &has_worked).await {
+            let may_leave_gap = self.duty.borrow().may_leave_gap;
+            match self.run(Task::Ship { may_leave_gap }, unwanted, &has_worked).await {
+                Ok(Outcome { lacks_log_after: Some(offset), .. }) => {
+                    self.offer_the_duty(turn, offset).await;
+                }
                 Ok(_) | Err(JobError::GivenUp) => sleep(timing::POLL).await,
                 Err(error) => {
                     tracing::debug!("shipping the log has failed: {error}");
@@ -99,6 +104,16 @@ impl BackupService {
                     turn.pause(timing::back_off(count.get())).await;
                 }
             }
+        }
+    }
+
+    /// Waits until another member takes the duty, or it is clear that none has more of the log.
+    async fn offer_the_duty(&self, turn: &Turn, offset: u64) {
+        tracing::info!("this member's log begins too late for the repository, so another may ship");
+        self.change_state(|state| state.lacks_log_after = Some(offset));
+        tokio::select! {
+            () = turn.end() => {}
+            _ = self.until(|duty| duty.may_leave_gap || duty.is_shipped_beyond(offset)) => {}
         }
     }
 

@@ -124,6 +124,11 @@ impl BackupService {
     /// It is called after each event of the node's.
     pub fn assign(&self, duty: BackupDuty, reason: &Explanation) {
         self.reason.borrow_mut().clone_from(reason);
+        let lacked = self.state.borrow().as_ref().and_then(|state| state.lacks_log_after);
+        let is_new_epoch = self.duty.borrow().epoch != duty.epoch;
+        if lacked.is_some_and(|offset| is_new_epoch || duty.is_shipped_beyond(offset)) {
+            self.change_state(|state| state.lacks_log_after = None);
+        }
         self.duty.send_if_modified(|old| std::mem::replace(old, duty.clone()) != duty);
     }
 

@@ -158,7 +158,7 @@ impl BackupService {
                 }
             };
             match serde_json::from_str(&line).map_err(io::Error::from)? {
-                Event::State(found) => self.note(found, matches!(job.task, Task::Ship)),
+                Event::State(found) => self.note(found, matches!(job.task, Task::Ship { .. })),
                 Event::Progress(text) => progress(text),
                 Event::Pause => {
                     end_of_pause = Instant::now() + job.config.longest_pause;

@@ -34,6 +34,8 @@ scenarios! {
     long_galera_gets_a_dropped_table_back_from_garage = point_in_time::dropped_table(GALERA, Kind::Garage);
     long_postgres_mends_a_gap_in_its_log = point_in_time::gap(POSTGRES);
     long_galera_mends_a_gap_in_its_log = point_in_time::gap(GALERA);
+    long_postgres_ships_from_the_member_that_has_the_log = point_in_time::only_the_primary_has_the_log(POSTGRES);
+    long_galera_ships_from_the_member_that_has_the_log = point_in_time::only_the_primary_has_the_log(GALERA);
     long_galera_knows_that_it_ran_without_its_log = point_in_time::unlogged_writes();
     long_postgres_is_restored_with_standard_tools = point_in_time::by_hand();
 

@@ -107,6 +107,33 @@ pub fn gap(engine: Engine) {
     }
 }
 
+/// While the repository is away, both other members take a full copy. Only the primary then has the
+/// log from before that.
+pub fn only_the_primary_has_the_log(engine: Engine) {
+    let cluster = Protected::running(engine, Kind::GarageWithTls);
+    cluster.make_orders();
+    cluster.await_shipped();
+    cluster.repository.refuse_every(1);
+    until("the failure shows", || metric(&cluster, "failing") == Some(1));
+    cluster.order(2);
+    let unshipped = next_second();
+    next_second();
+    cluster.order(3);
+    let primary = cluster.primary().node;
+    for node in cluster.numbers().filter(|node| *node != primary) {
+        let task = cluster.task_on(node);
+        cluster.slotinit(&task, "discard --yes").ok();
+        until("its data is set aside", || cluster.log_of(&task).contains("is set aside"));
+        cluster.audit(3);
+    }
+    cluster.repository.refuse_every(0);
+    cluster.await_shipped();
+    assert_eq!(cluster.listing()["restorable"].as_array().unwrap().len(), 1);
+    cluster.slotinit(&cluster.task_on(1), &format!("restore --to {} --yes", typed(unshipped))).ok();
+    cluster.await_synced(3);
+    assert_eq!(cluster.orders(), "1 2");
+}
+
 /// The backups are turned off for a while, and the log's files stay on each member meanwhile.
 pub fn unlogged_writes() {
     let cluster = Protected::running(GALERA, Kind::Folder);
