@@ -11,6 +11,7 @@
 //! | `storage` | Keeps the seats, their records and their leases on the volume. |
 //! | `backup` | Takes and restores backups, in a process of its own. |
 //! | `net` | Finds the peers, exchanges signed reports, and forwards connections. |
+//! | `tls` | Derives the cluster's authority, gives each task its certificate, and speaks TLS. |
 //! | `api` | Serves the HTTP routes, the local socket, the status and the metrics. |
 //! | `hooks` | Waits for other services, and runs the user's hooks and sidecars. |
 //! | `process` | Spawns, signals and reaps processes. It has the only `unsafe` code. |
@@ -68,6 +69,8 @@
 //! | promise | A seat's saved consent that one task may begin the epoch of a given number. |
 //! | protocol | The rules for one kind of engine: `Group`, `Voters`, `Registry` or `Election`. |
 //! | voter | A member that counts in the engine's majorities, also while it is absent. |
+//! | witness | A seat that votes and has no data, beside two that have. |
+//! | holder | Beside a witness, a voter that has every confirmed write. |
 //! | term | The time of one primary that the agents have elected. Its number only grows. |
 //! | ballot | The part of the record with the promised term and the list of voters. |
 //! | fenced | Said of a standby that has no source, and has applied all of its log. |
@@ -105,6 +108,7 @@ mod random;
 mod runtime;
 mod storage;
 mod ticks;
+mod tls;
 #[cfg(test)]
 mod verify;
 

@@ -30,7 +30,7 @@ pub fn render(status: &Status, lease_age: Option<Duration>) -> String {
     let quorum = own.filter(|own| own.engine_version.is_some()).filter(is_known).map(|own| {
         let joins = own.state == MemberState::Joining
             && status.members.iter().any(|member| member.serves());
-        own.serves() || joins
+        own.serves() || joins || own.state == MemberState::Witness
     });
     let aside = own.and_then(set_aside_bytes);
     // Tasks that share a volume all report its folders, so a sum would count them twice.
@@ -53,6 +53,7 @@ pub fn render(status: &Status, lease_age: Option<Duration>) -> String {
         ("ready", "Whether this task serves", flag(status.ready)),
         ("primary", "Whether this task is the primary", flag(status.primary)),
         ("members", "The members that this task knows of, by state", members),
+        ("copies", "The members that this task knows of, and that serve from their own copy of the data", plain(Some(status.members.iter().filter(|it| it.serves()).count() as f64))),
         ("missing_slots", "Expected tasks that no member accounts for", plain(Some(status.missing_slots.len() as f64))),
         ("tasks_needing_help", "The tasks that this task knows of and that may need a person, by reason", counted("reason", in_need)),
         ("risks", "Data that would not survive the loss of one disk, by kind", counted("risk", risks)),

@@ -72,6 +72,7 @@ words! {
         NoQuorum = "no quorum",
         Donor = "donor",
         Synced = "synced",
+        Witness = "witness",
         Standby = "standby",
         Checking = "checking",
         Refused = "refused",
@@ -222,6 +223,7 @@ fn rows(report: &Report, age: Duration, this: bool, primary: bool) -> Vec<Member
 fn state(report: &Report, seat: &SeatState) -> MemberState {
     match &seat.engine {
         _ if report.task.halted => MemberState::Halted,
+        _ if seat.is_witness() && report.ready => MemberState::Witness,
         _ if seat.serves() && !report.ready && !report.task.leaving => MemberState::NotReady,
         EngineState::Stopped if seat.data.is_empty() => MemberState::Empty,
         EngineState::Stopped => MemberState::Stopped,

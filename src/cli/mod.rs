@@ -16,6 +16,7 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 
 use crate::api::local::{self, Request};
 use crate::backup::job;
+use crate::config::secret::Secrets;
 use crate::config::table::{SETTINGS, Values};
 use crate::core::commands::{self, Action};
 use crate::engines::EXAMPLE_ARGUMENTS;
@@ -23,7 +24,7 @@ use crate::error::FatalError;
 use crate::formats::local::Reply;
 use crate::process::{self, User, reexec};
 use crate::storage::worker_process;
-use crate::{config, log};
+use crate::{config, log, tls};
 
 fn examples() -> String {
     format!("Each setting is also a variable: --stop-timeout is SLOTINIT_STOP_TIMEOUT. These are only variables:
@@ -87,6 +88,9 @@ enum Operator {
     /// Check the settings, the network, the peers and the volume, and say how to mend each fault
     #[command(after_help = "Example:\n  docker exec CONTAINER slotinit doctor")]
     Doctor,
+    /// Print the certificate by which clients can verify the members
+    #[command(after_help = "Example:\n  docker exec CONTAINER slotinit ca >ca.pem")]
+    Ca,
     /// Copy this binary to a folder, for use with an unmodified image
     #[command(
         after_help = "Example:\n  docker run --rm -v slotinit:/to slotinit/slotinit install /to"
@@ -243,6 +247,12 @@ impl Operator {
                 let findings = block_on(doctor::examine(&values(flags_of_init().as_ref())))?;
                 say(findings.to_string().trim_end());
                 return Ok(u8::from(findings.faults > 0));
+            }
+            Self::Ca => {
+                let values = values(flags_of_init().as_ref());
+                let settings = config::Cluster::read(&values, &config::host_name()?)?;
+                let secrets = Secrets::read(&settings.secret_file)?;
+                return Ok(say(tls::trusted(&secrets, &settings.name).trim_end()));
             }
             Self::Install { dir } => return install::run(&dir).map(|done| say(&done)),
             // Docker gives a meaning only to 0 and 1.

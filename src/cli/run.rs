@@ -10,6 +10,7 @@ use crate::config::secret::Secrets;
 use crate::config::table::Values;
 use crate::config::target::Target;
 use crate::config::{self, Basics, Cluster};
+use crate::core::Policy;
 use crate::engines::{Context, Kind, Mode};
 use crate::error::FatalError;
 use crate::hooks::HookRunner;
@@ -18,6 +19,7 @@ use crate::process::{
     Exit, Signal, SignalPolicy, Supervisor, UnknownSignal, User, capabilities, init,
 };
 use crate::runtime::{TaskContext, member, plain, retired, single};
+use crate::tls::Tls;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Options of tini and dumb-init")]
@@ -197,6 +199,8 @@ impl Launch<'_> {
         let cluster = settings.name.clone();
         let backups = super::backup::settings(self.values, &cluster, &volume)?;
         let has_backups = backups.as_ref().is_some_and(|backups| backups.own.is_some());
+        let tls = Tls::new(self.values, &settings, &secrets)?;
+        let Policy { has_witness, is_witness, .. } = settings.policy;
         let setup = member::Setup {
             backups,
             driver: profile.name,
@@ -209,10 +213,22 @@ impl Launch<'_> {
         self.supervised(async |task| {
             let supervisor = task.supervisor.clone();
             let user = task.user.clone();
+            let context = Context {
+                argv,
+                cluster,
+                volume,
+                supervisor,
+                user,
+                secrets,
+                has_backups,
+                has_witness,
+                is_witness,
+                tls,
+            };
             let driver = tokio::select! {
                 biased;
                 () = task.supervisor.stop_requested() => return Ok(Exit(0)),
-                driver = kind.prepare(Context { argv, cluster, volume, supervisor, user, secrets, has_backups }) => driver?,
+                driver = kind.prepare(context) => driver?,
             };
             member::run(setup, driver, task).await
         })

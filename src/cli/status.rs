@@ -47,6 +47,7 @@ pub fn run(options: &Options) -> Result<u8, FatalError> {
 /// The verdict comes first, and what a person must do comes last, next to the prompt.
 fn render(status: &Status, now: u64) -> String {
     let serving = status.members.iter().filter(|member| member.serves()).count();
+    let witnesses = status.members.iter().filter(|it| it.state == MemberState::Witness).count();
     let verdict = match serving {
         _ if status.members.is_empty() => return status.reason.to_string(),
         0 => "NOT SERVING".to_owned(),
@@ -54,8 +55,9 @@ fn render(status: &Status, now: u64) -> String {
             "serving".into()
         }
         _ => format!(
-            "{serving} of {} members serve",
-            status.members.len() + status.missing_slots.len()
+            "{serving} of {} members serve{}",
+            status.members.len() + status.missing_slots.len() - witnesses,
+            if witnesses > 0 { ", beside a witness" } else { "" }
         ),
     };
     let members = status.members.iter().map(|member| {

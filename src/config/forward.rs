@@ -45,6 +45,12 @@ impl Forwarding {
         let free: Vec<Pair> = defaults.iter().filter(is_free).copied().collect();
         self.pairs.extend(free);
     }
+
+    /// Carries the engine's own ports too, for a task in which no engine listens on them.
+    pub fn add_own_ports(&mut self, ports: &[u16]) {
+        let same = |port: &u16| Pair { listen: *port, target: *port, proxy: None, reads: false };
+        self.pairs.extend(ports.iter().map(same));
+    }
 }
 
 fn pairs(text: &str, own_port: u16) -> Result<Vec<Pair>, InvalidValue> {

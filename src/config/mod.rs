@@ -33,6 +33,9 @@ use table::{Values, tidy};
 /// The default for peers and the HTTP routes.
 const PORT: u16 = 7468;
 
+/// Far longer than an update or a reboot keeps a task away.
+const FORGET_AFTER: Duration = Duration::from_secs(600);
+
 /// What a plain init needs too.
 pub struct Basics {
     pub stop_timeout: Duration,
@@ -93,6 +96,8 @@ pub struct Cluster {
     pub asks_first: bool,
     pub forwarding: Forwarding,
     pub secret_file: PathBuf,
+    /// `None` if only an operator removes members.
+    pub forget_after: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -164,7 +169,12 @@ impl Cluster {
             ("ephemeral", Some(Storage::Ephemeral)),
         ];
         let modes = [("auto", true), ("never", false)];
+        let is_this_task = |name: &str| {
+            Ok([host_name, &identity.name].iter().any(|own| own.eq_ignore_ascii_case(name)))
+        };
+        let is_witness = values.get("WITNESS", is_this_task)?;
         Ok(Self {
+            forget_after: values.get("FORGET_AFTER", forget_after)?.unwrap_or(Some(FORGET_AFTER)),
             peers: peers.unwrap_or_default(),
             name: name.unwrap_or_default(),
             address: values.get("ADDRESS", address)?,
@@ -172,6 +182,8 @@ impl Cluster {
             policy: Policy {
                 expect: values.get("BOOTSTRAP_EXPECT", |text| number(text, 99))?,
                 bootstrap: values.choice("BOOTSTRAP", &modes)?.unwrap_or(true),
+                has_witness: is_witness.is_some(),
+                is_witness: is_witness == Some(true),
                 ..Policy::new(Scheme::Group)
             },
             volume: values.get("VOLUME", path)?,
@@ -214,6 +226,10 @@ fn duration_from(text: &str, least_seconds: u64) -> Result<Duration, InvalidValu
 /// The last third of a lease's time must outlast a client's cache.
 fn lease_ttl(text: &str) -> Result<Duration, InvalidValue> {
     duration_from(text, 5)
+}
+
+fn forget_after(text: &str) -> Result<Option<Duration>, InvalidValue> {
+    if text.eq_ignore_ascii_case("never") { Ok(None) } else { duration_from(text, 10).map(Some) }
 }
 
 fn path(text: &str) -> Result<PathBuf, InvalidValue> {

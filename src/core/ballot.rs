@@ -1,6 +1,6 @@
 //! What a seat keeps on its disk where the agents elect the primary.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Membership, RunId, SeatId, Unknown};
 
@@ -47,7 +47,23 @@ pub struct VoterList {
     pub seats: BTreeMap<SeatId, String>,
     /// The cluster is new, and stays shut until its expected voters are in.
     pub is_founding: bool,
+    /// The one of these seats that votes and has no data. There are then at most two others.
+    pub witness: Option<SeatId>,
+    /// It has its default unless there is a witness.
+    pub holders: Holders,
     pub unknown: Unknown,
+}
+
+/// Which of the two data voters beside a witness have every confirmed write.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Holders {
+    /// Each commit waits for both.
+    #[default]
+    Both,
+    /// This primary commits alone.
+    Only(SeatId),
+    /// This primary's commits wait for the other again, which has yet to confirm a barrier.
+    Regaining(SeatId),
 }
 
 impl VoterList {
@@ -64,6 +80,33 @@ impl VoterList {
     pub fn is_majority(&self, seats: impl IntoIterator<Item = SeatId>) -> bool {
         let seats: Vec<SeatId> = seats.into_iter().collect();
         2 * self.seats.keys().filter(|voter| seats.contains(voter)).count() > self.seats.len()
+    }
+
+    /// The voters that have data.
+    pub fn data_seats(&self) -> impl Iterator<Item = SeatId> {
+        self.seats.keys().copied().filter(|seat| Some(*seat) != self.witness)
+    }
+
+    /// The voters whose confirmations count for the commits of `primary`.
+    pub fn standbys(&self, primary: SeatId) -> impl Iterator<Item = SeatId> {
+        let is_alone = matches!(self.holders, Holders::Only(_));
+        self.data_seats().filter(move |seat| *seat != primary && !is_alone)
+    }
+
+    /// Whether `primary` can commit while these seats follow it.
+    pub fn can_commit(&self, primary: SeatId, followers: &BTreeSet<SeatId>) -> bool {
+        match self.witness {
+            Some(_) => self.standbys(primary).all(|seat| followers.contains(&seat)),
+            None => self.is_majority(followers.iter().copied().chain([primary])),
+        }
+    }
+
+    /// Whether this voter may be the one through which a majority has every confirmed write.
+    pub fn is_holder(&self, seat: SeatId) -> bool {
+        match self.holders {
+            Holders::Both => self.data_seats().any(|voter| voter == seat),
+            Holders::Only(holder) | Holders::Regaining(holder) => holder == seat,
+        }
     }
 
     /// The next edition.

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::rules::Rule;
-use super::{Facts, Policy, Reason, SeatId, SeatState, Slot, TaskState};
+use super::{Facts, Policy, Reason, SeatId, SeatState, Slot, TaskState, names};
 
 const DEFAULT_EXPECT: u16 = 3;
 
@@ -55,7 +55,11 @@ pub(super) fn founder<'a>(
     } else if seated.len() != usize::from(expected) {
         return Err(Reason::AwaitTasks { here: seated.len(), expected, unresolved });
     }
-    let candidates = seated.iter().filter(|task| !without.contains(&task.seats[0].id));
+    if facts.policy.has_witness && !seated.iter().any(|task| task.seats[0].is_witness()) {
+        return Err(Reason::NoWitness { here: names(seated.iter().map(|task| &task.seats[0])) });
+    }
+    let can_found = |seat: &SeatState| !without.contains(&seat.id) && !seat.is_witness();
+    let candidates = seated.iter().filter(|task| can_found(&task.seats[0]));
     let lowest = candidates.min_by_key(|task| (&task.slot, task.seats[0].id));
     adopted.or(lowest.map(|task| &task.seats[0])).ok_or(Reason::BootstrapForbidden)
 }

@@ -57,6 +57,8 @@ pub enum Refusal {
     Interrupted,
     #[error("this task has no seat. Run the command in another task")]
     NoSeat,
+    #[error("this task is the witness, which holds no data. Run the command in another task")]
+    IsWitness,
     #[error("the volume is busy. Try again")]
     VolumeBusy,
     #[error("no seat is named {name}. Use one of: {known}")]

@@ -7,10 +7,12 @@ use super::{Facts, SeatState};
 pub struct Duty {
     /// This member does the work that only one should do.
     pub is_coordinator: bool,
-    /// Every member is present and synced.
+    /// Every member that has data is present and synced.
     pub all_synced: bool,
     /// Every member is present, and all run the same release series of the engine.
     pub one_version: bool,
+    /// This member is the primary, and no task in sight has been given other passwords.
+    pub sets_passwords: bool,
     /// Empty unless slotinit keeps the engine's list of members.
     pub registry: Registry,
     /// The backups need the engine's log from this offset on. `None` if there are none.
@@ -24,11 +26,15 @@ pub fn duty(facts: &Facts, same_versions: bool) -> Option<Duty> {
     let members = me.membership.members();
     let live = facts.tasks().filter(|task| task.seats.first().is_some_and(SeatState::is_live));
     let coordinator = live.min_by_key(|task| (task.leaving, task.seats[0].id))?;
-    let is_synced = |id| facts.seats().any(|seat| seat.id == id && seat.is_synced());
+    let is_synced = |id| {
+        me.membership.ballot().voters.witness == Some(id)
+            || facts.seats().any(|seat| seat.id == id && seat.is_synced())
+    };
     Some(Duty {
         is_coordinator: coordinator.run == facts.me.run,
         all_synced: me.is_synced() && members.keys().all(|id| is_synced(*id)),
         one_version: same_versions && members.keys().all(|id| facts.is_here(*id)),
+        sets_passwords: false,
         registry: me.membership.voter_state.registry.clone(),
         log_needed_from: None,
     })

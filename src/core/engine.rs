@@ -22,6 +22,12 @@ pub struct EngineTraits {
     /// The user wants diverged data set aside whole, and not rewound.
     pub never_rewinds: bool,
     pub predecessor: Option<Predecessor>,
+    /// Its members must all encrypt their traffic or all do without, as [`StartSpec::encrypts`] says.
+    pub agrees_on_encryption: bool,
+    /// It cannot tell whether a member has the only copy of something, so only a person removes one.
+    pub hides_only_copies: bool,
+    /// It stands for the passwords that the task has been given, and shows nothing of them.
+    pub passwords: Option<String>,
 }
 
 /// The driver that ran this engine before the agents elected its primary. Its seats are taken over
@@ -106,6 +112,8 @@ pub struct StartSpec {
     pub registry: Registry,
     /// No engine has served from this seat's data.
     pub empty: bool,
+    /// For an engine that agrees on encryption: this run encrypts its traffic with the members.
+    pub encrypts: bool,
     pub replica: ReplicaStart,
 }
 

@@ -29,6 +29,10 @@ pub struct Policy {
     pub discounts_empty_votes: bool,
     /// The service has backups, so its first founder may have one to load before it opens.
     pub may_import: bool,
+    /// The service names one of its tasks as the witness.
+    pub has_witness: bool,
+    /// This task is that one.
+    pub is_witness: bool,
 }
 
 impl Policy {
@@ -40,6 +44,8 @@ impl Policy {
             scheme,
             discounts_empty_votes: false,
             may_import: false,
+            has_witness: false,
+            is_witness: false,
         }
     }
 }
@@ -239,6 +245,19 @@ impl SeatState {
 
     pub fn is_synced(&self) -> bool {
         self.live_view().is_some_and(|view| view.progress == Progress::Synced)
+    }
+
+    pub fn is_witness(&self) -> bool {
+        self.membership.voter_state.is_witness
+    }
+
+    /// Whether the seat is a witness whose vote counts, as far as it knows.
+    pub fn is_voting_witness(&self) -> bool {
+        let has_vote = match &self.engine {
+            EngineState::Running { view, .. } => view.as_ref().is_some_and(|view| view.quorum),
+            EngineState::Stopped => self.membership.ballot().voters.witness == Some(self.id),
+        };
+        self.is_witness() && has_vote
     }
 
     pub(super) fn is_founding(&self) -> bool {

@@ -13,6 +13,7 @@ pub mod backup;
 pub mod ballot;
 mod bootstrap;
 pub mod commands;
+mod departure;
 mod duty;
 pub mod engine;
 pub mod exit;
@@ -52,6 +53,7 @@ pub mod turn;
 mod unknown;
 pub mod volume;
 mod voter_state;
+mod witness;
 pub mod words;
 
 pub use duty::Duty;

@@ -56,6 +56,16 @@ pub enum Notice {
     Obeyed {
         done: String,
     },
+    Unencrypted,
+    /// A member has left in good order, and has stayed away for long enough.
+    Forgetting {
+        name: String,
+    },
+    /// Such a member stays, since the cluster cannot do without its disk.
+    StillNeeded {
+        name: String,
+        error: StepError,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,6 +93,9 @@ impl Notice {
             | Self::OutOfTime
             | Self::VolumeFailsInStop { .. }
             | Self::PassedOver { .. }
+            | Self::Unencrypted
+            | Self::Forgetting { .. }
+            | Self::StillNeeded { .. }
             | Self::Obeyed { .. } => Severity::Warning,
             Self::GivingUp { .. } => Severity::Error,
         }
@@ -112,6 +125,9 @@ impl fmt::Display for Notice {
             Self::HandoverFailed { error } => write!(f, "cannot hand the primary role over: {error}"),
             Self::OutOfTime => write!(f, "out of time to wait for the others, and stopping all the same"),
             Self::VolumeFailsInStop { error } => write!(f, "the volume fails during the stop: {error}"),
+            Self::Unencrypted => write!(f, "another member does not encrypt its traffic, so this one cannot. Once every task has this image, scale the service to zero and back"),
+            Self::Forgetting { name } => write!(f, "removing {name}, which has left in good order and stayed away"),
+            Self::StillNeeded { name, error } => write!(f, "{name} has left, and stays a member: {error}"),
             Self::Obeyed { done } => write!(f, "on the operator's command: {done}"),
         }
     }

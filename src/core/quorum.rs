@@ -23,7 +23,10 @@ pub(super) fn synced_others(facts: &Facts) -> usize {
 }
 
 pub(super) fn others_are_a_majority(facts: &Facts) -> bool {
-    is_majority(synced_others(facts), facts.seat())
+    let me = facts.seat();
+    let witness = me.membership.ballot().voters.witness;
+    let votes = facts.same_epoch_peers().any(|it| Some(it.id) == witness && it.is_voting_witness());
+    is_majority(synced_others(facts) + usize::from(votes), me)
 }
 
 /// Whether enough voters are here, with their data, to elect a leader.

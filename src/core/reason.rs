@@ -65,6 +65,11 @@ pub enum Reason {
     BackupsExist { offer: String },
     Restoring { what: String },
     Deposed,
+    Witnessing { members: usize },
+    WitnessIdle { copies: usize },
+    WitnessHasData,
+    NoWitness { here: Vec<String> },
+    GoingAlone,
     NoMajority { absent: Vec<String> },
     MembersAbsent { absent: Vec<String>, members: usize },
     TornLog { absent: Vec<String> },
@@ -152,6 +157,11 @@ words! {
         BackupsExist = "backups-exist",
         Restoring = "restoring",
         Deposed = "deposed",
+        Witnessing = "witnessing",
+        WitnessIdle = "witness-idle",
+        WitnessHasData = "witness-has-data",
+        NoWitness = "no-witness",
+        GoingAlone = "going-alone",
         AwaitElection = "await-election",
         NoMajority = "no-majority",
         MembersAbsent = "members-absent",
@@ -221,6 +231,7 @@ impl Explanation {
                 | ReasonCode::Running
                 | ReasonCode::StandingBy
                 | ReasonCode::Supervising
+                | ReasonCode::Witnessing
         )
     }
 
@@ -295,6 +306,11 @@ impl Reason {
             Self::AwaitAdmission => (ReasonCode::AwaitAdmission, "Waiting for the cluster's leader to admit this seat".into()),
             Self::AwaitReplicas { .. } => (ReasonCode::AwaitReplicas, "This member is the primary, and takes writes once a majority follows it".into()),
             Self::Deposed => (ReasonCode::Deposed, "A later term has begun, so this engine stops and comes back as a standby".into()),
+            Self::Witnessing { members } => (ReasonCode::Witnessing, format!("Voting as the witness, in a cluster of {members}")),
+            Self::WitnessIdle { copies } => (ReasonCode::WitnessIdle, format!("A witness votes beside two members with data, and the cluster has {copies}")),
+            Self::WitnessHasData => (ReasonCode::WitnessHasData, "This task is to be the witness, but its volume has data. That is set aside once two other members are synced".into()),
+            Self::NoWitness { here } => (ReasonCode::NoWitness, format!("The first start waits for the witness, and none of {} is it", list(here))),
+            Self::GoingAlone => (ReasonCode::GoingAlone, "The standby does not follow, so this primary asks the witness to let it go on alone".into()),
             Self::AwaitVoters { here, expected } => (ReasonCode::AwaitVoters, format!("The new cluster opens once its members have their copies: {here} of {expected} do")),
             Self::Replaying => (ReasonCode::Replaying, "Applying this member's own log, to find its position".into()),
             Self::Rewinding => (ReasonCode::Rewinding, "This seat has unconfirmed writes that the primary lacks: keeping them aside, and going back to before them".into()),
@@ -362,11 +378,14 @@ impl Reason {
             Self::BackupsExist { .. } => "Bring those disks back, or run `slotinit restore`. To start empty, run `slotinit bootstrap`".into(),
             Self::Stalled => "Read the engine's log for the cause. `slotinit discard` starts the copy anew".into(),
             Self::Unreachable { .. } => "Check the engine's address and its limits for clients, and the ports in SLOTINIT_FORWARD".into(),
+            Self::WitnessIdle { .. } => "If this lasts, run the service with three tasks, or unset SLOTINIT_WITNESS".into(),
+            Self::WitnessHasData => "Bring the other members back. If the cluster needs this data, unset SLOTINIT_WITNESS until it serves".into(),
+            Self::NoWitness { .. } => "Set SLOTINIT_WITNESS to one task's host name".into(),
             Self::ExpectUnset => "Set SLOTINIT_BOOTSTRAP_EXPECT to the number of tasks".into(),
             Self::BootstrapForbidden => "Bring back a node that has the data, or set SLOTINIT_BOOTSTRAP=auto to start empty".into(),
             Self::Missing { seats, .. } => format!("Bring it back. If it is gone and not just cut off, give up on its writes with {}", recover(seats.values().map(String::as_str).collect())),
             Self::NoMajority { absent } | Self::AwaitReplicas { absent } | Self::TornLog { absent } if !absent.is_empty() => format!("Bring them back. If they are gone and not just cut off, give up on their writes with {}", recover(absent.iter().map(String::as_str).collect())),
-            Self::MembersAbsent { absent, .. } => format!("If one is gone for good, as after a scale-down, run `slotinit forget {}`", absent.first()?),
+            Self::MembersAbsent { absent, .. } => format!("If one is gone for good, run `slotinit forget {}`. After a scale-down, that happens by itself", absent.first()?),
             Self::Strangers { .. } => "Give every task the same secret and SLOTINIT_CLUSTER. Roll back if an update changed one".into(),
             Self::Predecessor { steps } => format!("{steps}. If there is no such release, give every task the same secret and SLOTINIT_CLUSTER"),
             Self::NoRoom { can_prune: true, .. } => "Enlarge the volume, or delete its set-aside data with `slotinit prune`".into(),

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Membership, SeatId, Slot, Unknown};
+use super::{EngineId, Membership, SeatId, Slot, Unknown};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Record {
@@ -20,6 +20,8 @@ pub struct Record {
     pub peers: Vec<IpAddr>,
     /// The fingerprint of the settings under which the data last served.
     pub served_with: Option<String>,
+    /// The id that the seat's last engine had in its group.
+    pub last_engine: Option<EngineId>,
     pub unknown: Unknown,
 }
 

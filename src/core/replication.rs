@@ -92,7 +92,7 @@ pub struct Source {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Quorum {
     pub term: u64,
-    /// The other voters.
+    /// The other voters that have data. There is none while a witness lets the primary go on alone.
     pub standbys: BTreeSet<SeatId>,
 }
 

@@ -10,7 +10,7 @@ use super::primary::{Candidate, Role, destination, standbys};
 use super::record::Version;
 use super::replication::{Replica, Standing};
 use super::volume::Stored;
-use super::{Explanation, TaskState};
+use super::{Explanation, SeatState, TaskState};
 
 /// What a task says of itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +29,21 @@ pub struct Report {
     pub risks: Vec<Risk>,
     /// `None` if the task has no repository.
     pub backups: Option<BackupState>,
+    /// It stands for the passwords that the task has been given, and shows nothing of them.
+    pub passwords: Option<String>,
+    pub encryption: Encryption,
+}
+
+/// Whether a task's engine encrypts its traffic with the other members, where all must do the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Encryption {
+    /// The task has no choice: it is of a release without one, or its engine leaves none.
+    #[default]
+    Fixed,
+    /// Its engine is stopped, and can start either way.
+    Undecided,
+    Off,
+    On,
 }
 
 /// What the peers say now.
@@ -59,6 +74,9 @@ impl Report {
     pub fn is_urgent(&self) -> bool {
         let Replica { standing, link, heir, has_served } = &self.task.replica;
         match standing {
+            Standing::Following { .. } if self.task.seats.iter().any(SeatState::is_witness) => {
+                false
+            }
             Standing::Unfenced => *has_served || heir.is_some(),
             Standing::Following { .. } => !link.as_ref().is_some_and(|link| link.streams),
             Standing::Primary { .. } => !self.role.leads,
@@ -68,7 +86,8 @@ impl Report {
 
     /// Nothing is about to change, so the peers can ask less often.
     pub fn is_steady(&self) -> bool {
-        !self.is_departing() && self.task.seats.first().is_some_and(|seat| seat.is_synced())
+        let is_at_rest = |seat: &SeatState| seat.is_synced() || (seat.is_witness() && self.ready);
+        !self.is_departing() && self.task.seats.first().is_some_and(is_at_rest)
     }
 }
 

@@ -53,6 +53,9 @@ pub(super) fn decide(facts: &Facts) -> Option<Decision> {
 
 /// A restore that could not end in a cluster must not stop the one that there is.
 pub(super) fn check(facts: &Facts) -> Result<(), Refusal> {
+    if facts.policy.is_witness {
+        return Err(Refusal::IsWitness);
+    }
     if facts.tasks().any(|task| task.orders.restore) {
         return Err(Refusal::RestoreUnderWay);
     }
@@ -71,7 +74,9 @@ fn obstacle(facts: &Facts) -> Option<Reason> {
 }
 
 fn is_blank(seat: &SeatState) -> bool {
-    !seat.is_running() && seat.data.is_empty() && seat.membership == Membership::default()
+    let mut blank = Membership::default();
+    blank.voter_state.is_witness = seat.is_witness();
+    !seat.is_running() && seat.data.is_empty() && seat.membership == blank
 }
 
 #[cfg(test)]

@@ -62,6 +62,12 @@ pub enum Rule {
     NewestVoters,
     /// The voters change again only once a majority has the last change, and commits go by it.
     SettleBeforeChange,
+    /// A primary commits alone only once a majority has saved that it does.
+    WitnessKnowsFirst,
+    /// Beside a witness, an election needs a voter that has every confirmed write.
+    HolderElects,
+    /// A standby is such a voter again only once it has confirmed a barrier.
+    BarrierBeforeHolder,
     /// A fence ends the stream before it reads the position. Each driver keeps this rule and the
     /// next three, so only a fake can break them.
     #[cfg(test)]

@@ -6,6 +6,7 @@ use super::rules::Rule;
 use super::seat::AsideCause;
 use super::{
     Data, Decision, Delay, EngineState, Facts, Phase, Plan, Reason, SeatState, rejoin, restore,
+    witness,
 };
 
 /// What a task knows of its own seat beyond its report.
@@ -28,13 +29,14 @@ pub struct Insight<'a> {
 
 /// Decides as [`decide`] does, and applies the safeguards.
 pub fn decide_with(facts: &Facts, insight: Insight) -> Decision {
-    if let Some(decision) = restore::decide(facts).or_else(|| bar_first_start(facts, insight)) {
+    let first = restore::decide(facts)
+        .or_else(|| witness::change_role(facts))
+        .or_else(|| bar_first_start(facts, insight))
+        .or_else(|| replace_broken_data(facts, insight));
+    if let Some(decision) = first {
         return decision;
     }
-    if let Some(decision) = replace_broken_data(facts, insight) {
-        return decision;
-    }
-    let decision = decide(facts);
+    let decision = witness::keep_engine_off(facts, decide(facts));
     // An engine that starts by itself only ends on damaged data. An inspection names the damage.
     let is_unchecked = facts.seat().data == Data::Unchecked;
     if decision.plan == Plan::Resume

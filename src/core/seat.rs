@@ -51,6 +51,10 @@ pub enum AsideCause {
     /// The engine keeps failing on data that served under the same settings, and the other members
     /// have every confirmed write without it.
     Broken,
+    /// The settings make this task the witness, and two other members have every confirmed write.
+    BecomesWitness,
+    /// The settings no longer do. Only the witness's record is there to set aside.
+    WasWitness,
 }
 
 impl AsideCause {
@@ -65,6 +69,8 @@ impl AsideCause {
             Self::Lost => "its data is gone",
             Self::Removed => "the cluster has gone on without this member",
             Self::Broken => "the engine cannot work from it, and the other members have the data",
+            Self::BecomesWitness => "this task is to be the witness, and two members have the data",
+            Self::WasWitness => "this task was the witness, and is to have a copy of the data",
         };
         Reason::SettingAside { why }
     }

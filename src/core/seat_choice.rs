@@ -124,6 +124,7 @@ mod tests {
             membership,
             peers: Vec::new(),
             served_with: None,
+            last_engine: None,
             unknown: Default::default(),
         };
         Candidate { name: name.into(), record: Some(record), state: State::Free }

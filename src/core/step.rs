@@ -249,6 +249,8 @@ pub type StepResult = Result<Outcome, StepError>;
 pub struct TakenSeat {
     pub folder: String,
     pub lease: u64,
+    /// The lease is a kernel lock on a local disk.
+    pub is_local: bool,
     /// `None` only if there is no such file.
     pub record: Result<Option<Record>, Unreadable>,
 }

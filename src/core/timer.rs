@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::Delay;
+use super::{Delay, SeatId};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
@@ -35,6 +35,8 @@ pub enum Timer {
     Election,
     /// Runs from the operator's last order.
     Orders,
+    /// Runs while this member is absent, after it has left in good order.
+    Departed(SeatId),
     /// Runs from the last rise of the disk's generation.
     Generation,
     /// Runs from the last failure of the fence hook.

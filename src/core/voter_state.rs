@@ -22,6 +22,8 @@ pub struct VoterState {
     /// The engine's log was found cut short, and the seat has not caught up since. The engine mends
     /// such a log when it starts, after which only this note tells of it.
     pub torn: bool,
+    /// The seat votes, and never has data.
+    pub is_witness: bool,
     pub unknown: Unknown,
 }
 
@@ -29,6 +31,8 @@ pub struct VoterState {
 pub struct Known {
     pub disk_generation: u64,
     pub slot: Option<Slot>,
+    /// Its task was stopping in good order.
+    pub has_left: bool,
     pub unknown: Unknown,
 }
 
@@ -81,6 +85,7 @@ pub fn update(facts: &Facts, view: Option<&EngineView>) -> Membership {
         *known = Known {
             disk_generation: known.disk_generation.max(seat.membership.voter_state.disk_generation),
             slot: task.slot.clone(),
+            has_left: task.leaving,
             unknown: known.unknown.clone(),
         };
         // It is still a voter and has another slot, so it is there to stay.

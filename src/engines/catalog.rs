@@ -145,18 +145,30 @@ impl Mode {
                     "LEASE_TTL",
                     "BACKUP",
                     "RESTORE_FROM",
+                    "WITNESS",
+                    "TLS_CERT_FILE",
                 ],
                 "it has no effect without a driver. Set SLOTINIT_DRIVER, or remove it",
             ),
-            Self::Single => {
-                (&["BOOTSTRAP_EXPECT"], "the driver `single` forms no cluster. Remove it")
-            }
-            Self::Member(_) => {
+            Self::Single => (
+                &["BOOTSTRAP_EXPECT", "WITNESS", "FORGET_AFTER", "TLS_CERT_FILE"],
+                "the driver `single` forms no cluster. Remove it",
+            ),
+            Self::Member(kind) => {
+                if let Some(why) = kind.profile().cannot_have_witness {
+                    refuse(values, "WITNESS", why)?;
+                }
+                if matches!(kind, Kind::Recipe(_)) {
+                    refuse(values, "TLS_CERT_FILE", "a recipe sets up its own TLS. Remove it")?;
+                }
                 (&["READY", "BACKUP_PAUSE"], "only the driver `single` uses it. Remove it")
             }
         };
-        idle.iter().try_for_each(|name| {
-            values.get_line(name, |_| Err::<(), _>(InvalidValue::new(why))).map(drop)
-        })
+        idle.iter().try_for_each(|name| refuse(values, name, why))
     }
+}
+
+/// Fails if this setting is given.
+fn refuse(values: &Values, name: &str, why: &str) -> Result<(), FatalError> {
+    values.get_line(name, |_| Err::<(), _>(InvalidValue::new(why))).map(drop)
 }

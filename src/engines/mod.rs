@@ -102,6 +102,11 @@ pub trait Engine {
         Ok(())
     }
 
+    /// The ports on which clients reach the engine itself. A witness forwards them to the primary.
+    fn client_ports(&self) -> Vec<u16> {
+        Vec::new()
+    }
+
     /// Is called before each step, with the members as they are by then.
     fn note_members(&mut self, _: &Members) {}
 
@@ -238,6 +243,8 @@ pub struct Profile {
     pub scheme: Scheme,
     /// The ports that are forwarded without `SLOTINIT_FORWARD`.
     pub forwarded: &'static [Pair],
+    /// Why the engine cannot work with a member that has no data, and what to do instead.
+    pub cannot_have_witness: Option<&'static str>,
     /// Data from before slotinit is in one of these folders below the root, and has one of the names.
     pub stray_folders: &'static [&'static str],
     pub stray_names: &'static [&'static str],

@@ -25,6 +25,14 @@ struct Voters {
     edition: u64,
     seats: BTreeMap<SeatId, String>,
     founding: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    witness: Option<SeatId>,
+    /// Without it, both data voters have every confirmed write.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    only_holder: Option<SeatId>,
+    /// That holder's commits wait for the other voter again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    regaining: bool,
     #[serde(flatten)]
     unknown: Fields,
 }
@@ -37,7 +45,13 @@ impl Ballot {
 
 impl From<ballot::Ballot> for Ballot {
     fn from(ballot: ballot::Ballot) -> Self {
-        let ballot::VoterList { term, edition, seats, is_founding, unknown } = ballot.voters;
+        let ballot::VoterList { term, edition, seats, is_founding, witness, holders, unknown } =
+            ballot.voters;
+        let (only_holder, regaining) = match holders {
+            ballot::Holders::Both => (None, false),
+            ballot::Holders::Only(seat) => (Some(seat), false),
+            ballot::Holders::Regaining(seat) => (Some(seat), true),
+        };
         let end = |(term, end)| (term, (end != ballot::TermEnds::OPEN).then_some(end));
         Self {
             term: ballot.term,
@@ -47,6 +61,9 @@ impl From<ballot::Ballot> for Ballot {
                 edition,
                 seats,
                 founding: is_founding,
+                witness,
+                only_holder,
+                regaining,
                 unknown: fields_of(unknown),
             },
             terms: ballot.terms.0.into_iter().map(end).collect(),
@@ -58,7 +75,13 @@ impl From<ballot::Ballot> for Ballot {
 
 impl From<Ballot> for ballot::Ballot {
     fn from(ballot: Ballot) -> Self {
-        let Voters { term, edition, seats, founding, unknown } = ballot.voters;
+        let Voters { term, edition, seats, founding, witness, only_holder, regaining, unknown } =
+            ballot.voters;
+        let holders = match only_holder {
+            None => ballot::Holders::Both,
+            Some(seat) if regaining => ballot::Holders::Regaining(seat),
+            Some(seat) => ballot::Holders::Only(seat),
+        };
         let end = |(term, end): (u64, Option<u64>)| (term, end.unwrap_or(ballot::TermEnds::OPEN));
         Self {
             term: ballot.term,
@@ -68,6 +91,8 @@ impl From<Ballot> for ballot::Ballot {
                 edition,
                 seats,
                 is_founding: founding,
+                witness,
+                holders,
                 unknown: keep(unknown),
             },
             terms: ballot::TermEnds(ballot.terms.into_iter().map(end).collect()),

@@ -66,6 +66,20 @@ struct Report {
     risks: Vec<Risk>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     backups: Option<core::backup::BackupState>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    passwords: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    encryption: Option<Encryption>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Encryption {
+    Off,
+    On,
+    /// An unknown word is read as this one, which turns nobody's encryption off.
+    #[serde(other)]
+    Undecided,
 }
 
 impl From<report::Report> for Report {
@@ -82,6 +96,13 @@ impl From<report::Report> for Report {
             lease: report.lease,
             risks: convert_all(report.risks),
             backups: report.backups,
+            passwords: report.passwords,
+            encryption: match report.encryption {
+                report::Encryption::Fixed => None,
+                report::Encryption::Undecided => Some(Encryption::Undecided),
+                report::Encryption::Off => Some(Encryption::Off),
+                report::Encryption::On => Some(Encryption::On),
+            },
         }
     }
 }
@@ -100,6 +121,13 @@ impl From<Report> for report::Report {
             lease: report.lease,
             risks: convert_all(report.risks),
             backups: report.backups,
+            passwords: report.passwords,
+            encryption: match report.encryption {
+                None => report::Encryption::Fixed,
+                Some(Encryption::Undecided) => report::Encryption::Undecided,
+                Some(Encryption::Off) => report::Encryption::Off,
+                Some(Encryption::On) => report::Encryption::On,
+            },
         }
     }
 }

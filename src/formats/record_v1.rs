@@ -46,6 +46,8 @@ pub struct Record {
     peers: Vec<IpAddr>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     served_with: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_engine: Option<EngineId>,
     #[serde(flatten)]
     unknown: Fields,
 }
@@ -63,6 +65,7 @@ impl From<record::Record> for Record {
             membership: record.membership.into(),
             peers: record.peers,
             served_with: record.served_with,
+            last_engine: record.last_engine,
             unknown: fields_of(record.unknown),
         }
     }
@@ -83,6 +86,7 @@ impl TryFrom<Record> for record::Record {
             membership: record.membership.into(),
             peers: record.peers,
             served_with: record.served_with,
+            last_engine: record.last_engine,
             unknown: keep(record.unknown),
         })
     }
@@ -271,6 +275,8 @@ struct Notes {
     has_served: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     torn: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    witness: bool,
     #[serde(flatten)]
     unknown: Fields,
 }
@@ -285,6 +291,7 @@ impl From<core::VoterState> for Notes {
             ballot: state.ballot.into(),
             has_served: state.has_served,
             torn: state.torn,
+            witness: state.is_witness,
             unknown: fields_of(state.unknown),
         }
     }
@@ -300,6 +307,7 @@ impl From<Notes> for core::VoterState {
             ballot: state.ballot.into(),
             has_served: state.has_served,
             torn: state.torn,
+            is_witness: state.witness,
             unknown: keep(state.unknown),
         }
     }
@@ -315,6 +323,8 @@ impl Notes {
 struct OtherVoter {
     beat: u64,
     slot: Option<Slot>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    left: bool,
     #[serde(flatten)]
     unknown: Fields,
 }
@@ -323,6 +333,7 @@ impl From<core::Known> for OtherVoter {
     fn from(voter: core::Known) -> Self {
         Self {
             beat: voter.disk_generation,
+            left: voter.has_left,
             slot: voter.slot.map(Into::into),
             unknown: fields_of(voter.unknown),
         }
@@ -333,6 +344,7 @@ impl From<OtherVoter> for core::Known {
     fn from(voter: OtherVoter) -> Self {
         Self {
             disk_generation: voter.beat,
+            has_left: voter.left,
             slot: voter.slot.map(Into::into),
             unknown: keep(voter.unknown),
         }

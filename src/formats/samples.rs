@@ -14,13 +14,13 @@ use proptest::test_runner::RngSeed;
 use crate::api::status::{LeaseKind, Member, MemberState, Status};
 use crate::core::VoterView;
 use crate::core::backup::{BackupState, Time};
-use crate::core::ballot::{Ballot, LogPosition, TermEnds, VoterList};
+use crate::core::ballot::{Ballot, Holders, LogPosition, TermEnds, VoterList};
 use crate::core::lease::{ClaimRecord, Family, Holder, Locks, MountInfo};
 use crate::core::primary::Role;
 use crate::core::record::{Record, Stage};
 use crate::core::registry::{Registry, RegistryChange, RegistryEntry};
 use crate::core::replication::{Link, LogEnd, Replica, Standing};
-use crate::core::report::{Report, Risk};
+use crate::core::report::{Encryption, Report, Risk};
 use crate::core::single::{SingleReport, SingleState};
 use crate::core::volume::{Kind, Stored};
 use crate::core::{
@@ -128,7 +128,13 @@ prop_compose! {
         seats in btree_map(seat_id(), text(), 0..3), ends in btree_map(number(), number(), 0..3),
         is_founding: bool, is_copying: bool, (unknown, of_list) in (unknown(), unknown()),
     ) -> Ballot {
-        let voters = VoterList { term: list_term, edition, seats, is_founding, unknown: of_list };
+        let witness = seats.keys().next().copied();
+        let holders = match witness {
+            Some(seat) if edition % 3 == 1 => Holders::Only(seat),
+            Some(seat) if edition % 3 == 2 => Holders::Regaining(seat),
+            _ => Holders::Both,
+        };
+        let voters = VoterList { term: list_term, edition, seats, is_founding, witness, holders, unknown: of_list };
         Ballot { term, promised_to, voters, terms: TermEnds(ends), is_copying, unknown }
     }
 }
@@ -160,8 +166,8 @@ prop_compose! {
 }
 
 prop_compose! {
-    fn known()(disk_generation in number(), slot in slot(), unknown in unknown()) -> Known {
-        Known { disk_generation, slot, unknown }
+    fn known()(disk_generation in number(), slot in slot(), has_left: bool, unknown in unknown()) -> Known {
+        Known { disk_generation, slot, has_left, unknown }
     }
 }
 
@@ -169,11 +175,11 @@ prop_compose! {
     fn voter_state()(
         disk_generation in number(), replaces in option::of(seat_id()),
         others in btree_map(seat_id(), known(), 0..3), registry in option::of(registry().boxed()),
-        ballot in option::of(ballot().boxed()), has_served: bool, torn: bool, unknown in unknown(),
+        ballot in option::of(ballot().boxed()), has_served: bool, torn: bool, is_witness: bool, unknown in unknown(),
     ) -> VoterState {
         let registry = registry.unwrap_or_default();
         let ballot = ballot.unwrap_or_default();
-        VoterState { disk_generation, replaces, others, registry, ballot, has_served, torn, unknown }
+        VoterState { disk_generation, replaces, others, registry, ballot, has_served, torn, is_witness, unknown }
     }
 }
 
@@ -197,11 +203,12 @@ prop_compose! {
             Stage::Joining, Stage::Member, Stage::Upgrading, Stage::SettingAside,
         ][..]),
         engine_version: Option<[u32; 2]>, membership in membership().boxed(),
-        peers in vec(address(), 0..3), served_with in option::of(text()), unknown in unknown(),
+        peers in vec(address(), 0..3), served_with in option::of(text()),
+        last_engine in option::of(engine_id()), unknown in unknown(),
     ) -> Record {
         Record {
             seat, name, slot, driver, cluster_name, stage, engine_version, membership, peers,
-            served_with, unknown,
+            served_with, last_engine, unknown,
         }
     }
 }
@@ -352,8 +359,12 @@ prop_compose! {
         reason in reason(), healthy: bool, ready: bool, stored in vec(stored(), 0..2),
         role in role(), lease in option::of(number()), risks in vec(risk(), 0..2),
         backups in option::of(backups()).boxed(),
+        (passwords, encryption) in (option::of(text()), select(&[Encryption::Fixed, Encryption::Undecided, Encryption::Off, Encryption::On][..])),
     ) -> Report {
-        Report { task, address, engine_version, reason, healthy, ready, stored, role, lease, risks, backups }
+        Report {
+            task, address, engine_version, reason, healthy, ready, stored, role, lease, risks, backups,
+            passwords, encryption,
+        }
     }
 }
 

@@ -53,6 +53,10 @@ pub fn any() -> Option<IpAddr> {
     interfaces().into_iter().map(|(_, net)| net.addr()).min_by_key(IpAddr::is_loopback)
 }
 
+pub fn all() -> impl Iterator<Item = IpAddr> {
+    interfaces().into_iter().map(|(_, net)| net.addr())
+}
+
 pub fn is_own(address: IpAddr) -> bool {
     interfaces().iter().any(|(_, net)| net.addr() == address)
 }

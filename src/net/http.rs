@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use reqwest::dns::{Name, Resolve, Resolving};
 use reqwest::{Client, ClientBuilder, Response};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::RootCertStore;
 
 use crate::core::timing;
 use crate::error::FatalError;
@@ -24,16 +24,8 @@ pub fn builder() -> ClientBuilder {
 }
 
 /// A client that trusts these authorities, and none of the image's.
-#[expect(
-    deprecated,
-    reason = "the other provider alone would outgrow the limit on the binary's size"
-)]
 pub fn with_roots(roots: RootCertStore) -> ClientBuilder {
-    let tls = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-        .with_safe_default_protocol_versions()
-        .expect("the provider has both versions");
-    Client::builder()
-        .tls_backend_preconfigured(tls.with_root_certificates(roots).with_no_client_auth())
+    Client::builder().tls_backend_preconfigured(crate::tls::client_config(roots))
 }
 
 /// `None` if it is larger than `most` bytes.

@@ -156,7 +156,7 @@ impl Executor {
         let taken = opened.into_iter().map(|Opened { seat, name, record }| {
             let lease = seat.number();
             self.resources.seats.borrow_mut().insert(name.clone(), seat);
-            TakenSeat { folder: name, lease, record }
+            TakenSeat { folder: name, lease, is_local: !self.volume.is_shared(), record }
         });
         Outcome::Taken(taken.collect())
     }

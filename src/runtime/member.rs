@@ -30,7 +30,7 @@ use crate::core::engine::HostNames;
 use crate::core::member::{Member, MemberConfig};
 use crate::core::node::Lifecycle;
 use crate::core::report::{PeerReports, Report, Topology};
-use crate::core::{Duty, Explanation, Policy, Reason, RunId, backup, timing};
+use crate::core::{Duty, Explanation, Policy, Reason, RunId, SeatState, backup, timing};
 use crate::engines::{self, Upkeep};
 use crate::error::FatalError;
 use crate::net::wire::{self, Keys};
@@ -55,7 +55,10 @@ pub async fn run(
     mut engine: engines::Member,
     task: &TaskContext,
 ) -> Result<Exit, FatalError> {
-    let Setup { settings, secrets, .. } = setup;
+    let Setup { mut settings, secrets, .. } = setup;
+    if settings.policy.is_witness {
+        settings.forwarding.add_own_ports(&engine.engine().client_ports());
+    }
     let traits = engine.engine().traits();
     if traits.host_names != HostNames::None {
         check_hosts_file()?;
@@ -76,6 +79,7 @@ pub async fn run(
         fingerprint: setup.fingerprint,
         cluster: settings.name.clone(),
         stop_timeout: task.stop_timeout,
+        forget_after: settings.forget_after,
         has_fence_hook: task.hooks.has(HookPoint::Fence),
     });
     task.set_child_env(
@@ -112,7 +116,9 @@ pub async fn run(
     let place = (setup.volume.as_path(), setup.layout, owner);
     let work = async |volume: crate::storage::Volume, commands| {
         let stored = volume.watch_inventory(move || {
-            reports.borrow().task.seats.iter().any(|seat| seat.is_running() && !seat.serves())
+            let is_copying =
+                |seat: &SeatState| seat.is_running() && !seat.serves() && !seat.is_witness();
+            reports.borrow().task.seats.iter().any(is_copying)
         });
         let executor = Executor {
             task: task.clone(),
@@ -199,6 +205,7 @@ impl Link for MemberLink<'_> {
         let seat = report.task.seats.first();
         let role = match seat {
             None => "standby",
+            Some(seat) if seat.is_witness() => "witness",
             Some(_) if member.wants_primary_jobs() => "primary",
             Some(_) => "member",
         };

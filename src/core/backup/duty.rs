@@ -41,6 +41,8 @@ pub fn duty(member: &Member, own: &Report, peers: &PeerReports) -> BackupDuty {
     let epoch = me.membership.history.current().filter(|_| is_open(me));
     let shipped = members().filter_map(|it| it.backups.as_ref()?.shipped).max();
     let is_blank = |seat: &SeatState| seat.data.is_empty() && seat.membership.cluster.is_none();
+    let can_restore = |it: &&Report| !it.task.seats.iter().any(SeatState::is_witness);
+    let first = reports().filter(can_restore).min_by_key(|it| (&it.task.slot, it.task.run));
     let is_keeper = keeper == Some(own.task.run);
     BackupDuty {
         folder: member.folder().map(Into::into),
@@ -51,8 +53,7 @@ pub fn duty(member: &Member, own: &Report, peers: &PeerReports) -> BackupDuty {
         defers: own.role.leads && !peers.reports.is_empty(),
         awaits_first_start: reports()
             .all(|it| !it.task.orders.restore && it.task.seats.iter().all(is_blank)),
-        is_first: reports()
-            .all(|it| (&own.task.slot, own.task.run) <= (&it.task.slot, it.task.run)),
+        is_first: first.is_some_and(|it| it.task.run == own.task.run),
         is_restoring: own.task.orders.restore,
         has_restored: member.has_restored(),
         log_needed_from: shipped.unwrap_or(0),

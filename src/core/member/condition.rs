@@ -27,6 +27,7 @@ pub(super) struct Run {
     pub seen: Observation,
     pub state: RunState,
     pub standing: Standing,
+    pub encrypts: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

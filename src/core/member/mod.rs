@@ -6,6 +6,8 @@
 mod commands;
 mod condition;
 mod data;
+mod departure;
+mod encryption;
 mod hosts;
 mod next;
 mod plans;
@@ -32,6 +34,7 @@ use super::node::Lifecycle;
 use super::notice::Notice;
 use super::protocol::group::EvictionLog;
 use super::protocol::{Protocol, ProtocolTraits};
+use super::replication::Standing;
 use super::report::PeerReports;
 use super::restore::Taken;
 use super::safeguards::{Insight, decide_with};
@@ -71,6 +74,8 @@ pub struct MemberConfig {
     pub cluster: String,
     pub stop_timeout: Duration,
     pub has_fence_hook: bool,
+    /// For how long a member that has left in good order stays one. `None` is for ever.
+    pub forget_after: Option<Duration>,
 }
 
 /// A run's id stands for all of its config.
@@ -116,6 +121,8 @@ pub struct Member {
     remembers_cluster: bool,
     /// Its own engine has served. It is noted only where the agents elect the primary.
     has_served: bool,
+    /// A witness has no engine, whose run would have its standing in an election.
+    witness_standing: Standing,
     /// Where the peers were when any last answered.
     peer_addresses: Vec<IpAddr>,
     /// Why the last save of the record failed, until one works.
@@ -131,6 +138,8 @@ struct Verdict {
     /// The seat is a copy of another, or belongs to another cluster.
     is_alien: bool,
     lacks_majority: bool,
+    /// The seat is a witness beside a cluster that serves.
+    is_witnessing: bool,
     /// The seats that a recovery waits for.
     missing: Option<BTreeSet<SeatId>>,
 }
@@ -144,6 +153,7 @@ impl Verdict {
                 reason,
                 Reason::NoMajority { .. } | Reason::AwaitReplicas { .. }
             ),
+            is_witnessing: matches!(reason, Reason::Witnessing { .. } | Reason::WitnessIdle { .. }),
             missing: match reason {
                 Reason::Missing { seats, .. } => Some(seats.keys().copied().collect()),
                 _ => None,
@@ -174,6 +184,7 @@ impl Member {
             is_healthy: false,
             remembers_cluster: false,
             has_served: false,
+            witness_standing: Standing::Unfenced,
             restored: Taken::No,
             peer_addresses: Vec::new(),
             save_error: None,
@@ -198,10 +209,10 @@ impl Member {
 
     /// Asks the protocol what to do, and begins with that if it is due.
     fn decide(&mut self, turn: &mut Turn) -> Outcome {
-        if self.restart_if_hanging(turn) {
+        let heard = self.hear(turn);
+        if self.restart_if_hanging(turn) || self.restart_if_alone_in_encrypting(&heard, turn) {
             return Ok(());
         }
-        let heard = self.hear(turn);
         let insight = Insight {
             is_broken: self.is_broken(),
             same_versions: heard.all_have_version(self.config.engine.version),
@@ -217,6 +228,7 @@ impl Member {
         let Decision { plan, reason, delay } = decision;
         if !is_due(&plan, delay, self.condition.vain_joins, turn.timers) {
             self.wait(&plan, reason, &heard, turn);
+            self.forget_departed(plan == Plan::Serve, &heard, turn);
             return Ok(());
         }
         // A stop is for safety's sake, so no earlier failure puts it off.
@@ -390,6 +402,7 @@ impl Member {
         self.role = RoleState::default();
         self.has_served = false;
         self.verdict.lacks_majority = false;
+        self.verdict.is_witnessing = false;
         self.verdict.missing = None;
         self.is_healthy = true;
         self.remembers_cluster &=

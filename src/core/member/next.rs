@@ -86,6 +86,7 @@ pub enum Next {
     Crashed(Exit),
     Preferred(Box<crate::core::step::EngineOp>),
     HandedOver,
+    DepartureChecked(SeatId),
 
     // The election.
     Fenced,
@@ -238,6 +239,8 @@ impl Member {
             (Next::Preferred(_) | Next::HandedOver, Err(error)) => {
                 self.note_failed_handover(error, turn)
             }
+
+            (Next::DepartureChecked(seat), result) => self.order_forgetting(seat, result, turn),
 
             (Next::Fenced, Ok(Found::Fenced(end))) => self.set_standing(Standing::Fenced(end)),
             (Next::Stand(standing), _) => self.set_standing(standing),

@@ -61,6 +61,7 @@ impl Member {
             }
             Plan::Save(membership) => self.save_membership(&own, membership, turn),
             Plan::SetAside(_) => self.check_room_for_a_copy(Next::SetAside, turn),
+            Plan::ReplaceSeat(_) if self.config.policy.is_witness => turn.then(Next::ReplaceSeat),
             Plan::ReplaceSeat(_) => self.check_room_for_a_copy(Next::ReplaceSeat, turn),
             Plan::StartEpoch(proposal) => self.start_epoch(&proposal, heard, turn)?,
             Plan::Join(membership) => self.join(membership, heard, turn)?,

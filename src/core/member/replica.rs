@@ -9,13 +9,13 @@ use super::seats::prepare;
 use super::{Member, Outcome, Turn};
 use crate::core::ballot::Ballot;
 use crate::core::engine::{StartMode, StartSpec};
-use crate::core::protocol::election::{self, limits};
+use crate::core::protocol::election::{self, limits, witness};
 use crate::core::record::Stage;
 use crate::core::replication::{Quorum, Replica, ReplicaOp, ReplicaPlan, Source, Standing};
 use crate::core::seat::{self, Need};
 use crate::core::step::{DiskOp, EngineOp, Step, StepError};
 use crate::core::timer::Timer;
-use crate::core::{Data, Membership, Phase, SeatId, timing};
+use crate::core::{Data, Membership, Phase, SeatId, SeatState, timing};
 use crate::error::EngineError;
 
 fn step(op: ReplicaOp) -> Step {
@@ -26,7 +26,7 @@ impl Member {
     pub(super) fn replica(&self) -> Replica {
         let run = self.run.as_ref();
         Replica {
-            standing: run.map(|run| run.standing).unwrap_or_default(),
+            standing: run.map_or(self.witness_standing, |run| run.standing),
             link: run.and_then(|run| run.seen.link.clone()),
             heir: self.role.heir,
             has_served: self.has_served,
@@ -35,7 +35,13 @@ impl Member {
 
     pub(super) fn watch_election(&mut self, heard: &Heard, turn: &mut Turn) {
         if self.traits().agents_elect {
-            self.has_served |= self.serves();
+            self.has_served |= self.serves() || self.verdict.is_witnessing;
+            let is_witness = heard.me.seats.first().is_some_and(SeatState::is_witness);
+            self.witness_standing = if is_witness && self.shutdown.is_none() {
+                witness::standing(&heard.facts())
+            } else {
+                Standing::Unfenced
+            };
             let is_under_way = heard.facts().working().is_none();
             turn.timers.run_while(Timer::Election, is_under_way);
         }
@@ -119,8 +125,8 @@ impl Member {
     }
 
     fn quorum(&self, ballot: &Ballot) -> Quorum {
-        let others = ballot.voters.seats.keys().filter(|seat| **seat != self.own().record.seat);
-        Quorum { term: ballot.term, standbys: others.copied().collect() }
+        let standbys = ballot.voters.standbys(self.own().record.seat).collect();
+        Quorum { term: ballot.term, standbys }
     }
 
     fn promote(&mut self, membership: Membership, heard: &Heard, turn: &mut Turn) -> Outcome {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Member, Turn};
+use crate::core::ballot::Holders;
 use crate::core::duty::{self, Duty};
 use crate::core::engine::{Members, Peer};
 use crate::core::primary::Candidate;
@@ -132,7 +133,8 @@ impl Member {
             timing::SETTLE
         };
         self.is_healthy = turn.timers.has_stood(Timer::NoLiveCluster, !has_sign, settle)
-            || (self.serves() && self.client_fault().is_none());
+            || (self.serves() && self.client_fault().is_none())
+            || self.verdict.is_witnessing;
     }
 
     /// A seat shows only once its folder has been looked at, and a change only once it is durable.
@@ -170,7 +172,7 @@ impl Member {
             engine_version: self.config.engine.version,
             reason,
             healthy: self.is_healthy(),
-            ready: self.serves()
+            ready: (self.serves() || self.verdict.is_witnessing)
                 && !is_cut_off
                 && !self.verdict.is_halted
                 && self.shutdown.is_none(),
@@ -179,6 +181,8 @@ impl Member {
             lease: None,
             risks: self.risks(engine_risks),
             backups: None,
+            passwords: self.config.engine.passwords.clone(),
+            encryption: self.encryption(),
         }
     }
 
@@ -196,7 +200,22 @@ impl Member {
             text: format!("The seat's record cannot be saved: {why}"),
             remedy: "Free space on the volume, or mend its disk".into(),
         }));
+        risks.extend(self.is_only_copy().then(|| Risk {
+            code: "one-copy".into(),
+            text: "The other member with data is away, so new writes are on one disk".into(),
+            remedy: "Bring that member back, or give its task a new disk".into(),
+        }));
         risks
+    }
+
+    /// Whether this member serves beside a witness, and no other has its writes.
+    fn is_only_copy(&self) -> bool {
+        let Some(view) = self.run.as_ref().and_then(|run| run.seen.view.as_ref()) else {
+            return false;
+        };
+        let holders = self.own().record.membership.ballot().voters.holders;
+        let is_alone = view.members.len() == 1 || (view.leads() && holders != Holders::Both);
+        self.config.policy.has_witness && self.serves() && is_alone
     }
 
     pub fn is_healthy(&self) -> bool {
@@ -225,6 +244,18 @@ impl Member {
     pub fn duty(&self, peers: &PeerReports) -> Option<Duty> {
         let heard =
             self.heard_from(peers.reports.iter().map(|(report, _)| &**report).collect(), peers);
-        duty::duty(&heard.facts(), heard.all_have_version(self.config.engine.version))
+        let duty = duty::duty(&heard.facts(), heard.all_have_version(self.config.engine.version))?;
+        Some(Duty {
+            sets_passwords: self.role.now.leads && self.all_have_my_passwords(&heard),
+            ..duty
+        })
+    }
+
+    /// The tasks that agree are a majority, so those of another deploy cannot do the same meanwhile.
+    fn all_have_my_passwords(&self, heard: &Heard) -> bool {
+        let roster = &self.own().record.membership.roster;
+        let here = heard.peer_seats().filter(|seat| roster.contains_key(&seat.id)).count();
+        2 * here >= roster.len()
+            && heard.reports.iter().all(|report| report.passwords == self.config.engine.passwords)
     }
 }

@@ -108,7 +108,13 @@ impl Member {
         let taken = seats.pop().ok_or(StepError::Mismatch)?;
         self.refuse_name_clash(&taken)?;
         turn.log(Notice::TookSeat { folder: taken.folder.clone() });
+        // A kernel lock lasts until the last holder's engine is gone. On shared storage that engine
+        // may only be paused.
+        let is_local = taken.is_local;
         self.own = Some(self.hold(taken, turn));
+        if let Some(engine) = self.own().record.last_engine.clone().filter(|_| is_local) {
+            self.evictions.ended.add(engine);
+        }
         self.check_seats(turn);
         Ok(())
     }
@@ -186,6 +192,7 @@ impl Member {
             membership: Membership::default(),
             peers: Vec::new(),
             served_with: None,
+            last_engine: None,
             unknown: Default::default(),
         }
     }
@@ -289,6 +296,7 @@ impl Member {
         record.cluster_name.clone_from(&self.config.cluster);
         if self.own().folder == folder {
             record.slot.clone_from(&self.config.slot);
+            record.last_engine = self.evictions.own.clone().or(record.last_engine);
         }
         if !self.peer_addresses.is_empty() {
             record.peers.clone_from(&self.peer_addresses);

@@ -234,7 +234,7 @@ pub(in crate::core) fn leave_guard(facts: &Facts) -> Option<Reason> {
     }
     let mut in_the_way = Vec::new();
     for task in facts.peers {
-        let Some(seat) = task.seats.first() else { continue };
+        let Some(seat) = task.seats.first().filter(|seat| !seat.is_witness()) else { continue };
         // Two that leave at once can cost the rest their quorum. A leaver whose turn is later
         // may have looked before this one began, and so be on its way out all the same.
         let goes_first = seat.is_running() && (seat.id < me.id || !task.holds_back);

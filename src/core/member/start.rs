@@ -157,6 +157,7 @@ impl Member {
             listed: leader.iter().flat_map(|(_, view)| view.members.values().copied()).collect(),
             registry: membership.voter_state.registry.clone(),
             empty: me.data.is_empty(),
+            encrypts: self.may_encrypt(heard),
             replica: ReplicaStart { limits: limits::for_standby(&facts), ..Default::default() },
         })
     }
@@ -170,7 +171,11 @@ impl Member {
         turn: &mut Turn,
     ) {
         let seen = Observation::default();
-        self.run = Some(Run { phase, seen, state: RunState::Starting, standing });
+        let encrypts = spec.encrypts;
+        if self.config.engine.agrees_on_encryption && !encrypts {
+            turn.log(Notice::Unencrypted);
+        }
+        self.run = Some(Run { phase, seen, state: RunState::Starting, standing, encrypts });
         turn.ask(Step::Engine(EngineOp::Start(self.own().folder.clone(), spec)), Next::Started);
     }
 

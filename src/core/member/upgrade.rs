@@ -11,7 +11,7 @@ use crate::core::record::Stage;
 use crate::core::replication::ReplicaOp;
 use crate::core::seat::Need;
 use crate::core::step::{DiskOp, EngineOp, Step, StepResult};
-use crate::core::{Data, Membership, Proposal, Reason, TaskState, Upgrade};
+use crate::core::{Data, Membership, Proposal, Reason, SeatState, TaskState, Upgrade};
 
 impl Member {
     pub(super) fn check_upgrade(
@@ -30,9 +30,10 @@ impl Member {
         }
         let newest = |task: &TaskState| task.replica.link.as_ref().map(|link| link.newest_major);
         let is_synced = |id| facts.seats().any(|seat| seat.id == id && seat.is_synced());
-        if !facts.seat().membership.roster.keys().copied().all(is_synced)
+        let has_data = |task: &&&TaskState| !task.seats.iter().any(SeatState::is_witness);
+        if !facts.seat().membership.ballot().voters.data_seats().all(is_synced)
             || !heard.all_have_version(self.config.engine.version)
-            || facts.peers.iter().any(|task| newest(task) != newest(facts.me))
+            || facts.peers.iter().filter(has_data).any(|task| newest(task) != newest(facts.me))
         {
             return Err(Refusal::NotAllAlike);
         }

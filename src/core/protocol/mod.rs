@@ -80,6 +80,11 @@ pub trait Protocol {
     /// Decides for a stopped seat while no member is live.
     fn without_live_cluster(&self, facts: &Facts) -> Decision;
 
+    /// Decides for a witness's seat. Only a protocol that has rules for one gets such a seat.
+    fn as_witness(&self, _: &Facts) -> Decision {
+        Decision::halt(Reason::Unusable { why: "this engine can have no witness".into() })
+    }
+
     /// Whether the cluster serves, and has every confirmed write, without this task's seat.
     fn can_spare_me(&self, facts: &Facts) -> bool {
         quorum::others_are_a_majority(facts)
@@ -130,6 +135,9 @@ pub fn decide(facts: &Facts) -> Decision {
     let protocol = facts.protocol();
     if let Some(reason) = two_clusters(facts) {
         return Decision::halt(reason);
+    }
+    if facts.seat().is_witness() {
+        return own_fault(facts).unwrap_or_else(|| protocol.as_witness(facts));
     }
     if let EngineState::Running { phase, view } = &facts.seat().engine {
         return protocol.while_running(facts, *phase, view.as_ref());

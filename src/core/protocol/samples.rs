@@ -52,6 +52,7 @@ pub fn voter(id: u64) -> TaskState {
         membership.voter_state.others.insert(
             SeatId(other),
             Known {
+                has_left: false,
                 disk_generation: 5,
                 slot: Some(Slot::Number(other as u32)),
                 unknown: Default::default(),

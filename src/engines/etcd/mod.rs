@@ -7,6 +7,7 @@ mod data;
 mod database;
 mod observer;
 mod options;
+mod passwords;
 mod refusal;
 mod release;
 #[cfg(test)]
@@ -24,9 +25,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
+use super::support::passwords::Passwords;
 use super::support::private::Private;
 use super::support::processes::Processes;
-use super::support::{any_address, argv, await_engine, has, not_running, tls};
+use super::support::{KEEPS_THE_LOG, any_address, argv, await_engine, has, not_running, tls};
 use super::{
     Context, Engine, EngineTraits, Handover, HostNames, Inspection, Member, Peer, Profile, Running,
     StartSpec, Upkeep, VoterEngine,
@@ -41,6 +43,7 @@ use crate::storage::{SeatDir, Version};
 use api::Api;
 pub use archive::Archive;
 use observer::EtcdObserver;
+use passwords::EtcdAccounts;
 use release::Release;
 
 pub const PROFILE: Profile = Profile {
@@ -48,6 +51,7 @@ pub const PROFILE: Profile = Profile {
     volume: "/var/lib/etcd",
     // The official image's "nonroot".
     user: Some("65532"),
+    cannot_have_witness: Some(KEEPS_THE_LOG),
     scheme: Scheme::Voters,
     // Debian's service and Bitnami's image keep the data a level down.
     forwarded: &[],
@@ -70,6 +74,7 @@ struct Etcd {
     private: Private,
     /// It reaches a server on loopback.
     api: Api,
+    passwords: Passwords,
     processes: Processes,
     run: Option<Run>,
 }
@@ -120,7 +125,16 @@ pub async fn prepare(context: Context) -> Result<Member, FatalError> {
     let private = Private::new(context.owner())?;
     let loopback = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), CLIENT_PORT);
     let api = Api::new(loopback, &context.secrets, &context.cluster)?;
-    let etcd = Etcd { context, release, private, api, processes: Processes::default(), run: None };
+    let passwords = Passwords::new(passwords::read());
+    let etcd = Etcd {
+        context,
+        release,
+        private,
+        api,
+        passwords,
+        processes: Processes::default(),
+        run: None,
+    };
     Ok(Member::Voters(Box::new(etcd)))
 }
 
@@ -215,6 +229,7 @@ impl Engine for Etcd {
         EngineTraits {
             version: self.release.series(),
             host_names: HostNames::BySeatId(DOMAIN),
+            passwords: self.passwords.stamp(&self.context.secrets),
             ..EngineTraits::default()
         }
     }
@@ -297,6 +312,7 @@ impl Engine for Etcd {
         identity
             .write(&self.private)
             .map_err(|error| EngineError::failed(error).within("cannot write the keys"))?;
+        self.context.write_certificates(&self.private, std::slice::from_ref(&spec.name))?;
 
         let members = spec.listed.iter().filter(|other| **other != spec.seat);
         let members = members.map(|other| format!("{other}={}", peer_url(*other)));
@@ -307,7 +323,10 @@ impl Engine for Etcd {
         let mut command = command(&self.context);
         command.arg("--data-dir").arg(seat.data()).args([
             format!("--name={}", spec.name),
-            format!("--listen-client-urls=http://{}", any(CLIENT_PORT)),
+            // etcd tells the two apart by a connection's first bytes.
+            format!("--listen-client-urls=http://{0},https://{0}", any(CLIENT_PORT)),
+            format!("--cert-file={private}/{}", crate::tls::SERVER),
+            format!("--key-file={private}/{}", crate::tls::SERVER),
             format!("--advertise-client-urls=http://{clients}"),
             format!("--listen-peer-urls=https://{}", any(PEER_PORT)),
             format!("--initial-advertise-peer-urls={}", peer_url(spec.seat)),
@@ -360,7 +379,8 @@ impl Engine for Etcd {
         } else if let Err(error) = run.api.follow_secret().await {
             tracing::warn!("{error}. This member serves all the same, but cannot admit others");
         }
-        Ok(Some(upkeep::start(run.api.clone())))
+        let (upkeep, accounts) = (upkeep::start(run.api.clone()), EtcdAccounts(run.api.clone()));
+        Ok(Some(upkeep.with_passwords(self.passwords.clone(), accounts)))
     }
 
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError> {

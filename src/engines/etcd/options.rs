@@ -68,7 +68,7 @@ fn objection_by_name(name: &str) -> Option<&'static str> {
             "slotinit finds the members, and secures their traffic"
         }
         "cert-file" | "key-file" | "auto-tls" => {
-            "the client port has no TLS. Use an encrypted network"
+            "the client port has TLS already. Give your own certificate in SLOTINIT_TLS_CERT_FILE"
         }
         _ => return None,
     })

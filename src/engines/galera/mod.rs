@@ -1,6 +1,7 @@
 //! MariaDB with Galera. `docs/galera.md` says what it sets, and why.
 
 mod accounts;
+mod arbitrator;
 mod archive;
 mod config;
 mod data;
@@ -9,6 +10,7 @@ mod healthcheck;
 mod log;
 mod observer;
 mod options;
+mod passwords;
 mod server;
 mod settings;
 mod sql;
@@ -24,6 +26,8 @@ use async_trait::async_trait;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use super::support::passwords::Passwords;
+use super::support::processes::Processes;
 use super::{
     Context, Engine, EngineTraits, GroupEngine, Inspection, Member, Profile, Running, StartSpec,
     Upkeep,
@@ -37,6 +41,7 @@ pub use archive::Archive;
 use archive::trim::Trimmer;
 use archive::unbroken;
 use observer::GaleraObserver;
+use passwords::GaleraAccounts;
 use server::Server;
 use sql::Session;
 
@@ -46,6 +51,7 @@ pub const PROFILE: Profile = Profile {
     name: "galera",
     volume: "/var/lib/mysql",
     user: Some("mysql"),
+    cannot_have_witness: None,
     scheme: Scheme::Group,
     // The official image keeps the data at the volume's root, and Bitnami's a level or two down.
     forwarded: &[],
@@ -79,7 +85,19 @@ pub async fn prepare(context: Context) -> Result<Member, FatalError> {
     let server = Server::prepare(context).await?;
     let may_upgrade = accounts::may_upgrade()?;
     let session = server.own_session();
-    Ok(Member::Group(Box::new(Galera { server, session, may_upgrade, run: None })))
+    if server.context.is_witness {
+        arbitrator::check(&server).await?;
+    }
+    let passwords = Passwords::new(passwords::read());
+    let galera = Galera {
+        server,
+        session,
+        may_upgrade,
+        passwords,
+        run: None,
+        arbitrator: Processes::default(),
+    };
+    Ok(Member::Group(Box::new(galera)))
 }
 
 struct Galera {
@@ -87,7 +105,10 @@ struct Galera {
     /// Only the steps use this session.
     session: Session,
     may_upgrade: bool,
+    passwords: Passwords,
     run: Option<Run>,
+    /// A witness runs this in place of a server.
+    arbitrator: Processes,
 }
 
 /// One run of the server.
@@ -128,7 +149,15 @@ impl Galera {
 #[async_trait(?Send)]
 impl Engine for Galera {
     fn traits(&self) -> EngineTraits {
-        EngineTraits { version: self.server.settings.version, ..EngineTraits::default() }
+        EngineTraits {
+            version: self.server.settings.version,
+            passwords: self.passwords.stamp(&self.server.context.secrets),
+            ..EngineTraits::default()
+        }
+    }
+
+    fn client_ports(&self) -> Vec<u16> {
+        vec![self.server.settings.port]
     }
 
     async fn can_open(
@@ -149,6 +178,11 @@ impl Engine for Galera {
     }
 
     async fn start(&mut self, seat: &SeatDir, spec: &StartSpec) -> Result<Running, EngineError> {
+        if self.server.context.is_witness {
+            let (command, observer) = arbitrator::command(&self.server, spec)?;
+            self.arbitrator.start(&self.server.context, seat, command)?;
+            return Ok(self.arbitrator.running(observer));
+        }
         let mut source = None;
         if !spec.mode.begins_epoch() {
             tables::guard(seat).await?;
@@ -188,7 +222,8 @@ impl Engine for Galera {
             Some(run) if settings.owns_binlog => Some(Trimmer::new(run.seat.room().await?.total)),
             _ => None,
         };
-        Ok(upkeep::start(self.server.own_session(), watcher, trimmer))
+        let upkeep = upkeep::start(self.server.own_session(), watcher, trimmer);
+        Ok(Some(upkeep.with_passwords(self.passwords.clone(), GaleraAccounts::new(&self.server))))
     }
 
     fn archive(&self) -> Result<super::Archive, EngineError> {
@@ -196,6 +231,9 @@ impl Engine for Galera {
     }
 
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError> {
+        if self.server.context.is_witness {
+            return self.arbitrator.stop(&self.server.context, limit.min(timing::STATEMENT)).await;
+        }
         self.session.close();
         // Until it has made its socket, mariadbd puts off or ignores TERM, and applies no write.
         let listens = || self.server.socket.exists();

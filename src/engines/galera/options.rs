@@ -317,6 +317,11 @@ impl Options {
         arguments
     }
 
+    pub fn has_own_tls(&self) -> bool {
+        self.value("ssl").is_some_and(is_off)
+            || ["ssl-cert", "ssl-key"].iter().any(|name| self.value(name).is_some())
+    }
+
     pub fn keeps_binlog(&self) -> bool {
         self.value("log-bin").is_some_and(|value| !is_off(value))
     }

@@ -101,26 +101,40 @@ impl Server {
     }
 
     pub fn own_session(&self) -> Session {
-        Session::new(&self.socket, ACCOUNT, Some(&self.password), sql::MEMBER_SETUP)
+        self.session(sql::MEMBER_SETUP)
+    }
+
+    pub fn session(&self, setup: &str) -> Session {
+        Session::new(&self.socket, ACCOUNT, Some(&self.password), setup)
+    }
+
+    /// Writes the group's keys, and returns the provider's options that no user may change.
+    pub fn group_options(&self, spec: &StartSpec) -> Result<String, EngineError> {
+        let Context { secrets, cluster, .. } = &self.context;
+        tls::derive_for(secrets, cluster, &spec.history, None).write(&self.private)?;
+        let private = self.private.display();
+        Ok(format!(
+            "pc.recovery=false;socket.ssl=yes;socket.ssl_key={private}/key.pem;\
+             socket.ssl_cert={private}/cert.pem;socket.ssl_ca={private}/ca.pem"
+        ))
     }
 
     /// A member of the cluster, with its clients shut out.
     pub fn member(&self, seat: &SeatDir, spec: &StartSpec) -> Result<Command, EngineError> {
         // A socket that a killed server left would make the next one wait for it.
         files::remove(&self.socket)?;
-        let Context { secrets, cluster, .. } = &self.context;
-        tls::derive_for(secrets, cluster, &spec.history, None).write(&self.private)?;
         let private = self.private.display();
-        let host = |address: std::net::IpAddr| {
-            if address.is_ipv6() { format!("[{address}]") } else { address.to_string() }
-        };
         let mut command = self.replicating(seat);
+        if !self.settings.has_own_tls {
+            self.context.write_certificates(&self.private, std::slice::from_ref(&spec.name))?;
+            let file = self.private.join(crate::tls::SERVER);
+            command.args([joined("--ssl-cert=", &file), joined("--ssl-key=", &file)]);
+        }
         if std::env::var_os("BASH_ENV").is_none() {
             command.env("BASH_ENV", self.private.join("transfer.bash"));
         }
         command.args(&self.settings.member_arguments).args([
-            // Galera refuses a member of another name, so two epochs never merge.
-            format!("--wsrep-cluster-name=slotinit-{}", spec.epoch),
+            format!("--wsrep-cluster-name={}", group_name(spec)),
             format!("--wsrep-node-name={}", node_name(&spec.name, spec.seat)),
             format!("--wsrep-node-address={}", host(spec.address)),
             "--wsrep-sst-receive-address=AUTO".into(),
@@ -128,10 +142,11 @@ impl Server {
             // With this plugin on, the provider's options cannot be set, and so no engine evicted.
             "--loose-plugin-wsrep-provider=OFF".into(),
             format!(
-                "--wsrep-provider-options={};pc.recovery=false;socket.ssl=yes;socket.ssl_key={private}/key.pem;\
-                 socket.ssl_cert={private}/cert.pem;socket.ssl_ca={private}/ca.pem",
-                self.settings.provider_options.trim_end_matches([';', ' '])
-            ).replacen("=;", "=", 1),
+                "--wsrep-provider-options={};{}",
+                self.settings.provider_options.trim_end_matches([';', ' ']),
+                self.group_options(spec)?
+            )
+            .replacen("=;", "=", 1),
         ]);
         if let Some((origin, position)) = &spec.position {
             command.arg(format!("--wsrep-start-position={origin}:{position}"));
@@ -144,18 +159,15 @@ impl Server {
             ]);
             return Ok(command);
         }
-        let peers = &spec.peers;
-        assert!(!peers.is_empty(), "an empty list of members would found a cluster");
-        let addresses: Vec<String> = peers.iter().map(|peer| host(peer.address)).collect();
         // An older engine cannot read a newer one's copy.
-        let donors = peers.iter().filter(|peer| peer.version <= self.settings.version);
+        let donors = spec.peers.iter().filter(|peer| peer.version <= self.settings.version);
         let donors: Vec<String> = donors.map(|peer| node_name(&peer.name, peer.seat)).collect();
         if donors.is_empty() {
             return Err(EngineError::failed(
                 "every live member runs a newer MariaDB. Update this task's image",
             ));
         }
-        command.arg(format!("--wsrep-cluster-address=gcomm://{}", addresses.join(",")));
+        command.arg(format!("--wsrep-cluster-address={}", group_address(spec)));
         command.arg(format!("--wsrep-sst-donor={}", donors.join(",")));
         Ok(command)
     }
@@ -227,6 +239,21 @@ impl Server {
     fn defaults(&self) -> OsString {
         joined("--defaults-file=", self.private.join(settings::FILE))
     }
+}
+
+/// Galera refuses a member of another name, so two epochs never merge.
+pub(super) fn group_name(spec: &StartSpec) -> String {
+    format!("slotinit-{}", spec.epoch)
+}
+
+pub(super) fn group_address(spec: &StartSpec) -> String {
+    assert!(!spec.peers.is_empty(), "an empty list of members would found a cluster");
+    let addresses: Vec<String> = spec.peers.iter().map(|peer| host(peer.address)).collect();
+    format!("gcomm://{}", addresses.join(","))
+}
+
+fn host(address: std::net::IpAddr) -> String {
+    if address.is_ipv6() { format!("[{address}]") } else { address.to_string() }
 }
 
 pub(super) fn tool(program: impl AsRef<OsStr>) -> Command {

@@ -17,6 +17,9 @@ const PROVIDERS: &[&str] =
     &["/usr/lib/galera/libgalera_smm.so", "/usr/lib64/galera-4/libgalera_smm.so"];
 /// The first that can refuse a write which it would not replicate.
 const OLDEST: Version = [10, 6];
+/// While an engine is evicted, the group waits this long twice when it loses another. With Galera's
+/// own 5 s, writes beside a witness would then stop for over 10 s.
+const QUICK_SUSPICION: &str = "evs.suspect_timeout=PT3S";
 /// In the private folder: all config files as one.
 pub(super) const FILE: &str = "my.cnf";
 
@@ -29,6 +32,9 @@ pub(super) struct Settings {
     /// The backups need a binary log, and the user keeps none.
     pub owns_binlog: bool,
     pub version: Version,
+    pub port: u16,
+    /// The user's options give the clients a certificate, or turn their TLS off.
+    pub has_own_tls: bool,
     pub provider: String,
     pub provider_options: String,
     pub init_file: Option<String>,
@@ -86,9 +92,12 @@ impl Settings {
             let value = value.map(str::trim).filter(|it| !["", "(No default value)"].contains(it));
             value.map(str::to_owned)
         };
-        let provider_options = value("wsrep-provider-options").unwrap_or_default();
+        let mut provider_options = value("wsrep-provider-options").unwrap_or_default();
         options::check_provider(&provider_options)
             .map_err(|refusal| FatalError::Settings(reader.placed(&refusal)))?;
+        if context.has_witness && !provider_options.contains("evs.suspect_timeout") && !provider_options.contains("evs.keepalive_period") {
+            provider_options = format!("{QUICK_SUSPICION};{provider_options}");
+        }
         // The tool that puts a full copy in place does not let the last value win.
         for name in &verdict.dropped {
             config.remove(name);
@@ -102,6 +111,8 @@ impl Settings {
             allows_unsafe,
             owns_binlog: context.has_backups && !given.keeps_binlog(),
             version: version(&help)?,
+            port: value("port").and_then(|port| port.parse().ok()).unwrap_or(3306),
+            has_own_tls: given.has_own_tls(),
             provider: provider(&given)?,
             provider_options,
             init_file: value("init-file"),

@@ -22,21 +22,17 @@ struct Work {
     risks: (Vec<Risk>, Instant),
 }
 
-/// `None` if there is nothing to do.
 pub(super) fn start(
     session: Session,
     watcher: Option<Watcher>,
     trimmer: Option<Trimmer>,
-) -> Option<Upkeep> {
-    if watcher.is_none() && trimmer.is_none() {
-        return None;
-    }
+) -> Upkeep {
     let work = Work { session, watcher, trimmer, risks: (Vec::new(), Instant::now()) };
     let work = Arc::new(Mutex::new(work));
-    Some(Upkeep::start(move |duty| {
+    Upkeep::start(move |duty| {
         let work = work.clone();
         async move { work.lock().await.round(duty).await }
-    }))
+    })
 }
 
 impl Work {

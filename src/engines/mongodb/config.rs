@@ -89,6 +89,12 @@ impl Config {
         self.settings.iter().any(|setting| options::leads_to_other_hosts(&setting.name))
     }
 
+    /// Whether the user's settings say how to do TLS, or to do without it.
+    pub fn has_own_tls(&self) -> bool {
+        let is_of_tls = |name: &str| name.starts_with("net.tls.") || name.starts_with("net.ssl.");
+        self.settings.iter().any(|setting| is_of_tls(&setting.name))
+    }
+
     /// The few options that have no name in a file.
     pub fn flags(&self) -> impl Iterator<Item = String> {
         let flags = self.settings.iter().filter(|it| !it.name.contains('.') && it.value == "true");

@@ -9,8 +9,8 @@ use crate::error::EngineError;
 use crate::storage::SeatDir;
 
 const SCRIPTS: &str = include_str!("first_data.sh");
-const NAME: &str = "MONGO_INITDB_ROOT_USERNAME";
-const PASSWORD: &str = "MONGO_INITDB_ROOT_PASSWORD";
+pub(super) const NAME: &str = "MONGO_INITDB_ROOT_USERNAME";
+pub(super) const PASSWORD: &str = "MONGO_INITDB_ROOT_PASSWORD";
 
 /// It has no `Debug`, so that no password can reach a log.
 pub(super) struct Root {

@@ -6,6 +6,7 @@ mod first_data;
 mod journal;
 mod observer;
 mod options;
+mod passwords;
 mod set;
 mod upkeep;
 mod versions;
@@ -21,6 +22,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bson::{RawDocumentBuf, Timestamp, rawdoc};
 
+use super::support::passwords::Passwords;
 use super::support::private::Private;
 use super::support::processes::Processes;
 use super::support::{any_address, argv, await_engine, has, not_running, variables};
@@ -34,10 +36,12 @@ use crate::core::timing;
 use crate::error::{EngineError, FatalError};
 use crate::process::Exit;
 use crate::storage::{SeatDir, Version};
+use crate::tls;
 pub use archive::Archive;
 use config::{Config, Server};
 use first_data::Root;
 use observer::MongoObserver;
+use passwords::MongoAccounts;
 use set::ReplicaSet;
 use wire::{Client, each, number};
 
@@ -57,6 +61,10 @@ pub const PROFILE: Profile = Profile {
     name: "mongodb",
     volume: "/data/db",
     user: Some("mongodb"),
+    cannot_have_witness: Some(
+        "beside an arbiter, MongoDB's safe writes stop whenever a member with data is away. Remove \
+         it, and run a small third member",
+    ),
     scheme: Scheme::Voters,
     // Bitnami's image keeps the data two levels down.
     forwarded: &[],
@@ -73,6 +81,7 @@ struct MongoDb {
     /// `numactl` may spread the server's memory over the machine's nodes, as MongoDB advises.
     interleaves: bool,
     allows_unsafe: bool,
+    passwords: Passwords,
     private: Private,
     processes: Processes,
     run: Option<Run>,
@@ -101,6 +110,13 @@ fn position(term: u64, time: Timestamp) -> u64 {
 }
 
 pub async fn prepare(context: Context) -> Result<Member, FatalError> {
+    if context.tls.has_own_certificate() {
+        return Err(FatalError::Settings(
+            "MongoDB shows one certificate to its clients and its members, so it cannot use \
+             SLOTINIT_TLS_CERT_FILE. Set up `net.tls` in its config, with the mode preferTLS"
+                .into(),
+        ));
+    }
     let mut ask = context.program();
     ask.arg("--version");
     let (exit, said) = context.supervisor.capture(ask, &context.spawn(None)).await?;
@@ -114,6 +130,7 @@ pub async fn prepare(context: Context) -> Result<Member, FatalError> {
         config: Config::read(&context).await?,
         interleaves: trial.is_ok_and(|(exit, _)| exit.success()),
         allows_unsafe: allows_unsafe == Some(true),
+        passwords: Passwords::new(passwords::read()),
         private: Private::new(context.owner())?,
         processes: Processes::default(),
         run: None,
@@ -202,6 +219,8 @@ impl Engine for MongoDb {
         EngineTraits {
             version: self.version,
             host_names: HostNames::BySeatName,
+            agrees_on_encryption: !self.config.has_own_tls(),
+            passwords: self.passwords.stamp(&self.context.secrets),
             ..EngineTraits::default()
         }
     }
@@ -271,6 +290,14 @@ impl Engine for MongoDb {
         if spec.address.is_ipv6() {
             command.arg("--ipv6");
         }
+        if !self.config.has_own_tls() {
+            self.context.write_certificates(&self.private, std::slice::from_ref(&spec.name))?;
+            // Under both modes a client may use TLS. They differ in how the members connect.
+            command.args(["--tlsMode", if spec.encrypts { "preferTLS" } else { "allowTLS" }]);
+            command.arg("--tlsCertificateKeyFile").arg(self.private.join(tls::MEMBER));
+            command.arg("--tlsCAFile").arg(self.private.join(tls::TRUSTED));
+            command.arg("--tlsAllowConnectionsWithoutCertificates");
+        }
         self.processes.start(&self.context, seat, command)?;
         let client = Client::new(SocketAddr::new(spec.address, PORT), Some(keys[0].clone()));
         let awaits_founding = Rc::new(Cell::new(spec.mode.begins_epoch()));
@@ -293,10 +320,10 @@ impl Engine for MongoDb {
         if run.spec.mode.begins_epoch() {
             run.set().ensure_root().await?;
         }
-        let client = run.client.another();
+        let (client, accounts) = (run.client.another(), MongoAccounts(run.client.another()));
         let Self { version, allows_unsafe, .. } = *self;
         let round = move |duty| upkeep::round(client.another(), version, allows_unsafe, duty);
-        Ok(Some(Upkeep::start(round)))
+        Ok(Some(Upkeep::start(round).with_passwords(self.passwords.clone(), accounts)))
     }
 
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError> {

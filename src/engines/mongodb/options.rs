@@ -85,7 +85,7 @@ pub(super) fn judge(name: &str, value: &str, volume: &Path) -> Verdict {
         }
         "net.bindIp" => Refuse("members and clients reach a task at an address that changes"),
         "net.tls.mode" if value == "requireTLS" => {
-            Refuse("slotinit asks the server without TLS. Use allowTLS, on an encrypted network")
+            Refuse("slotinit asks the server without TLS. Use preferTLS")
         }
 
         "security.keyFile" => Implied,

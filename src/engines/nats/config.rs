@@ -1,13 +1,14 @@
 //! The server's config: the user's own, checked, with what a member needs.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::access::{self, Access, STREAMS_USER, SYSTEM_USER};
 use super::grammar::{Entry, Value, put};
 use super::relay;
 use crate::engines::support::argv::{LOSES_WRITES, OURS, OUTSIDE_THE_SEAT};
 use crate::error::EngineError;
+use crate::tls;
 
 const CLIENT_PORT: u16 = 4222;
 const ROUTE_PORT: u16 = 6222;
@@ -41,12 +42,16 @@ pub struct ServerSpec<'a> {
     pub relay: &'a str,
 }
 
-/// What the members of one epoch share.
+/// The passwords that the members of one epoch share, and this member's certificates.
 #[derive(Clone, Default)]
 pub struct Keys {
     pub system: String,
     pub streams: String,
     pub routes: String,
+    /// The folder with this member's certificates, if the routes use TLS.
+    pub of_routes: Option<PathBuf>,
+    /// The same if clients are offered TLS.
+    pub of_clients: Option<PathBuf>,
 }
 
 fn refusal(entry: &Entry, why: &str) -> EngineError {
@@ -183,6 +188,10 @@ impl Config {
         if !entries.iter().any(|entry| entry.is(&MONITOR)) {
             entries.push(Entry::new("http", Value::string("127.0.0.1:8222")));
         }
+        if let Some(folder) = member.keys.of_clients.as_ref().filter(|_| self.websocket.is_none()) {
+            entries.push(Entry::new("tls", Value::Map(tls_block(folder, tls::SERVER))));
+            entries.push(Entry::new("allow_non_tls", Value::bare(true)));
+        }
         let domain = self.jetstream.iter().find(|entry| entry.is(&["domain"]));
         let mut mappings = self.mappings.clone();
         for (from, to) in relay::mappings(member.relay, domain.map(|it| it.value.text())) {
@@ -226,7 +235,7 @@ impl Config {
 
         let Keys { system, routes: password, .. } = member.keys;
         let route = |host| Value::string(&format!("nats://route:{password}@{host}:{ROUTE_PORT}"));
-        let cluster = Value::map([
+        let mut cluster = Value::map([
             ("name", Value::bare("nats")),
             ("port", Value::bare(route_port)),
             // With a pool of routes, a restarted 2.10 server hangs more often.
@@ -236,6 +245,15 @@ impl Config {
             ("authorization", access::user("route", password)),
             ("routes", Value::List(member.hosts.iter().map(route).collect())),
         ]);
+        if let (Some(folder), Value::Map(cluster)) = (&member.keys.of_routes, &mut cluster) {
+            // Each end of a route verifies the other by this file.
+            let mut block = tls_block(folder, tls::MEMBER);
+            block.push(Entry::new(
+                "ca_file",
+                Value::string(&folder.join(tls::TRUSTED).to_string_lossy()),
+            ));
+            cluster.push(Entry::new("tls", Value::Map(block)));
+        }
         let system = Value::map([("users", Value::List(vec![access::user(SYSTEM_USER, system)]))]);
         [
             Entry::new("jetstream", Value::Map(jetstream)),
@@ -245,7 +263,12 @@ impl Config {
     }
 }
 
-/// The agent speaks no TLS. Where the clients must, it needs the server's one WebSocket port.
+fn tls_block(folder: &Path, identity: &str) -> Vec<Entry> {
+    let file = || Value::string(&folder.join(identity).to_string_lossy());
+    vec![Entry::new("cert_file", file()), Entry::new("key_file", file())]
+}
+
+/// The agent's client speaks no TLS. Where the clients must, it needs the server's one WebSocket port.
 fn plain_websocket(entries: &mut Vec<Entry>) -> Result<Option<u16>, EngineError> {
     if !entries.iter().any(|entry| entry.is(&["tls"])) {
         return Ok(None);

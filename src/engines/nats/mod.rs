@@ -20,6 +20,7 @@ mod upkeep;
 mod wire;
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -27,7 +28,7 @@ use async_trait::async_trait;
 use super::support::private::Private;
 use super::support::processes::Processes;
 use super::support::registered::{self, Run};
-use super::support::{argv, has, import, not_running, variables};
+use super::support::{KEEPS_THE_LOG, argv, has, import, not_running, variables};
 use super::{
     Context, Engine, EngineTraits, HostNames, Inspection, Member, Members, Profile, RegistryEngine,
     Running, StartSpec, Upkeep,
@@ -50,6 +51,7 @@ pub const PROFILE: Profile = Profile {
     name: "nats",
     volume: "/data",
     user: Some("65532"),
+    cannot_have_witness: Some(KEEPS_THE_LOG),
     scheme: Scheme::Registry(RegistryOptions {
         in_turn: false,
         majority: true,
@@ -80,6 +82,9 @@ struct Nats {
     version: Version,
     config: Config,
     options: Vec<OsString>,
+    /// Some clients take up any offer of TLS, and then refuse a certificate that they cannot verify.
+    /// So it is made only if the user asks for it.
+    offers_tls: bool,
     private: Private,
     processes: Processes,
     server: Option<Server>,
@@ -98,7 +103,9 @@ pub async fn prepare(context: Context) -> Result<Member, FatalError> {
     let private = Private::new(context.owner())?;
     trial::run(&context, &private, &config, &options).await?;
     let processes = Processes::default();
-    let nats = Nats { context, version, config, options, private, processes, server: None };
+    let offers_tls = variables::flag("NATS_TLS")?.unwrap_or(context.tls.has_own_certificate());
+    let nats =
+        Nats { context, version, config, options, offers_tls, private, processes, server: None };
     Ok(Member::Registry(Box::new(nats)))
 }
 
@@ -123,13 +130,19 @@ fn settings(context: &Context) -> Result<(Config, Vec<OsString>), EngineError> {
     Ok((config, options))
 }
 
-fn keys(run: &Run) -> Keys {
+fn keys(run: &Run, private: &Path, offers_tls: bool) -> Keys {
     // The members of a running cluster must all derive the same keys, so these words never change.
     let key = |name: &str| {
         let purpose = format!("slotinit recipe key {name}");
         run.context.passwords(&purpose, run.spec.epoch).swap_remove(0)
     };
-    Keys { system: key("system"), streams: key("streams"), routes: key("routes") }
+    Keys {
+        system: key("system"),
+        streams: key("streams"),
+        routes: key("routes"),
+        of_routes: run.spec.encrypts.then(|| private.into()),
+        of_clients: offers_tls.then(|| private.into()),
+    }
 }
 
 /// By the free space alone, a restart would put a server that has much data over its limit.
@@ -149,6 +162,7 @@ impl Engine for Nats {
         EngineTraits {
             version: self.version,
             host_names: HostNames::ByNumber,
+            agrees_on_encryption: true,
             discounts_empty_votes: self.version >= [2, 12],
             cannot_adopt: Some(
                 "a cluster deletes the streams that it finds on a disk and did not make. Start on \
@@ -170,13 +184,14 @@ impl Engine for Nats {
     async fn start(&mut self, seat: &SeatDir, spec: &StartSpec) -> Result<Running, EngineError> {
         import::make_way(seat, spec).await?;
         let run = Run::begin(&self.context, seat, spec)?;
+        self.context.write_certificates(&self.private, &[run.host(), spec.name.clone()])?;
         let room = seat.room().await.map_err(EngineError::failed)?;
         let server_spec = ServerSpec {
             host: run.host(),
             hosts: run.members().map(numbered_host).collect(),
             store: &seat.data(),
             room: room_for_streams(&room),
-            keys: &keys(&run),
+            keys: &keys(&run, &self.private, self.offers_tls),
             relay: &format!("SLOTINIT-{}", spec.seat),
         };
         self.private.write(FILE, Written::of(&self.config.of_member(&server_spec)).text)?;

@@ -21,7 +21,7 @@ pub async fn run(
     options: &[OsString],
 ) -> Result<(), EngineError> {
     let key = || "trial".to_owned();
-    let keys = Keys { system: key(), streams: key(), routes: key() };
+    let keys = Keys { system: key(), streams: key(), routes: key(), ..Keys::default() };
     let host = "localhost".to_owned();
     let store = Path::new("/dev/null");
     let hosts = vec![host.clone()];

@@ -3,10 +3,10 @@
 mod access;
 mod adoption;
 mod archive;
-mod certificate;
 mod copy;
 mod fence;
 mod observer;
+mod passwords;
 mod primary;
 mod programs;
 mod retention;
@@ -24,6 +24,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::support::passwords::Passwords;
 use super::support::private::Private;
 use super::support::processes::Processes;
 use super::support::{argv, has, init_scripts, not_running, variables};
@@ -41,6 +42,7 @@ use crate::process::{Exit, Signal};
 use crate::storage::{SeatDir, Version};
 pub use archive::Archive;
 use observer::PostgresObserver;
+use passwords::PostgresAccounts;
 use programs::Programs;
 use server::Server;
 use settings::Options;
@@ -69,6 +71,7 @@ pub fn profile() -> &'static Profile {
             name: "postgres",
             volume,
             user: Some("postgres"),
+            cannot_have_witness: None,
             scheme: Scheme::Election,
             forwarded: &[
                 Pair { listen: 5433, target: PORT, proxy: None, reads: false },
@@ -98,6 +101,7 @@ struct Setup {
 struct Postgres {
     setup: Rc<Setup>,
     never_rewinds: bool,
+    passwords: Passwords,
     /// The server that was last told to keep its excess has noted where its log ends.
     can_rewind: bool,
     processes: Processes,
@@ -112,6 +116,7 @@ pub async fn prepare(context: Context) -> Result<Member, FatalError> {
     Ok(Member::Election(Box::new(Postgres {
         setup: Rc::new(Setup { context, programs, options, private }),
         never_rewinds: variables::flag("POSTGRES_REWIND")? == Some(false),
+        passwords: Passwords::new(passwords::read()),
         can_rewind: false,
         processes: Processes::default(),
         server: None,
@@ -132,8 +137,13 @@ impl Engine for Postgres {
             version: [self.setup.programs.oldest(), 0],
             never_rewinds: self.never_rewinds,
             predecessor: Some(PREDECESSOR),
+            passwords: self.passwords.stamp(&self.setup.context.secrets),
             ..EngineTraits::default()
         }
+    }
+
+    fn client_ports(&self) -> Vec<u16> {
+        vec![PORT]
     }
 
     async fn can_open(
@@ -205,7 +215,9 @@ impl Engine for Postgres {
     async fn open(&mut self) -> Result<Option<Upkeep>, EngineError> {
         let server = self.server()?;
         server.open().await?;
-        Ok(Some(retention::start(server.socket())))
+        let (upkeep, accounts) =
+            (retention::start(server.socket()), PostgresAccounts(server.socket()));
+        Ok(Some(upkeep.with_passwords(self.passwords.clone(), accounts)))
     }
 
     /// INT ends the sessions, and sends the standbys the rest of the log. QUIT ends all at once.

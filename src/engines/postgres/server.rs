@@ -9,7 +9,7 @@ use super::programs::Tools;
 use super::settings::{self, Settings, option, quoted};
 use super::wal::{self, Control};
 use super::wire::Client;
-use super::{PORT, access, certificate};
+use super::{PORT, access};
 use crate::core::replication::{Limits, Quorum, Source};
 use crate::core::{EpochId, SeatId, timing};
 use crate::engines::StartSpec;
@@ -62,7 +62,7 @@ impl Server {
         }
         let setup = &tools.setup;
         if !settings.has_tls() {
-            certificate::write(setup)?;
+            setup.context.write_certificates(&setup.private, std::slice::from_ref(&spec.name))?;
         }
         let users_map =
             access::users_lines(&tools, &settings.file("ident_file", &tools).await?).await?;

@@ -246,8 +246,8 @@ impl Settings {
         if !self.has_tls() {
             values.extend([
                 ("ssl", "on".into()),
-                ("ssl_cert_file", path("cert.pem")),
-                ("ssl_key_file", path("key.pem")),
+                ("ssl_cert_file", path(crate::tls::SERVER)),
+                ("ssl_key_file", path(crate::tls::SERVER)),
             ]);
         }
         if self.0["dynamic_shared_memory_type"] == "posix" && has_little_shared_memory() {

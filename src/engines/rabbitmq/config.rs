@@ -25,6 +25,8 @@ pub struct Config {
     pub listener: Listener,
     /// The user's files give a first account, or definitions to load.
     pub has_account: bool,
+    /// The account that a first start makes, unless a variable names another.
+    pub default_user: String,
     /// The user accepts that a classic queue is lost with its member's disk.
     pub allows_classic: bool,
     /// The user's own `rabbitmq-env.conf`, which need not exist.
@@ -42,6 +44,7 @@ struct Checked {
 struct Understood {
     listener: Listener,
     has_account: bool,
+    default_user: String,
 }
 
 impl Config {
@@ -83,8 +86,8 @@ impl Config {
             )));
         };
         match verdict {
-            Reply::Ok(Understood { listener, has_account }) => {
-                Ok(Self { version, listener, has_account, allows_classic, env_file })
+            Reply::Ok(Understood { listener, has_account, default_user }) => {
+                Ok(Self { version, listener, has_account, default_user, allows_classic, env_file })
             }
             Reply::Error(why) => Err(FatalError::Settings(why)),
         }

@@ -4,10 +4,12 @@
 
 mod archive;
 mod config;
+mod distribution;
 mod listener;
 mod log;
 mod node;
 mod observer;
+mod passwords;
 
 use std::cell::Cell;
 use std::path::Path;
@@ -21,11 +23,12 @@ pub use self::archive::Archive;
 use self::config::Config;
 use self::node::{Request, Socket};
 use self::observer::RabbitMqObserver;
+use super::support::passwords::Passwords;
 use super::support::private::Private;
 use super::support::processes::Processes;
 use super::support::registered::{self, Run};
 use super::support::upkeep::Round;
-use super::support::{argv, has, import, not_running, variables};
+use super::support::{KEEPS_THE_LOG, argv, has, import, not_running, variables};
 use super::{
     Context, Engine, EngineTraits, HostNames, Inspection, Member, Members, Profile, RegistryEngine,
     Running, StartMode, StartSpec, Upkeep,
@@ -42,6 +45,7 @@ pub const PROFILE: Profile = Profile {
     name: "rabbitmq",
     volume: "/var/lib/rabbitmq",
     user: Some("rabbitmq"),
+    cannot_have_witness: Some(KEEPS_THE_LOG),
     scheme: Scheme::Registry(RegistryOptions {
         in_turn: false,
         majority: true,
@@ -69,6 +73,7 @@ struct RabbitMq {
     private: Private,
     socket: Socket,
     config: Config,
+    passwords: Passwords,
     processes: Processes,
     run: Option<Run>,
     is_open: bool,
@@ -84,6 +89,7 @@ pub async fn prepare(context: Context) -> Result<Member, FatalError> {
         context,
         socket: Socket::new(&private),
         private,
+        passwords: Passwords::new(passwords::read(&config.default_user)),
         config,
         processes: Processes::default(),
         run: None,
@@ -120,6 +126,7 @@ impl RabbitMq {
         let settings = json!({
             "start": start,
             "live": live,
+            "certificate": self.private.join(crate::tls::SERVER),
             "allows_classic": self.config.allows_classic,
             "default_user": on_bootstrap(USER)?,
             "default_pass": on_bootstrap(PASSWORD)?,
@@ -132,8 +139,10 @@ impl RabbitMq {
     fn env_file(&self, run: &Run) -> Result<String, EngineError> {
         let users_file = self.config.env_file.to_string_lossy();
         let users_file = shlex::try_quote(&users_file).map_err(EngineError::config)?;
+        let tls =
+            if run.spec.encrypts { distribution::variables(&self.private) } else { String::new() };
         Ok(format!(
-            "if [ -f {users_file} ]; then . {users_file}; fi\nNODENAME={}\n",
+            "if [ -f {users_file} ]; then . {users_file}; fi\nNODENAME={}\n{tls}",
             node_name(run.number)
         ))
     }
@@ -166,6 +175,8 @@ impl Engine for RabbitMq {
         EngineTraits {
             version: self.config.version,
             host_names: HostNames::ByNumber,
+            agrees_on_encryption: true,
+            passwords: self.passwords.stamp(&self.context.secrets),
             cannot_adopt: Some(
                 "a node's data is tied to its name. Start on empty volumes, import the old node's \
                  definitions, and move its messages with a shovel",
@@ -212,8 +223,10 @@ impl Engine for RabbitMq {
         import::make_way(seat, spec).await?;
         let run = Run::begin(&self.context, seat, spec)?;
         let cookie = &self.context.passwords("slotinit rabbitmq cookie", spec.epoch)[0];
+        self.context.write_certificates(&self.private, &[run.host(), spec.name.clone()])?;
         for (name, text) in [
             (".erlang.cookie", cookie),
+            (distribution::FILE, &distribution::options(&self.private)),
             ("rabbitmq-env.conf", &self.env_file(&run)?),
             (node::SETTINGS, &self.settings(&run)?),
         ] {
@@ -256,7 +269,7 @@ impl Engine for RabbitMq {
         }
         self.socket.tell(Request::Open, timing::STATEMENT).await?;
         self.is_open = true;
-        Ok(Some(self.start_upkeep()))
+        Ok(Some(self.start_upkeep().with_passwords(self.passwords.clone(), self.socket.clone())))
     }
 
     async fn stop(&mut self, mut limit: Duration) -> Result<Option<Exit>, EngineError> {

@@ -54,6 +54,19 @@ pub enum Request {
         is_settled: bool,
     },
     Drain,
+    /// The answer is the note of this account's password, if there is one.
+    Note {
+        account: String,
+    },
+    KeepNote {
+        account: String,
+        note: String,
+    },
+    /// The answer says whether there is such an account.
+    SetPassword {
+        account: String,
+        password: String,
+    },
     /// The answer is the definitions.
     Export,
     /// Loads the definitions in this file.

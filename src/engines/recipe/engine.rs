@@ -82,8 +82,11 @@ impl RecipeEngine {
 impl Engine for RecipeEngine {
     fn traits(&self) -> EngineTraits {
         let Recipe { options, primary, handover, recover, .. } = self.recipe;
-        let mut traits =
-            EngineTraits { host_names: HostNames::ByNumber, ..EngineTraits::default() };
+        let mut traits = EngineTraits {
+            host_names: HostNames::ByNumber,
+            hides_only_copies: true,
+            ..EngineTraits::default()
+        };
         if options.together {
             traits.cannot_adopt = Some(
                 "this engine's founders start together, so the empty ones could outvote the data. \

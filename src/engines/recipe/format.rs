@@ -231,6 +231,7 @@ impl Reader<'_> {
             name: name.unwrap_or("recipe"),
             volume: volume.unwrap_or("/data"),
             user: file.user.clone().map(|user| &*user.leak()),
+            cannot_have_witness: Some("each member of a recipe has the data. Remove it"),
             scheme: Scheme::Registry(self.options(file)?),
             forwarded: &[],
             stray_folders: &[""],

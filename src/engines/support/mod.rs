@@ -3,6 +3,7 @@
 pub mod argv;
 pub mod import;
 pub mod init_scripts;
+pub mod passwords;
 pub mod private;
 pub mod processes;
 pub mod registered;
@@ -16,11 +17,17 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use self::private::Private;
 use crate::config::secret::Secrets;
 use crate::core::{EpochId, timing};
 use crate::error::{EngineError, FatalError};
 use crate::process::{RunError, Spawn, Supervisor, User};
 use crate::storage::{SeatDir, Version};
+use crate::tls::Tls;
+
+/// Why most engines can have no witness.
+pub const KEEPS_THE_LOG: &str = "each voter of this engine keeps the whole log, so none can be a \
+    witness. Remove it, and run a small third member";
 
 /// What every driver is given.
 #[derive(Clone)]
@@ -34,6 +41,11 @@ pub struct Context {
     pub secrets: Secrets,
     /// The cluster has a repository, to which it sends backups.
     pub has_backups: bool,
+    /// One task of the service is a witness.
+    pub has_witness: bool,
+    /// This task is that one. It votes, and runs no engine on data.
+    pub is_witness: bool,
+    pub tls: Tls,
 }
 
 impl Context {
@@ -83,6 +95,19 @@ impl Context {
     /// Secrets for one epoch's engines, so that those of another get no answer.
     pub fn passwords(&self, purpose: &str, epoch: EpochId) -> Vec<String> {
         self.secrets.keys(&format!("{purpose} {epoch}")).iter().map(hex::encode).collect()
+    }
+
+    /// Gives this task a new certificate, which is also good for `names`. The three files are those
+    /// that [`crate::tls`] names.
+    pub fn write_certificates(
+        &self,
+        private: &Private,
+        names: &[String],
+    ) -> Result<(), EngineError> {
+        for (name, text) in self.tls.files(names) {
+            private.write(name, text).map_err(|error| EngineError::failed(error).within(name))?;
+        }
+        Ok(())
     }
 
     pub async fn kill_all(&self) -> Result<(), EngineError> {

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::passwords::{Accounts, Passwords};
 use crate::core::Duty;
 use crate::core::report::Risk;
 use crate::core::timing;
@@ -25,7 +26,7 @@ pub struct Round {
 pub struct Upkeep {
     duty: watch::Sender<Option<Duty>>,
     risks: watch::Receiver<Option<Vec<Risk>>>,
-    _task: JoinSet<()>,
+    tasks: JoinSet<()>,
 }
 
 impl Upkeep {
@@ -56,7 +57,24 @@ impl Upkeep {
                 }
             }
         });
-        Self { duty, risks, _task: task }
+        Self { duty, risks, tasks: task }
+    }
+
+    /// Also has the accounts follow `passwords`, each time that this becomes the member's duty.
+    pub fn with_passwords(mut self, passwords: Passwords, mut accounts: impl Accounts) -> Self {
+        let mut duties = self.duty.subscribe();
+        let is_due = |duty: &Option<Duty>| duty.as_ref().is_some_and(|duty| duty.sets_passwords);
+        self.tasks.spawn(async move {
+            while duties.wait_for(is_due).await.is_ok() {
+                if let Err(why) = passwords.follow(&mut accounts).await {
+                    tracing::warn!("the passwords do not follow their secrets yet: {why}");
+                    sleep(timing::UPKEEP_AGAIN).await;
+                } else {
+                    let _ = duties.wait_for(|duty| !is_due(duty)).await;
+                }
+            }
+        });
+        self
     }
 
     /// `None` holds back further rounds, for as long as the member does not serve.

@@ -1,6 +1,6 @@
 //! The ports that clients reach. On the primary, each reply waits here for a barrier.
 //!
-//! It passes bytes on and reads no command, so pipelines, scripts and TLS need nothing of it.
+//! It passes bytes on and reads no command, so pipelines and scripts need nothing of it.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -21,6 +21,7 @@ use crate::error::FatalError;
 use crate::net::forward;
 use crate::process;
 use crate::storage::files::{self, Owner};
+use crate::tls::Acceptor;
 
 const BUFFER: usize = 16 << 10;
 /// So many pieces of one connection's replies can wait at once. The server keeps the rest.
@@ -40,6 +41,9 @@ pub(super) enum Mode {
 pub(super) struct Gate {
     mode: watch::Sender<Mode>,
     server: PathBuf,
+    /// It is for the clients that begin TLS on the usual port.
+    acceptor: Acceptor,
+    /// The user's own `tls-port`, whose TLS is the server's.
     tls_port: Option<u16>,
     /// The user's `unixsocket`, with its permissions.
     socket: Option<(PathBuf, u32)>,
@@ -47,9 +51,16 @@ pub(super) struct Gate {
 }
 
 impl Gate {
-    pub fn new(server: &Path, options: &Options, owner: Owner) -> Self {
+    pub fn new(server: &Path, options: &Options, acceptor: Acceptor, owner: Owner) -> Self {
         let (tls_port, socket) = (options.tls_port, options.socket.clone());
-        Self { mode: watch::Sender::default(), server: server.into(), tls_port, socket, owner }
+        Self {
+            mode: watch::Sender::default(),
+            server: server.into(),
+            acceptor,
+            tls_port,
+            socket,
+            owner,
+        }
     }
 
     pub fn set(&self, mode: Mode) {
@@ -59,7 +70,7 @@ impl Gate {
     pub fn listen(&self) -> Result<(), FatalError> {
         process::raise_file_limit();
         let this = self.clone();
-        serve(PORT, move |client| this.clone().pass_to_socket(client))?;
+        serve(PORT, move |client| this.clone().pass_with_or_without_tls(client))?;
         if let Some(port) = self.tls_port {
             let this = self.clone();
             serve(port, move |client| this.clone().pass_to_tls_port(client))?;
@@ -87,6 +98,14 @@ impl Gate {
             }
         });
         Ok(())
+    }
+
+    async fn pass_with_or_without_tls(self, client: TcpStream) -> io::Result<()> {
+        if matches!(*self.mode.borrow(), Mode::Shut) {
+            return Ok(());
+        }
+        let client = self.acceptor.accept_or_pass(client).await?;
+        self.pass_to_socket(client).await
     }
 
     async fn pass_to_socket(self, client: impl AsyncRead + AsyncWrite) -> io::Result<()> {
@@ -163,8 +182,9 @@ async fn carry(
                 break;
             }
             to_client.write_all(&bytes).await?;
+            to_client.flush().await?;
         }
-        Ok(())
+        to_client.shutdown().await
     };
     tokio::select! {
         biased;

@@ -46,6 +46,7 @@ use crate::error::{EngineError, FatalError};
 use crate::process::Exit;
 use crate::random;
 use crate::storage::{SeatDir, Version};
+use crate::tls::{Acceptor, Connector};
 pub use archive::Archive;
 use data::{LOG, LOG_FOLDER, MEMBERS_DATA, SNAPSHOT};
 use gate::Gate;
@@ -59,6 +60,7 @@ pub const PROFILE: Profile = Profile {
     name: "valkey",
     volume: "/data",
     user: Some("valkey"),
+    cannot_have_witness: None,
     scheme: Scheme::Election,
     forwarded: &[],
     stray_folders: &["", "data"],
@@ -86,6 +88,9 @@ struct Valkey {
     login: Login,
     gate: Gate,
     entrance: Entrance,
+    /// The two ends of the tunnels' TLS.
+    acceptor: Acceptor,
+    connector: Connector,
     processes: Processes,
     server: Option<Server>,
 }
@@ -109,8 +114,11 @@ pub async fn prepare(mut context: Context, profile: &Profile) -> Result<Member, 
     options.notices.iter().for_each(|notice| tracing::info!("{notice}"));
     let private = Private::new(context.owner())?;
     let login = Login { socket: private.join("server.sock"), password: random::text() };
+    let (acceptor, connector) = context.tls.between_members();
     Ok(Member::Election(Box::new(Valkey {
-        gate: Gate::new(&login.socket, &options, context.owner()),
+        gate: Gate::new(&login.socket, &options, context.tls.for_clients(), context.owner()),
+        acceptor,
+        connector,
         entrance: Entrance::default(),
         driver: profile.name,
         private,
@@ -171,9 +179,16 @@ impl Engine for Valkey {
     }
 
     fn serve_clients(&mut self, topology: &watch::Sender<Topology>) -> Result<(), FatalError> {
-        self.gate.listen()?;
-        self.entrance.listen(&self.login)?;
-        sentinel::listen(self.options.accounts.of_sentinel.clone(), topology.subscribe())
+        if !self.context.is_witness {
+            self.gate.listen()?;
+            self.entrance.listen(&self.login, self.acceptor.clone())?;
+        }
+        let credentials = self.options.accounts.of_sentinel.clone();
+        sentinel::listen(credentials, self.context.tls.for_clients(), topology.subscribe())
+    }
+
+    fn client_ports(&self) -> Vec<u16> {
+        [config::PORT].into_iter().chain(self.options.tls_port).collect()
     }
 
     async fn can_open(

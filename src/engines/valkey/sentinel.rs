@@ -5,7 +5,6 @@ use std::io;
 use std::net::IpAddr;
 
 use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
@@ -16,6 +15,7 @@ use super::resp::read_command;
 use crate::core::report::Topology;
 use crate::core::timing;
 use crate::error::FatalError;
+use crate::tls::{Acceptor, Stream};
 
 const SENTINEL_PORT: u16 = 26379;
 /// What clients ask for.
@@ -33,6 +33,7 @@ struct Known {
 
 pub(super) fn listen(
     credentials: Credentials,
+    acceptor: Acceptor,
     mut topology: watch::Receiver<Topology>,
 ) -> Result<(), FatalError> {
     static ROOM: Semaphore = Semaphore::const_new(MOST_CLIENTS);
@@ -46,20 +47,21 @@ pub(super) fn listen(
         }
     });
     gate::serve(SENTINEL_PORT, move |client| {
-        let talk = talk(client, Session::new(credentials.clone()), known.clone());
+        let (session, known, acceptor) =
+            (Session::new(credentials.clone()), known.clone(), acceptor.clone());
         async move {
             let _place = ROOM.try_acquire().map_err(io::Error::other)?;
-            talk.await
+            talk(acceptor.accept_or_pass(client).await?, session, known).await
         }
     })
 }
 
 async fn talk(
-    client: TcpStream,
+    client: Stream,
     mut session: Session,
     mut known: watch::Receiver<Known>,
 ) -> io::Result<()> {
-    let (from_client, mut to_client) = client.into_split();
+    let (from_client, mut to_client) = tokio::io::split(client);
     let (sender, mut commands) = mpsc::channel(1);
     // Reading half a command must not be cut off by an event.
     let read = async move {
@@ -86,6 +88,7 @@ async fn talk(
             let mut bytes = Vec::new();
             replies.iter().for_each(|reply| reply.encode(session.has_maps, &mut bytes));
             to_client.write_all(&bytes).await?;
+            to_client.flush().await?;
         }
         Ok(())
     };

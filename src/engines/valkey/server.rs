@@ -47,6 +47,7 @@ impl Server {
             seat: spec.map_or(SeatId(0), |it| it.seat),
             keys: keys.unwrap_or_default(),
             token: random::text(),
+            connector: driver.connector.clone(),
         };
         let pulse = Arc::default();
         let source = spec.and_then(|spec| spec.replica.source.as_ref());

@@ -1,7 +1,7 @@
 //! Carrying the primary's log to a replica, from agent to agent.
 //!
-//! The replica's agent proves its seat and the term that it follows. The primary's agent logs in for
-//! it, and reads its confirmations on their way.
+//! The replica's agent verifies the primary's by TLS, and then proves its own seat and the term that
+//! it follows. The primary's agent logs in for it, and reads its confirmations on their way.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -23,6 +23,7 @@ use crate::core::replication::Source;
 use crate::core::{SeatId, timing};
 use crate::error::FatalError;
 use crate::random;
+use crate::tls::{Acceptor, Connector, Stream};
 
 const PORT: u16 = 16379;
 const BUFFER: usize = 64 << 10;
@@ -35,6 +36,7 @@ pub(super) struct Identity {
     pub keys: Vec<String>,
     /// With this the server gets into its own task's tunnel. It opens nothing else.
     pub token: String,
+    pub connector: Connector,
 }
 
 fn proof(key: &str, nonce: &[u8], term: u64, claim: &[Vec<u8>]) -> Hmac<Sha256> {
@@ -160,13 +162,14 @@ async fn pass_up(
         durable_offset(&words).into_iter().for_each(&confirms);
         // A replica that is loading sends empty lines, to show that it is alive.
         primary.write_all(&if words.is_empty() { b"\n".into() } else { encode(&words) }).await?;
+        primary.flush().await?;
     }
 }
 
-async fn dial(identity: &Identity, source: &Source) -> io::Result<BufReader<TcpStream>> {
+async fn dial(identity: &Identity, source: &Source) -> io::Result<BufReader<Stream>> {
     let primary = TcpStream::connect((source.peer.address, PORT)).await?;
     primary.set_nodelay(true)?;
-    let mut primary = BufReader::new(primary);
+    let mut primary = BufReader::new(identity.connector.connect(primary).await?);
     let nonce = read_command(&mut primary).await?.concat();
     let mut words =
         vec![identity.seat.to_string().into_bytes(), source.confirms.to_string().into()];
@@ -174,6 +177,7 @@ async fn dial(identity: &Identity, source: &Source) -> io::Result<BufReader<TcpS
         proof(&identity.keys[0], &nonce, source.term, &words).finalize().into_bytes().to_vec(),
     );
     primary.write_all(&encode(&words)).await?;
+    primary.flush().await?;
     read_command(&mut primary).await?;
     Ok(primary)
 }
@@ -200,9 +204,11 @@ pub(super) struct Entrance {
 }
 
 impl Entrance {
-    pub fn listen(&self, login: &Login) -> Result<(), FatalError> {
+    pub fn listen(&self, login: &Login, acceptor: Acceptor) -> Result<(), FatalError> {
         let (this, login) = (self.clone(), login.clone());
-        gate::serve(PORT, move |replica| this.clone().receive(replica, login.clone()))
+        gate::serve(PORT, move |replica| {
+            this.clone().receive(replica, acceptor.clone(), login.clone())
+        })
     }
 
     /// Every open tunnel closes.
@@ -219,16 +225,17 @@ impl Entrance {
         self.followers.subscribe()
     }
 
-    async fn receive(self, replica: TcpStream, login: Login) -> io::Result<()> {
+    async fn receive(self, replica: TcpStream, acceptor: Acceptor, login: Login) -> io::Result<()> {
         let mut admission = self.admission.subscribe();
         let (term, keys) =
             admission.borrow_and_update().clone().ok_or(io::ErrorKind::NotConnected)?;
-        let mut replica = BufReader::new(replica);
         let connection = random::number();
         let work = async {
+            let mut replica = BufReader::new(acceptor.accept(replica).await?);
             let voter = timeout(timing::EXCHANGE, check(&mut replica, term, &keys)).await??;
             let server = login.connect().await.map_err(io::Error::other)?;
             replica.write_all(b"\n").await?;
+            replica.flush().await?;
             self.carry(replica, server, voter, connection).await
         };
         let ended = tokio::select! {
@@ -242,33 +249,34 @@ impl Entrance {
 
     async fn carry(
         &self,
-        replica: BufReader<TcpStream>,
+        replica: BufReader<Stream>,
         server: BufReader<tokio::net::UnixStream>,
         voter: Option<SeatId>,
         connection: u64,
     ) -> io::Result<()> {
         let (from_replica, mut to_replica) = tokio::io::split(replica);
-        let (from_server, mut to_server) = tokio::io::split(server);
+        let (mut from_server, mut to_server) = tokio::io::split(server);
         let confirms = |offset| {
             let confirmation = Confirmation { offset, time: Instant::now(), connection };
             self.followers.send_modify(|all| all.extend(voter.map(|seat| (seat, confirmation))));
         };
-        let mut from_server = BufReader::with_capacity(BUFFER, from_server);
+        let down = tokio::io::copy(&mut from_server, &mut to_replica);
         tokio::select! {
             ended = pass_up(from_replica, &mut to_server, confirms) => ended,
-            ended = tokio::io::copy_buf(&mut from_server, &mut to_replica) => ended.map(drop),
+            ended = down => ended.map(drop),
         }
     }
 }
 
 /// Returns the replica's seat if its confirmations may count.
 async fn check(
-    replica: &mut BufReader<TcpStream>,
+    replica: &mut BufReader<Stream>,
     term: u64,
     keys: &[String],
 ) -> io::Result<Option<SeatId>> {
     let nonce = random::text();
     replica.write_all(&encode(&[&nonce])).await?;
+    replica.flush().await?;
     let words = read_command(replica).await?;
     let [seat, confirms, given] = &words[..] else { return Err(io::ErrorKind::InvalidData.into()) };
     let is_proved =

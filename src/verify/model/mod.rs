@@ -11,6 +11,7 @@ mod single;
 mod state;
 mod story;
 mod voters;
+mod witness;
 
 use stateright::{Checker, Model, Property};
 

@@ -89,6 +89,9 @@ fn summary(record: &Record) -> String {
     if !ballot.voters.seats.is_empty() {
         let (term, edition) = ballot.voters.version();
         text += &format!(", term {}, voters {term}.{edition}", ballot.term);
+        text.extend(
+            ballot.voters.witness.map(|_| format!(", holders {:?}", ballot.voters.holders)),
+        );
         text.extend(ballot.is_copying.then_some(", copying"));
     }
     if membership.voter_state.torn {

@@ -13,13 +13,21 @@ use crate::core::rules::{self, Rule};
 
 /// The seeds take the `kinds` in turn.
 fn every_run(kinds: &[Kind]) {
+    every_run_with(kinds, false);
+}
+
+fn every_run_with(kinds: &[Kind], has_witness: bool) {
     let first = number("FROM").unwrap_or(0);
     let seeds = number("SEED")
         .map_or(first..first + number("SEEDS").unwrap_or(1000), |seed| seed..seed + 1);
     let mut failures = Vec::new();
     for seed in seeds {
-        let (outcome, trace) =
-            story::play(kinds[seed as usize % kinds.len()], seed, number("SEED").is_some());
+        let (outcome, trace) = story::play(
+            kinds[seed as usize % kinds.len()],
+            has_witness,
+            seed,
+            number("SEED").is_some(),
+        );
         print!("{trace}");
         failures.extend(outcome.err().map(|fault| format!("SEED={seed}: {fault}")));
         if failures.len() == 20 {
@@ -50,6 +58,11 @@ fn every_run_of_an_election_keeps_the_promises_and_heals() {
 }
 
 #[test]
+fn every_run_of_an_election_with_a_witness_keeps_the_promises_and_heals() {
+    every_run_with(&[Kind::Elected], true);
+}
+
+#[test]
 fn every_run_of_single_keeps_the_promises_and_heals() {
     every_run(&[Kind::Single]);
 }
@@ -68,7 +81,7 @@ fn a_run_fails_when_a_rule_is_taken_out() {
         (Kind::Single, Rule::UnusedVolumeHalts),
     ] {
         let breaks = |seed: &u64| {
-            story::play(kind, *seed, false).0.is_err_and(|fault| fault != story::STUCK)
+            story::play(kind, false, *seed, false).0.is_err_and(|fault| fault != story::STUCK)
         };
         let seed = rules::without(rule, || (0..5000).find(breaks));
         println!("without {rule:?}: {seed:?}");
@@ -78,5 +91,5 @@ fn a_run_fails_when_a_rule_is_taken_out() {
 
 #[test]
 fn a_seed_always_gives_the_same_run() {
-    assert_eq!(story::play(Kind::Group, 7, true), story::play(Kind::Group, 7, true));
+    assert_eq!(story::play(Kind::Group, false, 7, true), story::play(Kind::Group, false, 7, true));
 }

@@ -9,10 +9,14 @@ use std::time::Duration;
 use super::swarm::{Swarm, millis};
 use crate::core::commands::Action;
 use crate::core::lease::Locks;
+use crate::core::member::Member;
 use crate::verify::fakes::{Dataset, Kind};
-use crate::verify::world::{Snapshot, World, shared_leases};
+use crate::verify::world::{Snapshot, Task, World, shared_leases};
 
 pub const STUCK: &str = "the cluster did not heal in ten minutes";
+
+/// The host of the witness, in a run that has one.
+const WITNESS: usize = 1;
 
 type Outcome = Result<(), &'static str>;
 
@@ -51,16 +55,18 @@ struct Story {
 }
 
 /// Returns the outcome, and the trace if one is wanted.
-pub fn play(kind: Kind, seed: u64, is_traced: bool) -> (Outcome, String) {
+pub fn play(kind: Kind, has_witness: bool, seed: u64, is_traced: bool) -> (Outcome, String) {
     let mut random = fastrand::Rng::with_seed(seed);
-    let hosts = random.choice([1, 3, 3, 4, 4]).unwrap();
+    let hosts = random.choice([1, 3, 3, 4, 4]).unwrap().max(if has_witness { 3 } else { 1 });
     let mut world = World::new(kind, hosts);
-    if hosts > 1 && random.u8(..4) < if kind == Kind::Single { 3 } else { 1 } {
+    world.witness = has_witness.then_some(WITNESS);
+    if hosts > 1 && !has_witness && random.u8(..4) < if kind == Kind::Single { 3 } else { 1 } {
         world.leases = random.choice([Locks::Taken, Locks::Heeded]).map(shared_leases);
     }
     world.engines.gaps = random.bool();
     let adopts = matches!(kind, Kind::Group | Kind::Elected)
         && hosts < 4
+        && !has_witness
         && world.leases.is_none()
         && random.u8(..6) == 0;
     if adopts {
@@ -207,6 +213,9 @@ impl Story {
         if hosts == 1 || self.swarm.world.leases.is_some() || self.kind == Kind::Single {
             return Ok(());
         }
+        if self.swarm.world.witness.is_some() && self.swarm.random.bool() {
+            return self.deploy_with(None).and_then(|()| self.deploy_with(Some(WITNESS)));
+        }
         match self.snapshot.take() {
             Some((disk, snapshot)) if !self.swarm.world.folders[disk].is_retired => {
                 self.restore(disk, snapshot)
@@ -219,6 +228,21 @@ impl Story {
             }
         }
         self.heal()
+    }
+
+    /// Replaces each task in turn by one that is told of this witness.
+    fn deploy_with(&mut self, witness: Option<usize>) -> Outcome {
+        self.swarm.note(|| format!("the operator deploys with the witness {witness:?}"));
+        self.swarm.world.witness = witness;
+        for task in self.swarm.running() {
+            self.swarm.signal_stop(task);
+            self.heal()?;
+        }
+        let seats =
+            self.swarm.world.tasks.iter().flatten().flat_map(Task::member).map(Member::task);
+        let witnesses = seats.filter(|task| task.seats[0].is_witness()).count();
+        let is_right = witnesses == witness.iter().count();
+        is_right.then_some(()).ok_or("the seats have other roles than the settings give")
     }
 
     fn restore(&mut self, disk: usize, snapshot: Snapshot) {
@@ -265,7 +289,13 @@ fn is_whole(swarm: &Swarm) -> bool {
     let tasks = || world.tasks.iter().flatten();
     let serving =
         tasks().filter(|task| task.disk.is_some_and(|disk| world.engines.takes_writes(disk)));
-    let should_serve = if world.engines.kind == Kind::Single { 1 } else { tasks().count() };
+    let is_ready_witness = |task: &&Task| {
+        let report = task.member().map(|member| member.report(Default::default(), Vec::new()));
+        report.is_some_and(|it| it.ready && it.task.seats[0].is_witness())
+    };
+    let witnesses = tasks().filter(is_ready_witness).count();
+    let should_serve =
+        if world.engines.kind == Kind::Single { 1 } else { tasks().count() - witnesses };
     let is_at_rest = swarm.placements.iter().all(|placement| match &placement.runtime {
         Some(runtime) => !runtime.is_stopping,
         None => placement.is_retired || swarm.down.contains(&placement.host),

@@ -28,6 +28,8 @@ pub use lease::shared_leases;
 pub use volume::{Folder, Snapshot};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(100);
+/// Short enough to come due within a storm of faults.
+const FORGET_AFTER: Duration = Duration::from_secs(10);
 const ADDRESS: std::net::IpAddr = std::net::IpAddr::V4(std::net::Ipv4Addr::new(10, 0, 0, 1));
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +44,8 @@ pub struct World {
     pub leases: Option<LeaseConfig>,
     /// The number of tasks that a first start needs, if the user has given it.
     pub expect: Option<u16>,
+    /// The host whose new tasks are the witness.
+    pub witness: Option<usize>,
     /// The user has said that a task of `single` stays on its host.
     pub is_pinned: bool,
     /// The engine's version in the image that new tasks get. It opens only data of its own major.
@@ -181,6 +185,7 @@ impl World {
             tasks: Vec::new(),
             leases: None,
             expect: None,
+            witness: None,
             is_pinned: false,
             version: [1, 0],
             now: Duration::ZERO,
@@ -209,6 +214,8 @@ impl World {
                 policy: Policy {
                     expect: self.expect,
                     discounts_empty_votes,
+                    has_witness: self.witness.is_some(),
+                    is_witness: self.witness == Some(host),
                     ..Policy::new(scheme)
                 },
                 engine: EngineTraits { version: self.version, ..EngineTraits::default() },
@@ -217,6 +224,7 @@ impl World {
                 cluster: String::new(),
                 stop_timeout: STOP_TIMEOUT,
                 has_fence_hook: false,
+                forget_after: Some(FORGET_AFTER),
             }))),
             None => AnyNode::Single(Node::new(Single::new(SingleConfig {
                 run,

@@ -214,6 +214,7 @@ impl World {
         folder.holder = Some(task);
         folder.label = label;
         let taken = TakenSeat {
+            is_local: self.leases.is_none(),
             folder: folder.name.clone(),
             lease,
             record: Ok(folder.record.as_deref().cloned()),

@@ -13,9 +13,12 @@ use crate::lab::{Images, Lab, Task, project};
 ///
 /// - `write` goes on for ever, and prints `acknowledged KEY` for each write that is safe.
 ///   `PACE` is its pause in seconds, and with `FORWARDED` it uses only the forwarded port.
-///   With `RELEASED`, it does what the last release's manual asks.
+///   With `DIRECT` it never does. With `RELEASED`, it does what the last release's manual asks.
 /// - `keys` prints the keys in the copy of the member that it runs in.
 /// - `identity` prints that member's count of voters, and the engine's id for its cluster.
+/// - `plain` logs in with the client's defaults, and `verified FILE` over TLS with that authority.
+///
+/// `PASSWORD_FILE` gives any of them another password than the task's.
 #[derive(Clone, Copy)]
 pub struct Engine {
     pub image: &'static str,
@@ -120,6 +123,19 @@ impl Cluster {
         self.docker(task.node, &format!("exec {} {} {word}", task.container, self.script()))
     }
 
+    /// The same with variables, such as `A=1 B=2`.
+    pub fn client_with(&self, task: &Task, variables: &str, word: &str) -> Ran {
+        let variables: String = variables.split(' ').map(|it| format!("--env {it} ")).collect();
+        self.docker(
+            task.node,
+            &format!("exec {variables}{} {} {word}", task.container, self.script()),
+        )
+    }
+
+    pub fn writer_service(&self) -> String {
+        self.engine.service.replace("_db", "_writer")
+    }
+
     pub fn acknowledged(&self) -> BTreeSet<String> {
         let log = self.log();
         let keys =
@@ -134,8 +150,7 @@ impl Cluster {
     }
 
     pub fn remove_writers(&self) {
-        let service = self.engine.service.replace("_db", "_writer");
-        self.docker(1, &format!("service rm {service}")).ok();
+        self.docker(1, &format!("service rm {}", self.writer_service())).ok();
         until("the writers are gone", || {
             let writers = |node| self.docker(node, "ps --quiet --filter name=_writer").ok();
             self.numbers().all(|node| writers(node).is_empty())
@@ -202,8 +217,13 @@ impl Cluster {
 
     #[track_caller]
     pub fn await_copies(&self) {
+        self.await_copies_on(self.tasks().iter().map(|task| task.node));
+    }
+
+    #[track_caller]
+    pub fn await_copies_on(&self, nodes: impl IntoIterator<Item = usize>) {
         let acknowledged = self.acknowledged();
-        for node in self.tasks().iter().map(|task| task.node) {
+        for node in nodes {
             let mut shown = 0;
             until(&format!("node {node} has every acknowledged write"), || {
                 let keys = self.client(&self.task_on(node), "keys").out;

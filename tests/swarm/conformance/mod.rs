@@ -37,8 +37,10 @@ mod particular;
 mod postgres;
 mod rabbitmq;
 mod redis;
+mod second_year;
 mod valkey;
 mod voters;
+pub mod witness;
 mod zookeeper;
 
 pub use acks::Acks;

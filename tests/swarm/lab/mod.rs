@@ -1,5 +1,6 @@
 //! A real Docker Swarm on one machine. Node 1 is the manager.
 
+pub mod capture;
 mod host;
 mod images;
 mod load;

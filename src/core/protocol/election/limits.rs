@@ -40,7 +40,7 @@ pub fn can_fall(facts: &Facts, link: &Link) -> bool {
 /// A restart for a limit's sake waits until it costs no majority, and until every wish is known.
 fn are_all_synced(facts: &Facts) -> bool {
     let is_synced = |id| members(facts).any(|it| it.id() == id && it.seat.is_synced());
-    facts.seat().membership.ballot().voters.seats.keys().copied().all(is_synced)
+    facts.seat().membership.ballot().voters.data_seats().all(is_synced)
         && facts.tasks().all(|task| !task.leaving)
 }
 

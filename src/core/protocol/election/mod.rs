@@ -12,6 +12,7 @@ mod primary;
 mod standby;
 mod stopped;
 mod vote;
+pub mod witness;
 
 use super::{Protocol, ProtocolTraits};
 use crate::core::ballot::VoterList;
@@ -48,6 +49,10 @@ impl Protocol for Election {
 
     fn without_live_cluster(&self, facts: &Facts) -> Decision {
         stopped::decide(facts)
+    }
+
+    fn as_witness(&self, facts: &Facts) -> Decision {
+        witness::decide(facts)
     }
 
     fn working<'a>(&self, facts: &Facts<'a>) -> Option<&'a SeatState> {
@@ -149,7 +154,7 @@ pub fn view(facts: &Facts, replica: &Replica) -> Option<EngineView> {
         Standing::Primary { confirmed, .. } => (true, confirmed.is_some(), true),
         Standing::Following { confirms, .. } => {
             let is_served = facts.working().is_some() && link.is_current;
-            (false, link.streams, is_served && confirms && ballot.voters.has(me.id))
+            (false, link.streams, is_served && confirms && ballot.voters.is_holder(me.id))
         }
         _ => (false, false, false),
     };

@@ -1,7 +1,7 @@
 //! The primary opens after a barrier, changes the voters one at a time, and steps down in time.
 
-use super::{Peer, current_membership, latest_primary, limits, members};
-use crate::core::ballot::VoterList;
+use super::{Peer, current_membership, latest_primary, limits, members, witness};
+use crate::core::ballot::{Holders, VoterList};
 use crate::core::replication::{Link, ReplicaPlan, Standing};
 use crate::core::rules::Rule;
 use crate::core::{Decision, Delay, Facts, Phase, Plan, Reason, SeatId, bootstrap, quorum};
@@ -18,7 +18,12 @@ pub(super) fn decide(facts: &Facts, phase: Phase, term: u64, confirmed: Option<u
     }
     let link = facts.me.replica.link.as_ref();
     let streaming = || link.into_iter().flat_map(|link| &link.followers).copied().chain([me.id]);
-    let has_majority = voters.is_majority(streaming());
+    let has_majority = voters.can_commit(me.id, &streaming().collect());
+    // The witness or the standby must know of a list before any commit goes by it.
+    let awaits_save = voters.witness.is_some()
+        && confirmed != Some(voters.edition)
+        && !is_saved_by_a_majority(facts, voters)
+        && Rule::WitnessKnowsFirst.holds();
     // A stop in good order sends the standbys the rest of the log.
     let leave =
         Plan::Replica(if has_majority { ReplicaPlan::StepDown } else { ReplicaPlan::Abort });
@@ -32,7 +37,9 @@ pub(super) fn decide(facts: &Facts, phase: Phase, term: u64, confirmed: Option<u
     let decision = match link {
         None => Decision::wait(Reason::EngineSilent),
         Some(link) if link.needs_restart => Decision::now(leave, Reason::SettingsChanged),
-        Some(_) if !has_majority => without_majority(facts, voters, streaming()),
+        Some(_) if !has_majority => witness::go_on_alone(facts)
+            .unwrap_or_else(|| without_majority(facts, voters, streaming())),
+        Some(_) if awaits_save => await_save(facts, voters, streaming()),
         Some(link) => lead(facts, phase, link, confirmed),
     };
     if decision.plan.takes_steps() && decision.delay.is_none() {
@@ -51,6 +58,7 @@ fn without_majority(
     let reason = Reason::AwaitReplicas { absent: quorum::absent_names(facts) };
     let is_on_its_way = |it: &Peer| {
         it.seat.membership.ballot().is_copying
+            || (it.seat.is_witness() && !it.task.leaving)
             || (it.seat.is_running()
                 && matches!(it.standing(), Standing::Unfenced | Standing::Fenced(_)))
             || matches!(it.standing(), Standing::Following { .. })
@@ -63,6 +71,23 @@ fn without_majority(
     let are_here = voters.is_majority(members(facts).map(Peer::id));
     let delay = if are_here { Delay::Quorum } else { Delay::Notice };
     Decision::after(delay, Plan::Replica(ReplicaPlan::Abort), reason)
+}
+
+/// The commits go by the last list meanwhile.
+fn await_save(
+    facts: &Facts,
+    voters: &VoterList,
+    streaming: impl Iterator<Item = SeatId>,
+) -> Decision {
+    let decision = without_majority(facts, voters, streaming);
+    match (facts.seat().live_view(), voters.holders) {
+        _ if decision.plan != Plan::Wait => decision,
+        (Some(view), Holders::Both | Holders::Regaining(_)) => {
+            Decision::wait(quorum::serving(facts, view))
+        }
+        (_, Holders::Only(_)) => Decision::wait(Reason::GoingAlone),
+        (None, _) => decision,
+    }
 }
 
 fn lead(facts: &Facts, phase: Phase, link: &Link, confirmed: Option<u64>) -> Decision {
@@ -90,6 +115,9 @@ fn lead(facts: &Facts, phase: Phase, link: &Link, confirmed: Option<u64>) -> Dec
     if phase != Phase::Serving && !voters.is_founding {
         return Decision::now(Plan::Open, reason);
     }
+    if let Some(next) = witness::regain_standby(facts, link) {
+        return Decision::now(save(next), reason);
+    }
     if is_saved_by_a_majority(facts, voters)
         && let Some(next) = next_list(facts, link)
     {
@@ -114,20 +142,30 @@ fn is_saved_by_a_majority(facts: &Facts, voters: &VoterList) -> bool {
 
 /// A voter whose disk was replaced is removed only once its successor is ready to be added.
 fn next_list(facts: &Facts, link: &Link) -> Option<VoterList> {
-    let voters = &facts.seat().membership.ballot().voters;
-    let has_caught_up =
-        |it: &Peer| link.followers.contains(&it.id()) && it.seat.is_live() && !it.task.leaving;
-    let ready: Vec<Peer> = members(facts).filter(has_caught_up).collect();
+    let me = facts.seat();
+    let voters = &me.membership.ballot().voters;
+    let ready: Vec<Peer> = members(facts).filter(|it| is_ready(facts, *it, link)).collect();
     let is_replaced = |id: SeatId| {
         let replaces = |it: &Peer| it.seat.membership.voter_state.replaces == Some(id);
         !facts.is_here(id) && ready.iter().any(replaces)
     };
-    if let Some(gone) = voters.seats.keys().find(|id| facts.is_forgotten(**id) || is_replaced(**id))
-    {
-        return Some(voters.changed(|next| _ = next.seats.remove(gone)));
+    let is_gone = |id: &SeatId| facts.is_forgotten(*id) || is_replaced(*id);
+    if let Some(gone) = voters.seats.keys().copied().find(is_gone) {
+        return witness::remove(voters, me.id, gone);
     }
-    let newcomer = ready.iter().filter(|it| !voters.has(it.id())).min_by_key(|it| it.id())?;
-    Some(voters.changed(|next| _ = next.seats.insert(newcomer.id(), newcomer.seat.name.clone())))
+    let mut newcomers: Vec<&Peer> = ready.iter().filter(|it| !voters.has(it.id())).collect();
+    newcomers.sort_by_key(|it| (it.seat.is_witness(), it.id()));
+    witness::add(voters, me.id, newcomers.first()?.seat)
+}
+
+/// Whether the seat has all that it needs to be a voter.
+pub(super) fn is_ready(facts: &Facts, peer: Peer, link: &Link) -> bool {
+    let follows = if peer.seat.is_witness() {
+        peer.term() == facts.seat().membership.ballot().term
+    } else {
+        link.followers.contains(&peer.id()) && peer.seat.is_live()
+    };
+    follows && !peer.task.leaving
 }
 
 /// The first commits must be on a majority too. One member that is slow holds nobody up for long.

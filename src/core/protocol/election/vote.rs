@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Peer, current_membership, members};
+use super::{Peer, current_membership, members, witness};
 use crate::core::ballot::VoterList;
 use crate::core::replication::{LogEnd, ReplicaPlan, Standing};
 use crate::core::rules::Rule;
@@ -71,9 +71,17 @@ pub(super) fn has_whole_data(seat: &SeatState) -> bool {
     (has_files || is_lost) && !is_copying
 }
 
-/// Whether the seat's log has every write that it ever confirmed.
+/// Whether the seat's log has every write that it ever confirmed. A witness has confirmed none.
 fn remembers(seat: &SeatState) -> bool {
-    has_whole_data(seat) && !(seat.membership.voter_state.torn && Rule::TornNeverTips.holds())
+    let is_torn = seat.membership.voter_state.torn && Rule::TornNeverTips.holds();
+    seat.is_witness() || (has_whole_data(seat) && !is_torn)
+}
+
+/// Whether these seats, which all remember, have every commit between them.
+fn have_every_commit(voters: &VoterList, sound: impl Iterator<Item = SeatId> + Clone) -> bool {
+    let has_holder =
+        sound.clone().any(|seat| voters.is_holder(seat)) || !Rule::HolderElects.holds();
+    has_holder && voters.is_majority(sound)
 }
 
 /// A majority that remembers has every commit. So have all the voters together, unless every disk
@@ -81,7 +89,7 @@ fn remembers(seat: &SeatState) -> bool {
 fn is_enough(voters: &VoterList, seats: &[Peer]) -> bool {
     let sound = seats.iter().filter(|it| remembers(it.seat)).map(|it| it.id());
     let is_here = |voter: &SeatId| seats.iter().any(|it| it.id() == *voter);
-    voters.is_majority(sound) || voters.seats.keys().all(is_here)
+    have_every_commit(voters, sound) || voters.seats.keys().all(is_here)
 }
 
 /// The voter that should ask. Every task that sees the same reports chooses the same one.
@@ -116,7 +124,8 @@ fn stand(facts: &Facts, me: Peer, ready: &[Peer], mut membership: Membership) ->
     let is_backer = |it: &Peer| (has_promised(it) || !Rule::AwaitPromises.holds()) && is_behind(it);
     let backers: Vec<Peer> = ready.iter().copied().filter(is_backer).collect();
     if asks && is_enough(voters, &backers) {
-        let voters = VoterList { term, ..voters.clone() };
+        let holders = witness::holders_of_term(voters, me.id(), &backers);
+        let voters = VoterList { term, holders, ..voters.clone() };
         let ballot = membership.ballot_mut();
         ballot.terms = ballot.terms.continued(position, term);
         ballot.voters = voters;
@@ -167,11 +176,12 @@ fn pause_before_asking(
     (members(facts).any(is_near) || is_contested).then(|| (Delay::Notice, no_majority(facts)))
 }
 
-/// The seat with the newest list of voters, among those that have data.
+/// The seat with the newest list of voters, among those that have data or are the witness.
 pub(super) fn newest_voter<'a>(facts: &Facts<'a>) -> Option<&'a SeatState> {
     let has_list = |seat: &&SeatState| {
         !seat.membership.ballot().voters.seats.is_empty() && !seat.data.is_empty()
             || seat.is_running()
+            || seat.is_voting_witness()
     };
     facts.seats().filter(has_list).max_by_key(|seat| {
         (seat.membership.history.number(), seat.membership.ballot().voters.version())
@@ -181,11 +191,12 @@ pub(super) fn newest_voter<'a>(facts: &Facts<'a>) -> Option<&'a SeatState> {
 /// The voters that are absent or cannot vote, if without them there can be no election.
 fn missing_voters(facts: &Facts, voters: &VoterList) -> Vec<SeatId> {
     let is_trusted = |seat: &&SeatState| voters.has(seat.id) && quorum::is_trusted(facts, seat);
-    let can_promise =
-        |seat: &&SeatState| has_whole_data(seat) || seat.membership.ballot().is_copying;
+    let can_promise = |seat: &&SeatState| {
+        has_whole_data(seat) || seat.membership.ballot().is_copying || seat.is_witness()
+    };
     let here: Vec<&SeatState> = facts.seats().filter(is_trusted).filter(can_promise).collect();
     let sound = here.iter().filter(|seat| remembers(seat)).map(|seat| seat.id);
-    if voters.is_majority(sound) {
+    if have_every_commit(voters, sound) {
         return Vec::new();
     }
     let has_log = here.iter().any(|seat| has_whole_data(seat));

@@ -34,6 +34,7 @@ fn ahead_in_line(facts: &Facts) -> Vec<String> {
     let me = facts.seat();
     let active = facts.peers.iter().filter(|task| !task.halted && !task.leaving);
     let joiners = active.filter_map(|task| task.seats.first()).filter(|seat| match seat.engine {
+        _ if seat.is_witness() => false,
         EngineState::Stopped => seat.id < me.id,
         EngineState::Running { phase, .. } => phase == Phase::Joining,
     });

@@ -6,6 +6,7 @@
 
 mod eviction;
 mod join;
+mod witness;
 
 use super::{Protocol, ProtocolTraits};
 use crate::core::rules::Rule;
@@ -38,6 +39,10 @@ impl Protocol for Group {
 
     fn without_live_cluster(&self, facts: &Facts) -> Decision {
         recovery::decide(facts)
+    }
+
+    fn as_witness(&self, facts: &Facts) -> Decision {
+        witness::decide(facts)
     }
 
     /// A member forgets this seat's last engine only once it has made that engine's writes durable.

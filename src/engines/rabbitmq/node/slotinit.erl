@@ -9,6 +9,7 @@
 
 -define(RETRY_MS, 500).
 -define(REMIND_MS, 15000).
+-define(TLS_PORT, 5671).
 
 -spec convert() -> [binary()].
 convert() -> slotinit_classic:convert().
@@ -57,6 +58,7 @@ configure(Start) ->
     set_default(default_policies, slotinit_classic:default_policies()),
     %% No cluster is this large, so a new queue gets a replica on every member.
     set(quorum_cluster_size, 999),
+    [offer_tls() || has_room_for_tls()],
     case Start of
         <<"bootstrap">> ->
             set_account(),
@@ -70,6 +72,23 @@ configure(Start) ->
         <<"resume">> ->
             lock_account()
     end.
+
+%% The user's own settings for TLS hold, and so does any other use of its port.
+-spec has_room_for_tls() -> boolean().
+has_room_for_tls() ->
+    Given = fun(Key) -> application:get_env(rabbit, Key, []) end,
+    Ports = [case Listener of {_, Port} -> Port; Port -> Port end || Listener <- Given(tcp_listeners)],
+    case Given(ssl_listeners) ++ Given(ssl_options) =:= [] andalso not lists:member(?TLS_PORT, Ports)
+        andalso gen_tcp:listen(?TLS_PORT, [{reuseaddr, true}]) of
+        {ok, Socket} -> gen_tcp:close(Socket) =:= ok;
+        _ -> false
+    end.
+
+-spec offer_tls() -> ok.
+offer_tls() ->
+    File = binary_to_list(setting(certificate)),
+    set(ssl_options, [{certfile, File}, {keyfile, File}, {verify, verify_none}, {fail_if_no_peer_cert, false}]),
+    set(ssl_listeners, [?TLS_PORT]).
 
 %% The server's own variable for a first password garbles any letter beyond ASCII.
 -spec set_account() -> [ok].

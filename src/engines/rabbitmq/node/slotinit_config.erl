@@ -31,7 +31,7 @@ boot() ->
     ok = file:write_file(filename:join(Folder, "checked.json"), rabbit_json:encode(Result)),
     halt(0).
 
--spec check(#{binary() => term()}) -> #{listener := listener(), has_account := boolean()}.
+-spec check(#{binary() => term()}) -> #{listener := listener(), has_account := boolean(), default_user := binary()}.
 check(#{<<"volume">> := Volume, <<"allows_classic">> := AllowsClassic}) ->
     Context = rabbit_env:get_context(),
     check_variables(Context, Volume),
@@ -46,7 +46,8 @@ check(#{<<"volume">> := Volume, <<"allows_classic">> := AllowsClassic}) ->
     [refuse(Files, Words, Why) || {true, Words, Why} <- Rules],
     check_plugins(maps:get(enabled_plugins_file, Context)),
     lists:foreach(fun check_definitions/1, definition_files()),
-    #{listener => listener(Files), has_account => has_account(Context)}.
+    User = case rabbit_data_coercion:to_binary(env(default_user, <<"guest">>)) of <<"guest">> -> <<"admin">>; Name -> Name end,
+    #{listener => listener(Files), has_account => has_account(Context), default_user => User}.
 
 -spec env(atom(), term()) -> term().
 env(Key, Default) -> application:get_env(rabbit, Key, Default).

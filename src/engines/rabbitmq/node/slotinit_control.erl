@@ -8,6 +8,8 @@
 %% What the probe sends in place of AMQP's protocol header.
 -define(PROBE, <<"slotinit">>).
 -define(RETRY_MS, 500).
+-define(NOTES, slotinit_passwords).
+-define(ACTOR, <<"slotinit">>).
 %% A node that stops waits this long until each queue can do without it.
 -define(SPARE_MS, 5000).
 
@@ -20,7 +22,7 @@ start() ->
 listen() ->
     Path = slotinit:beside("control.sock"),
     _ = file:delete(Path),
-    Options = [{ifaddr, {local, Path}}, binary, {packet, line}, {active, false}],
+    Options = [{ifaddr, {local, Path}}, binary, {packet, line}, {buffer, 131072}, {active, false}],
     {ok, Listener} = gen_tcp:listen(0, Options),
     accept(Listener).
 
@@ -55,11 +57,26 @@ answer(#{<<"ask">> := <<"upkeep">>, <<"is_coordinator">> := IsCoordinator, <<"is
     alone(upkeep, fun() -> upkeep(IsCoordinator, IsSettled) end);
 answer(#{<<"ask">> := <<"drain">>}) ->
     drain();
+answer(#{<<"ask">> := <<"note">>, <<"account">> := Account}) ->
+    maps:get(Account, notes(), null);
+answer(#{<<"ask">> := <<"keep_note">>, <<"account">> := Account, <<"note">> := Note}) ->
+    ok = rabbit_runtime_parameters:set_global(?NOTES, maps:put(Account, Note, notes()), ?ACTOR);
+answer(#{<<"ask">> := <<"set_password">>, <<"account">> := Account, <<"password">> := Password}) ->
+    rabbit_auth_backend_internal:exists(Account) andalso
+        ok =:= rabbit_auth_backend_internal:change_password(Account, Password, ?ACTOR);
 answer(#{<<"ask">> := <<"export">>}) ->
     rabbit_definitions:all_definitions();
 answer(#{<<"ask">> := <<"import">>, <<"path">> := Path}) ->
     {ok, Json} = file:read_file(Path),
     alone(import, fun() -> ok = rabbit_definitions:import_raw(Json) end).
+
+%% An import of definitions can turn the map into a list of pairs.
+-spec notes() -> #{binary() => binary()}.
+notes() ->
+    case rabbit_runtime_parameters:value_global(?NOTES) of
+        not_found -> #{};
+        Notes -> rabbit_data_coercion:to_map(Notes)
+    end.
 
 %% Without a majority nobody can take over, and each step would only run into its time-out.
 -spec drain() -> [ok].

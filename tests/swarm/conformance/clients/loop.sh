@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Ends each client that is a shell script, which has defined `put KEY`, `keys` and `identity`.
 
+# Whether this key goes through the forwarded port.
+is_forwarded() { [[ -v FORWARDED || (! -v DIRECT && $1 == *[02468]) ]]; }
+
 # It bounds the load at two writes a second.
 write() {
   for ((count = 0; ; count++)); do
