@@ -47,7 +47,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is not part of a live cluster."
       - alert: SlotinitTooFewMembers
-        expr: max by (job) (sum by (job, instance) (slotinit_members{state=~"synced|donor"})) < 3 or max by (job) (slotinit_missing_slots) > 0
+        expr: max by (job) (sum by (job, instance) (slotinit_members{state=~"synced|donor|witness"})) < 3 or max by (job) (slotinit_missing_slots) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

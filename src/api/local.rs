@@ -101,7 +101,10 @@ async fn answer(
                 line(&Reply::Refused("this task has no repository. Set SLOTINIT_BACKUP".into()))
             }
         },
-        Request::Command(_) | Request::Backup(_) => line(&Reply::Refused(
+        Request::ReadingSetup if may_command(&stream) => {
+            line(&source.reading_setup().ok_or(Refusal::ForClusters.to_string()))
+        }
+        Request::Command(_) | Request::Backup(_) | Request::ReadingSetup => line(&Reply::Refused(
             "only root or slotinit's own user may do this, from inside the task".into(),
         )),
     };

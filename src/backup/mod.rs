@@ -9,6 +9,7 @@ pub mod job;
 mod key;
 mod parts;
 mod program;
+mod reading;
 mod repository;
 mod restore;
 mod ship;
@@ -28,8 +29,9 @@ pub use crate::formats::backup_v1::LogStart;
 pub use error::{BackupError, Result};
 pub use key::Keys;
 pub use program::Program;
+pub use reading::{OpenCopy, ReadingSetup, copy_data};
 pub use repository::Repository;
-pub use site::{Site, Tool, runtime};
+pub use site::{Running, Site, Tool, runtime};
 
 /// An engine's part in its backups.
 pub trait Backups {
@@ -54,6 +56,15 @@ pub trait Backups {
     /// Fills an empty folder with data that the driver can adopt, and checks that data. It must not
     /// disturb a member that runs beside it.
     fn restore(&self, site: &Site, source: &mut Source, folder: &Path) -> Result<()>;
+
+    /// Copies the site's data, which was set aside, to `folder`, and starts an engine on that. The
+    /// engine's sockets and settings go in `private`.
+    fn open_copy(&self, site: &Site, _folder: &Path, _private: &Path) -> Result<OpenCopy> {
+        Err(BackupError::failed(format!(
+            "this driver cannot start an engine outside its cluster. The files are in {}",
+            site.data.display()
+        )))
+    }
 }
 
 /// A running member's continuous log.

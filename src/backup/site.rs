@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -35,6 +36,8 @@ pub struct Site {
     pub owner: Owner,
     /// The member's engine runs, so a second one must use little memory.
     pub is_in_use: bool,
+    /// The work is done in a user's own command, whose interrupts are not for a server.
+    pub has_terminal: bool,
 }
 
 /// A command line with its variables, in a form that can pass to the backup process.
@@ -104,6 +107,13 @@ impl Site {
         let user = user.transpose().map_err(BackupError::failed)?.flatten();
         let child = Spawn { user, ..Spawn::default() }.start_unsupervised(command)?;
         Ok(Running { name, child, output: kept })
+    }
+
+    pub fn start_server(&self, mut command: Command) -> Result<Running> {
+        if self.has_terminal {
+            command.process_group(0);
+        }
+        self.start(command, Stdio::null(), None)
     }
 
     /// Runs a tool to its end, and returns the end of its output.

@@ -170,7 +170,7 @@ fn a_folder_that_is_not_mounted_is_no_empty_repository() {
 #[test]
 fn a_tool_that_stands_still_while_it_does_harm_is_killed() {
     let (volume, data, scratch) = Default::default();
-    let site = Site { volume, data, scratch, owner: None, is_in_use: true };
+    let site = Site { has_terminal: false, volume, data, scratch, owner: None, is_in_use: true };
     let mut tool = std::process::Command::new("sleep");
     tool.arg("600");
     let error = site.stream_while_harmless(tool, &mut std::io::sink(), || true).unwrap_err();

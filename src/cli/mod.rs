@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::api::local::{self, Request};
-use crate::backup::job;
+use crate::backup::{ReadingSetup, job};
 use crate::config::secret::Secrets;
 use crate::config::table::{SETTINGS, Values};
 use crate::core::commands::{self, Action};
@@ -123,6 +123,15 @@ enum Operator {
         name: String,
         #[command(flatten)]
         consent: Consent,
+    },
+    /// Run a command beside a private, read-only engine on data that was set aside
+    #[command(after_help = "Example:\n  docker exec -it CONTAINER slotinit read-aside")]
+    ReadAside {
+        /// The copy, as `slotinit status` names it [default: the only one on this volume]
+        name: Option<String>,
+        /// It finds the engine in COPY_ADDRESS [default: the engine's own client]
+        #[arg(last = true)]
+        command: Vec<OsString>,
     },
     /// Delete the data that was set aside on this volume
     Prune(Consent),
@@ -253,6 +262,11 @@ impl Operator {
                 let settings = config::Cluster::read(&values, &config::host_name()?)?;
                 let secrets = Secrets::read(&settings.secret_file)?;
                 return Ok(say(tls::trusted(&secrets, &settings.name).trim_end()));
+            }
+            Self::ReadAside { name, command } => {
+                let setup: Result<ReadingSetup, String> = local::ask(&Request::ReadingSetup)?;
+                let ended = setup.map_err(FatalError::Refused)?.read(name.as_deref(), command);
+                return ended.map_err(|error| FatalError::Refused(error.to_string()));
             }
             Self::Install { dir } => return install::run(&dir).map(|done| say(&done)),
             // Docker gives a meaning only to 0 and 1.

@@ -87,6 +87,13 @@ fn render(status: &Status, now: u64) -> String {
     if !stored.is_empty() {
         parts.push(table(&["ON THE VOLUME OF", "KIND", "SIZE", "CHANGED", "PATH"], stored));
     }
+    let all = status.members.iter().flat_map(|member| &member.stored);
+    let notes: std::collections::BTreeSet<String> = all
+        .filter_map(|it| Some(format!("{} is set aside, since {}.", it.name, it.why.as_ref()?)))
+        .collect();
+    if !notes.is_empty() {
+        parts.push(Vec::from_iter(notes).join("\n"));
+    }
     parts.extend(status.backups.as_ref().map(|state| backups(state, now)));
     let risks: Vec<String> = status.risks().iter().map(|risk| format!("AT RISK: {risk}")).collect();
     if !risks.is_empty() {

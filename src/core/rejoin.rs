@@ -38,10 +38,11 @@ pub(super) fn compare(
         live.position() >= Some(position) && entry.is_none_or(|entry| entry.engines.is_empty())
     };
     let history = &me.membership.history;
+    let fork = history.fork(&live.membership.history);
     if history.current().is_none() {
         Some(AsideCause::AdoptedInVain.set_aside())
-    } else if position > history.fork(&live.membership.history) && Rule::SetAsideDiverged.holds() {
-        Some(AsideCause::Diverged.set_aside())
+    } else if position > fork && Rule::SetAsideDiverged.holds() {
+        Some(AsideCause::Diverged { fork }.set_aside())
     } else if !facts.live().any(covers) && Rule::NoJoinWhileAhead.holds() {
         // A transfer could wipe the only durable copy of the last writes.
         Some(Decision::wait(Reason::Ahead { live: live.name.clone() }))

@@ -19,6 +19,7 @@
 //! The record's [`Stage`] is saved before the step that it names, so a task that crashes between
 //! any two steps knows at its next start what its folder holds.
 
+use super::ballot::{LogPosition, TermEnds};
 use super::engine::Inspection;
 use super::record::{Record, Stage};
 use super::step::{Contents, DiskOp, Step, StepError};
@@ -30,10 +31,10 @@ use super::{Data, Decision, Membership, Plan, Reason};
 pub struct Disposable(());
 
 /// Each reason for which slotinit sets a seat's data aside unasked. The seat then takes a copy.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum AsideCause {
     /// The data has writes from after the point where its history and the live cluster's fork.
-    Diverged,
+    Diverged { fork: u64 },
     /// The engine stopped in a state that it does not vouch for, and a live member has its writes.
     Doubtful,
     /// The data was adopted, but another seat's data has founded the cluster.
@@ -59,8 +60,20 @@ pub enum AsideCause {
 
 impl AsideCause {
     pub(super) fn reason(self) -> Reason {
-        let why = match self {
-            Self::Diverged => "it has writes that the live cluster lacks",
+        Reason::SettingAside { why: self.why() }
+    }
+
+    /// The words that stay with the data.
+    pub(super) fn note(self) -> String {
+        match self {
+            Self::Diverged { fork } => format!("{}, from after position {fork}", self.why()),
+            _ => self.why().into(),
+        }
+    }
+
+    fn why(self) -> &'static str {
+        match self {
+            Self::Diverged { .. } => "it has writes that the live cluster lacks",
             Self::Doubtful => "the engine stopped in a state that it does not vouch for",
             Self::AdoptedInVain => "it was adopted, and the cluster began from another copy",
             Self::OtherOrigin => "the live cluster's data has another origin",
@@ -71,8 +84,7 @@ impl AsideCause {
             Self::Broken => "the engine cannot work from it, and the other members have the data",
             Self::BecomesWitness => "this task is to be the witness, and two members have the data",
             Self::WasWitness => "this task was the witness, and is to have a copy of the data",
-        };
-        Reason::SettingAside { why }
+        }
     }
 
     /// The seat keeps its id.
@@ -137,10 +149,25 @@ pub(super) fn objection_to_join(
 /// Returns the step that keeps the old record with the data, and the record to save after it. The
 /// seat goes on as `next`. It still says whom it knew and what it promised, so it never passes for
 /// a disk that has not been in a cluster.
-pub(super) fn begin_set_aside(folder: &str, old: &Record, next: Record) -> (Option<Step>, Record) {
+pub(super) fn begin_set_aside(
+    folder: &str,
+    old: &Record,
+    next: Record,
+    note: String,
+) -> (Option<Step>, Record) {
     let is_resumed = old.stage == Stage::SettingAside;
-    let keep = (!is_resumed).then(|| Step::Disk(folder.into(), DiskOp::KeepRecord));
+    let keep = (!is_resumed).then(|| Step::Disk(folder.into(), DiskOp::KeepRecord { note }));
     (keep, Record { stage: Stage::SettingAside, ..next })
+}
+
+/// The words that stay with the end of a log that reached `own`, where the primary's has parted from it.
+pub fn note_of_excess(own: LogPosition, primary: &TermEnds) -> String {
+    format!(
+        "it is the end of a log, with unconfirmed writes of term {} from after position {} at the latest, up to {}",
+        own.term,
+        primary.latest_fork(own),
+        own.offset
+    )
 }
 
 /// Moves the data, if the saved record says that this is due.

@@ -116,7 +116,10 @@ pub enum DiskOp {
     /// Moves that data into the seat.
     Adopt,
     /// Copies the record, to go with the data that is about to be set aside.
-    KeepRecord,
+    KeepRecord {
+        /// Why the data is set aside.
+        note: String,
+    },
     SetAside(Disposable),
     /// Sets the data aside, and puts the folder `next` in its place, unless that is done.
     TakeNext(Disposable),

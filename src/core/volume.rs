@@ -75,6 +75,8 @@ pub struct Stored {
     pub bytes: u64,
     /// Seconds since 1970.
     pub changed: u64,
+    /// Why it was set aside, if that is known.
+    pub why: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -35,6 +35,7 @@ use crate::error::{EngineError, FatalError};
 use crate::process::{Child, Exit};
 use crate::storage::{Layout, SeatDir, Version};
 pub use catalog::{Archive, EXAMPLE_ARGUMENTS, Kind, Mode};
+pub use support::private::Private;
 pub use support::upkeep::Upkeep;
 pub use support::{Context, variables};
 

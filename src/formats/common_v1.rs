@@ -110,6 +110,8 @@ pub(super) struct Stored {
     path: String,
     bytes: u64,
     changed: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    why: Option<String>,
 }
 
 impl From<volume::Stored> for Stored {
@@ -120,6 +122,7 @@ impl From<volume::Stored> for Stored {
             path: stored.path,
             bytes: stored.bytes,
             changed: stored.changed,
+            why: stored.why,
         }
     }
 }
@@ -132,6 +135,7 @@ impl From<Stored> for volume::Stored {
             path: stored.path,
             bytes: stored.bytes,
             changed: stored.changed,
+            why: stored.why,
         }
     }
 }

@@ -17,6 +17,8 @@ pub enum Request {
     Command(#[serde(with = "CommandMessage")] Command),
     /// Is answered with any number of [`Reply::Progress`], and then with another reply.
     Backup(BackupRequest),
+    /// Is answered with what reading set-aside data needs, or with why that cannot be done.
+    ReadingSetup,
 }
 
 /// The work is given up if the caller hangs up.

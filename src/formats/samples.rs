@@ -316,9 +316,9 @@ prop_compose! {
 prop_compose! {
     fn stored()(
         kind in select(&[Kind::Seat, Kind::FreeSeat, Kind::SetAside][..]), name in text(),
-        path in text(), bytes in number(), changed in number(),
+        path in text(), bytes in number(), changed in number(), why in option::of(text()),
     ) -> Stored {
-        Stored { kind, name, path, bytes, changed }
+        Stored { kind, name, path, bytes, changed, why }
     }
 }
 

@@ -184,7 +184,7 @@ impl Executor {
             DiskOp::Flush => change(Change::Flush).await?,
             DiskOp::CheckStray => change(Change::CheckStray).await?,
             DiskOp::Adopt => change(Change::Adopt).await?,
-            DiskOp::KeepRecord => change(Change::KeepRecord).await?,
+            DiskOp::KeepRecord { note } => change(Change::KeepRecord { note }).await?,
             DiskOp::SetAside(_) => change(Change::SetAside).await?,
             DiskOp::TakeNext(_) => change(Change::TakeNext).await?,
             DiskOp::TakeRestored(_) => change(Change::TakeRestored).await?,

@@ -22,6 +22,7 @@ use super::progress::{self, Progress};
 use super::run::Link;
 use super::servers::{Servers, StatusSource};
 use crate::api::status::Status;
+use crate::backup::ReadingSetup;
 use crate::config::Cluster;
 use crate::config::backup::BackupConfig;
 use crate::config::companions::HookPoint;
@@ -102,6 +103,11 @@ pub async fn run(
     let backups = backups.as_ref();
     let source = Arc::new(MemberStatus {
         backups: backups.map(BackupService::desk),
+        reading: ReadingSetup {
+            archive: resources.archive.borrow().clone(),
+            volume: setup.volume.clone(),
+            owner,
+        },
         cluster: settings.name.clone(),
         expected: settings.policy.expected(identity.slot.as_ref()),
         own: reports.clone(),
@@ -228,6 +234,7 @@ struct MemberStatus {
     exchange: Arc<Exchange>,
     freezer: Freezer,
     backups: Option<BackupDesk>,
+    reading: ReadingSetup,
 }
 
 impl MemberStatus {
@@ -252,6 +259,10 @@ impl StatusSource for MemberStatus {
 
     fn rerouted(&self) -> Option<&Notify> {
         Some(&self.exchange.any_news)
+    }
+
+    fn reading_setup(&self) -> Option<&ReadingSetup> {
+        Some(&self.reading)
     }
 
     fn backups(&self) -> Option<&BackupDesk> {

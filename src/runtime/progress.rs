@@ -84,8 +84,14 @@ mod tests {
         let copying = |mib: u64| {
             let report = at_rest(1);
             let (name, path) = (report.task.seats[0].name.clone(), String::new());
-            let stored =
-                vec![Stored { kind: Kind::Seat, name, path, bytes: mib << 20, changed: 0 }];
+            let stored = vec![Stored {
+                kind: Kind::Seat,
+                name,
+                path,
+                bytes: mib << 20,
+                changed: 0,
+                why: None,
+            }];
             Report { ready: false, reason: Reason::CatchingUp.explain(), stored, ..report }
         };
         let long_after_200_mib = |mib| {

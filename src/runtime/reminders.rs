@@ -98,7 +98,8 @@ mod tests {
     fn data_that_a_peer_has_set_aside_shows_in_this_tasks_log_and_metrics() {
         let report = |run, name: &str, kind, bytes| {
             let path = format!("/data/{name}/old");
-            let stored = vec![Stored { kind, name: name.into(), path, bytes, changed: 0 }];
+            let stored =
+                vec![Stored { kind, name: name.into(), path, bytes, changed: 0, why: None }];
             let mut report = Report { stored, ..at_rest(run) };
             report.task.seats.truncate(1);
             report.task.seats[0].name = name.into();

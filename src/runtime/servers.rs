@@ -15,6 +15,7 @@ use super::backups::BackupDesk;
 use super::{TaskContext, reminders};
 use crate::api::status::Status;
 use crate::api::{local, routes};
+use crate::backup::ReadingSetup;
 use crate::config::Cluster;
 use crate::core::RunId;
 use crate::core::commands::Command;
@@ -39,6 +40,10 @@ pub trait StatusSource: Send + Sync + 'static {
     fn route(&self) -> Topology;
     /// This is notified when the route may have changed. Without it, the route is looked at often.
     fn rerouted(&self) -> Option<&Notify> {
+        None
+    }
+    /// `None` unless the task is a cluster's member.
+    fn reading_setup(&self) -> Option<&ReadingSetup> {
         None
     }
     /// `None` if the task names no repository.

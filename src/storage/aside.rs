@@ -11,12 +11,15 @@ use super::{files, record};
 
 /// In a seat: its record from before it was changed for setting the data aside.
 const LAST_RECORD: &str = "aside.json";
+/// Beside data that is set aside, or is about to be: why.
+const NOTE: &str = "why.txt";
 /// In a seat: second names for files of its data, which the engine may be about to delete.
 const KEPT: &str = "kept";
 
 impl VolumeLayout {
     /// The record says where the data forked, and the seat's own is about to forget that.
-    pub(super) fn keep_record(&self, seat: &Path) -> io::Result<()> {
+    pub(super) fn keep_record(&self, seat: &Path, note: &str) -> io::Result<()> {
+        self.leave_note(seat, note);
         match fs::read(seat.join(record::FILE)) {
             Ok(bytes) => files::replace(&seat.join(LAST_RECORD), &bytes, self.owner),
             Err(_) => files::remove(&seat.join(LAST_RECORD)),
@@ -32,8 +35,10 @@ impl VolumeLayout {
             if let Ok(bytes) = fs::read(seat.join(LAST_RECORD)) {
                 files::replace(&place.join(record::FILE), &bytes, self.owner)?;
             }
+            note_in(seat).iter().for_each(|note| self.leave_note(place, note));
             files::rename(&self.data(seat), &place.join("data"))?;
         }
+        files::remove(&seat.join(NOTE))?;
         files::remove(&seat.join(LAST_RECORD))?;
         Ok(place)
     }
@@ -78,14 +83,24 @@ impl VolumeLayout {
         }
         let place = self.new_place_aside(seat)?;
         files::make_dir(&place, self.owner)?;
+        self.leave_note(
+            &place,
+            "it has the tables that were not replicated, which a full copy would have deleted",
+        );
         files::rename(&kept, &place.join("data"))?;
         Ok(Some(place))
     }
 
     /// Copies these files of the data, which the engine may change in place, and says where to.
-    pub(super) fn copy_aside(&self, seat: &Path, paths: &[PathBuf]) -> io::Result<PathBuf> {
+    pub(super) fn copy_aside(
+        &self,
+        seat: &Path,
+        paths: &[PathBuf],
+        note: &str,
+    ) -> io::Result<PathBuf> {
         let place = self.new_place_aside(seat)?;
         files::make_dir(&place, self.owner)?;
+        self.leave_note(&place, note);
         let copied = paths.iter().try_for_each(|path| {
             let copy = place.join(files::name_of(path));
             fs::copy(path, &copy).map_err(files::at(&copy))?;
@@ -95,6 +110,11 @@ impl VolumeLayout {
         });
         // The step is tried again, and each try would otherwise leave a part on a disk that is full.
         copied.inspect_err(|_| drop(files::remove(&place))).map(|()| place)
+    }
+
+    /// The data is safe without it, so a disk that is too full for it must not stop the move.
+    pub(super) fn leave_note(&self, folder: &Path, note: &str) {
+        let _ = files::replace(&folder.join(NOTE), format!("{note}\n").as_bytes(), self.owner);
     }
 
     /// Deletes one folder of set-aside data, by the name that the inventory gave.
@@ -107,4 +127,11 @@ impl VolumeLayout {
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(':', "");
         Ok(self.aside().join(format!("{}-{time}", files::name_of(seat))))
     }
+}
+
+/// Why the data in this folder was set aside, if that is known.
+pub(super) fn note_in(folder: &Path) -> Option<String> {
+    const LONGEST: u64 = 300;
+    let bytes = files::read_at(&folder.join(NOTE), 0, LONGEST).ok()?;
+    Some(String::from_utf8_lossy(&bytes).lines().next()?.into())
 }

@@ -16,7 +16,7 @@ use crate::core::timing;
 
 // With a dot in them, these cannot collide with a database's folder in adopted data.
 const SEATS: &str = "slotinit.seats";
-pub(super) const ASIDE: &str = "slotinit.aside";
+pub const ASIDE: &str = "slotinit.aside";
 /// Data on its way from the volume's root into a seat.
 const INCOMING: &str = "slotinit.incoming";
 const ONLY_SEAT: &str = ".slotinit";
@@ -130,6 +130,7 @@ impl VolumeLayout {
     /// Moves a whole seat among the set-aside data.
     pub(super) fn retire(&self, seat: &Path) -> io::Result<()> {
         let _turn = self.take_turn()?.ok_or_else(busy)?;
+        self.leave_note(seat, "it was a free seat, which `forget` or a restore has taken away");
         files::rename(seat, &self.new_place_aside(seat)?)
     }
 
@@ -186,6 +187,7 @@ impl VolumeLayout {
                 path: path.display().to_string(),
                 bytes,
                 changed,
+                why: super::aside::note_in(&path).filter(|_| kind == Kind::SetAside),
             }
         });
         Ok(measured.collect())

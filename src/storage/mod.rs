@@ -32,7 +32,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::core::record::{Record, Unreadable, Version};
 pub use crate::core::volume::{Busy, Kind, Room, Stored, Vanished};
 pub use freezer::Freezer;
-pub use layout::{Layout, VolumeLayout};
+pub use layout::{ASIDE, Layout, VolumeLayout};
 pub use seat::SeatDir;
 pub use volume::Volume;
 
@@ -42,12 +42,17 @@ pub enum Change {
     Prepare,
     Wipe,
     /// Copy the record, to go with the data that is about to be set aside.
-    KeepRecord,
+    KeepRecord {
+        note: String,
+    },
     SetAside,
     /// Set aside the files of [`SeatDir::keep`] that the engine has deleted since.
     ReleaseKept,
     /// Copy these files of the data to where set-aside data is.
-    CopyAside(Vec<std::path::PathBuf>),
+    CopyAside {
+        paths: Vec<std::path::PathBuf>,
+        note: String,
+    },
     /// Set the data aside, and put [`SeatDir::next`] in its place, if that is there.
     TakeNext,
     /// Set any data aside, and put [`SeatDir::restoring`] in its place.

@@ -190,8 +190,8 @@ impl SeatDir {
     }
 
     /// Puts copies of these files among the set-aside data.
-    pub async fn copy_aside(&self, paths: Vec<PathBuf>) -> io::Result<()> {
-        self.held.volume.change(self, Change::CopyAside(paths)).await
+    pub async fn copy_aside(&self, paths: Vec<PathBuf>, note: String) -> io::Result<()> {
+        self.held.volume.change(self, Change::CopyAside { paths, note }).await
     }
 
     /// The symbolic links directly in `folder`.

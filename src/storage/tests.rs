@@ -351,7 +351,7 @@ fn data_that_is_set_aside_has_the_record_from_before_the_seat_forgot_it() {
     layout.prepare(&seat).unwrap();
     fs::write(layout.data(&seat).join("table"), "rows").unwrap();
     fs::write(seat.join("seat.json"), "epoch 7").unwrap();
-    layout.keep_record(&seat).unwrap();
+    layout.keep_record(&seat, "a test asks for it").unwrap();
     fs::write(seat.join("seat.json"), "blank").unwrap();
     let place = layout.set_aside(&seat).unwrap().unwrap();
     assert_eq!(fs::read_to_string(place.join("seat.json")).unwrap(), "epoch 7");

@@ -334,7 +334,7 @@ impl Volume {
 
     pub async fn change(&self, seat: &SeatDir, change: Change) -> io::Result<()> {
         let what = match change {
-            Change::CopyAside(_) => "the end of the log is kept",
+            Change::CopyAside { .. } => "the end of the log is kept",
             _ => "the data is set aside",
         };
         let aside = self.remeasure(seat.run(ChangeSeat(seat.path(), change)).await)?;

@@ -62,13 +62,15 @@ impl Request for ChangeSeat {
         match change {
             Change::SetAside => return layout.set_aside(&seat),
             Change::ReleaseKept => return layout.release_kept(&seat),
-            Change::CopyAside(paths) => return layout.copy_aside(&seat, &paths).map(Some),
+            Change::CopyAside { paths, note } => {
+                return layout.copy_aside(&seat, &paths, &note).map(Some);
+            }
             Change::TakeNext => return layout.take_next(&seat),
             Change::TakeRestored => return layout.take_restored(&seat),
             Change::FinishRestore => return layout.finish_restore(&seat),
             Change::Prepare => layout.prepare(&seat)?,
             Change::Wipe => layout.wipe(&seat)?,
-            Change::KeepRecord => layout.keep_record(&seat)?,
+            Change::KeepRecord { note } => layout.keep_record(&seat, &note)?,
             Change::CheckStray => layout.check_stray()?,
             Change::Adopt => layout.adopt(&seat)?,
             Change::Retire => layout.retire(&seat)?,

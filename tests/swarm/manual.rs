@@ -4,9 +4,9 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::common::{Ran, get, run, sh, until};
+use crate::common::{Ran, run, sh, until};
 use crate::conformance::{Cluster, ETCD};
-use crate::lab::{CURRENT, Images, Lab, ROOT_PASSWORD, Task, project};
+use crate::lab::{Images, Lab, Task, project};
 
 /// The command that begins with these words, up to the end of its quote or line.
 fn quoted(page: &str, start: &str) -> String {
@@ -70,7 +70,6 @@ fn long_the_other_galera_examples_come_up() {
     }
 }
 
-/// The lab has no official image, so its own does what that image's entrypoint would.
 #[test]
 #[ignore = "needs root and Docker"]
 fn long_rows_come_out_of_data_that_was_set_aside() {
@@ -83,18 +82,7 @@ fn long_rows_come_out_of_data_that_was_set_aside() {
     });
 
     let name = inside(&lab, &task, "ls /var/lib/mysql/slotinit.aside").ok();
-    shell(&lab, &task, &quoted("runbook", "docker cp CONTAINER").replace("NAME", &name)).ok();
-    let entry =
-        "mkdir -p /run/mysqld; chown -R mysql /run/mysqld /var/lib/mysql; exec mariadbd -u mysql";
-    let plain = format!("--network none --entrypoint sh {CURRENT} -c '{entry}'");
-    let start = quoted("runbook", "docker run --detach --rm --name aside");
-    shell(&lab, &task, &start.replace("mariadb:11.8", &plain)).ok();
-    let dump = quoted("runbook", "docker exec -it aside").replace("DATABASE", "only_here");
-    let password = lab.file("password", ROOT_PASSWORD);
-    let dump = dump.replace("-it", "-e MYSQL_PWD").replace(" -p ", " ");
-    let rows = get("it takes connections", || {
-        Some(shell(&lab, &task, &format!("export MYSQL_PWD=$(<{password}); {dump}")))
-            .filter(|ran| ran.code == 0)
-    });
-    assert!(rows.out.contains("'rare'"), "{rows:?}");
+    let dump = quoted("members", "docker exec CONTAINER slotinit read-aside NAME");
+    let dump = dump.replace("NAME", &name).replace("shop >shop.sql", "only_here");
+    assert!(shell(&lab, &task, &dump).ok().contains("'rare'"));
 }

@@ -291,6 +291,12 @@ fn long_every_member_keeps_an_eviction_through_an_update_until_it_runs_out_on_on
     killed.signal(Signal::SIGKILL);
     until("it is gone", || !lab.tasks().contains(&killed));
     lab.await_cluster(3);
+    // The seat's next task knows that the killed engine is gone. One on a new disk cannot.
+    await_evictions(&lab, 0);
+    lab.crash([3]);
+    lab.wipe(3);
+    lab.boot(3);
+    lab.await_cluster(3);
     lab.roll(|| lab.update("--force"));
     await_evictions(&lab, 1);
     assert_eq!(lab.count("exception from gcomm"), 0);

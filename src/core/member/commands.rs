@@ -142,7 +142,15 @@ impl Member {
             }
             turn.run(Step::Engine(EngineOp::CanSpare(me.id)));
         }
-        let outlook = if facts.live().any(|seat| seat.id != me.id) {
+        if me.is_voting_witness()
+            && facts.working().is_some()
+            && !self.protocol().can_spare_me(&facts)
+        {
+            return Err(Refusal::NeededForMajority(me.name.clone()));
+        }
+        let outlook = if me.is_witness() {
+            "This witness then gets its vote anew, once both other members run."
+        } else if facts.live().any(|seat| seat.id != me.id) {
             "It then takes a full copy from a live member."
         } else {
             "No other member is live, so writes that only this seat has will be missing from the cluster."
@@ -181,7 +189,7 @@ impl Member {
         self.proposal = None;
         self.remembers_cluster = false;
         self.stop_engine(self.config.stop_timeout, turn);
-        self.set_aside(record, turn);
+        self.set_aside(record, "an operator ran `slotinit discard`".into(), turn);
         turn.then(Next::Reply(format!("set aside the data of {name}")));
         Ok(())
     }

@@ -399,6 +399,8 @@ impl Member {
     /// The task also learns of every engine's end at once, and so evicts as little as any could.
     pub fn simplify(&mut self, ended: &super::EndedEngines) {
         self.evictions.ended.clone_from(ended);
+        self.evictions.inherited = None;
+        self.own.iter_mut().for_each(|own| own.record.last_engine = None);
         self.role = RoleState::default();
         self.has_served = false;
         self.verdict.lacks_majority = false;

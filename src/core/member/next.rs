@@ -8,7 +8,7 @@ use crate::core::exit::Exit;
 use crate::core::notice::Notice;
 use crate::core::record::{Record, Version};
 use crate::core::replication::Standing;
-use crate::core::seat::Need;
+use crate::core::seat::{AsideCause, Need};
 use crate::core::step::{Contents, Outcome as Found, StepError, StepResult};
 use crate::core::turn::Pace;
 use crate::core::{Data, EngineId, Membership, Phase, Proposal, SeatId, takeover};
@@ -58,8 +58,8 @@ pub enum Next {
     SetData(String, Data),
     StrayChecked,
     Created,
-    SetAside,
-    ReplaceSeat,
+    SetAside(AsideCause),
+    ReplaceSeat(AsideCause),
     SetAsideSaved,
     RestoredTaken,
     RestoredAdopted,
@@ -209,8 +209,8 @@ impl Member {
             (Next::StrayChecked, result) => self.adopt_if_it_opens(result, turn),
             (Next::Created, Ok(_)) => {}
             (Next::Created, Err(error)) => return Err(super::plans::no_first_data(&error)),
-            (Next::SetAside, _) => self.make_way_for_a_copy(false, turn),
-            (Next::ReplaceSeat, _) => self.make_way_for_a_copy(true, turn),
+            (Next::SetAside(cause), _) => self.make_way_for_a_copy(cause, false, turn),
+            (Next::ReplaceSeat(cause), _) => self.make_way_for_a_copy(cause, true, turn),
             (Next::SetAsideSaved, _) => self.move_aside(turn),
 
             (Next::AddressPinned, Ok(Found::Address(address))) => self.address = Some(address),

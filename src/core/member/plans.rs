@@ -9,7 +9,7 @@ use super::{Condition, Member, Outcome, Turn};
 use crate::core::record::{Record, Stage};
 use crate::core::registry::RegistryChange;
 use crate::core::rules::Rule;
-use crate::core::seat::{self, Need};
+use crate::core::seat::{self, AsideCause, Need};
 use crate::core::step::{
     DiskOp, EngineOp, GroupOp, Label, LeaseOp, NetOp, Step, StepError, StepResult,
 };
@@ -60,9 +60,11 @@ impl Member {
                 self.save(&self.folder_of(seat), turn, |record| record.membership = membership)
             }
             Plan::Save(membership) => self.save_membership(&own, membership, turn),
-            Plan::SetAside(_) => self.check_room_for_a_copy(Next::SetAside, turn),
-            Plan::ReplaceSeat(_) if self.config.policy.is_witness => turn.then(Next::ReplaceSeat),
-            Plan::ReplaceSeat(_) => self.check_room_for_a_copy(Next::ReplaceSeat, turn),
+            Plan::SetAside(cause) => self.check_room_for_a_copy(Next::SetAside(cause), turn),
+            Plan::ReplaceSeat(cause) if self.config.policy.is_witness => {
+                turn.then(Next::ReplaceSeat(cause))
+            }
+            Plan::ReplaceSeat(cause) => self.check_room_for_a_copy(Next::ReplaceSeat(cause), turn),
             Plan::StartEpoch(proposal) => self.start_epoch(&proposal, heard, turn)?,
             Plan::Join(membership) => self.join(membership, heard, turn)?,
             Plan::Resume => self.resume_engine(heard, turn)?,
@@ -153,17 +155,22 @@ impl Member {
         turn.then(then);
     }
 
-    pub(super) fn make_way_for_a_copy(&mut self, as_new_seat: bool, turn: &mut Turn) {
+    pub(super) fn make_way_for_a_copy(
+        &mut self,
+        cause: AsideCause,
+        as_new_seat: bool,
+        turn: &mut Turn,
+    ) {
         let old = self.own().record.clone();
         let membership = old.membership.without_data();
         let next = if as_new_seat { self.new_record(old.name) } else { old };
-        self.set_aside(Record { membership, ..next }, turn);
+        self.set_aside(Record { membership, ..next }, cause.note(), turn);
     }
 
-    /// The seat goes on as `next`.
-    pub(super) fn set_aside(&mut self, next: Record, turn: &mut Turn) {
+    /// The seat goes on as `next`, and `note` says why.
+    pub(super) fn set_aside(&mut self, next: Record, note: String, turn: &mut Turn) {
         let folder = self.own().folder.clone();
-        let (keep_record, next) = seat::begin_set_aside(&folder, &self.own().record, next);
+        let (keep_record, next) = seat::begin_set_aside(&folder, &self.own().record, next, note);
         if let Some(step) = keep_record {
             turn.run(step);
         }

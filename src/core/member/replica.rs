@@ -218,7 +218,7 @@ impl Member {
         membership.ballot_mut().is_copying = true;
         let mut record = self.own().record.clone();
         record.membership = membership;
-        self.set_aside(record, turn);
+        self.set_aside(record, "it has unconfirmed writes that the primary lacks".into(), turn);
     }
 
     pub(super) fn copy(&mut self, spec: Box<StartSpec>, standing: Standing, turn: &mut Turn) {

@@ -88,6 +88,7 @@ impl Member {
         for report in &heard.reports {
             self.evictions.ended.learn(&report.task.gone);
         }
+        self.evictions.note_inherited_end(&heard.facts());
         self.remembers_cluster |= heard.peer_seats().any(SeatState::is_live);
         if !heard.reports.is_empty() {
             self.peer_addresses =
@@ -214,8 +215,8 @@ impl Member {
             return false;
         };
         let holders = self.own().record.membership.ballot().voters.holders;
-        let is_alone = view.members.len() == 1 || (view.leads() && holders != Holders::Both);
-        self.config.policy.has_witness && self.serves() && is_alone
+        let is_only_member = self.config.policy.has_witness && view.members.len() == 1;
+        self.serves() && (is_only_member || (view.leads() && holders != Holders::Both))
     }
 
     pub fn is_healthy(&self) -> bool {

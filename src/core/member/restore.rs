@@ -65,7 +65,7 @@ impl Member {
         match plan {
             RestorePlan::Reset => {
                 let blank = self.new_record(self.own().record.name.clone());
-                self.set_aside(blank, turn);
+                self.set_aside(blank, "a backup was restored in its place".into(), turn);
             }
             RestorePlan::Retire(id) => {
                 let folder = self.folder_of(id);

@@ -112,9 +112,7 @@ impl Member {
         // may only be paused.
         let is_local = taken.is_local;
         self.own = Some(self.hold(taken, turn));
-        if let Some(engine) = self.own().record.last_engine.clone().filter(|_| is_local) {
-            self.evictions.ended.add(engine);
-        }
+        self.evictions.inherited = self.own().record.last_engine.clone().filter(|_| is_local);
         self.check_seats(turn);
         Ok(())
     }

@@ -47,7 +47,7 @@ impl Member {
         let own = self.own();
         if let Some(cause) = seat::objection_to_join(&own.record, &own.data, &membership) {
             turn.set_reason(cause.reason());
-            self.check_room_for_a_copy(Next::SetAside, turn);
+            self.check_room_for_a_copy(Next::SetAside(cause), turn);
             return Ok(());
         }
         self.wipe_scratch(turn);
@@ -86,7 +86,9 @@ impl Member {
         if self.traits().keeps_absent_members {
             membership.voter_state.disk_generation += 1;
         }
-        let version = Some(self.config.engine.version);
+        // A witness has no data that an older version could not open.
+        let version =
+            Some(self.config.engine.version).filter(|_| !membership.voter_state.is_witness);
         self.save(&folder, turn, |record| {
             record.stage = stage;
             record.membership = membership;

@@ -31,7 +31,9 @@ impl Member {
         let newest = |task: &TaskState| task.replica.link.as_ref().map(|link| link.newest_major);
         let is_synced = |id| facts.seats().any(|seat| seat.id == id && seat.is_synced());
         let has_data = |task: &&&TaskState| !task.seats.iter().any(SeatState::is_witness);
-        if !facts.seat().membership.ballot().voters.data_seats().all(is_synced)
+        let voters = &facts.seat().membership.ballot().voters;
+        if !voters.data_seats().all(is_synced)
+            || !voters.witness.is_none_or(|witness| facts.is_here(witness))
             || !heard.all_have_version(self.config.engine.version)
             || facts.peers.iter().filter(has_data).any(|task| newest(task) != newest(facts.me))
         {
@@ -93,7 +95,10 @@ impl Member {
         self.own_mut().await_scan(Data::Unchecked);
         converted.inspect_err(|_| self.proposal = None)?;
         let folder = self.own().folder.clone();
-        turn.run(Step::Disk(folder.clone(), DiskOp::KeepRecord));
+        turn.run(Step::Disk(
+            folder.clone(),
+            DiskOp::KeepRecord { note: "`slotinit upgrade` has replaced it".into() },
+        ));
         self.save(&folder, turn, |record| {
             record.stage = Stage::Upgrading;
             record.membership = membership;

@@ -98,8 +98,8 @@ impl Api {
         Self { address, token: None, ..self.clone() }
     }
 
-    pub fn archive(&self) -> super::Archive {
-        super::Archive { address: self.address, passwords: self.passwords.clone() }
+    pub fn archive(&self, program: std::ffi::OsString) -> super::Archive {
+        super::Archive { program, address: self.address, passwords: self.passwords.clone() }
     }
 
     /// Begins the stream of a snapshot, which may take any time. Another call must have logged in.

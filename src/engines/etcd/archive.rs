@@ -1,7 +1,8 @@
 //! Backups: a member's snapshot, which is the file that `etcdctl snapshot save` would write.
 
+use std::ffi::OsString;
 use std::io::Write;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::Command;
 
@@ -11,13 +12,14 @@ use tokio::time::timeout;
 
 use super::api::{Api, Password};
 use super::{REVISION_BUMP, data};
-use crate::backup::{BackupError, Backups, LogStart, Result, Site, Source, files};
+use crate::backup::{self, BackupError, Backups, LogStart, OpenCopy, Result, Site, Source, files};
 use crate::core::timing;
 use crate::net::http;
 use crate::random;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Archive {
+    pub(super) program: OsString,
     pub(super) address: SocketAddr,
     pub(super) passwords: Vec<Password>,
 }
@@ -63,6 +65,35 @@ impl Backups for Archive {
 
     /// The tool checks the snapshot's own checksum. Clients may have seen later revisions, and must
     /// not take the restored ones for those.
+    /// With a quota of one byte, it refuses every write that would add a key.
+    fn open_copy(&self, site: &Site, folder: &Path, _: &Path) -> Result<OpenCopy> {
+        backup::copy_data(site, folder)?;
+        let listeners = [(); 2].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
+        let [clients, peers] = listeners.map(|listener| listener?.local_addr());
+        let (clients, peers) = (clients?, peers?);
+        let mut server = Command::new(&self.program);
+        // It refuses a variable that a flag repeats.
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ETCD_"))
+        {
+            server.env_remove(name);
+        }
+        server.arg("--data-dir").arg(folder).args([
+            "--force-new-cluster",
+            "--quota-backend-bytes=1",
+            &format!("--listen-client-urls=http://{clients}"),
+            &format!("--advertise-client-urls=http://{clients}"),
+            &format!("--listen-peer-urls=http://{peers}"),
+        ]);
+        let mut server = site.start_server(server)?;
+        let api = Api::with_passwords(clients, self.passwords.clone())?;
+        let runtime = backup::runtime()?;
+        server.await_answer(|| runtime.block_on(api.page("health?exclude=NOSPACE")).is_ok())?;
+        let client = ["etcdctl", "get", "--prefix", "", "--user=root"].map(Into::into).into();
+        let variables = vec![("ETCDCTL_ENDPOINTS", clients.to_string().into())];
+        Ok(OpenCopy { server, address: clients.to_string(), variables, client })
+    }
+
     fn restore(&self, site: &Site, source: &mut Source, folder: &Path) -> Result<()> {
         let (snapshot, made) = (site.scratch.join("snapshot.db"), site.scratch.join("made"));
         files::save(site, source.full, &snapshot)?;

@@ -318,13 +318,21 @@ impl Engine for Etcd {
         let members = members.map(|other| format!("{other}={}", peer_url(*other)));
         let own = format!("{}={}", spec.name, peer_url(spec.seat));
         let any = |port| SocketAddr::new(any_address(spec.address), port);
+        // etcd tells the two apart by a connection's first bytes.
+        let mut urls = vec![format!("http://{}", any(CLIENT_PORT))];
+        if options::demands_client_certificates(&self.context.argv[1..]) {
+            tracing::warn!(
+                "clients get no TLS beside trusted-ca-file or client-cert-auth. Remove those"
+            );
+        } else {
+            urls.push(format!("https://{}", any(CLIENT_PORT)));
+        }
         let clients = SocketAddr::new(spec.address, CLIENT_PORT);
         let private = self.private.display();
         let mut command = command(&self.context);
         command.arg("--data-dir").arg(seat.data()).args([
             format!("--name={}", spec.name),
-            // etcd tells the two apart by a connection's first bytes.
-            format!("--listen-client-urls=http://{0},https://{0}", any(CLIENT_PORT)),
+            format!("--listen-client-urls={}", urls.join(",")),
             format!("--cert-file={private}/{}", crate::tls::SERVER),
             format!("--key-file={private}/{}", crate::tls::SERVER),
             format!("--advertise-client-urls=http://{clients}"),
@@ -389,7 +397,8 @@ impl Engine for Etcd {
     }
 
     fn archive(&self) -> Result<super::Archive, EngineError> {
-        Ok(super::Archive::Etcd(self.run.as_ref().map_or(&self.api, |run| &run.api).archive()))
+        let api = self.run.as_ref().map_or(&self.api, |run| &run.api);
+        Ok(super::Archive::Etcd(api.archive(self.context.argv[0].clone())))
     }
 
     fn handover(&mut self) -> Option<&mut dyn Handover> {

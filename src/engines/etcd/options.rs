@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use crate::engines::support::argv;
 use crate::engines::support::argv::{LOSES_WRITES, OURS, OUTSIDE_THE_SEAT};
 use crate::engines::support::variables;
 use crate::error::EngineError;
@@ -34,6 +35,16 @@ pub(super) fn check(
         }
     }
     Ok(())
+}
+
+/// Whether the user's options would make a client show a certificate. etcd's own JSON gateway has
+/// none, and would so shut slotinit out as soon as the client port had TLS.
+pub(super) fn demands_client_certificates(flags: &[OsString]) -> bool {
+    ["trusted-ca-file", "client-cert-auth"].iter().any(|name| {
+        let variable = format!("ETCD_{}", name.to_ascii_uppercase().replace('-', "_"));
+        argv::options(flags).any(|flag| flag == *name)
+            || std::env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "false")
+    })
 }
 
 fn objection(name: &str, value: &str, volume: &Path) -> Option<String> {

@@ -47,7 +47,9 @@ pub(super) struct GaleraAccounts(Session);
 
 impl GaleraAccounts {
     pub fn new(server: &Server) -> Self {
-        Self(server.session("SET wsrep_sync_wait=1, sql_log_bin=1, sql_log_off=1"))
+        Self(
+            server.session("SET wsrep_sync_wait=1, sql_log_bin=1, sql_log_off=1, slow_query_log=0"),
+        )
     }
 
     /// It is seldom needed, so it keeps none of the clients' connections.

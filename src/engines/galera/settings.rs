@@ -95,7 +95,10 @@ impl Settings {
         let mut provider_options = value("wsrep-provider-options").unwrap_or_default();
         options::check_provider(&provider_options)
             .map_err(|refusal| FatalError::Settings(reader.placed(&refusal)))?;
-        if context.has_witness && !provider_options.contains("evs.suspect_timeout") && !provider_options.contains("evs.keepalive_period") {
+        if context.has_witness
+            && !provider_options.contains("evs.suspect_timeout")
+            && !provider_options.contains("evs.keepalive_period")
+        {
             provider_options = format!("{QUICK_SUSPICION};{provider_options}");
         }
         // The tool that puts a full copy in place does not let the last value win.

@@ -3,14 +3,15 @@
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
 use bson::rawdoc;
 use serde::{Deserialize, Serialize};
 
 use super::wire::{Client, each, number};
 use crate::backup::files::{self as backup_files, Snapshot};
-use crate::backup::{self, BackupError, Backups, LogStart, Result, Site, Source, Tool};
+use crate::backup::{
+    self, BackupError, Backups, LogStart, OpenCopy, Result, Running, Site, Source, Tool,
+};
 use crate::core::record::Version;
 use crate::core::timing;
 use crate::error::EngineError;
@@ -37,6 +38,28 @@ impl Archive {
     fn client(&self) -> Result<Client> {
         let (address, key) = self.login.clone().ok_or_else(crate::engines::support::not_running)?;
         Ok(Client::new(address, key))
+    }
+
+    /// Starts a server that is in no set, on a free port of loopback, and waits until it answers.
+    fn start_alone(
+        &self,
+        site: &Site,
+        folder: &Path,
+        private: &Path,
+        options: &[&str],
+    ) -> Result<(Running, SocketAddr)> {
+        let config = private.join("alone.conf");
+        let text = self.config.replace(DATA, &folder.to_string_lossy());
+        files::replace(&config, text.as_bytes(), site.owner)?;
+        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        let mut server = self.server.command();
+        server.arg("--config").arg(config).arg("--dbpath").arg(folder).args(options);
+        server.arg(format!("--port={}", address.port()));
+        server.args(["--nounixsocket", "--wiredTigerCacheSizeGB=0.25"]);
+        let mut server = site.start_server(server)?;
+        let (runtime, mut client) = (backup::runtime()?, Client::new(address, None));
+        server.await_answer(|| runtime.block_on(client.query(rawdoc! {"hello": 1})).is_ok())?;
+        Ok((server, address))
     }
 }
 
@@ -111,26 +134,25 @@ impl Backups for Archive {
 
     fn restore(&self, site: &Site, source: &mut Source, folder: &Path) -> Result<()> {
         backup_files::unpack(site, source.full, folder)?;
-        let config = self.private.join("restore.conf");
-        files::replace(
-            &config,
-            self.config.replace(DATA, &folder.to_string_lossy()).as_bytes(),
-            site.owner,
-        )?;
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-        let mut server = self.server.command();
-        server.arg("--config").arg(config).arg("--dbpath").arg(folder);
-        server.args([
-            &format!("--port={}", address.port()),
-            "--nounixsocket",
-            "--wiredTigerCacheSizeGB=0.25",
-        ]);
-        let mut server = site.start(server, Stdio::null(), None)?;
-        let (runtime, mut client) = (backup::runtime()?, Client::new(address, None));
-        server.await_answer(|| runtime.block_on(client.query(rawdoc! {"hello": 1})).is_ok())?;
-        if runtime.block_on(super::last(&mut client, "oplog.rs"))?.is_none() {
+        let (server, address) = self.start_alone(site, folder, &self.private, &[])?;
+        let mut client = Client::new(address, None);
+        if backup::runtime()?.block_on(super::last(&mut client, "oplog.rs"))?.is_none() {
             return Err(BackupError::failed("the restored data has no oplog"));
         }
         server.stop()
+    }
+
+    fn open_copy(&self, site: &Site, folder: &Path, private: &Path) -> Result<OpenCopy> {
+        backup::copy_data(site, folder)?;
+        // The server then applies the end of its oplog, and takes no write.
+        let options = ["--setParameter=recoverFromOplogAsStandalone=true"];
+        let (server, address) = self.start_alone(site, folder, private, &options)?;
+        let address = address.to_string();
+        Ok(OpenCopy {
+            server,
+            client: vec!["mongosh".into(), address.clone()],
+            address,
+            variables: Vec::new(),
+        })
     }
 }

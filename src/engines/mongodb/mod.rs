@@ -113,7 +113,8 @@ pub async fn prepare(context: Context) -> Result<Member, FatalError> {
     if context.tls.has_own_certificate() {
         return Err(FatalError::Settings(
             "MongoDB shows one certificate to its clients and its members, so it cannot use \
-             SLOTINIT_TLS_CERT_FILE. Set up `net.tls` in its config, with the mode preferTLS"
+             SLOTINIT_TLS_CERT_FILE. Set up `net.tls` in its config, with the mode preferTLS, while \
+             the service is scaled to zero"
                 .into(),
         ));
     }
@@ -219,7 +220,7 @@ impl Engine for MongoDb {
         EngineTraits {
             version: self.version,
             host_names: HostNames::BySeatName,
-            agrees_on_encryption: !self.config.has_own_tls(),
+            agrees_on_encryption: true,
             passwords: self.passwords.stamp(&self.context.secrets),
             ..EngineTraits::default()
         }

@@ -133,6 +133,10 @@ impl Server {
         let segments = wal::segments(&self.tools.seat).await?;
         let mut excess: Vec<_> = segments.into_iter().map(|(path, _)| path).collect();
         excess.retain(|path| self.control.segment(&files::name_of(path)).is_some_and(has_excess));
-        Ok(self.tools.seat.copy_aside(excess).await?)
+        Ok(self
+            .tools
+            .seat
+            .copy_aside(excess, crate::core::seat::note_of_excess(own, primary))
+            .await?)
     }
 }

@@ -89,10 +89,12 @@ impl Server {
     }
 
     pub async fn confirm(&mut self, quorum: &Quorum) -> Result<(), EngineError> {
-        if self.quorum.as_ref() != Some(quorum) {
+        if self.quorum.as_ref() != Some(quorum) || self.is_quorum_in_doubt {
             let last = self.quorum.replace(quorum.clone());
-            let changed = self.apply_quorum(last.as_ref()).await;
-            changed.inspect_err(|_| self.quorum = last)?;
+            let was_in_doubt = std::mem::replace(&mut self.is_quorum_in_doubt, true);
+            self.apply_quorum(was_in_doubt || last.is_some_and(|it| it.standbys.is_empty()))
+                .await?;
+            self.is_quorum_in_doubt = false;
         }
         // A transaction that only takes an id would leave nothing to wait for.
         let barrier = "SELECT pg_logical_emit_message(true, 'slotinit', '')";
@@ -111,10 +113,10 @@ impl Server {
         })
     }
 
-    async fn apply_quorum(&mut self, last: Option<&Quorum>) -> Result<(), EngineError> {
+    async fn apply_quorum(&mut self, may_have_had_no_list: bool) -> Result<(), EngineError> {
         self.reload().await?;
         // Commits begin to wait only once the checkpointer has read that there is a list.
-        if last.is_some_and(|last| last.standbys.is_empty()) {
+        if may_have_had_no_list {
             self.client.rows_within("CHECKPOINT", timing::ACTION).await?;
         }
         // Each sender releases commits by the list that it has read last.

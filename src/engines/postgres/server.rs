@@ -38,6 +38,8 @@ pub(super) struct Server {
     pub source: Option<Source>,
     /// It is set from the promotion on.
     pub quorum: Option<Quorum>,
+    /// A change of the quorum was cut short, so the server may go by this one or by the last.
+    pub is_quorum_in_doubt: bool,
     /// Clients may log in.
     pub is_open: bool,
     /// The files have been written this often. The server's own value shows which it has read.
@@ -96,6 +98,7 @@ impl Server {
             end_in_files: Rc::default(),
             source: spec.replica.source.clone(),
             quorum: None,
+            is_quorum_in_doubt: false,
             is_open: false,
             edition: 0,
         };

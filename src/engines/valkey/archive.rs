@@ -1,7 +1,11 @@
 //! Backups: a snapshot in the RDB format, as a replica would get it.
 
-use std::io::Write;
+use std::ffi::{OsStr, OsString};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
@@ -9,7 +13,7 @@ use tokio::time::timeout;
 
 use super::data::SNAPSHOT;
 use super::resp::{self, Login};
-use crate::backup::{BackupError, Backups, LogStart, Result, Site, Source, files};
+use crate::backup::{self, BackupError, Backups, LogStart, OpenCopy, Result, Site, Source, files};
 use crate::core::timing;
 
 /// A snapshot ends with this byte, and then its checksum.
@@ -17,12 +21,18 @@ const END: u8 = 0xFF;
 const CHECKSUM_BYTES: u64 = 8;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Archive(pub(super) Login);
+pub struct Archive {
+    pub(super) login: Login,
+    pub(super) server: OsString,
+    pub(super) modules: Vec<Vec<u8>>,
+    /// The name of the engine's own client.
+    pub(super) client: String,
+}
 
 impl Backups for Archive {
     fn dump(&self, site: &Site, out: &mut dyn Write) -> Result<Option<LogStart>> {
         site.block_on(async {
-            let mut stream = self.0.connect().await?;
+            let mut stream = self.login.connect().await?;
             stream.write_all(&resp::encode(&["REPLCONF", "capa", "eof", "rdb-only", "1"])).await?;
             resp::read_answer(&mut stream).await?;
             stream.write_all(&resp::encode(&["SYNC"])).await?;
@@ -60,6 +70,29 @@ impl Backups for Archive {
     }
 
     /// To load the snapshot beside a member could take all of the task's memory, so only its ends are checked.
+    /// As a replica of a port that is closed, it takes no write and lets no key expire.
+    fn open_copy(&self, site: &Site, folder: &Path, private: &Path) -> Result<OpenCopy> {
+        backup::copy_data(site, folder)?;
+        let socket = private.join("copy.sock");
+        let mut server = Command::new(&self.server);
+        server.arg("--dir").arg(folder).arg("--unixsocket").arg(&socket);
+        server.args(
+            "--port 0 --appendonly yes --databases 1024 --loglevel warning --replicaof 127.0.0.1 1"
+                .split(' '),
+        );
+        server.args(self.modules.iter().map(|word| OsStr::from_bytes(word)));
+        let mut server = site.start_server(server)?;
+        let ping = || {
+            let (mut stream, mut answer) = (UnixStream::connect(&socket)?, String::new());
+            stream.write_all(b"PING\r\n")?;
+            BufReader::new(stream).read_line(&mut answer).map(|_| answer)
+        };
+        server.await_answer(|| ping().is_ok_and(|answer| answer.starts_with('+')))?;
+        let address = socket.display().to_string();
+        let client = vec![self.client.clone(), "-s".into(), address.clone()];
+        Ok(OpenCopy { server, address, variables: Vec::new(), client })
+    }
+
     fn restore(&self, site: &Site, source: &mut Source, folder: &Path) -> Result<()> {
         let path = folder.join(SNAPSHOT);
         files::save(site, source.full, &path)?;

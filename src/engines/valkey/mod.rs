@@ -242,7 +242,13 @@ impl Engine for Valkey {
     }
 
     fn archive(&self) -> Result<super::Archive, EngineError> {
-        Ok(super::Archive::Valkey(Archive(self.login.clone())))
+        let (login, server) = (self.login.clone(), self.context.argv[0].clone());
+        Ok(super::Archive::Valkey(Archive {
+            login,
+            server,
+            modules: self.options.module_arguments(),
+            client: format!("{}-cli", self.driver),
+        }))
     }
 
     async fn stop(&mut self, limit: Duration) -> Result<Option<Exit>, EngineError> {
@@ -272,10 +278,15 @@ impl ElectedEngine for Valkey {
         self.server()?.confirm(quorum).await
     }
 
-    async fn keep_excess(&mut self, _: LogPosition, _: &TermEnds) -> Result<(), EngineError> {
+    async fn keep_excess(
+        &mut self,
+        own: LogPosition,
+        primary: &TermEnds,
+    ) -> Result<(), EngineError> {
         let seat = &self.server()?.seat;
         let last = marker::log_files(seat).await?.pop();
-        Ok(seat.copy_aside(last.into_iter().map(|(path, _)| path).collect()).await?)
+        let note = crate::core::seat::note_of_excess(own, primary);
+        Ok(seat.copy_aside(last.into_iter().map(|(path, _)| path).collect(), note).await?)
     }
 
     /// A replica replaces its data by itself.

@@ -64,6 +64,12 @@ pub(super) struct Options {
 }
 
 impl Options {
+    /// The arguments that load the modules, without which a server cannot read their keys.
+    pub fn module_arguments(&self) -> Vec<Vec<u8>> {
+        let modules = self.passed.iter().filter(|directive| directive.name == "loadmodule");
+        modules.flat_map(|it| [&[b"--loadmodule".into()], &it.values[..]].concat()).collect()
+    }
+
     pub fn read(given: Given) -> Result<Self, EngineError> {
         let mut reader = Reader::new(given.volume, given.working_folder);
         reader.arguments(&given.arguments)?;

@@ -119,6 +119,7 @@ impl BackupService {
             scratch: seat.path().join("backup"),
             owner: setup.owner,
             is_in_use: epoch.is_some(),
+            has_terminal: false,
         };
         let job = Job {
             task,

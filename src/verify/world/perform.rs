@@ -103,7 +103,7 @@ impl World {
             | DiskOp::CheckStray
             | DiskOp::Prepare
             | DiskOp::Flush
-            | DiskOp::KeepRecord => {}
+            | DiskOp::KeepRecord { .. } => {}
         }
         Outcome::Done
     }

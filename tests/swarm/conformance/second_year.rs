@@ -1,10 +1,13 @@
-//! What an owner does to a cluster that runs: turn on TLS, change a password, and scale down.
+//! What an owner does to a cluster that runs: turn on TLS, change a password, scale down, and
+//! read what was set aside.
+
+use std::collections::BTreeSet;
 
 use serde_json::json;
 
 use super::cluster::{Cluster, Engine};
 use super::{ETCD, GALERA, MONGODB, NATS, POSTGRES, RABBITMQ, VALKEY};
-use crate::common::{throughout, until};
+use crate::common::{sh, throughout, until};
 use crate::lab::{ROOT_PASSWORD, capture};
 
 const NEW_PASSWORD: &str = r#"n3w 'p\"$(ö);#"#;
@@ -124,4 +127,41 @@ fn scaling_down(engine: Engine) {
     cluster.numbers().for_each(|node| cluster.label(node, true));
     cluster.scale(5);
     cluster.audit(5);
+}
+
+scenarios!(GALERA => long_galeras_set_aside_data_is_read = set_aside_data);
+scenarios!(POSTGRES => long_postgresqls_set_aside_data_is_read = set_aside_data);
+scenarios!(VALKEY => long_valkeys_set_aside_data_is_read = set_aside_data);
+scenarios!(ETCD => long_etcds_set_aside_data_is_read = set_aside_data);
+scenarios!(MONGODB => long_mongodbs_set_aside_data_is_read = set_aside_data);
+
+fn set_aside_data(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let primary = cluster.primary();
+    let task = cluster.tasks().into_iter().find(|task| *task != primary).unwrap();
+    cluster.slotinit(&task, "read-aside").fails(1, "nothing is set aside");
+    let earlier = cluster.acknowledged();
+    cluster.await_copies();
+    cluster.slotinit(&task, "discard --yes").ok();
+    cluster.audit(3);
+    let until_now = cluster.acknowledged();
+    cluster.await_writes();
+    let later = &cluster.acknowledged() - &until_now;
+    until("the status says why", || {
+        cluster.slotinit(&task, "status").out.contains("since an operator ran")
+    });
+
+    let script = r#"cd "$1/slotinit.aside"; find . -type f -exec cksum {} + | sort"#;
+    let files = || sh(script, &[&cluster.volume(task.node)]);
+    let before = files();
+    let read =
+        |word: &str| cluster.slotinit(&task, &format!("read-aside -- {} {word}", cluster.script()));
+    let keys: BTreeSet<String> = read("copied_keys").ok().lines().map(Into::into).collect();
+    assert!(keys.is_superset(&earlier) && keys.is_disjoint(&later));
+    let refused = read("change_copy");
+    assert!(refused.code != 0 && !refused.err.contains("slotinit:"), "{}", refused.err);
+    eprintln!("the copy refuses a write: {}", refused.err);
+    cluster.slotinit(&task, "read-aside other").fails(1, "name one of: db-node");
+    assert_eq!(files(), before);
+    cluster.audit(3);
 }

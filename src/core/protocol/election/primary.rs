@@ -155,7 +155,12 @@ fn next_list(facts: &Facts, link: &Link) -> Option<VoterList> {
     }
     let mut newcomers: Vec<&Peer> = ready.iter().filter(|it| !voters.has(it.id())).collect();
     newcomers.sort_by_key(|it| (it.seat.is_witness(), it.id()));
-    witness::add(voters, me.id, newcomers.first()?.seat)
+    match newcomers.first() {
+        Some(newcomer) => witness::add(voters, me.id, newcomer.seat),
+        // Beside one data voter, a witness would only be one more that can be missed.
+        None if voters.seats.len() == 2 => witness::remove(voters, me.id, voters.witness?),
+        None => None,
+    }
 }
 
 /// Whether the seat has all that it needs to be a voter.

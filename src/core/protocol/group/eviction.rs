@@ -47,6 +47,8 @@ pub struct EvictionLog {
     pub ended: EndedEngines,
     /// The id of this task's running engine, once it has given one.
     pub own: Option<EngineId>,
+    /// The engine that last ran on this task's seat, until it has been named as ended.
+    pub inherited: Option<EngineId>,
     /// The engines that it barred when it last said.
     evicted: BTreeSet<EngineId>,
 }
@@ -63,6 +65,21 @@ impl EvictionLog {
                 self.ended.add(engine);
             }
             self.evicted.clone_from(evicted);
+        }
+    }
+
+    /// The seat's lock shows that its last engine has ended, unless the seat is a copy of another. A
+    /// copy's original may still be in a live member's view, or have a task that answers.
+    pub fn note_inherited_end(&mut self, facts: &Facts) {
+        let Some(me) = facts.me.seats.first() else { return };
+        let may_run = |engine: &EngineId| {
+            let mut views = facts.live().filter_map(SeatState::live_view).peekable();
+            views.peek().is_none()
+                || views.any(|view| view.members.contains_key(engine))
+                || facts.peer_seats().any(|seat| seat.id == me.id)
+        };
+        if let Some(engine) = self.inherited.take_if(|engine| !may_run(engine)) {
+            self.ended.add(engine);
         }
     }
 

@@ -50,8 +50,11 @@ fn start(facts: &Facts) -> Decision {
 fn remembered(facts: &Facts, live: &SeatState) -> Membership {
     let Membership { cluster, origin, history, .. } = live.membership.clone();
     let mine = facts.seat().membership.clone();
-    let mut membership = Membership { cluster, origin, history, roster: Default::default(), ..mine };
-    for (seat, name) in facts.live().flat_map(|seat| seat.known_members()).chain([(live.id, live.name.clone())]) {
+    let mut membership =
+        Membership { cluster, origin, history, roster: Default::default(), ..mine };
+    for (seat, name) in
+        facts.live().flat_map(|seat| seat.known_members()).chain([(live.id, live.name.clone())])
+    {
         membership.enter(seat, Some(&name));
     }
     membership.roster.remove(&facts.seat().id);

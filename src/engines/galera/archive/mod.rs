@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use super::server::{ACCOUNT, Server, joined, tool};
 use super::sql::Session;
-use crate::backup::{self, BackupError, Backups, Log, LogStart, Result, Site, Source, Tool};
+use crate::backup::{
+    self, BackupError, Backups, Log, LogStart, OpenCopy, Result, Site, Source, Tool,
+};
 use crate::core::record::Version;
 use crate::core::timing;
 use crate::error::EngineError;
@@ -96,6 +98,34 @@ impl Backups for Archive {
 
     fn restore(&self, site: &Site, source: &mut Source, folder: &Path) -> Result<()> {
         replay::restore(self, site, source, folder)
+    }
+
+    /// Every client reads the file in its home last, so none reaches the member's own server.
+    fn open_copy(&self, site: &Site, folder: &Path, private: &Path) -> Result<OpenCopy> {
+        let is_link = |(path, _): &(PathBuf, u64)| path.extension().is_some_and(|end| end == "isl");
+        if files::below(&site.data)?.iter().any(is_link) {
+            let why = "it has a table with a DATA DIRECTORY, whose file the member uses too";
+            return Err(BackupError::failed(format!(
+                "no server can safely start on this data: {why}"
+            )));
+        } else if !site.data.join("mysql").try_exists()? {
+            let place = site.data.display();
+            return Err(BackupError::failed(format!(
+                "{place} has only the files of single tables. Copy them into a plain server's database"
+            )));
+        }
+        backup::copy_data(site, folder)?;
+        let socket = private.join("copy.sock");
+        let server = replay::start_alone(self, site, folder, &socket)?;
+        let mut session = self.session(&socket, "DO 1");
+        site.block_on(async { Ok(session.run("SET GLOBAL tx_read_only=1").await?) })?;
+        let (address, password) = (socket.display().to_string(), &self.password);
+        let login = format!(
+            "[client]\nprotocol=socket\nsocket={address}\nuser={ACCOUNT}\npassword={password}\n"
+        );
+        files::replace(&private.join(".my.cnf"), login.as_bytes(), None)?;
+        let variables = vec![("HOME", private.into())];
+        Ok(OpenCopy { server, address, variables, client: vec!["mariadb".into()] })
     }
 }
 

@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use super::binlog::{self, MAGIC, Reader};
 use super::{Archive, BACKUP_CONFIG, REPLAY_ACCOUNT};
-use crate::backup::{BackupError, LogStart, Result, Site, Source, files as backup_files};
+use crate::backup::{BackupError, LogStart, Result, Running, Site, Source, files as backup_files};
 use crate::core::backup::Time;
 use crate::engines::galera::server::{joined, tool};
 use crate::random;
@@ -57,18 +57,29 @@ pub(super) fn restore(
     }
 
     let socket = archive.private.join(format!("{:x}.sock", random::number()));
-    let mut server = archive.server.command();
-    server.args(ALONE).args(site.is_in_use.then_some("--innodb-buffer-pool-size=128M"));
-    server.arg(joined("--datadir=", folder)).arg(joined("--tmpdir=", &site.scratch));
-    server.arg(joined("--socket=", &socket)).arg(joined("--pid-file=", site.scratch.join("pid")));
-    server.arg(joined("--init-file=", archive.private.join(REPLAY_ACCOUNT)));
-    let mut server = site.start(server, Stdio::null(), None)?;
-    let answers = async || Ok(archive.session(&socket, "DO 1").run("DO 1").await?);
-    server.await_answer(|| site.block_on(answers()).is_ok())?;
+    let server = start_alone(archive, site, folder, &socket)?;
     if count > 0 {
         apply(archive, site, &log, &socket)?;
     }
     server.stop()
+}
+
+/// Starts a server that is in no cluster and on no network, and waits until it answers.
+pub(super) fn start_alone(
+    archive: &Archive,
+    site: &Site,
+    folder: &Path,
+    socket: &Path,
+) -> Result<Running> {
+    let mut server = archive.server.command();
+    server.args(ALONE).args(site.is_in_use.then_some("--innodb-buffer-pool-size=128M"));
+    server.arg(joined("--datadir=", folder)).arg(joined("--tmpdir=", &site.scratch));
+    server.arg(joined("--socket=", socket)).arg(joined("--pid-file=", site.scratch.join("pid")));
+    server.arg(joined("--init-file=", archive.private.join(REPLAY_ACCOUNT)));
+    let mut server = site.start_server(server)?;
+    let answers = async || Ok(archive.session(socket, "DO 1").run("DO 1").await?);
+    server.await_answer(|| site.block_on(answers()).is_ok())?;
+    Ok(server)
 }
 
 fn apply(archive: &Archive, site: &Site, log: &Path, socket: &Path) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Backups: a base backup with its own WAL as one tar, and the WAL as a continuous log.
 
 mod log;
+mod reading;
 mod replay;
 
 use std::io::{self, Write};
@@ -14,7 +15,7 @@ use super::settings::Options;
 use super::wal::parse_lsn;
 use super::wire::Client;
 use super::{PORT, Setup};
-use crate::backup::{BackupError, Backups, Log, LogStart, Result, Site, Source, Tool};
+use crate::backup::{BackupError, Backups, Log, LogStart, OpenCopy, Result, Site, Source, Tool};
 use crate::core::record::Version;
 use crate::error::EngineError;
 
@@ -93,6 +94,10 @@ impl Backups for Archive {
     /// An image can have several versions, and the data chooses among them.
     fn can_restore(&self, taken: Version, _: Version) -> bool {
         taken[0] <= self.programs.newest()
+    }
+
+    fn open_copy(&self, site: &Site, folder: &Path, private: &Path) -> Result<OpenCopy> {
+        reading::open(self, site, folder, private)
     }
 
     fn restore(&self, site: &Site, source: &mut Source, folder: &Path) -> Result<()> {
