@@ -17,6 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::core::commands::{Command, Refusal};
 use crate::core::timing;
 use crate::error::FatalError;
+use crate::formats::local::SetupReply;
 pub use crate::formats::local::{BackupRequest, Reply, Request};
 use crate::runtime::backups::BackupDesk;
 use crate::runtime::servers::{CommandRequest, StatusSource};
@@ -101,9 +102,10 @@ async fn answer(
                 line(&Reply::Refused("this task has no repository. Set SLOTINIT_BACKUP".into()))
             }
         },
-        Request::ReadingSetup if may_command(&stream) => {
-            line(&source.reading_setup().ok_or(Refusal::ForClusters.to_string()))
-        }
+        Request::ReadingSetup if may_command(&stream) => match source.reading_setup() {
+            Some(setup) => line(&SetupReply::Setup(setup)),
+            None => line(&Reply::Refused(Refusal::ForClusters.to_string())),
+        },
         Request::Command(_) | Request::Backup(_) | Request::ReadingSetup => line(&Reply::Refused(
             "only root or slotinit's own user may do this, from inside the task".into(),
         )),

@@ -21,7 +21,7 @@ use crate::config::table::{SETTINGS, Values};
 use crate::core::commands::{self, Action};
 use crate::engines::EXAMPLE_ARGUMENTS;
 use crate::error::FatalError;
-use crate::formats::local::Reply;
+use crate::formats::local::{Reply, SetupReply};
 use crate::process::{self, User, reexec};
 use crate::storage::worker_process;
 use crate::{config, log, tls};
@@ -264,8 +264,11 @@ impl Operator {
                 return Ok(say(tls::trusted(&secrets, &settings.name).trim_end()));
             }
             Self::ReadAside { name, command } => {
-                let setup: Result<ReadingSetup, String> = local::ask(&Request::ReadingSetup)?;
-                let ended = setup.map_err(FatalError::Refused)?.read(name.as_deref(), command);
+                let setup: ReadingSetup = match local::ask(&Request::ReadingSetup)? {
+                    SetupReply::Setup(setup) => setup,
+                    SetupReply::Refused(why) => return Err(FatalError::Refused(why)),
+                };
+                let ended = setup.read(name.as_deref(), command);
                 return ended.map_err(|error| FatalError::Refused(error.to_string()));
             }
             Self::Install { dir } => return install::run(&dir).map(|done| say(&done)),

@@ -17,7 +17,7 @@ pub enum Request {
     Command(#[serde(with = "CommandMessage")] Command),
     /// Is answered with any number of [`Reply::Progress`], and then with another reply.
     Backup(BackupRequest),
-    /// Is answered with what reading set-aside data needs, or with why that cannot be done.
+    /// Is answered with a [`SetupReply`].
     ReadingSetup,
 }
 
@@ -37,6 +37,14 @@ pub enum Reply {
     #[serde(rename = "Err")]
     Refused(String),
     Progress(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum SetupReply<T> {
+    Setup(T),
+    /// Its name on the wire is that of [`Reply::Refused`], which any request may get.
+    #[serde(rename = "Err")]
+    Refused(String),
 }
 
 impl From<Result<String, StepError>> for Reply {

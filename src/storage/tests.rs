@@ -370,7 +370,7 @@ fn a_kept_file_is_set_aside_only_if_the_data_has_lost_it() {
     layout.keep(&seat, &paths).unwrap();
     fs::remove_file(&paths[1]).unwrap();
     let place = layout.release_kept(&seat).unwrap().unwrap();
-    assert_eq!(files::below(&place).unwrap(), [(place.join("data/shop/goes"), 4)]);
+    assert_eq!(files::below(&place.join("data")).unwrap(), [(place.join("data/shop/goes"), 4)]);
 }
 
 #[test]
