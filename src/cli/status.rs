@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 use clap::Args;
-use comfy_table::{Table, presets};
+use tabwriter::TabWriter;
 
 use crate::api::local::{self, Request};
 use crate::api::status::{MemberState, Status};
@@ -173,10 +173,12 @@ fn cell(value: &Option<impl ToString>) -> String {
 }
 
 pub(super) fn table(heads: &[&str], rows: Vec<Vec<String>>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(heads).add_rows(rows);
-    table.column_iter_mut().for_each(|column| {
-        column.set_padding((0, 2));
-    });
-    table.trim_fmt()
+    // A tab or a line break in a cell would start another cell.
+    let cell = |text: &String| text.replace(char::is_control, " ");
+    let rows = rows.iter().map(|row| row.iter().map(cell).collect::<Vec<_>>().join("\t"));
+    let text = std::iter::once(heads.join("\t")).chain(rows).collect::<Vec<_>>().join("\n");
+    let mut table = TabWriter::new(Vec::new());
+    table.write_all(text.as_bytes()).expect("memory takes every write");
+    let table = table.into_inner().expect("memory takes every write");
+    String::from_utf8_lossy(&table).lines().map(str::trim_end).collect::<Vec<_>>().join("\n")
 }
