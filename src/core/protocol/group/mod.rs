@@ -102,7 +102,7 @@ fn grow(
 
 fn serve(facts: &Facts, view: &EngineView) -> Decision {
     let me = facts.seat();
-    let reason = Reason::Serving { members: view.members.len() };
+    let reason = Reason::Serving { members: view.members.len() + witness::count(facts) };
     match me.membership.absent(me.id, view) {
         Some(absent) => eviction::drop_absent(facts, absent, None, reason),
         None => Decision::now(Plan::Serve, reason),

@@ -30,6 +30,13 @@ pub(super) fn decide(facts: &Facts) -> Decision {
     }
 }
 
+/// How many witnesses vote in this seat's group. The engine's view lists only members with data.
+pub(super) fn count(facts: &Facts) -> usize {
+    let is_ours = |seat: &&SeatState| seat.is_witness() && seat.shares_epoch(facts.seat());
+    let has_quorum = |seat: &&SeatState| matches!(&seat.engine, EngineState::Running { view: Some(view), .. } if view.quorum);
+    facts.peer_seats().filter(is_ours).filter(has_quorum).count()
+}
+
 fn start(facts: &Facts) -> Decision {
     let Some((live, view)) = facts.live().find_map(|seat| Some((seat, seat.live_view()?))) else {
         return recovery::decide(facts);
