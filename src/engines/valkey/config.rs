@@ -15,6 +15,9 @@ pub(super) const ACCOUNT: &str = "slotinit";
 pub(super) const PORT: u16 = 6379;
 /// Where the server takes TLS from the gate, on loopback.
 pub(super) const INNER_TLS_PORT: u16 = 16380;
+/// The server's places beyond those of the clients. Without them, clients could lock the agent and
+/// the replicas out.
+const RESERVED_CONNECTIONS: u32 = 64;
 
 /// The user's settings may change what comes before them.
 pub(super) fn server(options: &Options, seat: &SeatDir, login: &Login, server: &Server) -> String {
@@ -29,12 +32,13 @@ pub(super) fn server(options: &Options, seat: &SeatDir, login: &Login, server: &
          protected-mode no\ndaemonize no\nuser {ACCOUNT} on {} ~* &* +@all\n\
          appendonly yes\nappenddirname {LOG_FOLDER}\nappendfilename {LOG}\n\
          stop-writes-on-bgsave-error no\npropagation-error-behavior panic-on-replicas\n\
-         repl-ping-replica-period 1\nreplicaof 127.0.0.1 {}\nmasterauth {}\n{announced}",
+         repl-ping-replica-period 1\nreplicaof 127.0.0.1 {}\nmasterauth {}\nmaxclients {}\n{announced}",
         if options.allows_unsafe { "everysec" } else { "always" },
         if options.tls_port.is_some() { INNER_TLS_PORT } else { 0 },
         quoted(login.socket.as_os_str().as_bytes()),
         hashed(login.password.as_bytes()),
         server.tunnel.port,
         server.identity.token,
+        options.max_clients.saturating_add(RESERVED_CONNECTIONS),
     )
 }

@@ -6,11 +6,12 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::sleep;
 
 use super::barrier::Tickets;
@@ -27,6 +28,8 @@ const BUFFER: usize = 16 << 10;
 /// So many pieces of one connection's replies can wait at once. The server keeps the rest.
 const MOST_HELD: usize = 64;
 const MONITOR: &[u8] = b"*1\r\n$7\r\nMONITOR\r\n";
+/// These are the server's own words, which client libraries know.
+const FULL: &[u8] = b"-ERR max number of clients reached\r\n";
 
 /// Each change closes every connection, with the replies that it still holds.
 #[derive(Clone, Default)]
@@ -48,6 +51,8 @@ pub(super) struct Gate {
     /// The user's `unixsocket`, with its permissions.
     socket: Option<(PathBuf, u32)>,
     owner: Owner,
+    /// Each client holds one of the places that `maxclients` allows.
+    places: Arc<Semaphore>,
 }
 
 impl Gate {
@@ -60,6 +65,7 @@ impl Gate {
             tls_port,
             socket,
             owner,
+            places: Arc::new(Semaphore::new(options.max_clients as usize)),
         }
     }
 
@@ -130,6 +136,11 @@ impl Gate {
             Mode::Shut => return Ok(()),
             Mode::Replica => None,
             Mode::Primary(tickets) => Some(tickets),
+        };
+        let Ok(_place) = self.places.try_acquire() else {
+            let mut client = std::pin::pin!(client);
+            client.write_all(FULL).await?;
+            return client.shutdown().await;
         };
         tokio::select! {
             biased;

@@ -11,6 +11,9 @@ use crate::error::EngineError;
 pub(super) const COMMAND: &str = "the command";
 pub(super) const EXTRA_FLAGS: &str = "VALKEY_EXTRA_FLAGS";
 
+/// The server's own default for `maxclients`.
+const USUAL_MAX_CLIENTS: u32 = 10_000;
+
 /// The commands that replicas and slotinit send to a server, and that are in its log.
 const NEEDED: &[&str] = &[
     "acl",
@@ -57,6 +60,8 @@ pub(super) struct Options {
     /// The gate listens on these for the server. The socket has its permissions.
     pub tls_port: Option<u16>,
     pub socket: Option<(PathBuf, u32)>,
+    /// The gate lets in so many clients, and the server has further places for the members.
+    pub max_clients: u32,
     /// The files in the volume that each start reads.
     in_volume: Vec<PathBuf>,
     /// For the log: each setting that does not have the effect that it has on a plain server.
@@ -83,6 +88,7 @@ impl Options {
         let mut notices = Vec::new();
         let mut names = Names::default();
         let mut aclfile = None;
+        let mut max_clients = USUAL_MAX_CLIENTS;
         let (mut tls_port, mut socket, mut permissions) = (None, None, 0o755);
         for mut directive in std::mem::take(&mut reader.directives) {
             let name = directive.name.clone();
@@ -118,6 +124,11 @@ impl Options {
                 }
                 "tls-port" => {
                     tls_port = text.parse().ok().filter(|port| *port > 0);
+                    passed.push(directive);
+                }
+                // A value that is no number is left for the server to refuse.
+                "maxclients" => {
+                    max_clients = text.parse().unwrap_or(max_clients);
                     passed.push(directive);
                 }
                 "unixsocketperm" => {
@@ -178,6 +189,7 @@ impl Options {
             allows_unsafe: given.allows_unsafe,
             tls_port,
             socket: socket.map(|path| (path, permissions)),
+            max_clients,
             in_volume: reader.in_volume,
             notices,
         })

@@ -63,14 +63,14 @@ fn clients(engine: Engine) {
     let make = r#"cd "$1"; openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=db -keyout key.pem -out cert.pem; chmod a+r key.pem"#;
     sh(make, &[&folder]);
     let line = "--tls-port 6390 --tls-cert-file /clients/cert.pem --tls-key-file /clients/key.pem --tls-auth-clients no \
-                --unixsocket /tmp/valkey.sock --maxmemory 100mb";
+                --unixsocket /tmp/valkey.sock --maxmemory 100mb --maxclients 50";
     let command: Vec<&str> = line.split(' ').collect();
     cluster.deploy(json!({"command": command}));
     cluster.audit(3);
     let check = |task: &Task, words: &str| {
         cluster.shell(task, &format!("/clients/valkey-features {words}"))
     };
-    for word in ["commands", "full_memory", "failover"] {
+    for word in ["commands", "full_memory", "crowd", "failover"] {
         check(&cluster.primary(), word).ok();
     }
     cluster.audit(3);
