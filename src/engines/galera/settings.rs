@@ -20,6 +20,9 @@ const OLDEST: Version = [10, 6];
 /// While an engine is evicted, the group waits this long twice when it loses another. With Galera's
 /// own 5 s, writes beside a witness would then stop for over 10 s.
 const QUICK_SUSPICION: &str = "evs.suspect_timeout=PT3S";
+/// Commits wait while the group admits a joiner, which can miss a message while it still connects.
+/// Galera's own default sends that again only after 1 s.
+const QUICK_RESEND: &str = "evs.join_retrans_period=PT0.25S";
 /// In the private folder: all config files as one.
 pub(super) const FILE: &str = "my.cnf";
 
@@ -95,6 +98,9 @@ impl Settings {
         let mut provider_options = value("wsrep-provider-options").unwrap_or_default();
         options::check_provider(&provider_options)
             .map_err(|refusal| FatalError::Settings(reader.placed(&refusal)))?;
+        if !provider_options.contains("evs.join_retrans_period") {
+            provider_options = format!("{QUICK_RESEND};{provider_options}");
+        }
         if context.has_witness
             && !provider_options.contains("evs.suspect_timeout")
             && !provider_options.contains("evs.keepalive_period")
