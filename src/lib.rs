@@ -12,13 +12,15 @@
 //! | `backup` | Takes and restores backups, in a process of its own. |
 //! | `net` | Finds the peers, exchanges signed reports, and forwards connections. |
 //! | `tls` | Derives the cluster's authority, gives each task its certificate, and speaks TLS. |
-//! | `api` | Serves the HTTP routes, the local socket, the status and the metrics. |
+//! | `api` | Serves the HTTP routes, the local socket, the status, its page and the metrics. |
 //! | `hooks` | Waits for other services, and runs the user's hooks and sidecars. |
 //! | `process` | Spawns, signals and reaps processes. It has the only `unsafe` code. |
 //! | `config` | Reads and checks the flags, the variables and the task's identity. |
+//! | `stack` | Writes and checks stack files. |
 //! | `cli` | Parses the command line, and runs the subcommands. |
 //! | `error` | Has the fatal errors with their exit codes, and the errors of an engine. |
 //! | `log` | Writes one line for each event, and drops a line rather than wait. |
+//! | `journal` | Has this task's copy of the cluster's timeline. |
 //! | `counters` | Counts events for `/metrics`. |
 //! | `random` | Gets random numbers from the kernel. |
 //! | `ticks` | Gives all regular work one rhythm. |
@@ -84,7 +86,7 @@
 //! | set aside | To move a seat's data to `slotinit.aside`, where it stays until it is pruned. |
 //! | plan | What a protocol wants done next, such as a join. It may take several steps. |
 //! | step | One primitive action, which leaves nothing to choose. |
-//! | reason | Why a task does what it does. Its code has an entry in `docs/runbook.md`. |
+//! | reason | Why a task does what it does. `docs/reasons.md` lists the codes. |
 //! | upkeep | An open member's regular work on its engine, which runs beside the steps. |
 //! | repository | The folder or bucket that has the backups. |
 //! | keeper | The one member that takes the backups and ships the log. |
@@ -101,11 +103,13 @@ mod engines;
 mod error;
 mod formats;
 mod hooks;
+mod journal;
 mod log;
 mod net;
 mod process;
 mod random;
 mod runtime;
+mod stack;
 mod storage;
 mod ticks;
 mod tls;

@@ -1,22 +1,30 @@
-# MariaDB Galera on two servers, with a witness on a small third node. The witness votes, and has no data.
+# MariaDB Galera: two members with the data, and a witness that only votes.
 #
-# Before the first deploy, give three nodes the label db=true, and make two secrets:
-#   openssl rand -hex 32 | docker secret create slotinit -
-#   printf %s 'the root password' | docker secret create db_root -
-# Set WITNESS_NODE to the small node's host name.
-# Set IMAGE to your own build of images/galera. Applications join the network, and connect to `db`:
-# port 3307 is always the one primary, and port 3306 is any member.
+# 1. Build the image on each node that is to run it. Swarm pulls an image if it can, so in production set
+#    IMAGE to a name that is yours.
+#      slotinit image galera | docker build --tag slotinit/galera -
+# 2. On a manager, label three nodes. One of them is the witness's.
+#      docker node update --label-add db=true NODE
+# 3. On a manager, make the secrets. Swarm never shows one again, so keep the files somewhere safe.
+#      umask 077
+#      openssl rand -hex 32 | docker secret create slotinit -
+#      openssl rand -hex 16 >db_root.secret && docker secret create db_root db_root.secret
+# 4. Save this file as stack.yml and deploy it, or paste it into Portainer.
+#      docker stack deploy --resolve-image never --compose-file stack.yml galera
+#
+# Applications on the stack's network connect to `db`: port 3307 is always the one primary, and port 3306 is
+# any member.
 version: "3.8"
 
 services:
   db:
     image: ${IMAGE:-slotinit/galera}
-    # A seat is named after its node, because its disk stays there while slots move.
+    # A member is named after its node, because its disk stays there while slots move.
     hostname: "db-{{.Node.Hostname}}"
     environment:
       SLOTINIT_TASK: "{{.Task.Name}}"
-      SLOTINIT_WITNESS: db-${WITNESS_NODE:?name the node of the witness}
       SLOTINIT_FORWARD: "3307:3306"
+      SLOTINIT_WITNESS: "db-${WITNESS_NODE:?name the node of the witness}"
       MARIADB_ROOT_PASSWORD_FILE: /run/secrets/db_root
     secrets: [{source: slotinit, mode: 0400}, db_root]
     volumes: ["db:/var/lib/mysql"]
@@ -35,9 +43,7 @@ services:
       restart_policy: {condition: any, delay: 2s}
 
 networks:
-  db:
-    driver: overlay
-    attachable: true
+  db: {driver: overlay, attachable: true}
 
 volumes:
   db:

@@ -1,16 +1,25 @@
 # Valkey: three members, each with a local volume on its own node.
 #
-# Before the first deploy, give three nodes the label db=true, and make two secrets:
-#   openssl rand -hex 32 | docker secret create slotinit -
-#   printf %s 'the root password' | docker secret create db_root -
-# Set IMAGE to your own build of images/valkey. Applications join the network, and connect to `db`:
-# port 6380 is the primary, and port 26379 tells Sentinel's clients of it, as mymaster.
+# 1. Build the image on each node that is to run it. Swarm pulls an image if it can, so in production set
+#    IMAGE to a name that is yours.
+#      slotinit image valkey | docker build --tag slotinit/valkey -
+# 2. On a manager, label three nodes.
+#      docker node update --label-add db=true NODE
+# 3. On a manager, make the secrets. Swarm never shows one again, so keep the files somewhere safe.
+#      umask 077
+#      openssl rand -hex 32 | docker secret create slotinit -
+#      openssl rand -hex 16 >db_root.secret && docker secret create db_root db_root.secret
+# 4. Save this file as stack.yml and deploy it, or paste it into Portainer.
+#      docker stack deploy --resolve-image never --compose-file stack.yml valkey
+#
+# Applications on the stack's network connect to `db`: port 6380 is the primary, and port 26379 tells
+# Sentinel's clients of it, as mymaster.
 version: "3.8"
 
 services:
   db:
     image: ${IMAGE:-slotinit/valkey}
-    # A seat is named after its node, because its disk stays there while slots move.
+    # A member is named after its node, because its disk stays there while slots move.
     hostname: "db-{{.Node.Hostname}}"
     environment:
       SLOTINIT_TASK: "{{.Task.Name}}"
@@ -33,9 +42,7 @@ services:
       restart_policy: {condition: any, delay: 2s}
 
 networks:
-  db:
-    driver: overlay
-    attachable: true
+  db: {driver: overlay, attachable: true}
 
 volumes:
   db:

@@ -19,6 +19,7 @@ use crate::core::timing;
 use crate::error::FatalError;
 use crate::formats::local::SetupReply;
 pub use crate::formats::local::{BackupRequest, Reply, Request};
+use crate::journal;
 use crate::runtime::backups::BackupDesk;
 use crate::runtime::servers::{CommandRequest, StatusSource};
 
@@ -40,7 +41,7 @@ pub fn answers<T: DeserializeOwned>(
     let send = || -> io::Result<_> {
         let mut stream = UnixStream::connect_addr(&address()?)?;
         // A command waits for the step in hand, which has no bound.
-        let is_quick = matches!(request, Request::Health | Request::Status);
+        let is_quick = matches!(request, Request::Health | Request::Status | Request::Events);
         stream.set_read_timeout(is_quick.then_some(timing::STATEMENT))?;
         stream.write_all(&line(request))?;
         Ok(BufReader::new(stream))
@@ -95,6 +96,7 @@ async fn answer(
             line(&if status.healthy { Reply::Done(reason) } else { Reply::Refused(reason) })
         }
         Request::Status => line(&source.status()),
+        Request::Events => line(&journal::read().events),
         Request::Command(command) if may_command(&stream) => line(&relay(&requests, command).await),
         Request::Backup(request) if may_command(&stream) => match source.backups() {
             Some(desk) => return follow(desk, request, stream).await,

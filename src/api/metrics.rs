@@ -12,7 +12,7 @@ use crate::storage::Kind;
 type Sample = (String, f64);
 
 pub fn render(status: &Status, lease_age: Option<Duration>) -> String {
-    let own = status.members.iter().find(|member| member.this);
+    let own = status.own();
     let members = counted("state", status.members.iter().map(|member| member.state.as_str()));
     let state = own.map(|own| {
         (
@@ -53,7 +53,7 @@ pub fn render(status: &Status, lease_age: Option<Duration>) -> String {
         ("ready", "Whether this task serves", flag(status.ready)),
         ("primary", "Whether this task is the primary", flag(status.primary)),
         ("members", "The members that this task knows of, by state", members),
-        ("copies", "The members that this task knows of, and that serve from their own copy of the data", plain(Some(status.members.iter().filter(|it| it.serves()).count() as f64))),
+        ("copies", "The members that this task knows of, and that serve from their own copy of the data", plain(Some(status.copies().0 as f64))),
         ("missing_slots", "Expected tasks that no member accounts for", plain(Some(status.missing_slots.len() as f64))),
         ("tasks_needing_help", "The tasks that this task knows of and that may need a person, by reason", counted("reason", in_need)),
         ("risks", "Data that would not survive the loss of one disk, by kind", counted("risk", risks)),

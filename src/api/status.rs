@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::core::about::About;
 use crate::core::backup::BackupState;
 use crate::core::primary::{Candidate, destination};
 use crate::core::report::Risk;
@@ -53,6 +54,7 @@ pub struct Member {
     pub risks: Vec<Risk>,
     /// The time since the task's report was made, or was asked for.
     pub age_seconds: Option<u64>,
+    pub about: Option<About>,
 }
 
 words! {
@@ -160,6 +162,26 @@ impl Status {
         }
     }
 
+    /// The row of the task that answered.
+    pub fn own(&self) -> Option<&Member> {
+        self.members.iter().find(|member| member.this)
+    }
+
+    /// Leaves out the old disk of a member whose task is here with a new one.
+    pub fn current(&self) -> impl Iterator<Item = &Member> {
+        let present = || self.members.iter().filter(|it| it.state != MemberState::Absent);
+        self.members.iter().filter(move |member| {
+            member.state != MemberState::Absent || present().all(|it| it.name != member.name)
+        })
+    }
+
+    /// How many members serve from a copy of their own, and how many should.
+    pub fn copies(&self) -> (usize, usize) {
+        let serving = self.members.iter().filter(|member| member.serves()).count();
+        let with_data = self.current().filter(|it| it.state != MemberState::Witness).count();
+        (serving, with_data + self.missing_slots.len())
+    }
+
     /// The risks of all members, each once.
     pub fn risks(&self) -> BTreeSet<&Risk> {
         self.members.iter().flat_map(|member| &member.risks).collect()
@@ -203,6 +225,7 @@ fn rows(report: &Report, age: Duration, this: bool, primary: bool) -> Vec<Member
         stored: report.stored.clone(),
         risks: report.risks.clone(),
         age_seconds: Some(age.as_secs()),
+        about: report.about.clone(),
         ..Member::default()
     };
     let seats = report.task.seats.iter().enumerate().map(|(index, seat)| Member {

@@ -61,6 +61,8 @@ pub enum Task {
 pub enum Event {
     State(BackupState),
     Progress(String),
+    /// The bytes that are done, and about how many there will be.
+    Moved(u64, u64),
     /// Each of these two gets a line in reply, which says whether the program stands still.
     Pause,
     Resume,

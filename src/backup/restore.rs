@@ -93,14 +93,15 @@ fn fill(
     let manifest = repository.manifest(&full.path)?;
     site.make_empty(folder)?;
     site.need_room(full.bytes)?;
-    let progress = |text: String| {
-        tell(&Event::Progress(format!("{doing}: {text}")));
+    let progress = |event| {
+        tell(&event);
         // The log's size is not known beforehand, and the member writes on meanwhile.
         site.need_room(0)
     };
-    let fetched = |bytes| progress(format!("{} of {}", ByteSize(bytes), ByteSize(full.bytes)));
+    let fetched = |bytes| progress(Event::Moved(bytes, full.bytes));
     let mut log = pieces.iter().enumerate().map(|(index, piece)| {
-        progress(format!("piece {} of {} of the log", index + 1, pieces.len()))?;
+        let text = format!("{doing}: piece {} of {} of the log", index + 1, pieces.len());
+        progress(Event::Progress(text))?;
         Ok((*piece, repository.get_piece(piece)?))
     });
     parts::download(repository, &full.path, &manifest.parts, &fetched, |stream| {

@@ -183,9 +183,8 @@ impl Site {
 
     /// Fails unless the volume can take this much more, and still has room for the member's own writes.
     pub fn need_room(&self, bytes: u64) -> Result<()> {
-        let stats = nix::sys::statvfs::statvfs(&self.scratch).map_err(io::Error::from)?;
-        let free = stats.blocks_available() * stats.fragment_size();
-        let needed = bytes + (stats.blocks() * stats.fragment_size() / 20).min(MOST_RESERVE);
+        let (free, total) = files::space(&self.scratch)?;
+        let needed = bytes + (total / 20).min(MOST_RESERVE);
         if free < needed { Err(BackupError::NoRoom { free, needed }) } else { Ok(()) }
     }
 

@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use super::job::{Event, Job, is_due, tell};
 use super::{Repository, Result, now, parts};
 use crate::formats::backup_v1::Manifest;
+use crate::storage::files;
 
 /// Returns what it has done, in words.
 pub(super) fn full(job: &Job, if_due: bool) -> Result<String> {
@@ -16,11 +17,9 @@ pub(super) fn full(job: &Job, if_due: bool) -> Result<String> {
         return Ok(String::new());
     }
     repository.note_epoch(&mut holdings, epoch, &job.driver)?;
-    let last = holdings.fulls.last().map(|full| format!(" of about {}", ByteSize(full.bytes)));
-    let progress = |bytes| {
-        let of_all = last.as_deref().unwrap_or_default();
-        tell(&Event::Progress(format!("taking a backup: {}{of_all}", ByteSize(bytes))));
-    };
+    let last = holdings.fulls.last().map(|full| full.bytes);
+    let expected = last.unwrap_or_else(|| files::measure(&job.site.data).0);
+    let progress = |bytes| tell(&Event::Moved(bytes, expected));
     let began = now();
     let folder = Repository::new_folder(epoch, began);
     let dump = |out: &mut dyn std::io::Write| {

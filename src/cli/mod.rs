@@ -1,7 +1,10 @@
 //! The command line.
 
 mod backup;
+mod completions;
 pub mod doctor;
+mod events;
+mod image;
 mod install;
 mod run;
 mod status;
@@ -17,22 +20,26 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 use crate::api::local::{self, Request};
 use crate::backup::{ReadingSetup, job};
 use crate::config::secret::Secrets;
-use crate::config::table::{SETTINGS, Values};
+use crate::config::settings;
+use crate::config::table::Values;
 use crate::core::commands::{self, Action};
-use crate::engines::EXAMPLE_ARGUMENTS;
+use crate::engines::{EXAMPLE_ARGUMENTS, EXAMPLE_DRIVER};
 use crate::error::FatalError;
 use crate::formats::local::{Reply, SetupReply};
 use crate::process::{self, User, reexec};
+use crate::stack;
 use crate::storage::worker_process;
 use crate::{config, log, tls};
 
 fn examples() -> String {
     format!("Each setting is also a variable: --stop-timeout is SLOTINIT_STOP_TIMEOUT. These are only variables:
+  SLOTINIT_PAGE_PASSWORD         The status page's password
   SLOTINIT_SIDECAR_<NAME>        A command to keep running beside the engine
   SLOTINIT_SIDECAR_<NAME>_WITH   primary, volume or both: when it runs
   SLOTINIT_HOOK_<NAME>_TIMEOUT   One hook's own time-out
 
 Examples:
+  slotinit new {EXAMPLE_DRIVER} --page >stack.yml
   slotinit -- nginx -g 'daemon off;'
   slotinit {EXAMPLE_ARGUMENTS}
   slotinit --driver single --volume /data --forward 8000:3000 -- gitea web
@@ -69,10 +76,26 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Operator {
+    /// Print a stack file for a cluster, with the steps to deploy it
+    New(stack::Wishes),
+    /// Find the mistakes in a stack file before a deploy
+    Check {
+        /// The stack file, or - for the standard input
+        file: PathBuf,
+    },
+    /// Print what `docker build` needs to add this binary to an engine's image
+    #[command(after_help = format!("Example:\n  slotinit image {EXAMPLE_DRIVER} | docker build --tag IMAGE -"))]
+    Image(image::Options),
     /// Docker's health check: exits with 0 or 1
     Health,
     /// Show every member, and the reason for the current decision
     Status(status::Options),
+    /// Show the cluster's elections, recoveries, restarts and set-asides
+    Events {
+        /// Print JSON, as /events does
+        #[arg(long)]
+        json: bool,
+    },
     /// Wait until other services are ready, then run a command or exit with 0
     #[command(after_help = TARGETS)]
     Wait {
@@ -99,6 +122,8 @@ enum Operator {
         /// It is made if it is not there
         dir: PathBuf,
     },
+    /// Print the script that completes these commands in a shell
+    Completions { shell: completions::Shell },
     /// Start the cluster although seats are missing, or replace a holder that has vanished
     #[command(after_help = "Example:\n  slotinit recover --without db-node2 --yes")]
     Recover {
@@ -200,19 +225,26 @@ pub fn dispatch(argv: Vec<OsString>) -> Result<u8, FatalError> {
     }
 }
 
-fn parse(argv: Vec<OsString>) -> Result<ArgMatches, clap::Error> {
-    let flags = SETTINGS.iter().map(|setting| {
-        let flag =
-            clap::Arg::new(setting.name).long(setting.flag).help(setting.help).value_name("VALUE");
-        flag.value_parser(clap::value_parser!(OsString)).help_heading("Settings")
+fn command() -> clap::Command {
+    let flags = settings::TOPICS.iter().flat_map(|topic| {
+        topic.settings.iter().filter_map(|setting| {
+            let flag = clap::Arg::new(setting.name).long(setting.flag()?).help(setting.help);
+            let flag = flag.value_name("VALUE").value_parser(clap::value_parser!(OsString));
+            Some(flag.help_heading(topic.title))
+        })
     });
-    Cli::command().args(flags).args_override_self(true).try_get_matches_from(argv)
+    Cli::command().args(flags).args_override_self(true)
+}
+
+fn parse(argv: Vec<OsString>) -> Result<ArgMatches, clap::Error> {
+    command().try_get_matches_from(argv)
 }
 
 fn values(flags: Option<&ArgMatches>) -> Values {
     let mut values = Values::from_variables(std::env::vars_os());
-    for setting in SETTINGS {
-        if let Some(value) = flags.and_then(|flags| flags.get_one::<OsString>(setting.name)) {
+    for setting in settings::all() {
+        // A setting without a flag gives an error here.
+        if let Some(Ok(Some(value))) = flags.map(|it| it.try_get_one::<OsString>(setting.name)) {
             values.set_flag(setting, value.clone());
         }
     }
@@ -245,13 +277,21 @@ impl Operator {
         let (action, Consent { yes }) = match self {
             Self::Wait { targets, timeout, command } => {
                 let mut values = values(None);
-                let setting = SETTINGS.iter().find(|setting| setting.name == "WAIT_TIMEOUT");
+                let setting = settings::all().find(|setting| setting.name == "WAIT_TIMEOUT");
                 setting
                     .zip(timeout)
                     .into_iter()
                     .for_each(|(setting, time)| values.set_flag(setting, time));
                 return run::wait(&targets, command, &values);
             }
+            Self::New(wishes) => return Ok(say(stack::new(&wishes)?.trim_end())),
+            Self::Check { file } => {
+                let findings = stack::check(&file)?;
+                say(&findings.to_string());
+                return Ok(findings.has_mistake().into());
+            }
+            Self::Image(options) => return image::run(&options).map(|()| 0),
+            Self::Completions { shell } => return Ok(say(&shell.script(command()))),
             Self::Doctor => {
                 let findings = block_on(doctor::examine(&values(flags_of_init().as_ref())))?;
                 say(findings.to_string().trim_end());
@@ -278,6 +318,7 @@ impl Operator {
                     .map_err(|failure| FatalError::Refused(failure.to_string()));
             }
             Self::Status(options) => return status::run(&options),
+            Self::Events { json } => return events::run(json).map(|text| say(&text)),
             Self::Backup(backup) => return backup.run(&values(flags_of_init().as_ref())),
             Self::Restore(restore) => return restore.run(),
             Self::Bootstrap(consent) => (Action::Bootstrap, consent),

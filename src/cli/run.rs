@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use clap::{ArgAction, Args};
 use tracing::Level;
 
+use crate::api::page::Page;
 use crate::config::companions::HookConfig;
 use crate::config::secret::Secrets;
 use crate::config::table::Values;
@@ -171,9 +172,10 @@ impl Launch<'_> {
         let volume = settings.volume_or(None);
         let ready = self.values.get_line("READY", Target::parse)?;
         let backups = super::backup::settings(self.values, &settings.name, &volume)?;
+        let page = Page::new(self.values, &settings, None)?;
         self.signals.rewrites_stop = true;
         self.supervised(async |task| {
-            single::run(single::Setup { argv, settings, volume, ready, backups }, task).await
+            single::run(single::Setup { argv, settings, volume, ready, backups, page }, task).await
         })
     }
 
@@ -202,6 +204,7 @@ impl Launch<'_> {
         let tls = Tls::new(self.values, &settings, &secrets)?;
         let Policy { has_witness, is_witness, .. } = settings.policy;
         let setup = member::Setup {
+            page: Page::new(self.values, &settings, Some(&tls))?,
             backups,
             driver: profile.name,
             fingerprint: config::fingerprint(&argv, &volume, &secrets),

@@ -9,6 +9,7 @@ use tabwriter::TabWriter;
 
 use crate::api::local::{self, Request};
 use crate::api::status::{MemberState, Status};
+use crate::api::summary::Summary;
 use crate::core::backup::{BackupState, Time};
 use crate::core::timing;
 use crate::error::FatalError;
@@ -46,8 +47,8 @@ pub fn run(options: &Options) -> Result<u8, FatalError> {
 
 /// The verdict comes first, and what a person must do comes last, next to the prompt.
 fn render(status: &Status, now: u64) -> String {
-    let serving = status.members.iter().filter(|member| member.serves()).count();
-    let witnesses = status.members.iter().filter(|it| it.state == MemberState::Witness).count();
+    let (serving, all) = status.copies();
+    let has_witness = status.members.iter().any(|it| it.state == MemberState::Witness);
     let verdict = match serving {
         _ if status.members.is_empty() => return status.reason.to_string(),
         0 => "NOT SERVING".to_owned(),
@@ -55,9 +56,8 @@ fn render(status: &Status, now: u64) -> String {
             "serving".into()
         }
         _ => format!(
-            "{serving} of {} members serve{}",
-            status.members.len() + status.missing_slots.len() - witnesses,
-            if witnesses > 0 { ", beside a witness" } else { "" }
+            "{serving} of {all} members serve{}",
+            if has_witness { ", beside a witness" } else { "" }
         ),
     };
     let members = status.members.iter().map(|member| {
@@ -81,8 +81,11 @@ fn render(status: &Status, now: u64) -> String {
     let members = members.chain(missing);
     let heads = ["NAME", "STATE", "SLOT", "ADDRESS", "EPOCH", "POSITION", "LEASE", "ENGINE"];
     let title = format!("Cluster {}", status.cluster);
-    let mut parts =
-        vec![format!("{}: {verdict}", title.trim_end()), table(&heads, members.collect())];
+    let Summary { sentence, .. } = Summary::of(status, Time(now));
+    let mut parts = vec![
+        format!("{}: {verdict}\n{sentence}", title.trim_end()),
+        table(&heads, members.collect()),
+    ];
     let stored = stored(status, now);
     if !stored.is_empty() {
         parts.push(table(&["ON THE VOLUME OF", "KIND", "SIZE", "CHANGED", "PATH"], stored));

@@ -9,13 +9,13 @@ use walkdir::WalkDir;
 use super::secret::Secrets;
 
 const CONFIG_ENDINGS: [&str; 6] = ["conf", "cnf", "config", "toml", "yaml", "yml"];
+const PER_TASK: [&str; 4] = ["HOSTNAME", "SLOTINIT_TASK", "SLOTINIT_SLOT", "SLOTINIT_HOST"];
 const LARGEST_CONFIG: u64 = 1 << 20;
 
 /// It covers the command, the variables, the files that those name, and the config files in `/etc`.
 /// It is keyed, since some of that is secret.
 pub fn fingerprint(argv: &[OsString], volume: &Path, secrets: &Secrets) -> String {
-    let is_per_task =
-        |name: &OsStr| name == "HOSTNAME" || name == "SLOTINIT_TASK" || name == "SLOTINIT_SLOT";
+    let is_per_task = |name: &OsStr| PER_TASK.iter().any(|it| name == *it);
     let variables = std::env::vars_os().filter(|(name, _)| !is_per_task(name));
     let mut words: Vec<OsString> =
         variables.map(|(name, value)| [name, value].join("=".as_ref())).collect();

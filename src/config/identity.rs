@@ -14,6 +14,10 @@ pub struct Identity {
     pub slot: Option<Slot>,
     /// The name for a new seat.
     pub name: String,
+    /// What people call the machine.
+    pub host: String,
+    /// On Swarm, the container has the task's name.
+    pub container: Option<String>,
 }
 
 impl Identity {
@@ -30,7 +34,10 @@ impl Identity {
                 ))
             })?,
         };
-        Ok(Self { service, set, slot: slot.or(pod_slot), name })
+        let text = |text: &str| Ok(text.chars().take(2 * LONGEST_NAME).collect());
+        let host = values.get("HOST", text)?.unwrap_or_else(|| host_name.into());
+        let container = values.get("TASK", text)?;
+        Ok(Self { service, set, slot: slot.or(pod_slot), name, host, container })
     }
 }
 

@@ -6,7 +6,9 @@ mod fingerprint;
 pub mod forward;
 mod identity;
 mod invalid;
+pub mod page;
 pub mod secret;
+pub mod settings;
 pub mod table;
 pub mod target;
 #[cfg(test)]
@@ -46,10 +48,14 @@ pub struct Basics {
 impl Basics {
     pub fn read(values: &Values) -> Result<Self, FatalError> {
         Ok(Self {
-            stop_timeout: values.get("STOP_TIMEOUT", duration)?.unwrap_or(Duration::from_secs(100)),
+            stop_timeout: stop_timeout(values)?,
             user: values.get("USER", |spec| Ok(User::switch_to(spec)?))?,
         })
     }
+}
+
+pub fn stop_timeout(values: &Values) -> Result<Duration, FatalError> {
+    Ok(values.get("STOP_TIMEOUT", duration)?.unwrap_or(Duration::from_secs(100)))
 }
 
 pub fn log_level(values: &Values) -> Result<Level, FatalError> {

@@ -133,29 +133,3 @@ fn a_host_names_ordinal_is_a_slot_only_in_kubernetes() {
     assert_eq!(slot(&[]), None);
     assert_eq!(slot(&[("KUBERNETES_SERVICE_HOST", "10.0.0.1")]), Some(Slot::Number(3)));
 }
-
-/// The first cell of each row in one section of the reference.
-fn documented(heading: &str) -> impl Iterator<Item = &'static str> {
-    let (_, rest) = include_str!("../../docs/reference.md").split_once(heading).unwrap();
-    let rows = rest.split("\n## ").next().unwrap().lines().filter(|line| line.starts_with("| "));
-    rows.skip(1)
-        .flat_map(|row| row.split('|').nth(1).unwrap().split(','))
-        .map(|it| it.trim_matches([' ', '`']))
-}
-
-#[test]
-fn the_reference_has_each_setting_and_no_other() {
-    let mut written: Vec<&str> =
-        documented("## Settings").filter(|name| !name.contains('<')).collect();
-    let mut known: Vec<&str> = table::SETTINGS.iter().map(|setting| setting.name).collect();
-    written.sort();
-    known.sort();
-    assert_eq!(written, known);
-}
-
-#[test]
-fn the_reference_has_each_exit_code_and_no_other() {
-    let arms = include_str!("../error.rs").lines().filter_map(|line| line.split_once("(_) => "));
-    let known: Vec<&str> = arms.map(|(_, code)| code.trim_end_matches(',')).collect();
-    assert_eq!(documented("## Exit codes").collect::<Vec<_>>(), known);
-}

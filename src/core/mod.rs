@@ -9,6 +9,7 @@
 //! the rules, and why they keep the promises all the same. [`seat`] says when data is deleted or
 //! set aside.
 
+pub mod about;
 pub mod backup;
 pub mod ballot;
 mod bootstrap;
@@ -31,6 +32,7 @@ pub mod primary;
 pub mod protocol;
 mod quorum;
 mod reason;
+mod reason_code;
 pub mod record;
 mod recovery;
 pub mod registry;
@@ -47,8 +49,10 @@ pub mod step;
 mod takeover;
 #[cfg(test)]
 mod tests;
+pub mod timeline;
 pub mod timer;
 pub mod timing;
+pub mod transfer;
 pub mod turn;
 mod unknown;
 pub mod volume;
@@ -67,7 +71,8 @@ pub use membership::{Entry, Membership, Promise};
 pub use plan::{Decision, Delay, Plan};
 pub use protocol::Scheme;
 pub use protocol::group::EndedEngines;
-pub use reason::{Explanation, Reason, ReasonCode};
+pub use reason::{Explanation, Reason};
+pub use reason_code::ReasonCode;
 pub use unknown::Unknown;
 pub use voter_state::{Known, VoterState};
 

@@ -76,8 +76,7 @@ impl ReasonLog {
             && reason.gives_up()
             && now - self.remedy_since < timing::SLOW_TO_APPEAR
         {
-            *remedy =
-                "A task can be slow to appear. If this lasts, the way on is shown here".into();
+            *remedy = super::reason::NOT_YET.into();
         }
         if explanation != self.explanation {
             self.news.push(explanation.clone());

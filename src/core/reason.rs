@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::SeatId;
-use super::words::words;
+use super::transfer::Transfer;
+use super::{ReasonCode, SeatId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
@@ -24,7 +24,7 @@ pub enum Reason {
     Supervising,
     Restarting { crashes: u32 },
     StandingBy { holder: String },
-    Shielding { done_of_all_mib: Option<(u64, u64)> },
+    Shielding { progress: Option<Transfer> },
 
     Frozen,
     HolderSilent { holder: String, seconds: u64 },
@@ -96,131 +96,17 @@ pub enum Reason {
     TwoClusters { one: Vec<String>, other: Vec<String> },
 }
 
-words! {
-    /// The kind of a reason. Its word is stable, and heads the reason's entry in the runbook.
-    #[derive(Default)]
-    ReasonCode {
-        Serving = "serving",
-        #[default]
-        Looking = "looking",
-        Inspecting = "inspecting",
-        Adopting = "adopting",
-        Bootstrapping = "bootstrapping",
-        Recovering = "recovering",
-        Starting = "starting",
-        Joining = "joining",
-        CatchingUp = "catching-up",
-        SettingAside = "setting-aside",
-        Stopping = "stopping",
-        Running = "running",
-        Supervising = "supervising",
-        Restarting = "restarting",
-        StandingBy = "standing-by",
-        Shielding = "shielding",
-        Frozen = "frozen",
-        HolderSilent = "holder-silent",
-        HolderLocked = "holder-locked",
-        HolderVanished = "holder-vanished",
-        HolderUnseen = "holder-unseen",
-        FenceFailed = "fence-failed",
-        AwaitTargets = "await-targets",
-        AwaitReady = "await-ready",
-        OtherVolume = "other-volume",
-        AwaitSeat = "await-seat",
-        Standby = "standby",
-        AwaitSlots = "await-slots",
-        AwaitTasks = "await-tasks",
-        ExpectUnset = "expect-unset",
-        BootstrapForbidden = "bootstrap-forbidden",
-        Missing = "missing",
-        Strangers = "strangers",
-        Predecessor = "predecessor",
-        AwaitStragglers = "await-stragglers",
-        AwaitEngines = "await-engines",
-        AwaitInspection = "await-inspection",
-        AwaitLeader = "await-leader",
-        AwaitPromises = "await-promises",
-        AwaitTurn = "await-turn",
-        AwaitListing = "await-listing",
-        AwaitOthers = "await-others",
-        Ahead = "ahead",
-        Resuming = "resuming",
-        AwaitAdmission = "await-admission",
-        AwaitReplicas = "await-replicas",
-        AwaitVoters = "await-voters",
-        Replaying = "replaying",
-        Rewinding = "rewinding",
-        Promoting = "promoting",
-        SettingsChanged = "settings-changed",
-        Upgrading = "upgrading",
-        RepositoryFails = "repository-fails",
-        BackupsExist = "backups-exist",
-        Restoring = "restoring",
-        Deposed = "deposed",
-        Witnessing = "witnessing",
-        WitnessIdle = "witness-idle",
-        WitnessHasData = "witness-has-data",
-        NoWitness = "no-witness",
-        GoingAlone = "going-alone",
-        AwaitElection = "await-election",
-        NoMajority = "no-majority",
-        MembersAbsent = "members-absent",
-        NoQuorum = "no-quorum",
-        EngineSilent = "engine-silent",
-        EngineEnded = "engine-ended",
-        Stalled = "stalled",
-        Unreachable = "unreachable",
-        TornLog = "torn-log",
-        UnusedVolume = "unused-volume",
-        Cluttered = "cluttered",
-        ClusterVanished = "cluster-vanished",
-        NoRoom = "no-room",
-        Failed = "failed",
-        Unadopted = "unadopted",
-        Unusable = "unusable",
-        Blocked = "blocked",
-        Twin = "twin",
-        Foreign = "foreign",
-        MixedClusters = "mixed-clusters",
-        Forked = "forked",
-        OutdatedCluster = "outdated-cluster",
-        TwoClusters = "two-clusters",
-    }
-}
-
-impl ReasonCode {
-    /// The code at the start of another task's explanation, as its `/ready` gives it.
-    pub fn at_start_of(line: &str) -> Option<Self> {
-        let (word, _) = line.strip_prefix('[')?.split_once(']')?;
-        Some(word.into())
-    }
-
-    /// The words of an engine, a hook or a probe can quote data or passwords. So can the text
-    /// that goes with a code that this version does not know.
-    fn may_quote(&self) -> bool {
-        matches!(
-            self,
-            Self::Failed
-                | Self::Unusable
-                | Self::Unreachable
-                | Self::Cluttered
-                | Self::FenceFailed
-                | Self::AwaitReady
-                | Self::AwaitTargets
-                | Self::RepositoryFails
-                | Self::BackupsExist
-                | Self::Other(_)
-        )
-    }
-}
-
 /// A reason in words.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Explanation {
     pub code: ReasonCode,
     pub text: String,
     pub remedy: Option<String>,
+    pub progress: Option<Transfer>,
 }
+
+/// It stands in for a remedy that gives up on a member, while that member may only be slow.
+pub const NOT_YET: &str = "A task can be slow to appear. If this lasts, the way on is shown here";
 
 impl Explanation {
     /// All is as it should be.
@@ -235,9 +121,18 @@ impl Explanation {
         )
     }
 
+    pub fn is_catching_up(&self) -> bool {
+        matches!(self.code, ReasonCode::CatchingUp | ReasonCode::Joining)
+    }
+
     /// It may take a person to end this.
     pub fn needs_help(&self) -> bool {
         self.remedy.is_some() || self.code == ReasonCode::Failed
+    }
+
+    /// It will take a person, as far as anyone can tell by now.
+    pub fn needs_help_now(&self) -> bool {
+        self.needs_help() && self.remedy.as_deref() != Some(NOT_YET)
     }
 
     /// The explanation for readers who have shown no secret.
@@ -251,7 +146,9 @@ impl Explanation {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "[{}] {}.", self.code, self.text)?;
+        write!(f, "[{}] {}", self.code, self.text)?;
+        self.progress.iter().try_for_each(|progress| write!(f, ": {progress}"))?;
+        f.write_str(".")?;
         self.remedy.iter().try_for_each(|remedy| write!(f, " {remedy}."))
     }
 }
@@ -275,7 +172,7 @@ impl Reason {
             Self::Supervising => (ReasonCode::Supervising, "The command runs".into()),
             Self::Restarting { crashes } => (ReasonCode::Restarting, format!("The engine is starting again, and has ended {crashes} time(s) in a row")),
             Self::StandingBy { holder } => (ReasonCode::StandingBy, format!("Standing by, while {holder} holds the lease")),
-            Self::Shielding { done_of_all_mib: mib } => (ReasonCode::Shielding, format!("The last holder vanished, so each file is replaced by a copy that its late writes cannot reach{}", mib.map_or(String::new(), |(done, all)| format!(": {done} of {all} MiB")))),
+            Self::Shielding { .. } => (ReasonCode::Shielding, "The last holder vanished, so each file is replaced by a copy that its late writes cannot reach".into()),
             Self::Frozen => (ReasonCode::Frozen, "The storage has not confirmed the lease in time, so the program is frozen. It resumes if the storage returns before another task takes over".into()),
             Self::HolderSilent { holder, seconds } => (ReasonCode::HolderSilent, format!("{holder} has stopped renewing its lease. A takeover waits for {seconds} s of silence, and for the file system's lock")),
             Self::HolderLocked { holder } => (ReasonCode::HolderLocked, format!("{holder} is silent, but the file system keeps its lock. A dead host's ends after about 45 s on GlusterFS, 60 s on CephFS and 90 s on NFSv4")),
@@ -346,7 +243,8 @@ impl Reason {
             Self::OutdatedCluster { live } => (ReasonCode::OutdatedCluster, format!("The cluster of {} is live, but this seat belongs to the one that replaced it", list(live))),
             Self::TwoClusters { one, other } => (ReasonCode::TwoClusters, format!("Two clusters are live: one of {}, and one of {}", list(one), list(other))),
         };
-        Explanation { code, text, remedy: self.remedy() }
+        let progress = if let Self::Shielding { progress } = self { *progress } else { None };
+        Explanation { code, text, remedy: self.remedy(), progress }
     }
 
     /// Whether its remedy gives up on members that are missed.

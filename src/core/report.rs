@@ -5,11 +5,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::about::About;
 use super::backup::{BackupState, Finding};
 use super::primary::{Candidate, Role, destination, standbys};
 use super::record::Version;
 use super::replication::{Replica, Standing};
-use super::volume::Stored;
+use super::volume::{Kind, Stored};
 use super::{Explanation, SeatState, TaskState};
 
 /// What a task says of itself.
@@ -32,6 +33,7 @@ pub struct Report {
     /// It stands for the passwords that the task has been given, and shows nothing of them.
     pub passwords: Option<String>,
     pub encryption: Encryption,
+    pub about: Option<About>,
 }
 
 /// Whether a task's engine encrypts its traffic with the other members, where all must do the same.
@@ -63,6 +65,12 @@ pub struct PeerReports {
 impl Report {
     pub fn candidate(&self) -> Candidate<'_> {
         Candidate { task: &self.task, role: self.role }
+    }
+
+    /// The size of its own seat, once that has been measured.
+    pub fn seat_bytes(&self) -> Option<u64> {
+        let name = &self.task.seats.first()?.name;
+        Some(self.stored.iter().find(|it| it.kind == Kind::Seat && it.name == *name)?.bytes)
     }
 
     /// It is leaving, or giving up the primary role.

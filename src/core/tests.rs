@@ -26,19 +26,6 @@ proptest! {
     }
 }
 
-#[test]
-fn the_runbook_has_an_entry_for_each_reason() {
-    let mut codes: Vec<&str> = ReasonCode::KNOWN.iter().map(ReasonCode::as_str).collect();
-    let runbook = include_str!("../../docs/runbook.md");
-    let mut entries: Vec<&str> =
-        runbook.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
-    entries.extend(runbook.lines().filter_map(|line| line.strip_prefix("### ")));
-    codes.sort();
-    entries.sort();
-    assert!(codes.contains(&"missing"));
-    assert_eq!(codes, entries);
-}
-
 /// An open member whose view has these seats.
 fn member(id: u64, quorum: bool, members: &[u64]) -> TaskState {
     let members = members.iter().map(|id| (EngineId(id.to_string()), SeatId(*id))).collect();

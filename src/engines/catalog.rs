@@ -5,7 +5,9 @@ use std::pin::Pin;
 use serde::{Deserialize, Serialize};
 
 use super::recipe::{self, Recipe};
-use super::{Context, Member, Profile, etcd, galera, mongodb, nats, postgres, rabbitmq, valkey};
+use super::{
+    Blueprint, Context, Member, Profile, etcd, galera, mongodb, nats, postgres, rabbitmq, valkey,
+};
 use crate::backup::{self, Backups};
 use crate::config::InvalidValue;
 use crate::config::table::Values;
@@ -26,6 +28,18 @@ const ENGINES: &[(&str, Describe, Prepare)] = &[
     ("nats", || &nats::PROFILE, |context| Box::pin(nats::prepare(context))),
     ("rabbitmq", || &rabbitmq::PROFILE, |context| Box::pin(rabbitmq::prepare(context))),
     ("postgres", postgres::profile, |context| Box::pin(postgres::prepare(context))),
+];
+
+/// The engines for which `slotinit new` has a stack file.
+pub(super) const BLUEPRINTS: &[&Blueprint] = &[
+    &galera::blueprint::GALERA,
+    &postgres::blueprint::POSTGRES,
+    &etcd::blueprint::ETCD,
+    &valkey::blueprint::VALKEY,
+    &valkey::blueprint::REDIS,
+    &mongodb::blueprint::MONGODB,
+    &rabbitmq::blueprint::RABBITMQ,
+    &nats::blueprint::NATS,
 ];
 
 /// Each driver's part in its backups, in a form that can pass to the backup process.
@@ -60,6 +74,7 @@ impl Archive {
 }
 
 /// This is the cluster that `--help` shows.
+pub const EXAMPLE_DRIVER: &str = galera::PROFILE.name;
 pub const EXAMPLE_ARGUMENTS: &str = "--driver galera -- mariadbd";
 
 #[derive(Clone, Copy)]
@@ -110,9 +125,13 @@ impl Mode {
         [("none", Self::Plain), ("single", Self::Single)].into_iter().chain(engines)
     }
 
+    pub fn names_recipe(driver: &str) -> bool {
+        driver.contains('/') || driver.ends_with(".toml")
+    }
+
     pub fn read(values: &Values) -> Result<Self, FatalError> {
         let mode = values.get("DRIVER", |text| {
-            if text.contains('/') || text.ends_with(".toml") {
+            if Self::names_recipe(text) {
                 let recipe = Recipe::load(text.as_ref()).map_err(InvalidValue::new)?;
                 return Ok(Self::Member(Kind::Recipe(recipe)));
             }
@@ -147,6 +166,7 @@ impl Mode {
                     "RESTORE_FROM",
                     "WITNESS",
                     "TLS_CERT_FILE",
+                    "PAGE_PORT",
                 ],
                 "it has no effect without a driver. Set SLOTINIT_DRIVER, or remove it",
             ),

@@ -1,5 +1,6 @@
 //! The engines. Each one reports what it sees and does single steps. The core makes every choice.
 
+mod blueprint;
 mod catalog;
 mod etcd;
 mod galera;
@@ -34,7 +35,8 @@ use crate::core::{EngineId, EngineView, Scheme, SeatId};
 use crate::error::{EngineError, FatalError};
 use crate::process::{Child, Exit};
 use crate::storage::{Layout, SeatDir, Version};
-pub use catalog::{Archive, EXAMPLE_ARGUMENTS, Kind, Mode};
+pub use blueprint::Blueprint;
+pub use catalog::{Archive, EXAMPLE_ARGUMENTS, EXAMPLE_DRIVER, Kind, Mode};
 pub use support::private::Private;
 pub use support::upkeep::Upkeep;
 pub use support::{Context, variables};

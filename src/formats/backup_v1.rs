@@ -5,6 +5,7 @@ use serde_json::value::RawValue;
 
 use crate::core::backup::{self, Retention, Time};
 use crate::core::ballot::LogPosition;
+use crate::core::transfer::Transfer;
 
 pub const FORMAT: u32 = 1;
 
@@ -140,6 +141,8 @@ struct State {
     shipped: Option<u64>,
     lacks_log_after: Option<u64>,
     work: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    progress: Option<Transfer>,
     failures: Vec<String>,
 }
 
@@ -159,6 +162,7 @@ impl From<backup::BackupState> for State {
             shipped: state.shipped,
             lacks_log_after: state.lacks_log_after,
             work: state.work,
+            progress: state.progress,
             failures: state.failures,
         }
     }
@@ -176,6 +180,7 @@ impl From<State> for backup::BackupState {
             shipped: state.shipped,
             lacks_log_after: state.lacks_log_after,
             work: state.work,
+            progress: state.progress,
             failures: state.failures,
         }
     }

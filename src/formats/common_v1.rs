@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::core::{self, ClusterId, EngineId, EpochId, RunId, SeatId, report, volume};
+use crate::core::{self, ClusterId, EngineId, EpochId, RunId, SeatId, report, transfer, volume};
 
 /// An id is 16 hexadecimal digits, since JSON tools would round a number of that size.
 macro_rules! hexadecimal {
@@ -38,6 +38,7 @@ impl<'de> Deserialize<'de> for EngineId {
 }
 
 encoded_as!(report::Risk => Risk);
+encoded_as!(transfer::Transfer => Transfer);
 encoded_as!(volume::Stored => Stored);
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -70,17 +71,41 @@ pub(super) struct Reason {
     code: String,
     text: String,
     remedy: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    progress: Option<transfer::Transfer>,
 }
 
 impl From<core::Explanation> for Reason {
     fn from(reason: core::Explanation) -> Self {
-        Self { code: reason.code.to_string(), text: reason.text, remedy: reason.remedy }
+        let core::Explanation { code, text, remedy, progress } = reason;
+        Self { code: code.to_string(), text, remedy, progress }
     }
 }
 
 impl From<Reason> for core::Explanation {
-    fn from(reason: Reason) -> Self {
-        Self { code: reason.code.as_str().into(), text: reason.text, remedy: reason.remedy }
+    fn from(Reason { code, text, remedy, progress }: Reason) -> Self {
+        Self { code: code.as_str().into(), text, remedy, progress }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Transfer {
+    done_bytes: u64,
+    total_bytes: Option<u64>,
+    seconds_left: Option<u64>,
+}
+
+impl From<transfer::Transfer> for Transfer {
+    fn from(
+        transfer::Transfer { done_bytes, total_bytes, seconds_left }: transfer::Transfer,
+    ) -> Self {
+        Self { done_bytes, total_bytes, seconds_left }
+    }
+}
+
+impl From<Transfer> for transfer::Transfer {
+    fn from(Transfer { done_bytes, total_bytes, seconds_left }: Transfer) -> Self {
+        Self { done_bytes, total_bytes, seconds_left }
     }
 }
 

@@ -13,6 +13,8 @@ pub enum Request {
     /// Is answered with a [`Reply`].
     Health,
     Status,
+    /// Is answered with the timeline's events.
+    Events,
     /// Is answered with a [`Reply`].
     Command(#[serde(with = "CommandMessage")] Command),
     /// Is answered with any number of [`Reply::Progress`], and then with another reply.

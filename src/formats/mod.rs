@@ -22,10 +22,12 @@ macro_rules! encoded_as {
     };
 }
 
+mod about_v1;
 pub mod backup_v1;
 mod claim_v1;
 mod common_v1;
 mod election_v1;
+mod events_v1;
 pub mod local;
 pub mod peer_v1;
 pub mod record_v1;

@@ -70,6 +70,8 @@ struct Report {
     passwords: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     encryption: Option<Encryption>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    about: Option<core::about::About>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -97,6 +99,7 @@ impl From<report::Report> for Report {
             risks: convert_all(report.risks),
             backups: report.backups,
             passwords: report.passwords,
+            about: report.about,
             encryption: match report.encryption {
                 report::Encryption::Fixed => None,
                 report::Encryption::Undecided => Some(Encryption::Undecided),
@@ -122,6 +125,7 @@ impl From<Report> for report::Report {
             risks: convert_all(report.risks),
             backups: report.backups,
             passwords: report.passwords,
+            about: report.about,
             encryption: match report.encryption {
                 None => report::Encryption::Fixed,
                 Some(Encryption::Undecided) => report::Encryption::Undecided,

@@ -13,6 +13,7 @@ use proptest::test_runner::RngSeed;
 
 use crate::api::status::{LeaseKind, Member, MemberState, Status};
 use crate::core::VoterView;
+use crate::core::about::{About, Disk};
 use crate::core::backup::{BackupState, Time};
 use crate::core::ballot::{Ballot, Holders, LogPosition, TermEnds, VoterList};
 use crate::core::lease::{ClaimRecord, Family, Holder, Locks, MountInfo};
@@ -22,6 +23,7 @@ use crate::core::registry::{Registry, RegistryChange, RegistryEntry};
 use crate::core::replication::{Link, LogEnd, Replica, Standing};
 use crate::core::report::{Encryption, Report, Risk};
 use crate::core::single::{SingleReport, SingleState};
+use crate::core::transfer::Transfer;
 use crate::core::volume::{Kind, Stored};
 use crate::core::{
     ClusterId, Data, EndedEngines, EngineId, EngineState, EngineView, Entry, Epoch, EpochId,
@@ -307,9 +309,9 @@ prop_compose! {
 prop_compose! {
     fn reason()(
         code in prop_oneof![select(ReasonCode::KNOWN), Just(ReasonCode::Other("later".into()))],
-        text in text(), remedy in option::of(text()),
+        text in text(), remedy in option::of(text()), progress in option::of(transfer()),
     ) -> Explanation {
-        Explanation { code, text, remedy }
+        Explanation { code, text, remedy, progress }
     }
 }
 
@@ -338,9 +340,10 @@ prop_compose! {
         last_test in option::of((time(), any::<bool>())), backup_due in option::of(time()),
         test_due in option::of(time()), shipped in option::of(number()), work in option::of(text()),
         failures in vec(text(), 0..2), lacks_log_after in option::of(number()),
+        progress in option::of(transfer()),
     ) -> BackupState {
         BackupState {
-            keeps, last_backup, restorable, last_test, backup_due, test_due, shipped, lacks_log_after, work, failures,
+            keeps, last_backup, restorable, last_test, backup_due, test_due, shipped, lacks_log_after, work, progress, failures,
         }
     }
 }
@@ -353,17 +356,33 @@ prop_compose! {
     }
 }
 
+fn transfer() -> impl Strategy<Value = Transfer> {
+    any::<(u64, Option<u64>, Option<u64>)>().prop_map(|(done_bytes, total_bytes, seconds_left)| {
+        Transfer { done_bytes, total_bytes, seconds_left }
+    })
+}
+
+prop_compose! {
+    fn about()(
+        (host, slotinit_version) in (text(), text()), started in time(), disk: Option<(u64, u64, bool)>,
+        [container, settings, timeline] in [(); 3].map(|()| option::of(text())),
+    ) -> About {
+        let disk = disk.map(|(free_bytes, total_bytes, is_shared)| Disk { free_bytes, total_bytes, is_shared });
+        About { host, container, slotinit_version, started, settings, disk, timeline }
+    }
+}
+
 prop_compose! {
     pub fn report()(
         task in task().boxed(), address in option::of(address()), engine_version: [u32; 2],
         reason in reason(), healthy: bool, ready: bool, stored in vec(stored(), 0..2),
         role in role(), lease in option::of(number()), risks in vec(risk(), 0..2),
-        backups in option::of(backups()).boxed(),
+        (backups, about) in (option::of(backups()), option::of(about())).boxed(),
         (passwords, encryption) in (option::of(text()), select(&[Encryption::Fixed, Encryption::Undecided, Encryption::Off, Encryption::On][..])),
     ) -> Report {
         Report {
             task, address, engine_version, reason, healthy, ready, stored, role, lease, risks, backups,
-            passwords, encryption,
+            passwords, encryption, about,
         }
     }
 }
@@ -376,9 +395,9 @@ prop_compose! {
             SingleState::Starting, SingleState::Serving, SingleState::Stopping, SingleState::Frozen,
         ][..]),
         lease in option::of(number()), used: bool, on_trial: bool, knows_used_volume: bool,
-        reason in reason(),
+        (reason, about) in (reason(), option::of(about())).boxed(),
     ) -> SingleReport {
-        SingleReport { run, cluster, name, slot, state, lease, used, on_trial, knows_used_volume, reason }
+        SingleReport { run, cluster, name, slot, state, lease, used, on_trial, knows_used_volume, reason, about }
     }
 }
 
@@ -389,11 +408,12 @@ prop_compose! {
         state in select(MemberState::KNOWN), lease in option::of(select(LeaseKind::KNOWN)),
         [epoch, position, lease_number, age_seconds] in any::<[Option<u64>; 4]>(),
         roster in vec(text(), 0..2), engine_version in option::of(text()),
-        reason in option::of(reason()), stored in vec(stored(), 0..2), risks in vec(risk(), 0..2),
+        (reason, about) in (option::of(reason()), option::of(about())).boxed(),
+        stored in vec(stored(), 0..2), risks in vec(risk(), 0..2),
     ) -> Member {
         Member {
             name, seat, this, slot, address, state, primary, epoch, position, lease, lease_number,
-            roster, engine_version, reason, stored, risks, age_seconds,
+            roster, engine_version, reason, stored, risks, age_seconds, about,
         }
     }
 }

@@ -22,6 +22,8 @@ struct Report {
     #[serde(default)]
     knows_used_volume: bool,
     reason: Reason,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    about: Option<crate::core::about::About>,
 }
 
 impl From<SingleReport> for Report {
@@ -37,6 +39,7 @@ impl From<SingleReport> for Report {
             on_trial: report.on_trial,
             knows_used_volume: report.knows_used_volume,
             reason: report.reason.into(),
+            about: report.about,
         }
     }
 }
@@ -54,6 +57,7 @@ impl From<Report> for SingleReport {
             on_trial: report.on_trial,
             knows_used_volume: report.knows_used_volume,
             reason: report.reason.into(),
+            about: report.about,
         }
     }
 }

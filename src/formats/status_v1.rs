@@ -78,6 +78,8 @@ struct Member {
     #[serde(default)]
     risks: Vec<Risk>,
     age_seconds: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    about: Option<crate::core::about::About>,
 }
 
 impl From<status::Member> for Member {
@@ -100,6 +102,7 @@ impl From<status::Member> for Member {
             stored: convert_all(member.stored),
             risks: convert_all(member.risks),
             age_seconds: member.age_seconds,
+            about: member.about,
         }
     }
 }
@@ -124,6 +127,7 @@ impl From<Member> for status::Member {
             stored: convert_all(member.stored),
             risks: convert_all(member.risks),
             age_seconds: member.age_seconds,
+            about: member.about,
         }
     }
 }

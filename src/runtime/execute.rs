@@ -6,9 +6,11 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::TaskContext;
+use super::events::Home;
 use super::single::Program;
 use crate::config::companions::HookPoint;
 use crate::config::forward::Forwarding;
@@ -48,6 +50,8 @@ pub(super) struct Resources {
     pub upkeep: RefCell<Option<Upkeep>>,
     /// How the backup process reaches the engine, as of its last opening.
     pub archive: RefCell<Archive>,
+    /// Where the timeline is saved.
+    pub home: watch::Sender<Option<Home>>,
 }
 
 impl Resources {
@@ -55,7 +59,7 @@ impl Resources {
         self.seats.borrow().get(folder?).map(SeatDir::number)
     }
 
-    fn seat(&self, folder: &str) -> Result<SeatDir, StepError> {
+    pub fn seat(&self, folder: &str) -> Result<SeatDir, StepError> {
         self.seats.borrow().get(folder).cloned().ok_or(StepError::Mismatch)
     }
 }

@@ -14,13 +14,15 @@ use nix::unistd::AccessFlags;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::TaskContext;
+use super::about::Introduction;
 use super::backups::{BackupDesk, BackupService, BackupSetup};
 use super::context::ChildEnv;
 use super::execute::{Executor, Resources, Workload};
 use super::progress::{self, Progress};
 use super::run::Link;
 use super::servers::{Servers, StatusSource};
+use super::{TaskContext, events};
+use crate::api::page::Page;
 use crate::api::status::Status;
 use crate::backup::ReadingSetup;
 use crate::config::Cluster;
@@ -37,8 +39,8 @@ use crate::error::FatalError;
 use crate::net::wire::{self, Keys};
 use crate::net::{Exchange, forward};
 use crate::process::{Exit, User};
-use crate::random;
 use crate::storage::{Freezer, Layout, Stored};
+use crate::{journal, random};
 
 /// All that was checked before the start.
 pub struct Setup {
@@ -49,6 +51,7 @@ pub struct Setup {
     pub volume: PathBuf,
     pub layout: Layout,
     pub backups: Option<BackupConfig>,
+    pub page: Option<Page>,
 }
 
 pub async fn run(
@@ -65,6 +68,7 @@ pub async fn run(
         check_hosts_file()?;
     }
     let identity = &settings.identity;
+    let introduction = Introduction::new(identity, Some(setup.fingerprint.clone()));
     let member = Member::new(MemberConfig {
         run: RunId(random::number()),
         seed: random::number(),
@@ -118,14 +122,24 @@ pub async fn run(
     let peer_routes = Router::new().route(wire::PATH, post(answer_peer)).with_state(source.clone());
     let route = watch::Sender::default();
     engine.engine().serve_clients(&route)?;
-    let servers = Servers { task, settings: &settings, freezer, source, peer_routes, route };
+    let servers = Servers {
+        task,
+        settings: &settings,
+        freezer,
+        source,
+        peer_routes,
+        route,
+        page: setup.page,
+    };
     let place = (setup.volume.as_path(), setup.layout, owner);
     let work = async |volume: crate::storage::Volume, commands| {
         let stored = volume.watch_inventory(move || {
             let is_copying =
                 |seat: &SeatState| seat.is_running() && !seat.serves() && !seat.is_witness();
-            reports.borrow().task.seats.iter().any(is_copying)
+            let report = reports.borrow();
+            report.reason.is_catching_up() || report.task.seats.iter().any(is_copying)
         });
+        introduction.keep_measuring(&volume);
         let executor = Executor {
             task: task.clone(),
             volume,
@@ -133,8 +147,16 @@ pub async fn run(
             workload: Workload::Engine(engine, exchange.clone()),
             resources,
         };
-        let link =
-            MemberLink { task, settings: &settings, exchange, own, progress, stored, backups };
+        let link = MemberLink {
+            task,
+            settings: &settings,
+            exchange,
+            own,
+            progress,
+            stored,
+            backups,
+            introduction,
+        };
         let node = async |commands| super::run::run(member, link, executor, commands).await;
         BackupService::beside(backups, commands, node).await
     };
@@ -158,6 +180,7 @@ struct MemberLink<'a> {
     progress: watch::Sender<Progress>,
     stored: watch::Receiver<Vec<Stored>>,
     backups: Option<&'a BackupService>,
+    introduction: Introduction,
 }
 
 impl Link for MemberLink<'_> {
@@ -189,7 +212,8 @@ impl Link for MemberLink<'_> {
         resources: &Resources,
     ) {
         let upkeep = resources.upkeep.borrow();
-        let report = Report {
+        let mut report = Report {
+            about: Some(self.introduction.about()),
             backups: self.backups.and_then(BackupService::state),
             address: self.exchange.address(false),
             stored: self.stored.borrow().clone(),
@@ -197,6 +221,11 @@ impl Link for MemberLink<'_> {
             ..member
                 .report(reason.clone(), upkeep.as_ref().and_then(Upkeep::risks).unwrap_or_default())
         };
+        self.progress.send_modify(|progress| {
+            progress.note(&report);
+            report.reason.progress = progress.copy(&report, peers);
+        });
+        events::set_home(resources, member.folder(), report.ready);
         let mut log_needed_from = None;
         if let Some(backups) = self.backups {
             let duty = backup::duty(member, &report, peers);
@@ -218,7 +247,7 @@ impl Link for MemberLink<'_> {
         let name = seat.map_or(&identity.name, |seat| &seat.name);
         let peers = peers.reports.iter().filter_map(|(report, _)| report.address).collect();
         self.task.set_child_env(identity, ChildEnv { name, role, peers });
-        self.progress.send_modify(|progress| progress.note(&report));
+        journal::set_member(name);
         if **self.own.borrow() != report {
             self.own.send_replace(Arc::new(report));
             self.exchange.any_news.notify_one();

@@ -2,10 +2,12 @@
 //!
 //! `run` is the one loop, and `execute` has one match arm for each step. `member` and `single`
 //! connect a lifecycle to its peers and its servers. `plain` is the init without a driver, and
-//! `backups` runs the backup process beside the loop.
+//! `backups` runs the backup process beside the loop. `events` keeps the timeline.
 
+mod about;
 pub mod backups;
 mod context;
+mod events;
 mod execute;
 pub mod member;
 mod observer;

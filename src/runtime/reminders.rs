@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use tokio::time::{Instant, sleep};
 
 use super::servers::StatusSource;
@@ -36,10 +35,7 @@ pub(super) async fn remind(source: Arc<dyn StatusSource>) {
         // The wait for targets keeps its own log, as it also runs without an agent.
         if logged.elapsed() >= timing::REMIND && !at_rest && code != ReasonCode::AwaitTargets {
             let time = humantime::format_duration(Duration::from_secs(since.elapsed().as_secs()));
-            say(
-                &status.reason,
-                &format!(" So far: {time}{}.", received(&status).unwrap_or_default()),
-            );
+            say(&status.reason, &format!(" So far: {time}."));
             logged = Instant::now();
         }
     }
@@ -60,22 +56,6 @@ fn troubles(status: &Status) -> BTreeSet<String> {
         }
     }
     troubles
-}
-
-/// A full copy has no known size, so the largest member's stands for it.
-fn received(status: &Status) -> Option<String> {
-    if status.reason.code != ReasonCode::CatchingUp {
-        return None;
-    }
-    let sizes = status.members.iter().filter_map(|member| {
-        let own = |stored: &&crate::storage::Stored| {
-            stored.kind == Kind::Seat && Some(&stored.name) == member.name.as_ref()
-        };
-        Some((member.this, member.stored.iter().find(own)?.bytes))
-    });
-    let (_, here) = sizes.clone().find(|(this, _)| *this)?;
-    let there = sizes.filter(|(this, _)| !this).map(|(_, bytes)| bytes).max()?;
-    Some(format!(", and this seat has {} of about {}", ByteSize(here), ByteSize(there)))
 }
 
 pub(super) fn say(reason: &Explanation, more: &str) {

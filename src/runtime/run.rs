@@ -12,14 +12,15 @@ use tokio::time::{Instant, timeout_at};
 use super::execute::{Executor, Resources};
 use super::observer::Watch;
 use super::servers::CommandQueue;
-use super::{TaskContext, reminders};
+use super::{TaskContext, events, reminders};
 use crate::core::node::{Event, Lifecycle, Node};
 use crate::core::notice::{Notice, Severity};
 use crate::core::pacing::{ReasonLog, Stopwatches};
 use crate::core::step::Step;
+use crate::core::timeline::{self, EventKind};
 use crate::core::turn::{Ending, Pace, Surroundings};
 use crate::core::{Explanation, timing};
-use crate::{counters, ticks};
+use crate::{counters, journal, ticks};
 
 /// Connects a lifecycle to its peers, and to the servers that speak for the task.
 pub(super) trait Link {
@@ -60,6 +61,20 @@ struct Loop<L: Link> {
 }
 
 pub(super) async fn run<L: Link>(
+    lifecycle: L::Lifecycle,
+    link: L,
+    executor: Executor,
+    commands: CommandQueue,
+) -> Ending {
+    let resources = executor.resources.clone();
+    tokio::select! {
+        biased;
+        ending = drive(lifecycle, link, executor, commands) => ending,
+        never = events::keep_saved(&resources) => match never {},
+    }
+}
+
+async fn drive<L: Link>(
     lifecycle: L::Lifecycle,
     link: L,
     mut executor: Executor,
@@ -118,6 +133,7 @@ impl<L: Link> Loop<L> {
             biased;
             () = self.task.supervisor.stop_requested(), if !self.has_stop_signal => {
                 self.has_stop_signal = true;
+                journal::note(EventKind::Stop, "was told to stop");
                 Event::StopSignal
             }
             event = self.watch.next_event() => event,
@@ -157,6 +173,7 @@ impl<L: Link> Loop<L> {
         self.reasons.take_from(&mut actions.notices, self.timers.now);
         for explanation in self.reasons.news.drain(..) {
             reminders::say(&explanation, "");
+            journal::note_reason(&explanation);
         }
         actions.notices.iter().for_each(log);
         let lifecycle = &self.node.lifecycle;
@@ -190,6 +207,7 @@ fn log(notice: &Notice) {
         Notice::Recovered => counters::RECOVERIES.add(1),
         _ => {}
     }
+    timeline::of_notice(notice).into_iter().for_each(|(kind, text)| journal::note(kind, &text));
     match notice.severity() {
         Severity::Debug => tracing::debug!("{notice}"),
         Severity::Info => tracing::info!("{notice}"),

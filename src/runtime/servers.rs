@@ -1,4 +1,4 @@
-//! What a task shows to the outside: its HTTP port, its local socket and its forwarded ports.
+//! What a task shows to the outside: its HTTP port, its page, its local socket and its forwarded ports.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::backups::BackupDesk;
-use super::{TaskContext, reminders};
+use super::{TaskContext, events, reminders};
+use crate::api::page::Page;
 use crate::api::status::Status;
 use crate::api::{local, routes};
 use crate::backup::ReadingSetup;
@@ -24,6 +25,7 @@ use crate::core::timing;
 use crate::error::FatalError;
 use crate::formats::local::Reply;
 use crate::net::forward::Forwarder;
+use crate::net::http;
 use crate::process::Exit;
 use crate::storage::files::Owner;
 use crate::storage::{Freezer, Layout, Volume};
@@ -68,6 +70,7 @@ pub struct Servers<'a> {
     pub peer_routes: Router,
     /// It is kept up to date if a port is forwarded, or if it has a receiver already.
     pub route: watch::Sender<Topology>,
+    pub page: Option<Page>,
 }
 
 impl Servers<'_> {
@@ -103,7 +106,7 @@ impl Servers<'_> {
         self,
         volume: Arc<Mutex<Option<Volume>>>,
     ) -> Result<(CommandQueue, Forwarder), FatalError> {
-        let Self { task, settings, freezer, source, peer_routes, route } = self;
+        let Self { task, settings, freezer, source, peer_routes, route, page } = self;
         let probe = get(move |extract::Path(id)| check_lock(volume, id));
         let peer_routes = peer_routes.route(&format!("{LOCK_PROBE_PATH}/{{id}}"), probe);
         routes::serve(source.clone(), freezer, peer_routes, settings.port).map_err(|error| {
@@ -112,6 +115,7 @@ impl Servers<'_> {
                 settings.port
             ))
         })?;
+        page.map_or(Ok(()), |page| page.serve(source.clone()))?;
         let (sender, requests) = mpsc::channel(8);
         local::serve(source.clone(), sender.clone()).map_err(FatalError::internal(
             "open the local socket, which one agent in a container can have",
@@ -122,6 +126,7 @@ impl Servers<'_> {
         if is_watched || !settings.forwarding.pairs.is_empty() {
             tokio::spawn(keep_routing(source.clone(), route));
         }
+        tokio::spawn(events::follow_peers(source.clone(), http::client()?, settings.port));
         tokio::spawn(reminders::remind(source));
         let closer = forwarder.clone();
         let supervisor = task.supervisor.clone();

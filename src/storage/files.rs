@@ -207,6 +207,12 @@ pub fn measure(dir: &Path) -> (u64, u64) {
     })
 }
 
+/// The free bytes and the size of the file system that holds `dir`.
+pub fn space(dir: &Path) -> io::Result<(u64, u64)> {
+    let stats = nix::sys::statvfs::statvfs(dir)?;
+    Ok((stats.blocks_available() * stats.fragment_size(), stats.blocks() * stats.fragment_size()))
+}
+
 /// Flushes the whole file system that holds `dir`.
 pub fn flush(dir: &Path) -> io::Result<()> {
     File::open(dir).and_then(|dir| Ok(nix::unistd::syncfs(dir)?)).map_err(at(dir))

@@ -14,9 +14,9 @@ use tokio::sync::watch;
 use super::clock;
 use crate::core::lease::HeldLease;
 use crate::core::{Reason, RunId};
-use crate::counters;
 use crate::error::FatalError;
 use crate::process::{KillScope, Signal, Supervisor};
+use crate::{counters, journal};
 
 #[derive(Clone)]
 pub struct Freezer {
@@ -113,6 +113,7 @@ impl Freezer {
                     state.frozen = true;
                     counters::FREEZES.add(1);
                     tracing::warn!("{}", Reason::Frozen.explain());
+                    journal::note_reason(&Reason::Frozen.explain());
                 }
                 (true, true) => {
                     self.supervisor.thaw();

@@ -103,10 +103,10 @@ impl VolumeLayout {
     }
 
     pub(super) fn room(&self, seat: &Path) -> io::Result<Room> {
-        let stats = nix::sys::statvfs::statvfs(seat)?;
+        let (free, total) = files::space(seat)?;
         Ok(Room {
-            free: stats.blocks_available() * stats.fragment_size(),
-            total: stats.blocks() * stats.fragment_size(),
+            free,
+            total,
             data: files::measure(&self.data(seat)).0,
             has_aside: !files::list(&self.aside())?.is_empty(),
         })

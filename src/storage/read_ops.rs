@@ -53,6 +53,19 @@ impl Request for SeatRoom {
     }
 }
 
+/// Gives the volume's free bytes and its size.
+#[derive(Serialize, Deserialize)]
+pub(super) struct DiskSpace;
+
+impl Request for DiskSpace {
+    type Answer = (u64, u64);
+    const FENCED: bool = false;
+
+    fn run(self, worker: &VolumeWorker) -> io::Result<Self::Answer> {
+        files::space(&worker.layout.root)
+    }
+}
+
 /// Says whether a path exists. An error is never read as "no".
 #[derive(Serialize, Deserialize)]
 pub(super) struct Exists(pub PathBuf);

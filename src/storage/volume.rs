@@ -14,7 +14,9 @@ use super::files::{self, Owner};
 use super::layout::VolumeLayout;
 use super::lease_ops::{Borrow, Consent, ListVanished, Open, Take};
 use super::lock_probe::ProbeAnswer;
-use super::read_ops::{CheckLock, ForgetMissingNames, Inventory, ReadProgress, SeatContents};
+use super::read_ops::{
+    CheckLock, DiskSpace, ForgetMissingNames, Inventory, ReadProgress, SeatContents,
+};
 use super::restored;
 use super::worker::{Grant, Request, VolumeWorker, WorkerKind};
 use super::worker_process::WorkerProcess;
@@ -24,10 +26,14 @@ use super::{
     mount,
 };
 use crate::config::Cluster;
+use crate::core::about::Disk;
 use crate::core::lease::{Family, Holder, LeaseConfig};
+use crate::core::timeline::EventKind;
 use crate::core::timing;
+use crate::core::transfer::Estimator;
 use crate::core::{Reason, RunId, SeatId};
 use crate::error::FatalError;
+use crate::journal;
 use crate::process::KillScope;
 
 #[derive(Clone)]
@@ -273,14 +279,14 @@ impl Volume {
     }
 
     async fn show_progress<T>(&self, seat: &SeatDir, exposed_to: u64) -> T {
-        tracing::info!("{}", Reason::Shielding { done_of_all_mib: None }.explain());
+        tracing::info!("{}", Reason::Shielding { progress: None }.explain());
+        let mut estimator = Estimator::default();
         loop {
             let progress = self.run(ReadProgress(seat.path())).await.ok().flatten();
             let progress = progress.filter(|progress| progress.exposed_to == exposed_to);
-            let reason = Reason::Shielding {
-                done_of_all_mib: progress.map(|it| (it.done_bytes >> 20, it.all_bytes >> 20)),
-            };
-            self.0.freezer.show(Some(reason));
+            let now = self.0.freezer.now();
+            let progress = progress.map(|it| estimator.note(now, it.done_bytes, it.all_bytes));
+            self.0.freezer.show(Some(Reason::Shielding { progress }));
             tokio::time::sleep(timing::COPY_PROGRESS).await;
         }
     }
@@ -340,12 +346,21 @@ impl Volume {
         let aside = self.remeasure(seat.run(ChangeSeat(seat.path(), change)).await)?;
         if let Some(place) = aside {
             tracing::warn!("{what} in {}, until `slotinit prune`", place.display());
+            journal::note(
+                EventKind::SetAside,
+                &format!("set data aside, as {}", files::name_of(&place)),
+            );
         }
         Ok(())
     }
 
     pub async fn inventory(&self) -> io::Result<Vec<Stored>> {
         self.run(Inventory(self.0.config.clone())).await
+    }
+
+    pub async fn disk(&self) -> io::Result<Disk> {
+        let (free_bytes, total_bytes) = self.run(DiskSpace).await?;
+        Ok(Disk { free_bytes, total_bytes, is_shared: self.is_shared() })
     }
 
     pub async fn prune(&self, name: &str) -> io::Result<()> {

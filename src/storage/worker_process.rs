@@ -63,6 +63,7 @@ messages! {
     read_ops::Inventory,
     read_ops::SeatContents,
     read_ops::SeatRoom,
+    read_ops::DiskSpace,
     read_ops::Exists,
     read_ops::ReadText,
     read_ops::ListLinks,

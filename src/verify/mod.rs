@@ -8,6 +8,7 @@
 mod fakes;
 mod invariants;
 mod layout;
+mod manual;
 mod model;
 mod sim;
 mod transcripts;

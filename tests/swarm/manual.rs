@@ -82,7 +82,7 @@ fn long_rows_come_out_of_data_that_was_set_aside() {
     });
 
     let name = inside(&lab, &task, "ls /var/lib/mysql/slotinit.aside").ok();
-    let dump = quoted("members", "docker exec CONTAINER slotinit read-aside NAME");
+    let dump = quoted("set-aside", "docker exec CONTAINER slotinit read-aside NAME");
     let dump = dump.replace("NAME", &name).replace("shop >shop.sql", "only_here");
     assert!(shell(&lab, &task, &dump).ok().contains("'rare'"));
 }

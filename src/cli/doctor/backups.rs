@@ -4,7 +4,6 @@ use super::Findings;
 use crate::api::status::Status;
 use crate::backup::{self, Repository};
 use crate::config::backup::BackupConfig;
-use crate::core::timing;
 
 pub(super) fn examine(
     config: Option<&BackupConfig>,
@@ -33,10 +32,7 @@ pub(super) fn examine(
         findings.fault("repository", why);
     }
     state.faults().iter().for_each(|fault| findings.fault("backup", fault));
-    let is_late = |due: Option<crate::core::backup::Time>| {
-        due.is_some_and(|due| due.plus(timing::TEST_AGAIN) < backup::now())
-    };
-    if (is_late(state.backup_due) || is_late(state.test_due)) && state.work.is_none() {
+    if state.is_overdue(backup::now()) {
         findings
             .fault("backup", "A backup or its test is overdue. Run `slotinit backup` to see why");
     }

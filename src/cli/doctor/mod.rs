@@ -10,6 +10,7 @@ use crate::api::local::{self, Request};
 use crate::api::status::Status;
 use crate::config::backup::BackupConfig;
 use crate::config::companions::HookConfig;
+use crate::config::page::PageConfig;
 use crate::config::table::Values;
 use crate::config::target::Target;
 use crate::config::{self, Basics, Cluster, InvalidValue};
@@ -21,7 +22,7 @@ pub const NOT_STATIC: Option<&str> = match cfg!(target_feature = "crt-static") {
     true => None,
     false => Some(
         "This binary is not static, so it runs only in an image that has this C library. \
-         `cargo build --release` in a clone makes a static one",
+         A release's binary is static, and so is that of `cargo build --release` in a clone",
     ),
 };
 
@@ -138,6 +139,7 @@ fn read_input(values: &Values) -> Result<Option<DoctorInput>, FatalError> {
             (settings, Some(kind))
         }
     };
+    PageConfig::read(values, &settings)?.map(|page| page.password()).transpose()?;
     let profile = kind.map(Kind::profile);
     let preview = kind.and_then(Kind::preview).map(|preview| preview.map_err(InvalidValue::new));
     let volume = settings.volume_or(profile.map(|profile| profile.volume));

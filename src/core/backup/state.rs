@@ -2,6 +2,7 @@
 
 use super::{Full, Holdings, Time};
 use crate::core::record::Version;
+use crate::core::transfer::Transfer;
 use crate::core::{Reason, timing};
 
 /// A task's word on its cluster's backups. What it has not read from the repository is `None`.
@@ -22,6 +23,8 @@ pub struct BackupState {
     pub lacks_log_after: Option<u64>,
     /// The job in hand, with its progress.
     pub work: Option<String>,
+    /// The same progress in numbers.
+    pub progress: Option<Transfer>,
     /// What has failed, and has not worked since.
     pub failures: Vec<String>,
 }
@@ -37,9 +40,17 @@ impl BackupState {
             all.last_test = all.last_test.max(state.last_test);
             let ranges = all.restorable.into_iter().chain(state.restorable);
             all.restorable = ranges.max_by_key(|(_, until)| *until);
-            all.work = all.work.or(state.work.clone());
+            if all.work.is_none() {
+                (all.work, all.progress) = (state.work.clone(), state.progress);
+            }
         }
         Some(all)
+    }
+
+    /// Whether a backup or its test should long have begun.
+    pub fn is_overdue(&self, now: Time) -> bool {
+        let mut dues = self.backup_due.iter().chain(&self.test_due);
+        self.work.is_none() && dues.any(|due| due.plus(timing::TEST_AGAIN) < now)
     }
 
     /// What a person must look into.

@@ -163,8 +163,8 @@ impl Member {
         }
     }
 
-    /// The caller adds what only it knows: the address, the lease's number, what is stored, and
-    /// the state of the backups.
+    /// The caller adds what only it knows: the address, the lease's number, what is stored,
+    /// the state of the backups, and what is only for people.
     pub fn report(&self, reason: Explanation, engine_risks: Vec<Risk>) -> Report {
         let is_cut_off = self.verdict.lacks_majority || self.client_fault().is_some();
         Report {
@@ -184,6 +184,7 @@ impl Member {
             backups: None,
             passwords: self.config.engine.passwords.clone(),
             encryption: self.encryption(),
+            about: None,
         }
     }
 

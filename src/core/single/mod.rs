@@ -109,6 +109,7 @@ impl Single {
     /// The caller adds the lease's number, which only it knows.
     pub fn report(&self, reason: Explanation) -> SingleReport {
         SingleReport {
+            about: None,
             run: self.config.run,
             cluster: self.config.cluster.clone(),
             name: self.config.name.clone(),

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use crate::core::about::About;
 use crate::core::backup::Finding;
 use crate::core::rules::Rule;
 use crate::core::{Explanation, RunId, Slot};
@@ -29,6 +30,7 @@ pub struct SingleReport {
     /// It is refused, and has seen the program run on another volume.
     pub knows_used_volume: bool,
     pub reason: Explanation,
+    pub about: Option<About>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

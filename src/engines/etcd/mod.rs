@@ -3,6 +3,7 @@
 mod agreement;
 mod api;
 mod archive;
+pub(super) mod blueprint;
 mod data;
 mod database;
 mod observer;

@@ -93,7 +93,7 @@ async fn fill(
 
 async fn run_steps(root: &mut Session, steps: Vec<(&str, String)>) -> Result<(), EngineError> {
     for (purpose, statement) in steps {
-        let ran = root.rows::<mysql_async::Row>(&statement, timing::FIRST_ANSWER).await;
+        let ran = root.rows::<()>(&statement, timing::FIRST_ANSWER).await;
         ran.map_err(|error| error.within(format!("cannot {purpose}")))?;
     }
     Ok(())

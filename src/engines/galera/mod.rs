@@ -3,6 +3,7 @@
 mod accounts;
 mod arbitrator;
 mod archive;
+pub(super) mod blueprint;
 mod config;
 mod data;
 mod first_data;
@@ -16,6 +17,7 @@ mod settings;
 mod sql;
 mod tables;
 mod upkeep;
+mod wire;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;

@@ -56,7 +56,7 @@ impl GaleraAccounts {
     async fn run(&mut self, statement: &str) -> Result<Vec<String>, EngineError> {
         let rows = self.0.rows(statement, timing::ACTION).await;
         self.0.close();
-        rows
+        Ok(rows?.into_iter().map(|(text,)| text).collect())
     }
 }
 

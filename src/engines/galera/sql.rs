@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use mysql_async::prelude::{FromRow, Queryable};
-use mysql_async::{Conn, DriverError, OptsBuilder, Row};
+use bytes::Bytes;
 
+use super::wire::{self, Connection, Row};
 use crate::core::timing;
 use crate::core::{EngineId, EngineView, Progress, SeatId};
 use crate::error::EngineError;
@@ -26,21 +26,22 @@ const STATUS: &str = "SHOW GLOBAL STATUS WHERE variable_name IN ('wsrep_gcomm_uu
 
 /// A connection that is made when it is needed, and dropped after any error.
 pub(super) struct Session {
-    options: OptsBuilder,
-    connection: Option<Conn>,
+    socket: PathBuf,
+    user: String,
+    password: String,
+    setup: String,
+    connection: Option<Connection>,
 }
 
 impl Session {
     pub fn new(socket: &Path, user: &str, password: Option<&str>, setup: &str) -> Self {
-        let options = OptsBuilder::default()
-            .socket(Some(socket.to_string_lossy()))
-            .user(Some(user))
-            .pass(password)
-            // Given these, the client does not ask for them, which a closed gate would refuse.
-            .max_allowed_packet(Some(16 << 20))
-            .wait_timeout(Some(28_800))
-            .init(vec![setup, SETUP]);
-        Self { options, connection: None }
+        Self {
+            socket: socket.into(),
+            user: user.into(),
+            password: password.unwrap_or_default().into(),
+            setup: setup.into(),
+            connection: None,
+        }
     }
 
     pub fn close(&mut self) {
@@ -50,36 +51,43 @@ impl Session {
     /// Drops a connection that the server has closed meanwhile, so that it fails no statement.
     pub async fn drop_if_dead(&mut self) {
         if self.connection.is_some() {
-            let _ = self.rows::<Row>("DO 1", timing::PROBE).await;
+            let _ = self.rows::<()>("DO 1", timing::PROBE).await;
         }
     }
 
     pub async fn run(&mut self, statement: &str) -> Result<(), EngineError> {
-        self.rows::<Row>(statement, timing::STATEMENT).await.map(drop)
+        self.rows::<()>(statement, timing::STATEMENT).await.map(drop)
     }
 
-    pub async fn rows<R: FromRow + Send + 'static>(
+    pub async fn rows<R: FromRow>(
         &mut self,
         query: &str,
         limit: Duration,
     ) -> Result<Vec<R>, EngineError> {
+        let rows = self.query(query, limit).await?;
+        rows.iter().map(R::from_row).collect::<Option<_>>().ok_or_else(wire::garbled)
+    }
+
+    async fn query(&mut self, query: &str, limit: Duration) -> Result<Vec<Row>, EngineError> {
         let attempt = async {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
-                None => Conn::new(self.options.clone()).await?,
+                None => self.connect().await?,
             };
-            let rows = connection.query::<Row, _>(query).await?;
+            let rows = connection.query(query).await?;
             self.connection = Some(connection);
-            mysql_async::Result::Ok(rows)
+            Ok(rows)
         };
-        let rows = tokio::time::timeout(limit, attempt)
+        tokio::time::timeout(limit, attempt)
             .await
-            .map_err(|_| EngineError::Unreachable("the engine does not answer in time".into()))?;
-        let rows = rows.map_err(engine_error)?;
-        rows.into_iter()
-            .map(R::from_row_opt)
-            .collect::<Result<_, _>>()
-            .map_err(|_| EngineError::failed("the engine's answer has another form"))
+            .map_err(|_| EngineError::Unreachable("the engine does not answer in time".into()))?
+    }
+
+    async fn connect(&self) -> Result<Connection, EngineError> {
+        let mut connection = Connection::open(&self.socket, &self.user, &self.password).await?;
+        connection.query(&self.setup).await?;
+        connection.query(SETUP).await?;
+        Ok(connection)
     }
 
     /// Returns once every write that the cluster has ordered so far is applied here.
@@ -93,7 +101,7 @@ impl Session {
     pub async fn client_fault(&mut self, address: IpAddr) -> Result<Option<String>, EngineError> {
         let query = "SELECT @@port, @@max_connections, @@wsrep_reject_queries, variable_value \
                      FROM information_schema.global_status WHERE variable_name = 'Threads_connected'";
-        let rows: Vec<(u16, u64, String, u64)> = self.rows(query, timing::PROBE).await?;
+        let rows: Vec<(u64, u64, String, u64)> = self.rows(query, timing::PROBE).await?;
         let (port, most, rejects, connected) =
             rows.first().ok_or_else(|| EngineError::failed("the engine does not say"))?;
         Ok(if connected >= most {
@@ -101,7 +109,7 @@ impl Session {
         } else if rejects != "NONE" {
             Some("wsrep_reject_queries is on".into())
         } else {
-            forward::closed_port(SocketAddr::new(address, *port))
+            forward::closed_port(SocketAddr::new(address, *port as u16))
         })
     }
 
@@ -115,16 +123,53 @@ impl Session {
     }
 }
 
-fn engine_error(error: mysql_async::Error) -> EngineError {
-    let text = format!("the engine says: {error}");
-    match error {
-        mysql_async::Error::Server(reply) => {
-            EngineError::Refused { code: reply.code.to_string(), text }
+/// What a row can be read as: a tuple with one type for each column, or `()` to pass over it.
+pub(super) trait FromRow: Sized {
+    fn from_row(row: &Row) -> Option<Self>;
+}
+
+impl FromRow for () {
+    fn from_row(_: &Row) -> Option<Self> {
+        Some(())
+    }
+}
+
+macro_rules! tuple {
+    ($($kind:ident $cell:ident),+) => {
+        impl<$($kind: FromCell),+> FromRow for ($($kind,)+) {
+            fn from_row(row: &Row) -> Option<Self> {
+                let [$($cell),+] = &row[..] else { return None };
+                Some(($($kind::from_cell($cell.as_ref())?,)+))
+            }
         }
-        mysql_async::Error::Io(_) | mysql_async::Error::Driver(DriverError::ConnectionClosed) => {
-            EngineError::Unreachable(text)
-        }
-        _ => EngineError::Failed(text),
+    };
+}
+
+tuple!(A a);
+tuple!(A a, B b);
+tuple!(A a, B b, C c);
+tuple!(A a, B b, C c, D d);
+
+/// Only an `Option` can be read from NULL.
+pub(super) trait FromCell: Sized {
+    fn from_cell(cell: Option<&Bytes>) -> Option<Self>;
+}
+
+impl FromCell for String {
+    fn from_cell(cell: Option<&Bytes>) -> Option<Self> {
+        Self::from_utf8(cell?.to_vec()).ok()
+    }
+}
+
+impl FromCell for u64 {
+    fn from_cell(cell: Option<&Bytes>) -> Option<Self> {
+        str::from_utf8(cell?).ok()?.parse().ok()
+    }
+}
+
+impl<T: FromCell> FromCell for Option<T> {
+    fn from_cell(cell: Option<&Bytes>) -> Option<Self> {
+        if cell.is_none() { Some(None) } else { T::from_cell(cell).map(Some) }
     }
 }
 

@@ -42,7 +42,7 @@ fn conversion(table: &str) -> String {
 pub(super) async fn convert_all(session: &mut Session) -> Result<(), EngineError> {
     for (table, engine) in list(session).await? {
         tracing::warn!("converting {table} to InnoDB, since Galera does not replicate {engine}");
-        session.rows::<mysql_async::Row>(&conversion(&table), UNLIMITED).await.map_err(|why| {
+        session.rows::<()>(&conversion(&table), UNLIMITED).await.map_err(|why| {
             EngineError::Config(format!(
                 "cannot convert {table} from {engine} to InnoDB: {why}. Change it in the dump"
             ))

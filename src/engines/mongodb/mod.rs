@@ -1,6 +1,7 @@
 //! A MongoDB replica set. `docs/mongodb.md` says what it sets, and why.
 
 mod archive;
+pub(super) mod blueprint;
 mod config;
 mod first_data;
 mod journal;

@@ -2,6 +2,7 @@
 
 mod access;
 mod archive;
+pub(super) mod blueprint;
 mod compare;
 mod config;
 mod extra_voter;

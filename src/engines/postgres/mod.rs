@@ -3,6 +3,7 @@
 mod access;
 mod adoption;
 mod archive;
+pub(super) mod blueprint;
 mod copy;
 mod fence;
 mod observer;

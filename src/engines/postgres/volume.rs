@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use crate::engines::Context;
 use crate::storage::{files, mount};
 
-const UP_TO_17: &str = "/var/lib/postgresql/data";
-const FROM_18: &str = "/var/lib/postgresql";
+pub(super) const UP_TO_17: &str = "/var/lib/postgresql/data";
+pub(super) const FROM_18: &str = "/var/lib/postgresql";
 /// Where the image's clients look for the server's socket.
 pub(super) const SOCKETS: &str = "/var/run/postgresql";
 

@@ -3,6 +3,7 @@
 //! The work on queues and members is done inside the node, by the Erlang modules in `node/`.
 
 mod archive;
+pub(super) mod blueprint;
 mod config;
 mod distribution;
 mod listener;

@@ -6,6 +6,7 @@
 mod accounts;
 mod archive;
 mod barrier;
+pub(super) mod blueprint;
 mod config;
 mod data;
 mod gate;

@@ -29,8 +29,8 @@ pub use target::{closed_port, closed_target};
 
 const MOST_WAITING: usize = 1024;
 const MOST_CONNECTIONS: u64 = 16_384;
-/// Descriptors that forwarding leaves to the health check, the peers and the lease.
-const RESERVED_FILES: u64 = 640;
+/// Descriptors that forwarding leaves to the health check, the peers, the page and the lease.
+const RESERVED_FILES: u64 = 704;
 const BUFFER: usize = 32 * 1024;
 
 pub type Route = watch::Receiver<Topology>;

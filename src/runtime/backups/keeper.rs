@@ -13,7 +13,9 @@ use super::process::JobError;
 use crate::backup;
 use crate::backup::job::{Outcome, Task};
 use crate::core::backup::Time;
+use crate::core::timeline::EventKind;
 use crate::core::timing;
+use crate::journal;
 
 /// One stretch of time as the keeper. Once it is over, it stays over for both kinds of work, even if
 /// the duty comes back at once.
@@ -139,6 +141,10 @@ impl BackupService {
                 Err(JobError::GivenUp) => {}
                 Err(error) => {
                     count += 1;
+                    // The first failure is most often that of an engine that is being stopped.
+                    if count > 1 {
+                        journal::note(EventKind::Trouble, &format!("failed at a {what}"));
+                    }
                     self.show(
                         turn,
                         &turn.job_failure,

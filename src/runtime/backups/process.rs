@@ -14,6 +14,7 @@ use crate::backup::Site;
 use crate::backup::job::{self, Event, Job, Outcome, Task};
 use crate::core::backup::BackupState;
 use crate::core::timing;
+use crate::core::transfer::Estimator;
 use crate::process::{Child, KillScope, Pause, Signal, Spawn, reexec};
 
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +28,14 @@ pub(super) enum JobError {
     Ended,
     #[error("cannot run the backup process: {0}")]
     Io(#[from] io::Error),
+}
+
+fn doing(task: &Task) -> &'static str {
+    match task {
+        Task::Restore(..) => "restoring",
+        Task::Test { .. } => "testing a restore",
+        _ => "taking a backup",
+    }
 }
 
 impl BackupService {
@@ -91,17 +100,12 @@ impl BackupService {
                 progress(text);
             }
         };
-        let doing = match task {
-            Task::Restore(..) => "restoring",
-            Task::Test { .. } => "testing a restore",
-            _ => "taking a backup",
-        };
-        self.change_state(|state| state.work = Some(doing.into()));
+        self.change_state(|state| state.work = Some(doing(&task).into()));
         let ended = self.run(task, unwanted, &show).await;
         if ended.as_ref().is_err_and(|error| !matches!(error, JobError::Failed(_))) {
             self.tidy(is_restore).await;
         }
-        self.change_state(|state| state.work = None);
+        self.change_state(|state| (state.work, state.progress) = (None, None));
         let Outcome { text, .. } = ended?;
         if !is_restore && !text.is_empty() {
             tracing::info!("{text}");
@@ -147,6 +151,7 @@ impl BackupService {
         let mut reply = serde_json::to_string(job).map_err(io::Error::from)?;
         let mut pause: Option<Pause> = None;
         let mut end_of_pause = Instant::now();
+        let (began, mut estimator) = (Instant::now(), Estimator::default());
         loop {
             if !reply.is_empty() {
                 writer.write_all((std::mem::take(&mut reply) + "\n").as_bytes()).await?;
@@ -161,6 +166,11 @@ impl BackupService {
             match serde_json::from_str(&line).map_err(io::Error::from)? {
                 Event::State(found) => self.note(found, matches!(job.task, Task::Ship { .. })),
                 Event::Progress(text) => progress(text),
+                Event::Moved(done, total) => {
+                    let transfer = estimator.note(began.elapsed(), done, total);
+                    self.change_state(|state| state.progress = Some(transfer));
+                    progress(format!("{}: {transfer}", doing(&job.task)));
+                }
                 Event::Pause => {
                     end_of_pause = Instant::now() + job.config.longest_pause;
                     pause = self.task.supervisor.pause(child).ok();
@@ -181,7 +191,7 @@ impl BackupService {
             if !is_of_shipper || state.work.is_none() {
                 let (keeps, work) = (state.keeps, state.work.take());
                 let failures = std::mem::take(&mut state.failures);
-                *state = BackupState { keeps, work, failures, ..found };
+                *state = BackupState { keeps, work, progress: state.progress, failures, ..found };
             } else {
                 state.restorable = state.restorable.max(found.restorable);
             }

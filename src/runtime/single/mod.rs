@@ -13,12 +13,14 @@ use std::sync::Arc;
 
 use tokio::sync::{Notify, watch};
 
-use super::TaskContext;
+use super::about::Introduction;
 use super::backups::{BackupService, BackupSetup};
 use super::context::ChildEnv;
 use super::execute::{Executor, Resources, Workload};
 use super::run::Link;
 use super::servers::Servers;
+use super::{TaskContext, events};
+use crate::api::page::Page;
 use crate::config::Cluster;
 use crate::config::backup::BackupConfig;
 use crate::config::companions::HookPoint;
@@ -45,13 +47,15 @@ pub struct Setup {
     pub volume: PathBuf,
     pub ready: Option<Target>,
     pub backups: Option<BackupConfig>,
+    pub page: Option<Page>,
 }
 
 pub async fn run(
-    Setup { argv, settings, volume: root, ready, backups }: Setup,
+    Setup { argv, settings, volume: root, ready, backups, page }: Setup,
     task: &TaskContext,
 ) -> Result<Exit, FatalError> {
     let identity = &settings.identity;
+    let introduction = Introduction::new(identity, None);
     let forwarded = settings.forwarding.pairs.first();
     let probe = match ready {
         Some(target) => Some(Probe { target, goes_on: true }),
@@ -105,9 +109,11 @@ pub async fn run(
         freezer,
         source: source.clone(),
         peer_routes: source.peer_routes(),
+        page,
     };
     let work = async |volume: Volume, commands| {
         let single = Single::new(SingleConfig { is_shared: volume.is_shared(), ..config });
+        introduction.keep_measuring(&volume);
         let executor = Executor {
             task: task.clone(),
             volume,
@@ -115,7 +121,7 @@ pub async fn run(
             workload: Workload::Program(Program { task: task.clone(), argv, probe, child: None }),
             resources,
         };
-        let link = SingleLink { task, settings: &settings, own, seen, backups };
+        let link = SingleLink { task, settings: &settings, own, seen, backups, introduction };
         let node = async |commands| super::run::run(single, link, executor, commands).await;
         BackupService::beside(backups, commands, node).await
     };
@@ -128,6 +134,7 @@ struct SingleLink<'a> {
     own: watch::Sender<Own>,
     seen: watch::Receiver<Seen>,
     backups: Option<&'a BackupService>,
+    introduction: Introduction,
 }
 
 impl Link for SingleLink<'_> {
@@ -156,9 +163,11 @@ impl Link for SingleLink<'_> {
     ) {
         let report = SingleReport {
             lease: resources.lease_number(single.folder()),
+            about: Some(self.introduction.about()),
             ..single.report(reason.clone())
         };
         let runs = matches!(report.state, SingleState::Starting | SingleState::Serving);
+        events::set_home(resources, single.folder(), runs);
         let role = if runs { "primary" } else { "standby" };
         let peers = peers.listed.iter().map(|(address, _)| *address).collect();
         self.task

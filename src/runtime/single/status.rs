@@ -63,13 +63,11 @@ impl StatusSource for SingleStatus {
         let report = self.report();
         let own = self.own.borrow();
         let seen = self.seen.borrow();
-        let mut members: Vec<Member> = seen
-            .tasks
-            .listed
-            .iter()
-            .chain(&seen.tasks.unlisted)
-            .map(|(address, report)| row(*address, report))
-            .collect();
+        let listed = seen.tasks.listed.iter().map(|(address, report)| row(*address, report));
+        // Anyone can be among these, so they add nothing to the timeline and name no container.
+        let unlisted = seen.tasks.unlisted.iter();
+        let unlisted = unlisted.map(|(address, it)| Member { about: None, ..row(*address, it) });
+        let mut members: Vec<Member> = listed.chain(unlisted).collect();
         // Without peers, the lease is all that is known of the holder.
         if let Some((number, claim)) = &own.holder
             && members.iter().all(|member| member.lease_number.is_none())
@@ -129,6 +127,7 @@ fn row(address: IpAddr, report: &SingleReport) -> Member {
         lease: report.lease.map(|_| LeaseKind::Held),
         lease_number: report.lease,
         reason: Some(report.reason.clone()),
+        about: report.about.clone(),
         ..Member::default()
     }
 }

@@ -93,7 +93,7 @@ pub enum AnyNode {
 #[derive(Clone)]
 pub enum AnyReport {
     Member(Arc<Report>),
-    Single(SingleReport),
+    Single(Box<SingleReport>),
 }
 
 /// What a task has heard. Only the part for its own kind of node has anything.
@@ -116,7 +116,7 @@ impl Peers {
         for (report, age) in reports {
             match report {
                 AnyReport::Member(report) => peers.members.reports.push((report, age)),
-                AnyReport::Single(report) => peers.singles.listed.push((ADDRESS, report)),
+                AnyReport::Single(report) => peers.singles.listed.push((ADDRESS, *report)),
             }
         }
         peers
@@ -150,7 +150,7 @@ impl Task {
                 Report { address: Some(ADDRESS), ..node.lifecycle.report(reason, Vec::new()) }
                     .into(),
             ),
-            AnyNode::Single(node) => AnyReport::Single(node.lifecycle.report(reason)),
+            AnyNode::Single(node) => AnyReport::Single(node.lifecycle.report(reason).into()),
         }
     }
 

@@ -25,6 +25,9 @@ pub fn first_start_and_outage(engine: Engine) {
     [3, 1, 2].into_iter().for_each(|node| cluster.boot(node));
     let before = cluster.audit(3);
     let old = addresses(&before);
+    until("the timeline has outlived the outage", || {
+        cluster.slotinit(&before[0], "events").ok().contains("began a new cluster")
+    });
 
     cluster.remove_stack();
     cluster.numbers().for_each(|node| cluster.label(node, false));

@@ -21,7 +21,7 @@ use nix::sys::signal::Signal;
 
 use crate::common::{Ran, get, run, sh, until};
 pub use host::{Host, Job};
-pub use images::{CURRENT, Images, OLD};
+pub use images::{CURRENT, Images, OLD, outside_cargo};
 use node::{Machine, Switch};
 pub use stack::{ROOT_PASSWORD, SECRET, SERVICE};
 pub use storage::{FileSystem, Storage};

@@ -8,7 +8,6 @@ use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use mysql_async::prelude::FromRow;
 use tokio::runtime::Runtime;
 
 use super::Archive;
@@ -16,7 +15,7 @@ use super::binlog::{self, MAGIC, Reader};
 use crate::backup::{self, BackupError, Log, LogStart, Reading, Result, Site};
 use crate::core::ballot::LogPosition;
 use crate::core::timing;
-use crate::engines::galera::sql::Session;
+use crate::engines::galera::sql::{FromRow, Session};
 use crate::error::EngineError;
 use crate::storage::files;
 
@@ -53,14 +52,14 @@ impl<'a> Binlog<'a> {
         Self { site, runtime: None, session, cursor: None }
     }
 
-    fn rows<R: FromRow + Send + 'static>(&mut self, query: &str) -> Result<Vec<R>> {
+    fn rows<R: FromRow>(&mut self, query: &str) -> Result<Vec<R>> {
         let runtime = self.runtime.take().map_or_else(backup::runtime, Ok)?;
         // A backup on this member can hold a commit up for a while.
         Ok(self.runtime.insert(runtime).block_on(self.session.rows(query, timing::ACTION))?)
     }
 
     pub fn write_anchor(&mut self) -> Result<()> {
-        let mut run = |statement| self.rows::<mysql_async::Row>(statement).map(drop);
+        let mut run = |statement| self.rows::<()>(statement).map(drop);
         match run(ANCHOR) {
             Err(BackupError::Engine(EngineError::Refused { code, .. }))
                 if code == NO_SUCH_TABLE =>

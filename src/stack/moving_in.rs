@@ -1,0 +1,310 @@
+//! `slotinit new --from`: the draft for a Compose project whose server is to become a cluster.
+
+use super::Wishes;
+use super::draft::{Draft, Step, word};
+use super::file::{StackFile, expand};
+use super::service::{self, Mount, Port, Variable, bare_name, value_of};
+use super::to_swarm;
+use super::yaml::{Node, Value, compact, name, plain, quoted};
+use crate::engines::Blueprint;
+use crate::error::FatalError;
+
+/// The images of these makers have start scripts of their own, and keep the data below this path.
+const OTHER_MAKERS: [(&str, &str); 2] = [("bitnami", "/bitnami"), ("linuxserver", "/config")];
+const INIT_SCRIPTS: &str = "/docker-entrypoint-initdb.d";
+
+pub fn draft(file: &StackFile, wishes: &Wishes) -> Result<Draft, FatalError> {
+    let (key, engine) = find_server(file, wishes)?;
+    let project = project(file);
+    let name = wishes.name.clone().or(Some(project.clone()));
+    let mut draft = Draft { service: key.into(), name, ..Draft::empty(engine) };
+    let mut file = StackFile { root: file.root.clone(), folder: file.folder.clone() };
+    let server = &file.root["services"][key];
+    if server["deploy"]["replicas"].text().is_some_and(|count| count != "1")
+        || server["deploy"]["mode"].text() == Some("global")
+    {
+        return Err(refused(format!(
+            "{key} has several replicas. Start from `slotinit new {}`, and name its volumes there",
+            engine.driver
+        )));
+    }
+    let variables = service::variables(&file, server).ok_or_else(|| {
+        refused(format!(
+            "cannot read the env_file of {key}. Run this on the machine that has the project"
+        ))
+    })?;
+
+    let server = &mut file.root["services"][key];
+    let data = take_data_mount(server, &variables, &mut draft);
+    choose_base(server, &mut draft);
+    convert_variables(server, &variables, &mut draft);
+    to_swarm::convert(&file, &project, &mut draft);
+    drop_what_slotinit_sets(&mut draft);
+    redirect_clients(&mut draft);
+    match engine.instead_of_adopt {
+        Some(how) => draft.after.push(Step::new(
+            format!("The cluster starts empty, on new volumes. {how}."),
+            Vec::new(),
+        )),
+        None => adopt(&file, data, wishes, &mut draft)?,
+    }
+    let stop = format!("cd {} && docker compose down", word(&file.folder.display().to_string()));
+    let text = "Back up the data, and stop the project. Do not add --volumes, which would delete the data.";
+    draft.before.push(Step::new(text, vec![format!("({stop})")]));
+    Ok(draft)
+}
+
+fn refused(why: String) -> FatalError {
+    FatalError::Refused(why)
+}
+
+fn image_of(service: &Node) -> String {
+    let image = service["image"].text().unwrap_or_default();
+    expand(image).unwrap_or(image.into())
+}
+
+fn find_server<'a>(
+    file: &'a StackFile,
+    wishes: &Wishes,
+) -> Result<(&'a str, &'static Blueprint), FatalError> {
+    let mut services: Vec<_> = file.root["services"].entries().iter().collect();
+    let all = services.iter().map(|(key, _)| &**key).collect::<Vec<_>>().join(", ");
+    services.retain(|(key, _)| wishes.service.as_ref().is_none_or(|wanted| wanted == key));
+    let by_image = |service: &Node| {
+        Blueprint::all().find(|it| it.images.contains(&bare_name(&image_of(service))))
+    };
+    let found = services.iter().filter_map(|(key, service)| {
+        let engine = match (by_image(service), wishes.engine) {
+            (Some(found), Some(wanted)) if found.driver != wanted.driver => return None,
+            (None, wanted) => wanted.filter(|_| services.len() == 1)?,
+            (Some(found), _) => found,
+        };
+        Some((key.as_str(), engine))
+    });
+    match found.collect::<Vec<_>>()[..] {
+        [one] => Ok(one),
+        [] => Err(refused(format!(
+            "no service has the image of an engine that slotinit runs. If one is built on such an image, name it \
+             with --service and give the engine. The file has {all}"
+        ))),
+        _ => Err(refused(format!(
+            "several services run an engine. Choose one with --service. The file has {all}"
+        ))),
+    }
+}
+
+/// Compose names a project after its folder, in lower case and without other signs than `-` and `_`.
+fn project(file: &StackFile) -> String {
+    const VARIABLE: &str = "COMPOSE_PROJECT_NAME";
+    let saved = super::file::read_text(&file.folder.join(".env")).unwrap_or_default();
+    let saved = saved
+        .lines()
+        .find_map(|line| Some(line.trim().strip_prefix(VARIABLE)?.strip_prefix('=')?.to_owned()));
+    let named =
+        std::env::var(VARIABLE).ok().or(saved).or_else(|| expand(file.root["name"].text()?));
+    let project =
+        named.unwrap_or_else(|| crate::storage::files::name_of(&file.folder)).to_lowercase();
+    project
+        .replace(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c), "")
+        .trim_start_matches(['-', '_'])
+        .into()
+}
+
+/// Also takes out the init scripts, which run only on empty data.
+fn take_data_mount(server: &mut Node, variables: &[Variable], draft: &mut Draft) -> Option<Mount> {
+    let engine = draft.engine;
+    let moved_to = engine.data_variable.and_then(|name| value_of(variables, name));
+    let (image, mut data) = (image_of(server), None);
+    for item in server.remove("volumes").items() {
+        let mount = Mount::read(item);
+        let is_makers =
+            |(maker, path): &(&str, &str)| image.contains(maker) && mount.target.starts_with(path);
+        if data.is_none() && engine.has_data_at(&mount.target, moved_to) {
+            data = Some(mount);
+        } else if data.is_none() && !mount.is_read_only && OTHER_MAKERS.iter().any(is_makers) {
+            data = Some(Mount { target: engine.volumes[0].into(), ..mount });
+        } else if mount.target.starts_with(INIT_SCRIPTS) {
+            draft
+                .changes
+                .push(format!("{} is left out, since the data has been through it", mount.target));
+        } else {
+            server["volumes"].push(item.clone());
+        }
+    }
+    data
+}
+
+fn choose_base(server: &Node, draft: &mut Draft) {
+    let image = image_of(server);
+    if image.is_empty() || OTHER_MAKERS.iter().any(|(maker, _)| image.contains(maker)) {
+        draft.base = Some("IMAGE_OF_YOUR_VERSION".into());
+        draft.changes.push("The base must be the official image, or one built on it, in the version that has the data. Its variables may differ from yours".into());
+    } else {
+        draft.base = Some(image);
+    }
+}
+
+fn convert_variables(server: &mut Node, variables: &[Variable], draft: &mut Draft) {
+    let engine = draft.engine;
+    let mut environment = Node::default();
+    for (name, node) in service::environment(server) {
+        environment[&name] = node;
+    }
+    draft.has_password =
+        variables.iter().any(|it| it.name.contains("PASS") || it.name.contains("AUTH"));
+
+    let mut words: Vec<String> = match server["command"].text() {
+        Some(line) => shlex::split(line).unwrap_or_default(),
+        None => {
+            server["command"].items().iter().filter_map(|it| it.text().map(Into::into)).collect()
+        }
+    };
+    let option = words.iter().position(|word| Some(&**word) == engine.password_option);
+    if let Some(index) = option.filter(|index| index + 1 < words.len()) {
+        environment[engine.password] = quoted(words.remove(index + 1));
+        draft.changes.push(format!(
+            "The value of {} is now in {}, where no other process can read it",
+            words.remove(index),
+            engine.password
+        ));
+        server.remove("command");
+        words.iter().for_each(|word| server["command"].push(name(word)));
+        draft.has_password = true;
+    }
+    if !draft.has_password {
+        draft.changes.push("The file gave the server no password. It now needs the one in the secret db_root, unless its data or its config has accounts".into());
+    }
+    server["environment"] = environment;
+}
+
+fn drop_what_slotinit_sets(draft: &mut Draft) {
+    let (engine, key) = (draft.engine, draft.service.clone());
+    let server = draft.service();
+    let ours =
+        ["entrypoint", "healthcheck", "hostname", "init", "read_only", "stop_signal", "user"];
+    let dropped: Vec<&str> =
+        ours.into_iter().filter(|name| !server.remove(name).is_null()).collect();
+    server["deploy"].entries_mut().retain(|(name, _)| ["labels", "resources"].contains(&&**name));
+    for item in server.remove("ports").items() {
+        let Port { published, target, .. } = Port::read(item);
+        let target = if target == engine.port.to_string() {
+            engine.primary_port.to_string()
+        } else {
+            target
+        };
+        let mut port = compact(&[]);
+        published.into_iter().for_each(|published| port["published"] = plain(published));
+        (port["target"], port["mode"]) = (plain(target), plain("host"));
+        server["ports"].push(port);
+    }
+    if !dropped.is_empty() {
+        draft
+            .changes
+            .push(format!("{key} has lost {}, which slotinit sees to", dropped.join(", ")));
+    }
+}
+
+/// Gives the primary's port to each variable that names the server's own.
+fn redirect_clients(draft: &mut Draft) {
+    let Blueprint { port, primary_port, writes_go_to_primary: true, .. } = *draft.engine else {
+        return;
+    };
+    let (host, mut changed) = (draft.service.clone(), Vec::new());
+    for (key, client) in
+        draft.root["services"].entries_mut().iter_mut().filter(|(key, _)| *key != host)
+    {
+        let mut variables = service::environment(client);
+        let names_host = variables.iter().any(|(_, node)| node.text() == Some(&host));
+        let count = changed.len();
+        for (name, node) in &mut variables {
+            let new = match node.text() {
+                Some(text) if names_host && name.contains("PORT") && text == port.to_string() => {
+                    Some(primary_port.to_string())
+                }
+                text => text.and_then(|text| {
+                    with_port(text, &format!("{host}:{port}"), &format!("{host}:{primary_port}"))
+                }),
+            };
+            if let Some(new) = new {
+                *node = quoted(new);
+                changed.push(format!("{name} of {key}"));
+            }
+        }
+        if changed.len() > count {
+            client["environment"] = Value::Map(variables).into();
+        }
+    }
+    let done = if changed.is_empty() {
+        String::new()
+    } else {
+        format!(" That is done for {}.", changed.join(", "))
+    };
+    let text = format!(
+        "Have each application connect to port {primary_port} of {host} in place of {port}, so that its writes reach the primary.{done}"
+    );
+    draft.before.push(Step::new(text, Vec::new()));
+}
+
+/// `None` unless the text has `old` as a whole address, and not as a part of another.
+fn with_port(text: &str, old: &str, new: &str) -> Option<String> {
+    let (before, after) = text.split_once(old)?;
+    let goes_on = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    (!before.ends_with(goes_on) && !after.starts_with(goes_on))
+        .then(|| format!("{before}{new}{after}"))
+}
+
+fn adopt(
+    file: &StackFile,
+    data: Option<Mount>,
+    wishes: &Wishes,
+    draft: &mut Draft,
+) -> Result<(), FatalError> {
+    let key = draft.service.clone();
+    let target = data.as_ref().map_or(draft.engine.volumes[0], |mount| &mount.target);
+    let source = match (&wishes.volume, &data) {
+        (Some(volume), _) => {
+            let declared = data
+                .as_ref()
+                .filter(|it| it.host_path().is_none())
+                .and_then(|it| it.source.clone());
+            let source = declared.unwrap_or(format!("{key}_data"));
+            draft.root["volumes"][&source] = Node::default();
+            draft.root["volumes"][&source]["name"] = name(volume);
+            source
+        }
+        (None, Some(mount @ Mount { source: Some(source), .. })) => match mount.host_path() {
+            Some(path) => {
+                let path = file.full_path(path);
+                let text =
+                    "On the two other nodes, make an empty folder for their copies of the data.";
+                draft.before.push(Step::new(text, vec![format!("mkdir -p {}", word(&path))]));
+                path
+            }
+            None => source.clone(),
+        },
+        _ => {
+            return Err(refused(format!(
+                "{key} has no named volume at {target}, so Docker has made one up. Find its name in `docker inspect \
+                 CONTAINER` before you remove that container, and give it with --volume"
+            )));
+        }
+    };
+    let root = &draft.root;
+    if let Some(volume) = root["volumes"][&source]["name"].text() {
+        let text = "On the node that has the data, check that this is its volume. If not, run `slotinit new` again with --volume.";
+        draft.before.push(Step::new(text, vec![format!("docker volume inspect {}", word(volume))]));
+    }
+    draft.adopts = true;
+    let server = draft.service();
+    server["volumes"].push(quoted(format!("{source}:{target}")));
+    server["environment"]["SLOTINIT_BOOTSTRAP"] = plain("never").noted(
+        "If no task finds the data, they wait. They never start an empty cluster in its place.",
+    );
+    let exec = format!(
+        "docker exec $(docker ps --quiet --filter name={}) slotinit",
+        word(&format!("{}_{key}.", draft.stack()))
+    );
+    let text = "On a member's node, wait until the first command says `unadopted`. The second then makes the data the cluster's.";
+    draft.after.push(Step::new(text, vec![format!("{exec} status"), format!("{exec} adopt")]));
+    Ok(())
+}
