@@ -7,7 +7,7 @@
 #      umask 077
 #      openssl rand -hex 32 | docker secret create slotinit -
 #      openssl rand -hex 16 >db_root.secret && docker secret create db_root db_root.secret
-# 3. Save this file as stack.yml and deploy it, or paste it into Portainer.
+# 3. Deploy this file as stack.yml, or paste it into Portainer.
 #      docker stack deploy --resolve-image never --compose-file stack.yml galera
 #
 # Applications on the stack's network connect to `db`: port 3307 is always the one primary, and port 3306 is

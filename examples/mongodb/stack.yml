@@ -9,7 +9,7 @@
 #      umask 077
 #      openssl rand -hex 32 | docker secret create slotinit -
 #      openssl rand -hex 16 >db_root.secret && docker secret create db_root db_root.secret
-# 4. Save this file as stack.yml and deploy it, or paste it into Portainer.
+# 4. Deploy this file as stack.yml, or paste it into Portainer.
 #      docker stack deploy --resolve-image never --compose-file stack.yml mongodb
 #
 # Applications on the stack's network connect to `db`: port 27017 leads to the set rs0, and port 27018 is its

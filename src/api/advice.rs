@@ -8,12 +8,6 @@ use crate::core::backup::Time;
 use crate::core::{Explanation, ReasonCode};
 use crate::storage::Kind;
 
-/// A remedy comes from a peer, and so may offer no other command. `bootstrap` is left out too,
-/// since it is never the first thing to try.
-const OFFERED: [&str; 8] =
-    ["adopt", "backup", "discard", "forget", "prune", "read-aside", "recover", "restore"];
-/// These only say what is at stake, until they get `--yes`.
-const ASK_FIRST: [&str; 5] = ["discard", "forget", "prune", "recover", "restore"];
 /// A volume has little room with less than this free, if that is also under a tenth of it.
 const LITTLE_ROOM: u64 = 4 << 30;
 
@@ -35,6 +29,7 @@ pub struct Command {
     /// The same for a console in the container, unless it is a command of Docker's.
     pub inside: Option<String>,
     pub container: Option<String>,
+    /// It only says what is at stake, until it gets `--yes`.
     pub asks_first: bool,
 }
 
@@ -55,49 +50,86 @@ pub fn all(status: &Status, now: Time) -> Vec<Advice> {
 
 fn of_member(member: &Member, status: &Status) -> Vec<Advice> {
     let name = member.label();
-    let mut all = Vec::new();
-    // An absent voter's place goes to the member that is catching up, if that replaces it.
-    let is_copying =
-        status.members.iter().flat_map(|it| &it.reason).any(Explanation::is_catching_up);
-    let may_mend = |reason: &Explanation| is_copying && reason.code == ReasonCode::MembersAbsent;
-    if let Some(reason) = member.reason.as_ref().filter(|it| it.needs_help_now() && !may_mend(it)) {
-        // A command for one container would choose a side, and that is for the person to do.
-        let has_sides = matches!(
-            reason.code,
-            ReasonCode::Twin
-                | ReasonCode::Forked
-                | ReasonCode::MixedClusters
-                | ReasonCode::OutdatedCluster
-                | ReasonCode::TwoClusters
-        );
-        let advice = match &reason.remedy {
-            Some(remedy) => advise(member, true, reason.text.clone(), remedy),
-            None => Advice {
-                command: docker(member, "logs --tail 100"),
-                ..advise(member, true, format!("{name}: {}", reason.text), "Its log has the cause")
-            },
-        };
-        all.push(Advice { command: advice.command.filter(|_| !has_sides), ..advice });
-    }
-    all.extend(
-        member.risks.iter().map(|risk| advise(member, true, risk.text.clone(), &risk.remedy)),
-    );
+    let mut all =
+        Vec::from_iter(member.reason.as_ref().and_then(|it| of_reason(it, member, status)));
+    all.extend(member.risks.iter().map(|risk| advise(true, risk.text.clone(), &risk.remedy, None)));
     if let Some(disk) = member.about.as_ref().and_then(|about| about.disk)
         && disk.free_bytes < LITTLE_ROOM.min(disk.total_bytes / 10)
     {
         let problem = format!("The volume of {name} has only {} free", ByteSize(disk.free_bytes));
-        all.push(advise(member, true, problem, "Enlarge it, or free space on its disk"));
+        all.push(advise(true, problem, "Enlarge it, or free space on its disk", None));
     }
     // Nobody should think of pruning while the cluster lacks a copy.
     let (serving, wanted) = status.copies();
-    let is_whole = serving == wanted;
-    for aside in member.stored.iter().filter(|stored| stored.kind == Kind::SetAside && is_whole) {
+    for aside in member.stored.iter().filter(|it| it.kind == Kind::SetAside && serving == wanted) {
         let problem = format!("{} of data is set aside, as {}", ByteSize(aside.bytes), aside.name);
-        let remedy = "Once you are sure that you need nothing from it, delete it with `slotinit \
-                      prune`. Until then, `slotinit read-aside` opens it";
-        all.push(advise(member, false, problem, remedy));
+        let remedy = "`slotinit read-aside` opens it. Once you need nothing from it, delete it";
+        all.push(advise(false, problem, remedy, in_task(member, &["prune"], true)));
     }
     all
+}
+
+/// The command follows from the reason's code. A text can quote anything, so only the names of
+/// absent members are taken from it. No command chooses a side, discards data or starts empty.
+fn of_reason(reason: &Explanation, member: &Member, status: &Status) -> Option<Advice> {
+    use ReasonCode::*;
+    let log = || docker(member, "logs --tail 100");
+    if may_last(reason) {
+        let remedy =
+            format!("If that lasts: {}", reason.remedy.as_deref().unwrap_or("Read its log"));
+        return Some(advise(false, reason.text.clone(), &remedy, log()));
+    }
+    // An absent voter's place goes to the member that is catching up, if that replaces it.
+    let is_copying =
+        status.members.iter().flat_map(|it| &it.reason).any(Explanation::is_catching_up);
+    if !reason.needs_help_now() || (is_copying && reason.code == MembersAbsent) {
+        return None;
+    }
+    let Some(remedy) = &reason.remedy else {
+        return Some(advise(
+            true,
+            format!("{}: {}", member.label(), reason.text),
+            "Its log has the cause",
+            log(),
+        ));
+    };
+    let with_names = |start: &str| {
+        let names =
+            remedy.split_once(&format!("`slotinit {start} "))?.1.split_once('`')?.0.split(' ');
+        let words: Vec<&str> = start.split(' ').chain(names.clone()).collect();
+        in_task(member, &words, true).filter(|_| names.clone().all(|name| !name.starts_with('-')))
+    };
+    let command = match reason.code {
+        Missing | NoMajority | AwaitReplicas | TornLog | Blocked => with_names("recover --without"),
+        MembersAbsent => with_names("forget"),
+        HolderVanished | HolderUnseen | FenceFailed | UnusedVolume => {
+            in_task(member, &["recover"], true)
+        }
+        BackupsExist => in_task(member, &["restore"], true),
+        Unadopted => in_task(member, &["adopt"], false),
+        Stalled | Unusable | Unreachable => log(),
+        _ => None,
+    };
+    Some(advise(true, reason.text.clone(), remedy, command))
+}
+
+/// Whether this is usual for a moment, and yet may never end by itself.
+pub fn may_last(reason: &Explanation) -> bool {
+    use ReasonCode::*;
+    matches!(
+        reason.code,
+        AwaitSlots
+            | AwaitTasks
+            | AwaitVoters
+            | AwaitReady
+            | AwaitTargets
+            | AwaitListing
+            | AwaitSeat
+            | Restarting
+            | EngineSilent
+            | NoQuorum
+            | Other(_)
+    )
 }
 
 fn of_backups(status: &Status, now: Time) -> Vec<Advice> {
@@ -106,7 +138,12 @@ fn of_backups(status: &Status, now: Time) -> Vec<Advice> {
     let overdue = backups.is_overdue(now).then(|| "a backup or its test is overdue".to_owned());
     let advise = |fault| {
         let remedy = "Mend the cause. `slotinit backup` tries at once, and says how it went";
-        advise(member, true, format!("The backups are at risk: {fault}"), remedy)
+        advise(
+            true,
+            format!("The backups are at risk: {fault}"),
+            remedy,
+            in_task(member, &["backup"], false),
+        )
     };
     backups.faults().into_iter().chain(overdue).map(advise).collect()
 }
@@ -131,23 +168,17 @@ fn of_absence(status: &Status) -> Option<Advice> {
     })
 }
 
-fn advise(member: &Member, is_urgent: bool, problem: String, remedy: &str) -> Advice {
-    Advice { is_urgent, problem, remedy: remedy.into(), command: named_in(remedy, member) }
+fn advise(is_urgent: bool, problem: String, remedy: &str, command: Option<Command>) -> Advice {
+    Advice { is_urgent, problem, remedy: remedy.into(), command }
 }
 
-/// The first command of slotinit's that the remedy names, for this member's task.
-fn named_in(remedy: &str, member: &Member) -> Option<Command> {
-    let (_, rest) = remedy.split_once("`slotinit ")?;
-    let words: Vec<&str> = rest.split_once('`')?.0.split(' ').collect();
-    if !OFFERED.contains(&words[0]) {
-        return None;
-    }
+fn in_task(member: &Member, words: &[&str], asks_first: bool) -> Option<Command> {
     let inside = format!("slotinit {}", shlex::try_join(words.iter().copied()).ok()?);
     let exec = docker(member, "exec")?;
     Some(Command {
         line: format!("{} {inside}", exec.line),
         inside: Some(inside),
-        asks_first: ASK_FIRST.contains(&words[0]),
+        asks_first,
         ..exec
     })
 }

@@ -1,11 +1,13 @@
 //! A status in one sentence: is the data safe, and must a person do anything?
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::advice::{self, Advice};
 use super::status::{Member, MemberState, Status};
+use crate::core::Explanation;
 use crate::core::about::About;
 use crate::core::backup::Time;
 use crate::storage::Kind;
@@ -42,13 +44,14 @@ impl Summary {
         let (level, data) = state_of_data(status);
         let is_all_here = status.missing_slots.is_empty()
             && status.current().all(|member| member.state != MemberState::Absent);
-        let is_at_rest =
-            status.members.iter().filter_map(|it| it.reason.as_ref()).all(|it| it.is_at_rest());
+        let reasons = || status.members.iter().flat_map(|member| &member.reason);
         let (least, action) = if needs_person {
             (Level::Act, "you need to act")
         } else if !is_all_here {
             (Level::Watch, "you need to act only if a member stays missing")
-        } else if !is_at_rest {
+        } else if reasons().any(advice::may_last) {
+            (Level::Watch, "you need to act only if a task goes on waiting")
+        } else if !reasons().all(Explanation::is_at_rest) {
             (Level::Watch, "slotinit is at work and needs nothing from you")
         } else if !advice.is_empty() {
             (Level::Watch, "there is data that was set aside for you to look at")
@@ -66,38 +69,44 @@ impl Summary {
 }
 
 fn state_of_data(status: &Status) -> (Level, String) {
-    let (serving, all) = status.copies();
-    let is_single = status.own().is_some_and(|own| own.engine_version.is_none());
     let backup = match &status.backups {
         None => " with no backup",
-        Some(backups) if backups.last_backup.is_some() && backups.faults().is_empty() => {
-            " and in a backup"
-        }
+        Some(it) if it.last_backup.is_some() && it.faults().is_empty() => " and in a backup",
         Some(_) => "",
     };
-    let serves_from =
-        |test: fn(&Member) -> bool| status.members.iter().filter(|it| it.serves()).all(test);
+    if status.own().is_some_and(|own| own.engine_version.is_none()) {
+        return state_of_program(status, backup);
+    }
+    let (serving, all) = status.copies();
+    let known =
+        || status.members.iter().filter(|it| it.serves()).filter_map(|it| it.about.as_ref());
+    let hosts: BTreeSet<&String> = known().map(|about| &about.host).collect();
+    let is_on_one_host = hosts.len() == 1 && known().count() == serving;
+    let is_shared =
+        known().filter(|it| it.disk.is_some_and(|disk| disk.is_shared)).count() == serving;
     match serving {
-        0 if is_single => (Level::Down, "The program does not serve".into()),
         0 if status.cluster_id.is_none() => {
             (Level::Watch, "The cluster has not started yet".into())
         }
         // The task that answers may be the one that is cut off.
         0 => (Level::Down, "No member in sight takes queries".into()),
         _ if !status.risks().is_empty() => (Level::Act, "Some of your data is at risk".into()),
-        _ if is_single => {
-            (Level::Safe, format!("The program serves, its data is on one volume{backup}"))
-        }
-        _ if serves_from(is_on_shared_storage) => (
+        _ if is_shared => (
             Level::Safe,
             format!("Your data is on shared storage{backup}, {serving} of {all} members serve"),
         ),
-        _ if serving == 1 || is_on_one_volume(status) => {
-            (Level::Watch, format!("Your data is on only one disk{backup}"))
+        _ if serving == 1 || is_on_one_host || is_on_one_volume(status) => {
+            (Level::Watch, format!("Your data is on only one machine{backup}"))
         }
         _ if serving < all => {
             (Level::Watch, format!("Your data is on {serving} of {all} members{backup}"))
         }
+        _ if known().any(|about| about.allows_unsafe) => (
+            Level::Safe,
+            format!(
+                "Your data is on {all} members{backup}, your stack lets a failure lose some of it"
+            ),
+        ),
         _ if status.backups.is_none() => {
             (Level::Safe, format!("Your data is safe on {all} members, though it has no backup"))
         }
@@ -105,8 +114,17 @@ fn state_of_data(status: &Status) -> (Level, String) {
     }
 }
 
-fn is_on_shared_storage(member: &Member) -> bool {
-    member.about.as_ref().and_then(|about| about.disk).is_some_and(|disk| disk.is_shared)
+/// Only the holder reads the repository. A caller that DNS does not list has a reason and no
+/// `about`, and is not believed.
+fn state_of_program(status: &Status, backup: &str) -> (Level, String) {
+    let is_believed = |member: &&Member| member.about.is_some() || member.reason.is_none();
+    if status.primary {
+        (Level::Safe, format!("The program serves, its data is on one volume{backup}"))
+    } else if status.members.iter().filter(is_believed).any(Member::serves) {
+        (Level::Safe, "The program serves in another task, which alone knows of its backups".into())
+    } else {
+        (Level::Down, "The program does not serve".into())
+    }
 }
 
 /// A task reports every seat on its local volume, so one of them then has those of all that serve.
@@ -141,7 +159,7 @@ fn update(status: &Status, now: Time) -> Option<(usize, usize)> {
 mod tests {
     use super::*;
     use crate::core::backup::BackupState;
-    use crate::core::{ClusterId, Explanation, Reason};
+    use crate::core::{ClusterId, Reason};
     use crate::storage::Stored;
 
     fn cluster() -> Status {
@@ -207,7 +225,14 @@ mod tests {
         let crowded =
             after(|status| status.members[0].stored = ["db-1", "db-2", "db-3"].map(seat).into());
         assert_eq!(crowded.level, Level::Watch);
-        assert!(crowded.sentence.starts_with("Your data is on only one disk"));
+        assert!(crowded.sentence.starts_with("Your data is on only one machine"));
+
+        let change_about = |change: fn(&mut About)| {
+            after(|status| status.members.iter_mut().flat_map(|it| &mut it.about).for_each(change))
+                .sentence
+        };
+        assert!(change_about(|about| about.host.clear()).contains("only one machine"));
+        assert!(!change_about(|about| about.allows_unsafe = true).contains("safe"));
     }
 
     #[test]
@@ -254,15 +279,26 @@ mod tests {
 
     #[test]
     fn no_command_is_offered_that_chooses_a_side_starts_empty_or_runs_a_program() {
-        let forged = Explanation {
-            remedy: Some("Run `slotinit -- rm -r /`".into()),
-            ..Explanation::default()
-        };
+        let remedy = Some("`slotinit recover --without a --yes`".into());
+        let forged = Explanation { remedy, ..Reason::Blocked { seats: Vec::new() }.explain() };
         for reason in
             [Reason::Twin { seat: "a".into() }.explain(), Reason::ClusterVanished.explain(), forged]
         {
             assert_eq!(stopped_with(reason).advice[0].command, None);
         }
+    }
+
+    #[test]
+    fn a_tables_name_never_becomes_a_command() {
+        let remedy = "ALTER TABLE `slotinit discard --yes`".into();
+        let risk = crate::core::report::Risk { code: String::new(), text: String::new(), remedy };
+        assert_eq!(after(|status| status.members[0].risks.push(risk)).advice[0].command, None);
+    }
+
+    #[test]
+    fn a_wait_that_may_never_end_is_not_said_to_need_nothing() {
+        let waiting = stopped_with(Reason::AwaitReady { why: "no port".into() }.explain());
+        assert!(waiting.sentence.ends_with("only if a task goes on waiting."));
     }
 
     #[test]

@@ -12,6 +12,8 @@ pub struct About {
     pub started: Time,
     /// It differs between the tasks of two deploys, if their commands, variables or files do.
     pub settings: Option<String>,
+    /// The stack has traded some of the engine's safety for speed.
+    pub allows_unsafe: bool,
     /// `None` until the volume has been measured.
     pub disk: Option<Disk>,
     /// The hash of what the task answers on `/events`.

@@ -53,7 +53,10 @@ impl Event {
             EventKind::Trouble | EventKind::Bootstrap => SignedDuration::from_hours(1),
             _ => SignedDuration::ZERO,
         };
-        (&self.member, &self.text) == (&earlier.member, &earlier.text)
+        // After its code, a trouble's text can have figures that change.
+        let gist = |event: &Self| event.text.find(']').unwrap_or(event.text.len());
+        (&self.member, &self.text[..gist(self)])
+            == (&earlier.member, &earlier.text[..gist(earlier)])
             && self.time.duration_since(earlier.time) <= within
     }
 }
@@ -194,6 +197,18 @@ mod tests {
         assert_eq!(gone_and_back, ["db-2 stopped answering", "db-2 answered again"]);
         assert!(after(&[&[1, 2], &[1], &[1, 2], &[1, 2]]).is_empty());
         assert!(after(&[&[1, 2], &[], &[], &[], &[1, 2]]).is_empty());
+    }
+
+    #[test]
+    fn a_trouble_whose_figures_change_is_one_event() {
+        let full = |free_mib| {
+            let reason = Reason::NoRoom { needed_mib: 9, free_mib, can_prune: false };
+            Event {
+                text: of_reason(&reason.explain()).unwrap().1,
+                ..event(free_mib as i64, EventKind::Trouble)
+            }
+        };
+        assert_eq!(merge([1, 2, 3].map(full), at(9)).len(), 1);
     }
 
     #[test]

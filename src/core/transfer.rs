@@ -23,7 +23,8 @@ impl fmt::Display for Transfer {
             write!(f, " of about {}", ByteSize(total))?;
         }
         if let Some(seconds) = self.seconds_left {
-            let rounded = if seconds > 120 { seconds.next_multiple_of(60) } else { seconds };
+            let rounded =
+                if seconds > 120 { seconds.saturating_add(59) / 60 * 60 } else { seconds };
             write!(f, ", {} left", humantime::format_duration(Duration::from_secs(rounded)))?;
         }
         Ok(())

@@ -16,6 +16,7 @@ struct About {
     slotinit_version: String,
     started: Time,
     settings: Option<String>,
+    allows_unsafe: bool,
     free_bytes: Option<u64>,
     total_bytes: Option<u64>,
     shared_storage: Option<bool>,
@@ -30,6 +31,7 @@ impl From<about::About> for About {
             slotinit_version: about.slotinit_version,
             started: about.started,
             settings: about.settings,
+            allows_unsafe: about.allows_unsafe,
             free_bytes: about.disk.map(|disk| disk.free_bytes),
             total_bytes: about.disk.map(|disk| disk.total_bytes),
             shared_storage: about.disk.map(|disk| disk.is_shared),
@@ -52,6 +54,7 @@ impl From<About> for about::About {
             slotinit_version: about.slotinit_version,
             started: about.started,
             settings: about.settings,
+            allows_unsafe: about.allows_unsafe,
             disk,
             timeline: about.timeline,
         }

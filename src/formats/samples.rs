@@ -364,11 +364,12 @@ fn transfer() -> impl Strategy<Value = Transfer> {
 
 prop_compose! {
     fn about()(
-        (host, slotinit_version) in (text(), text()), started in time(), disk: Option<(u64, u64, bool)>,
+        (host, slotinit_version) in (text(), text()), started in time(), allows_unsafe: bool,
+        disk: Option<(u64, u64, bool)>,
         [container, settings, timeline] in [(); 3].map(|()| option::of(text())),
     ) -> About {
         let disk = disk.map(|(free_bytes, total_bytes, is_shared)| Disk { free_bytes, total_bytes, is_shared });
-        About { host, container, slotinit_version, started, settings, disk, timeline }
+        About { host, container, slotinit_version, started, settings, allows_unsafe, disk, timeline }
     }
 }
 

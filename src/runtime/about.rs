@@ -7,6 +7,7 @@ use crate::config::Identity;
 use crate::core::about::{About, Disk};
 use crate::core::timeline::EventKind;
 use crate::core::timing;
+use crate::engines::variables;
 use crate::storage::Volume;
 use crate::{backup, journal, ticks};
 
@@ -25,6 +26,7 @@ impl Introduction {
             slotinit_version: env!("CARGO_PKG_VERSION").into(),
             started: backup::now(),
             settings,
+            allows_unsafe: variables::allow_unsafe(),
             ..About::default()
         };
         Self { lasting, disk: watch::Sender::default() }

@@ -23,16 +23,17 @@ const FILE: &str = "events.json";
 #[derive(Clone, PartialEq)]
 pub(super) struct Home {
     folder: String,
-    /// A task that halts on a seat must leave no new file there.
+    /// Until then, a seat without the file gets none.
     has_served: bool,
 }
 
-/// It is called after each event of the node's.
-pub(super) fn set_home(resources: &Resources, folder: Option<&str>, serves: bool) {
+/// It is called after each event of the node's. `accepted` is the folder of the task's own seat,
+/// once that is known not to be another cluster's, whose events must not mix with these.
+pub(super) fn set_home(resources: &Resources, accepted: Option<&str>, serves: bool) {
     resources.home.send_if_modified(|home| {
-        let has_served =
-            serves || home.as_ref().is_some_and(|it| it.has_served && Some(&*it.folder) == folder);
-        let new = folder.map(|folder| Home { folder: folder.into(), has_served });
+        let has_served = serves
+            || home.as_ref().is_some_and(|it| it.has_served && Some(&*it.folder) == accepted);
+        let new = accepted.map(|folder| Home { folder: folder.into(), has_served });
         std::mem::replace(home, new.clone()) != new
     });
 }
@@ -89,7 +90,7 @@ pub(super) async fn keep_saved(resources: &Resources) -> Infallible {
             let Err(error) = keep_saved_in(home, resources).await;
             // The node reports a volume that takes no writes, through its record.
             tracing::debug!("cannot keep the timeline in the seat: {error}");
-            sleep(timing::REMIND).await;
+            sleep(timing::REMIND / 3).await;
         };
         tokio::select! {
             biased;
@@ -99,7 +100,7 @@ pub(super) async fn keep_saved(resources: &Resources) -> Infallible {
     }
 }
 
-/// It holds the seat only during a read or a write, so that it never holds up a release.
+/// A release of the seat, and a save of its record, wait for a write that has begun.
 async fn keep_saved_in(home: &Home, resources: &Resources) -> io::Result<Infallible> {
     let seat = || resources.seat(&home.folder).map_err(io::Error::other);
     let path = seat()?.path().join(FILE);
@@ -120,5 +121,7 @@ async fn keep_saved_in(home: &Home, resources: &Resources) -> io::Result<Infalli
             saved = Some(json);
         }
         journals.changed().await.expect("the journal lasts as long as the process");
+        // An event is often the start of an election, which must have the disk first.
+        sleep(timing::ROUND_STEADY).await;
     }
 }

@@ -225,7 +225,9 @@ impl Link for MemberLink<'_> {
             progress.note(&report);
             report.reason.progress = progress.copy(&report, peers);
         });
-        events::set_home(resources, member.folder(), report.ready);
+        // Beside a live cluster, a task turns healthy only once it has joined.
+        let accepted = member.folder().filter(|_| report.healthy && !report.task.halted);
+        events::set_home(resources, accepted, report.ready);
         let mut log_needed_from = None;
         if let Some(backups) = self.backups {
             let duty = backup::duty(member, &report, peers);

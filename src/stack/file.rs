@@ -34,9 +34,9 @@ impl StackFile {
         Ok(Self { root, folder: folder.canonicalize().unwrap_or(folder.into()) })
     }
 
-    /// A path from the file, as it is valid from any folder. Docker expands `~` and variables itself.
+    /// A path from the file, as it is valid from any folder. Docker expands `~` itself.
     pub fn full_path(&self, path: &str) -> String {
-        if path.starts_with(['/', '~', '$']) {
+        if path.starts_with(['/', '~']) {
             return path.into();
         }
         self.folder.join(path).components().collect::<PathBuf>().display().to_string()
@@ -57,17 +57,25 @@ pub fn read_text(path: &Path) -> io::Result<String> {
 /// Fills in `${NAME:-default}` and its like from this process's variables, as a deploy from the
 /// same shell would. `None` if that needs a variable that is not set here.
 pub fn expand(text: &str) -> Option<String> {
+    expand_with(text, &[])
+}
+
+/// The same, with `saved` for the variables that this process lacks.
+pub fn expand_with(text: &str, saved: &[(String, String)]) -> Option<String> {
     let (mut expanded, mut text) = (String::new(), text);
     while let Some((before, rest)) = text.split_once('$') {
         let value;
-        (value, text) = first_variable(rest)?;
+        (value, text) = first_variable(rest, saved)?;
         expanded.extend([before, &value]);
     }
     Some(expanded + text)
 }
 
 /// The value of what follows a `$`, and the rest of the text.
-fn first_variable(rest: &str) -> Option<(String, &str)> {
+fn first_variable<'a>(rest: &'a str, saved: &[(String, String)]) -> Option<(String, &'a str)> {
+    let variable = |name: &str| {
+        std::env::var(name).ok().or_else(|| Some(saved.iter().rfind(|it| it.0 == name)?.1.clone()))
+    };
     let end_of_name = |text: &str| {
         text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len())
     };
@@ -76,12 +84,17 @@ fn first_variable(rest: &str) -> Option<(String, &str)> {
     } else if let Some(rest) = rest.strip_prefix('{') {
         let (inside, rest) = rest.split_once('}')?;
         let (name, form) = inside.split_at(end_of_name(inside));
-        let value =
-            std::env::var(name).ok().filter(|value| !value.is_empty() || !form.starts_with(':'));
+        let value = variable(name).filter(|value| !value.is_empty() || !form.starts_with(':'));
         let default = form.trim_start_matches(':').strip_prefix('-').filter(|it| !it.contains('$'));
         (value.or(default.map(Into::into))?, rest)
     } else {
         let (name, rest) = rest.split_at(end_of_name(rest));
-        (std::env::var(name).ok()?, rest)
+        (variable(name)?, rest)
     })
+}
+
+/// The names and the raw values in a file of variables.
+pub fn assignments(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let pairs = text.lines().filter_map(|line| line.trim_start().split_once('='));
+    pairs.filter(|(name, _)| !name.starts_with('#'))
 }

@@ -2,10 +2,11 @@
 
 use super::Wishes;
 use super::draft::{Draft, Step, word};
-use super::file::{StackFile, expand};
+use super::file::StackFile;
+use super::project::Project;
 use super::service::{self, Mount, Port, Variable, bare_name, value_of};
 use super::to_swarm;
-use super::yaml::{Node, Value, compact, name, plain, quoted};
+use super::yaml::{Node, Value, name, plain, quoted};
 use crate::engines::Blueprint;
 use crate::error::FatalError;
 
@@ -13,12 +14,12 @@ use crate::error::FatalError;
 const OTHER_MAKERS: [(&str, &str); 2] = [("bitnami", "/bitnami"), ("linuxserver", "/config")];
 const INIT_SCRIPTS: &str = "/docker-entrypoint-initdb.d";
 
-pub fn draft(file: &StackFile, wishes: &Wishes) -> Result<Draft, FatalError> {
+pub fn draft(mut project: Project, wishes: &Wishes) -> Result<Draft, FatalError> {
+    let file = &mut project.file;
     let (key, engine) = find_server(file, wishes)?;
-    let project = project(file);
-    let name = wishes.name.clone().or(Some(project.clone()));
+    let key = &key.to_owned();
+    let name = wishes.name.clone().or(Some(project.name.clone()));
     let mut draft = Draft { service: key.into(), name, ..Draft::empty(engine) };
-    let mut file = StackFile { root: file.root.clone(), folder: file.folder.clone() };
     let server = &file.root["services"][key];
     if server["deploy"]["replicas"].text().is_some_and(|count| count != "1")
         || server["deploy"]["mode"].text() == Some("global")
@@ -28,7 +29,7 @@ pub fn draft(file: &StackFile, wishes: &Wishes) -> Result<Draft, FatalError> {
             engine.driver
         )));
     }
-    let variables = service::variables(&file, server).ok_or_else(|| {
+    let variables = service::variables(file, server).ok_or_else(|| {
         refused(format!(
             "cannot read the env_file of {key}. Run this on the machine that has the project"
         ))
@@ -38,29 +39,56 @@ pub fn draft(file: &StackFile, wishes: &Wishes) -> Result<Draft, FatalError> {
     let data = take_data_mount(server, &variables, &mut draft);
     choose_base(server, &mut draft);
     convert_variables(server, &variables, &mut draft);
-    to_swarm::convert(&file, &project, &mut draft);
+    let hosts: Vec<String> = [Some(&**key), server["container_name"].text()]
+        .into_iter()
+        .flatten()
+        .map(Into::into)
+        .collect();
+    to_swarm::convert(&project, &mut draft);
     drop_what_slotinit_sets(&mut draft);
-    redirect_clients(&mut draft);
+    redirect_clients(&hosts, &mut draft);
     match engine.instead_of_adopt {
         Some(how) => draft.after.push(Step::new(
             format!("The cluster starts empty, on new volumes. {how}."),
             Vec::new(),
         )),
-        None => adopt(&file, data, wishes, &mut draft)?,
+        None => adopt(&project.file, data, wishes, &mut draft)?,
     }
-    let stop = format!("cd {} && docker compose down", word(&file.folder.display().to_string()));
-    let text = "Back up the data, and stop the project. Do not add --volumes, which would delete the data.";
-    draft.before.push(Step::new(text, vec![format!("({stop})")]));
+    add_last_steps(&project, &mut draft);
     Ok(draft)
+}
+
+/// Whatever can go wrong with the new file should do so while the project still runs.
+fn add_last_steps(project: &Project, draft: &mut Draft) {
+    let containers = format!(
+        "$(docker ps --all --quiet --filter label=com.docker.compose.project={})",
+        project.name
+    );
+    let format = "{{range .Mounts}}{{println (or .Name .Source) .Destination}}{{end}}";
+    let folder = word(&project.file.folder.display().to_string());
+    draft.before.extend([
+        Step::new(
+            "On the node that runs the project, list its mounts. Each that has data must be in this file, by the same \
+             name or path. If the server's is not, run `slotinit new` again with --volume.",
+            vec![format!("docker inspect --format '{format}' {containers}")],
+        ),
+        Step::new(
+            "Save this file as stack.yml, and see that Docker takes it.",
+            vec!["slotinit check stack.yml && docker stack config --compose-file stack.yml >/dev/null".into()],
+        ),
+        Step::new(
+            "Back up the data, and stop the project. Do not add --volumes, which would delete the data.",
+            vec![format!("(cd {folder} && docker compose down)")],
+        ),
+    ]);
 }
 
 fn refused(why: String) -> FatalError {
     FatalError::Refused(why)
 }
 
-fn image_of(service: &Node) -> String {
-    let image = service["image"].text().unwrap_or_default();
-    expand(image).unwrap_or(image.into())
+fn image_of(service: &Node) -> &str {
+    service["image"].text().unwrap_or_default()
 }
 
 fn find_server<'a>(
@@ -71,7 +99,7 @@ fn find_server<'a>(
     let all = services.iter().map(|(key, _)| &**key).collect::<Vec<_>>().join(", ");
     services.retain(|(key, _)| wishes.service.as_ref().is_none_or(|wanted| wanted == key));
     let by_image = |service: &Node| {
-        Blueprint::all().find(|it| it.images.contains(&bare_name(&image_of(service))))
+        Blueprint::all().find(|it| it.images.contains(&bare_name(image_of(service))))
     };
     let found = services.iter().filter_map(|(key, service)| {
         let engine = match (by_image(service), wishes.engine) {
@@ -93,45 +121,36 @@ fn find_server<'a>(
     }
 }
 
-/// Compose names a project after its folder, in lower case and without other signs than `-` and `_`.
-fn project(file: &StackFile) -> String {
-    const VARIABLE: &str = "COMPOSE_PROJECT_NAME";
-    let saved = super::file::read_text(&file.folder.join(".env")).unwrap_or_default();
-    let saved = saved
-        .lines()
-        .find_map(|line| Some(line.trim().strip_prefix(VARIABLE)?.strip_prefix('=')?.to_owned()));
-    let named =
-        std::env::var(VARIABLE).ok().or(saved).or_else(|| expand(file.root["name"].text()?));
-    let project =
-        named.unwrap_or_else(|| crate::storage::files::name_of(&file.folder)).to_lowercase();
-    project
-        .replace(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c), "")
-        .trim_start_matches(['-', '_'])
-        .into()
-}
-
 /// Also takes out the init scripts, which run only on empty data.
 fn take_data_mount(server: &mut Node, variables: &[Variable], draft: &mut Draft) -> Option<Mount> {
     let engine = draft.engine;
     let moved_to = engine.data_variable.and_then(|name| value_of(variables, name));
-    let (image, mut data) = (image_of(server), None);
-    for item in server.remove("volumes").items() {
-        let mount = Mount::read(item);
-        let is_makers =
-            |(maker, path): &(&str, &str)| image.contains(maker) && mount.target.starts_with(path);
-        if data.is_none() && engine.has_data_at(&mount.target, moved_to) {
-            data = Some(mount);
-        } else if data.is_none() && !mount.is_read_only && OTHER_MAKERS.iter().any(is_makers) {
-            data = Some(Mount { target: engine.volumes[0].into(), ..mount });
-        } else if mount.target.starts_with(INIT_SCRIPTS) {
+    let maker = OTHER_MAKERS.iter().find(|(maker, _)| image_of(server).contains(maker));
+    let items = server.remove("volumes");
+    let mounts = || items.items().iter().map(Mount::read).enumerate();
+    // The data is in the deepest mount above it. Below a maker's folder, the deeper ones have settings.
+    let own = mounts()
+        .filter(|(_, it)| engine.has_data_at(&it.target, moved_to))
+        .max_by_key(|(_, it)| it.target.len());
+    let data = own.or_else(|| {
+        let makers = mounts().filter(|(_, it)| {
+            !it.is_read_only && maker.is_some_and(|(_, path)| it.target.starts_with(path))
+        });
+        let (index, mount) = makers.min_by_key(|(_, it)| it.target.len())?;
+        Some((index, Mount { target: engine.volumes[0].into(), ..mount }))
+    });
+    for (index, mount) in
+        mounts().filter(|(index, _)| data.as_ref().is_none_or(|(taken, _)| taken != index))
+    {
+        if mount.target.starts_with(INIT_SCRIPTS) {
             draft
                 .changes
                 .push(format!("{} is left out, since the data has been through it", mount.target));
         } else {
-            server["volumes"].push(item.clone());
+            server["volumes"].push(items.items()[index].clone());
         }
     }
-    data
+    data.map(|(_, mount)| mount)
 }
 
 fn choose_base(server: &Node, draft: &mut Draft) {
@@ -140,7 +159,7 @@ fn choose_base(server: &Node, draft: &mut Draft) {
         draft.base = Some("IMAGE_OF_YOUR_VERSION".into());
         draft.changes.push("The base must be the official image, or one built on it, in the version that has the data. Its variables may differ from yours".into());
     } else {
-        draft.base = Some(image);
+        draft.base = Some(image.into());
     }
 }
 
@@ -153,17 +172,12 @@ fn convert_variables(server: &mut Node, variables: &[Variable], draft: &mut Draf
     draft.has_password =
         variables.iter().any(|it| it.name.contains("PASS") || it.name.contains("AUTH"));
 
-    let mut words: Vec<String> = match server["command"].text() {
-        Some(line) => shlex::split(line).unwrap_or_default(),
-        None => {
-            server["command"].items().iter().filter_map(|it| it.text().map(Into::into)).collect()
-        }
-    };
+    let mut words = service::words(&server["command"]);
     let option = words.iter().position(|word| Some(&**word) == engine.password_option);
     if let Some(index) = option.filter(|index| index + 1 < words.len()) {
         environment[engine.password] = quoted(words.remove(index + 1));
         draft.changes.push(format!(
-            "The value of {} is now in {}, where no other process can read it",
+            "The value of {} is now in {}, since anyone on the host can read a command",
             words.remove(index),
             engine.password
         ));
@@ -185,17 +199,11 @@ fn drop_what_slotinit_sets(draft: &mut Draft) {
     let dropped: Vec<&str> =
         ours.into_iter().filter(|name| !server.remove(name).is_null()).collect();
     server["deploy"].entries_mut().retain(|(name, _)| ["labels", "resources"].contains(&&**name));
-    for item in server.remove("ports").items() {
-        let Port { published, target, .. } = Port::read(item);
-        let target = if target == engine.port.to_string() {
-            engine.primary_port.to_string()
-        } else {
-            target
-        };
-        let mut port = compact(&[]);
-        published.into_iter().for_each(|published| port["published"] = plain(published));
-        (port["target"], port["mode"]) = (plain(target), plain("host"));
-        server["ports"].push(port);
+    for mut port in server.remove("ports").items().iter().map(Port::read) {
+        if port.target == engine.port.to_string() {
+            port.target = engine.primary_port.to_string();
+        }
+        server["ports"].push(Port { is_in_host_mode: true, ..port }.write());
     }
     if !dropped.is_empty() {
         draft
@@ -204,8 +212,8 @@ fn drop_what_slotinit_sets(draft: &mut Draft) {
     }
 }
 
-/// Gives the primary's port to each variable that names the server's own.
-fn redirect_clients(draft: &mut Draft) {
+/// Gives the primary's port to each variable that names the server's own. `hosts` are the server's names.
+fn redirect_clients(hosts: &[String], draft: &mut Draft) {
     let Blueprint { port, primary_port, writes_go_to_primary: true, .. } = *draft.engine else {
         return;
     };
@@ -214,15 +222,16 @@ fn redirect_clients(draft: &mut Draft) {
         draft.root["services"].entries_mut().iter_mut().filter(|(key, _)| *key != host)
     {
         let mut variables = service::environment(client);
-        let names_host = variables.iter().any(|(_, node)| node.text() == Some(&host));
+        let names_host =
+            variables.iter().any(|(_, node)| hosts.iter().any(|host| node.text() == Some(host)));
         let count = changed.len();
         for (name, node) in &mut variables {
             let new = match node.text() {
                 Some(text) if names_host && name.contains("PORT") && text == port.to_string() => {
                     Some(primary_port.to_string())
                 }
-                text => text.and_then(|text| {
-                    with_port(text, &format!("{host}:{port}"), &format!("{host}:{primary_port}"))
+                text => hosts.iter().find_map(|host| {
+                    with_port(text?, &format!("{host}:{port}"), &format!("{host}:{primary_port}"))
                 }),
             };
             if let Some(new) = new {
@@ -289,11 +298,6 @@ fn adopt(
             )));
         }
     };
-    let root = &draft.root;
-    if let Some(volume) = root["volumes"][&source]["name"].text() {
-        let text = "On the node that has the data, check that this is its volume. If not, run `slotinit new` again with --volume.";
-        draft.before.push(Step::new(text, vec![format!("docker volume inspect {}", word(volume))]));
-    }
     draft.adopts = true;
     let server = draft.service();
     server["volumes"].push(quoted(format!("{source}:{target}")));

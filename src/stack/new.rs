@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::draft::{Draft, Step, word};
-use super::file::{StackFile, expand};
 use super::moving_in;
+use super::project::Project;
 use super::service::SWARM_KEYS;
 use super::yaml::{compact, name, plain, quoted};
 use crate::config::backup::BackupConfig;
@@ -55,7 +55,7 @@ pub struct Wishes {
 
 pub fn new(wishes: &Wishes) -> Result<String, FatalError> {
     let mut draft = match (&wishes.from, wishes.engine) {
-        (Some(path), _) => moving_in::draft(&StackFile::read(path)?, wishes)?,
+        (Some(path), _) => moving_in::draft(Project::read(path)?, wishes)?,
         (None, engine) => Draft::empty(engine.expect("the parser asks for one of the two")),
     };
     draft.name = wishes.name.clone().or(draft.name);
@@ -76,7 +76,7 @@ pub fn new(wishes: &Wishes) -> Result<String, FatalError> {
         if has_registry(wishes) { "--with-registry-auth" } else { "--resolve-image never" };
     let deploy = format!("docker stack deploy {option} --compose-file stack.yml {}", draft.stack());
     steps.push(Step::new(
-        "Save this file as stack.yml and deploy it, or paste it into Portainer.",
+        "Deploy this file as stack.yml, or paste it into Portainer.",
         vec![deploy],
     ));
     steps.append(&mut draft.after);
@@ -141,7 +141,7 @@ fn add_image(draft: &mut Draft, wishes: &Wishes) -> Step {
         wishes.image.as_deref().map_or(plain(format!("${{IMAGE:-{usual}}}")), name);
     let image = word(wishes.image.as_ref().unwrap_or(&usual));
     let base = match (&draft.base, draft.engine.official_image()) {
-        (Some(base), _) => format!(" --base {}", word(&expand(base).unwrap_or(base.clone()))),
+        (Some(base), _) => format!(" --base {}", word(base)),
         (None, Some(_)) => String::new(),
         (None, None) => " --base OFFICIAL_IMAGE".into(),
     };
@@ -188,6 +188,10 @@ fn add_members(draft: &mut Draft, wishes: &Wishes) -> Option<Step> {
     service["stop_grace_period"] =
         plain("2m").noted("Longer than SLOTINIT_STOP_TIMEOUT, which is 100s.");
     let variables = &mut service["environment"];
+    if wishes.image.is_some() {
+        variables["SLOTINIT_DRIVER"] =
+            plain(engine.driver).noted("The image sets it too. Here it is for `slotinit check`.");
+    }
     variables["SLOTINIT_TASK"] = quoted("{{.Task.Name}}");
     if engine.needs_forward {
         variables["SLOTINIT_FORWARD"] = quoted(format!("{}:{}", engine.primary_port, engine.port));

@@ -1,7 +1,7 @@
 //! The parts of a service, each of which Compose takes in a short form and in a long one.
 
 use super::file::{self, StackFile, expand};
-use super::yaml::{Node, Value};
+use super::yaml::{Node, Value, compact, plain, quoted};
 
 /// The keys that Swarm gives effect to, in the order in which `new` writes them.
 pub const SWARM_KEYS: [&str; 30] = [
@@ -56,6 +56,7 @@ pub struct Port {
     pub address: Option<String>,
     pub published: Option<String>,
     pub target: String,
+    pub is_udp: bool,
     pub is_in_host_mode: bool,
 }
 
@@ -75,10 +76,14 @@ pub fn variables(file: &StackFile, service: &Node) -> Option<Vec<Variable>> {
     let mut all = Vec::new();
     for item in service["env_file"].items() {
         let path = file.folder.join(expand(item.text().or(item["path"].text())?)?);
+        if item["required"].text() == Some("false") && !path.exists() {
+            continue;
+        }
         let text = file::read_text(&path).ok()?;
-        let pairs = text.lines().filter_map(|line| line.trim_start().split_once('='));
-        all.extend(pairs.filter(|(name, _)| !name.starts_with('#')).map(|(name, value)| {
-            Variable { name: name.into(), value: Some(value.into()), line: item.line }
+        all.extend(file::assignments(&text).map(|(name, value)| Variable {
+            name: name.into(),
+            value: Some(value.into()),
+            line: item.line,
         }));
     }
     all.extend(environment(service).into_iter().map(|(name, node)| Variable {
@@ -98,6 +103,24 @@ pub fn value_of<'a>(variables: &'a [Variable], name: &str) -> Option<&'a str> {
 pub fn bare_name(image: &str) -> &str {
     let image = image.split('@').next().unwrap_or(image);
     image.rsplit('/').next().unwrap_or(image).split(':').next().unwrap_or(image)
+}
+
+/// The words of a command, in either form. A variable's braces may have spaces in them.
+pub fn words(command: &Node) -> Vec<String> {
+    let Some(line) = command.text() else {
+        return command.items().iter().filter_map(|word| word.text().map(Into::into)).collect();
+    };
+    let mut parts = line.split("${");
+    let mut kept_whole = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (inside, rest) = part.split_at(part.find('}').unwrap_or(0));
+        kept_whole += &format!("${{{}{rest}", inside.replace(' ', "\0"));
+    }
+    shlex::split(&kept_whole)
+        .unwrap_or_default()
+        .iter()
+        .map(|word| word.replace('\0', " "))
+        .collect()
 }
 
 /// The name of the secret or the config that an entry of the service stands for.
@@ -138,16 +161,35 @@ impl Port {
                 address: owned(node["host_ip"].text()),
                 published: owned(node["published"].text()),
                 target: node["target"].text().unwrap_or_default().into(),
+                is_udp: node["protocol"].text() == Some("udp"),
                 is_in_host_mode: node["mode"].text() == Some("host"),
             };
         };
-        let mut parts = parts(text.trim_end_matches("/tcp")).into_iter().rev();
+        let mut parts =
+            parts(text.trim_end_matches("/tcp").trim_end_matches("/udp")).into_iter().rev();
         Self {
             target: parts.next().unwrap_or_default().into(),
             published: owned(parts.next().filter(|port| !port.is_empty())),
             address: owned(parts.next()),
+            is_udp: text.ends_with("/udp"),
             is_in_host_mode: false,
         }
+    }
+
+    /// Only the long form can name the host mode, and only the short one a range.
+    pub fn write(&self) -> Node {
+        let protocol = if self.is_udp { "udp" } else { "tcp" };
+        if !self.is_in_host_mode {
+            let published =
+                self.published.as_ref().map_or(String::new(), |port| format!("{port}:"));
+            return quoted(format!("{published}{}/{protocol}", self.target));
+        }
+        let number = |port: &str| port.parse::<u16>().map_or(quoted(port), plain);
+        let mut node = compact(&[]);
+        self.published.iter().for_each(|port| node["published"] = number(port));
+        (node["target"], node["protocol"], node["mode"]) =
+            (number(&self.target), plain(protocol), plain("host"));
+        node
     }
 }
 

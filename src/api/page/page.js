@@ -226,13 +226,17 @@ function memberCard(member) {
 /**
  * @param {Backups | undefined} backups
  * @param {number} now
+ * @param {Member} [own]
  */
-function backupLines(backups, now) {
+function backupLines(backups, now, own) {
+  if (!backups && own && !own.engine_version && !own.primary) {
+    return [make("p", "Only the task that runs the program knows of its backups. Open this page on its node.")];
+  }
   if (!backups) {
     return [make(
       "p",
       ...prose(
-        "This task knows of no backups. A mistake such as a dropped table reaches every member, and " +
+        "There are no backups. A mistake such as a dropped table reaches every member, and " +
           "only a backup undoes it. `SLOTINIT_BACKUP` turns them on.",
       ),
     )];
@@ -289,7 +293,7 @@ function draw({ now, summary, status, events }) {
   );
   const missing = status.missing_slots.map((slot) => ({ name: null, slot, state: "absent" }));
   fill("members", ...[...members, ...missing].map(memberCard));
-  fill("backups", ...backupLines(status.backups, Date.parse(now)));
+  fill("backups", ...backupLines(status.backups, Date.parse(now), members.find((member) => member.this)));
 
   const showsAll = byId("more").ariaExpanded === "true";
   fill("events", ...events.toReversed().slice(0, showsAll ? undefined : FIRST_EVENTS).map(eventLine));

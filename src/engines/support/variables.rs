@@ -14,6 +14,12 @@ pub fn flag(name: &str) -> Result<Option<bool>, EngineError> {
     from_environment(name)?.map_or(Ok(None), |value| parse_flag(name, &value))
 }
 
+/// Whether some engine's `…_ALLOW_UNSAFE` says yes.
+pub fn allow_unsafe() -> bool {
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    names.filter(|name| name.ends_with("_ALLOW_UNSAFE")).any(|name| flag(&name) == Ok(Some(true)))
+}
+
 /// Any other word is refused, since a guess could leave a server open to everyone.
 pub fn parse_flag(name: &str, value: &str) -> Result<Option<bool>, EngineError> {
     match tidy(value).to_lowercase().as_str() {

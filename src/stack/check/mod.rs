@@ -156,13 +156,35 @@ impl Subject<'_> {
     }
 
     fn check_keys(&mut self) {
-        for (key, node) in self.node.entries() {
-            if let Some(meant) = nearest(key, SWARM_KEYS).filter(|_| key.len() > 5) {
-                self.mistake(
-                    node.line,
-                    "misspelt",
-                    format!("A service has no `{key}`. Did you mean `{meant}`?"),
-                );
+        const UPDATE: &[&str] =
+            &["parallelism", "delay", "failure_action", "monitor", "max_failure_ratio", "order"];
+        const DEPLOY: &[&str] = &[
+            "replicas",
+            "endpoint_mode",
+            "placement",
+            "update_config",
+            "rollback_config",
+            "restart_policy",
+            "resources",
+            "labels",
+        ];
+        let deploy = &self.node["deploy"];
+        for (part, known) in [
+            (self.node, &SWARM_KEYS[..]),
+            (deploy, DEPLOY),
+            (&deploy["placement"], &["constraints", "preferences", "max_replicas_per_node"]),
+            (&deploy["update_config"], UPDATE),
+            (&deploy["rollback_config"], UPDATE),
+        ] {
+            // Short words are too much alike.
+            for (key, node) in part.entries().iter().filter(|(key, _)| key.len() > 5) {
+                if let Some(meant) = nearest(key, known.iter().copied()) {
+                    self.mistake(
+                        node.line,
+                        "misspelt",
+                        format!("There is no key `{key}`. Did you mean `{meant}`?"),
+                    );
+                }
             }
         }
     }

@@ -16,6 +16,12 @@ fn value_or(node: &Node, default: &str) -> Option<String> {
     expand(node.text().unwrap_or(default))
 }
 
+/// It also leaves out the parts that Docker adds to an official image's name by itself.
+fn without_tag(image: &str) -> &str {
+    let short = image.rsplit_once("library/").map_or(image, |(_, name)| name);
+    short.split([':', '@']).next().unwrap_or(short)
+}
+
 impl<'a> Subject<'a> {
     pub(super) fn mounts(&self) -> impl Iterator<Item = (Mount, usize)> + use<'a> {
         self.node["volumes"].items().iter().map(|item| (Mount::read(item), item.line))
@@ -44,9 +50,7 @@ impl<'a> Subject<'a> {
         let (node, image) = (self.node, self.image());
         if let Driver::Engine(engine) = self.driver
             && !self.starts_through_slotinit()
-            && engine
-                .official_image()
-                .is_some_and(|it| it.split(':').next() == image.split(':').next())
+            && engine.official_image().is_some_and(|it| without_tag(it) == without_tag(&image))
         {
             let text = format!(
                 "The official image of {} has no slotinit, so each replica would be a database of its own. Build one \
@@ -120,12 +124,15 @@ impl<'a> Subject<'a> {
         let node = &self.node["stop_grace_period"];
         let Some(text) = value_or(node, USUAL_GRACE) else { return };
         let stop = humantime::format_duration(stop_timeout);
-        let why = match humantime::parse_duration(&text) {
-            Ok(grace) if grace > stop_timeout => return,
-            Ok(_) => format!(
+        let has_dockers_units = text
+            .split(|c: char| c.is_ascii_digit() || c == '.')
+            .all(|unit| ["", "h", "m", "s", "ms"].contains(&unit));
+        let why = match humantime::parse_duration(&text).ok().filter(|_| has_dockers_units) {
+            Some(grace) if grace > stop_timeout => return,
+            Some(_) => format!(
                 "Docker kills a task {text} after its stop signal, and a safe stop can take {stop}"
             ),
-            Err(_) => "Docker needs a time with its unit".into(),
+            None => "Docker needs a time whose unit is h, m or s".into(),
         };
         let enough = (stop_timeout.as_secs() + 20).div_ceil(60);
         self.mistake(

@@ -114,9 +114,9 @@ fn start_seaweedfs(host: &Host) -> String {
         project().display()
     ));
     host.run(&format!(
-        "until curl --silent --fail --noproxy '*' --aws-sigv4 aws:amz:us-east-1:s3 --user {id}:{secret} \
-         --header x-amz-content-sha256:UNSIGNED-PAYLOAD --request PUT http://127.0.0.1:3900/backups; \
-         do sleep 0.5; done"
+        "bucket() {{ curl --silent --fail --max-time 5 --noproxy '*' --aws-sigv4 aws:amz:us-east-1:s3 \
+         --user {id}:{secret} --header x-amz-content-sha256:UNSIGNED-PAYLOAD \"$@\" http://127.0.0.1:3900/backups; }}; \
+         until bucket --request PUT || bucket --head; do sleep 0.5; done"
     ));
     format!("{id} {secret}")
 }

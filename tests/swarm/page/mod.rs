@@ -130,5 +130,5 @@ fn long_the_page_shows_a_copy_and_an_update_and_its_command_ends_an_outage() {
     browser.show_as(1100, "dark");
     browser.photograph("outage");
     copy_and_run(&cluster, &browser, "--yes");
-    browser.await_text("#verdict", "Your data is on only one disk");
+    browser.await_text("#verdict", "Your data is on only one machine");
 }

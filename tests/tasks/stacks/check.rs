@@ -17,6 +17,13 @@ fn each_mistake_is_found_alone_and_on_its_line() {
         ("db:/var/lib/mysql", "data:/var/lib/mysql".into(), "no-volume", "not declared"),
         ("period: 2m", "period: 1m30s".into(), "grace-period", "stop_grace_period: 2m"),
         ("period: 2m", "period: 120".into(), "grace-period", "unit"),
+        ("period: 2m", "period: 2min".into(), "grace-period", "unit"),
+        (
+            "update_config: {parallelism",
+            "update_config: {paralelism".into(),
+            "misspelt",
+            "`parallelism`?",
+        ),
         ("mode: dnsrr", "mode: vip".into(), "endpoint-mode", "dnsrr"),
         ("mode: dnsrr", "mode: dns-rr".into(), "endpoint-mode", "no such mode"),
         ("deploy:", in_service("ports: [\"3306:3307\"]"), "endpoint-mode", "mode: host"),
