@@ -148,7 +148,7 @@ fn of_backups(status: &Status, now: Time) -> Vec<Advice> {
     backups.faults().into_iter().chain(overdue).map(advise).collect()
 }
 
-fn of_absence(status: &Status) -> Option<Advice> {
+pub fn of_absence(status: &Status) -> Option<Advice> {
     let absent = status.current().filter(|member| member.state == MemberState::Absent);
     let slots = status.missing_slots.iter().map(|slot| format!("slot {slot}"));
     let names: Vec<String> = absent.map(Member::label).chain(slots).collect();
@@ -163,7 +163,8 @@ fn of_absence(status: &Status) -> Option<Advice> {
     (!names.is_empty()).then(|| Advice {
         is_urgent: false,
         problem: format!("No task answers for {}", names.join(", ")),
-        remedy: "That is usual for a moment in an update. If it lasts, find out why its task does not run".into(),
+        remedy: "That is usual for a moment in an update. If it lasts, find out why its task does not run. If \
+                 its node is gone for good, add one with the image and the label".into(),
         command,
     })
 }

@@ -1,6 +1,6 @@
 //! What a task shows to the outside: its HTTP routes, its local socket, its status and its metrics.
 
-mod advice;
+pub mod advice;
 pub mod local;
 pub mod metrics;
 pub mod page;

@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use tabwriter::TabWriter;
 
+use crate::api::advice;
 use crate::api::local::{self, Request};
 use crate::api::status::{MemberState, Status};
 use crate::api::summary::Summary;
@@ -102,6 +103,16 @@ fn render(status: &Status, now: u64) -> String {
     if !risks.is_empty() {
         parts.push(risks.join("\n"));
     }
+    // In an outage, the members' own reasons say more.
+    if let Some(absence) = advice::of_absence(status).filter(|_| serving > 0) {
+        let command = absence.command.map(|it| format!("\nOn a manager: {}", it.line));
+        parts.push(format!(
+            "{}. {}.{}",
+            absence.problem,
+            absence.remedy,
+            command.unwrap_or_default()
+        ));
+    }
     let waiting = status.members.iter().filter(|member| !member.this).filter_map(|member| {
         let reason = member
             .reason
@@ -124,6 +135,9 @@ pub(super) fn backups(state: &BackupState, now: u64) -> String {
         format!("Restorable up to: {}", state.restorable.map_or_else(none, |(_, to)| when(to))),
         format!("Last test restore: {}", state.last_test.map_or_else(none, test)),
     ];
+    if state.last_backup.is_none() && state.backup_due.is_none() {
+        lines.push("No member has read the repository yet. `slotinit backup list` does.".into());
+    }
     lines.extend(state.work.iter().map(|work| format!("Now {work}")));
     lines.extend(state.faults().iter().map(|fault| format!("BACKUPS AT RISK: {fault}.")));
     lines.join("\n")

@@ -78,8 +78,8 @@ words! {
         Strangers = "strangers",
         /// Tasks of an earlier release, with failovers of their own, may still run.
         Predecessor = "predecessor",
-        /// A recovery is possible, but waits 15 s for tasks that may be starting. PostgreSQL and
-        /// Valkey wait 30 s.
+        /// A recovery is possible, but waits 15 s for tasks that may be starting. An engine
+        /// whose primary the agents elect waits 30 s.
         AwaitStragglers = "await-stragglers",
         /// Another task's engine is starting or stopping.
         AwaitEngines = "await-engines",

@@ -46,15 +46,28 @@ pub fn draft(mut project: Project, wishes: &Wishes) -> Result<Draft, FatalError>
         .collect();
     to_swarm::convert(&project, &mut draft);
     drop_what_slotinit_sets(&mut draft);
-    redirect_clients(&hosts, &mut draft);
-    match engine.instead_of_adopt {
-        Some(how) => draft.after.push(Step::new(
-            format!("The cluster starts empty, on new volumes. {how}."),
-            Vec::new(),
-        )),
-        None => adopt(&project.file, data, wishes, &mut draft)?,
+    if ["command", "configs"].iter().any(|part| draft.service().has(part)) {
+        draft.changes.push(format!(
+            "An option of {key} that could lose writes is overruled or refused. The task's log names each, and \
+             the manual's page for the engine lists them"
+        ));
     }
+    redirect_clients(&hosts, &mut draft);
+    let copy = match engine.instead_of_adopt {
+        Some(how) => {
+            let text = format!("The cluster starts empty, on new volumes. {how}.");
+            draft.after.push(Step::new(text, Vec::new()));
+            None
+        }
+        None => Some(adopt(&project.file, data, wishes, &mut draft)?),
+    };
     add_last_steps(&project, &mut draft);
+    draft.before.extend(copy);
+    let tasks = format!("docker stack ps --no-trunc {}", draft.stack());
+    draft.after.push(Step::new(
+        "See that each application runs. If a task fails again and again, `docker service logs` has the cause.",
+        vec![tasks],
+    ));
     Ok(draft)
 }
 
@@ -77,7 +90,8 @@ fn add_last_steps(project: &Project, draft: &mut Draft) {
             vec!["slotinit check stack.yml && docker stack config --compose-file stack.yml >/dev/null".into()],
         ),
         Step::new(
-            "Back up the data, and stop the project. Do not add --volumes, which would delete the data.",
+            "Stop the project. Do not add --volumes, which would delete the data. Older installations call the \
+             command `docker-compose`.",
             vec![format!("(cd {folder} && docker compose down)")],
         ),
     ]);
@@ -262,12 +276,13 @@ fn with_port(text: &str, old: &str, new: &str) -> Option<String> {
         .then(|| format!("{before}{new}{after}"))
 }
 
+/// Returns the step that backs the data up, once its server has stopped.
 fn adopt(
     file: &StackFile,
     data: Option<Mount>,
     wishes: &Wishes,
     draft: &mut Draft,
-) -> Result<(), FatalError> {
+) -> Result<Step, FatalError> {
     let key = draft.service.clone();
     let target = data.as_ref().map_or(draft.engine.volumes[0], |mount| &mount.target);
     let source = match (&wishes.volume, &data) {
@@ -304,11 +319,31 @@ fn adopt(
     server["environment"]["SLOTINIT_BOOTSTRAP"] = plain("never").noted(
         "If no task finds the data, they wait. They never start an empty cluster in its place.",
     );
-    let exec = format!(
-        "docker exec $(docker ps --quiet --filter name={}) slotinit",
-        word(&format!("{}_{key}.", draft.stack()))
+    add_adoption(draft);
+    let volume = &draft.root["volumes"][&source];
+    let full_name = volume["name"].text().or(volume["external"]["name"].text()).unwrap_or(&source);
+    let copy = format!(
+        "docker run --rm --user 0 --volume {}:/data:ro --entrypoint tar {} -cC /data . >{}",
+        word(full_name),
+        word(draft.base.as_deref().unwrap_or_default()),
+        word(&format!("{key}-before.tar"))
     );
-    let text = "On a member's node, wait until the first command says `unadopted`. The second then makes the data the cluster's.";
-    draft.after.push(Step::new(text, vec![format!("{exec} status"), format!("{exec} adopt")]));
-    Ok(())
+    Ok(Step::new("Keep a copy of the stopped server's files.", vec![copy]))
+}
+
+fn add_adoption(draft: &mut Draft) {
+    let service = format!("{}_{}", draft.stack(), draft.service);
+    let task = format!("$(docker ps --quiet --filter name={})", word(&format!("{service}.")));
+    let ready = word(&format!("ready://{service}?members=2"));
+    draft.after.push(Step::new(
+        "On the node with the data, wait until its task says `unadopted`, and make the data the cluster's. It \
+         starts once all three tasks run. The last two commands wait for a second copy, and show the state.",
+        vec![
+            format!("member() {{ docker exec {task} slotinit \"$@\"; }}"),
+            "until member status 2>&1 | grep unadopted; do sleep 2; done".into(),
+            "member adopt".into(),
+            format!("member wait --timeout 1h {ready}"),
+            "member status".into(),
+        ],
+    ));
 }

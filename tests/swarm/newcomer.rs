@@ -117,7 +117,7 @@ fn long_a_compose_project_moves_in_by_the_steps_that_new_prints() {
 
     let commands: Vec<&str> =
         stack.lines().filter_map(|line| line.strip_prefix("#      ")).collect();
-    let [build, on_manager @ .., status, adopt] = &commands[..] else { panic!() };
+    let [build, on_manager @ ..] = &commands[..] else { panic!() };
     lab.numbers().for_each(|node| _ = shell(&lab, node, build));
     let script = on_manager.join("\n").replace("docker compose", "docker-compose");
     let script = script.replace(
@@ -125,11 +125,9 @@ fn long_a_compose_project_moves_in_by_the_steps_that_new_prints() {
         "for n in 1 2 3; do docker node update --label-add db=true node$n; done",
     );
     shell(&lab, 1, &script.replace("NODE", "node1"));
-    until("the data is found", || {
-        shell(&lab, 1, &format!("{status} || true")).contains("[unadopted]")
-    });
-    shell(&lab, 1, adopt);
+    assert!(shell(&lab, 1, "tar -tf database-before.tar").contains("shop/kept.ibd"));
 
+    let status = "docker exec $(docker ps --quiet --filter name=shop_database) slotinit status";
     until("all is well", || shell(&lab, 1, status).contains("safe on 3 members and in a backup"));
     let query = "SELECT note, @@max_connections, @@max_allowed_packet DIV 1048576 FROM shop.kept";
     assert_eq!(

@@ -91,8 +91,9 @@ fn count(input: &DoctorInput, here: usize, findings: &mut Findings) {
         Some(expected) => findings.fault(
             "too-few",
             format!(
-                "{here} of {expected} expected tasks answer. Raise the replicas, see `docker service ps \
-                 --no-trunc` for a task that cannot start, or set SLOTINIT_BOOTSTRAP_EXPECT"
+                "{here} of {expected} expected tasks answer. `docker service ps --no-trunc` says why a \
+                 task does not run. If its node is gone, add one with the image and the label. If the \
+                 service has fewer replicas, raise them, or set SLOTINIT_BOOTSTRAP_EXPECT"
             ),
         ),
         None => findings.fault("setting", "Tasks without slot numbers need SLOTINIT_BOOTSTRAP_EXPECT"),

@@ -30,7 +30,13 @@ fn a_project_keeps_its_data_its_settings_and_its_application() {
     assert_eq!(check(&stack).ok(), "Found no mistake in database.");
     assert_has(
         &stack,
-        &["--base mariadb:11.8", "My Shop/my.cnf'", "My Shop/.env'; set +a", "slotinit adopt"],
+        &[
+            "--base mariadb:11.8",
+            "My Shop/my.cnf'",
+            "My Shop/.env'; set +a",
+            "member adopt",
+            "--volume myshop_dbdata:/data:ro",
+        ],
     );
 
     let config = docker_config(&stack);
