@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{report, rounds};
 use crate::common::until;
 use crate::conformance::elected::{lead_on, server_of};
-use crate::conformance::{Acks, Cluster, Engine, POSTGRES, VALKEY};
+use crate::conformance::{Cluster, Engine, History, POSTGRES, VALKEY};
 use crate::lab::{Images, ROOT_PASSWORD};
 
 const FAULTS: [&str; 3] = ["a switchover", "the engine's crash", "the host's death"];
@@ -28,7 +28,7 @@ fn quiet_cluster(engine: Engine, tag: &str) -> Cluster {
 /// For each fault, the longest time without an acknowledged write in each round. One client writes
 /// 100 times a second through the forwarded port of node 1, whose member is never the primary.
 fn stalls(cluster: &Cluster) -> [Vec<f64>; 3] {
-    let acks = Acks::of(cluster);
+    let history = History::of(cluster);
     lead_on(cluster, 2);
     cluster
         .docker(
@@ -40,16 +40,16 @@ fn stalls(cluster: &Cluster) -> [Vec<f64>; 3] {
     for fault in (0..rounds(3)).flat_map(|_| 0..FAULTS.len()) {
         let node = cluster.primary().node.max(2);
         let primary = lead_on(cluster, node);
-        acks.await_more();
-        let before = acks.times().len() - 1;
+        history.await_more();
+        let before = history.times().len() - 1;
         match fault {
             0 => drop(lead_on(cluster, 5 - node)),
             1 => primary.signal_each(&server_of(cluster.engine), Signal::SIGKILL),
             _ => cluster.crash([node]),
         }
-        acks.await_more();
+        history.await_more();
         let gaps =
-            acks.times()[before..].windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max);
+            history.times()[before..].windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max);
         println!("{}: {gaps:.2} s", FAULTS[fault]);
         stalls[fault].push(gaps);
         if fault == 2 {

@@ -17,7 +17,7 @@ const LONGEST_TEXT: usize = 300;
 /// Events from a clock that runs further ahead would push all true ones out.
 const MOST_AHEAD: SignedDuration = SignedDuration::from_hours(24);
 /// One question without an answer is no event.
-const LEAST_ABSENCE: SignedDuration = SignedDuration::from_secs(3);
+const LEAST_ABSENCE: SignedDuration = SignedDuration::from_millis(4500);
 
 words! {
     #[derive(PartialOrd, Ord)]
@@ -116,8 +116,9 @@ pub fn of_reason(reason: &Explanation) -> Option<(EventKind, String)> {
 /// Notices the peers that fall silent, since those cannot say so themselves.
 #[derive(Default)]
 pub struct Attendance {
-    /// Each peer's name, and when it was first missed.
-    expected: BTreeMap<IpAddr, (String, Option<Timestamp>)>,
+    /// Each peer's name, and when it was last here. An absence has that time, so that it comes
+    /// before the election that it causes.
+    expected: BTreeMap<IpAddr, (String, Timestamp)>,
     /// Where each peer was when its absence was noted.
     absent: BTreeMap<String, IpAddr>,
 }
@@ -136,17 +137,13 @@ impl Attendance {
             if self.absent.remove(name) == Some(*address) {
                 events.push(event(now, name, "answered again"));
             }
-            self.expected.insert(*address, (name.clone(), None));
+            self.expected.insert(*address, (name.clone(), now));
         }
         let sees_most = 2 * (here.len() + 1) > self.expected.len() + 1;
-        self.expected.retain(|address, (name, missed)| {
-            if here.contains_key(address) {
-                return true;
-            }
-            let since = *missed.get_or_insert(now);
-            let may_be_slow = now.duration_since(since) < LEAST_ABSENCE;
+        self.expected.retain(|address, (name, last_here)| {
+            let may_be_slow = now.duration_since(*last_here) < LEAST_ABSENCE;
             if !may_be_slow && sees_most {
-                events.push(event(since, name, "stopped answering"));
+                events.push(event(*last_here, name, "stopped answering"));
                 self.absent.insert(name.clone(), *address);
             }
             may_be_slow

@@ -11,8 +11,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json, to_value};
 
 use super::peer_v1::Answer;
-use super::samples;
+use super::{backup_v1, samples};
 use crate::api::status::{LeaseKind, MemberState, Status};
+use crate::api::summary::Summary;
+use crate::core::backup::Time;
 use crate::core::lease::{ClaimRecord, Family};
 use crate::core::record::Record;
 use crate::core::registry::RegistryChange;
@@ -21,6 +23,7 @@ use crate::core::single::{SingleReport, SingleState};
 use crate::core::volume::Kind;
 use crate::core::{Membership, ReasonCode, SeatId, SeatState};
 use crate::storage::envelope;
+use crate::verify::fuzz::{fuzz, fuzz_text};
 
 /// Whether `new` has all that `old` has. Fields may have been added since.
 pub fn covers(new: &Value, old: &Value) -> bool {
@@ -284,4 +287,59 @@ fn what_the_release_wrote_is_read_whole_for_every_driver() {
             assert_nothing_is_lost::<Answer>(&folder.join("answer.json"));
         }
     }
+}
+
+/// The file of this name from each driver of the release.
+fn released(name: &str) -> Vec<Vec<u8>> {
+    let drivers = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/released-1"));
+    let mut files: Vec<_> = drivers
+        .unwrap()
+        .filter_map(|driver| fs::read(driver.unwrap().path().join(name)).ok())
+        .collect();
+    files.sort();
+    files
+}
+
+/// What has been accepted can be written, and is accepted again.
+fn accepted<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    let read: T = serde_json::from_slice(bytes).ok()?;
+    serde_json::from_slice::<T>(&serde_json::to_vec(&read).unwrap()).unwrap();
+    Some(read)
+}
+
+#[test]
+fn fuzz_peer_reports() {
+    let mut samples = released("answer.json");
+    samples.push(json!({"nonce": "a", "report": recorded_report()}).to_string().into());
+    fuzz(&samples, |bytes| accepted::<Answer>(bytes).is_some());
+}
+
+#[test]
+fn fuzz_records() {
+    let content = |file: Vec<u8>| envelope::decode::<Value>(&file).unwrap().to_string();
+    let files = released("seat.json").into_iter().chain(released("claim.json"));
+    fuzz(&files.map(content).collect::<Vec<_>>(), |bytes| {
+        let _ = envelope::decode::<Record>(bytes);
+        accepted::<Record>(bytes).is_some() | accepted::<ClaimRecord>(bytes).is_some()
+    });
+}
+
+#[test]
+fn fuzz_statuses() {
+    fuzz(&released("status.json"), |bytes| {
+        accepted::<Status>(bytes).map(|status| Summary::of(&status, Time(1))).is_some()
+    });
+}
+
+#[test]
+fn fuzz_manifests() {
+    let manifest = r#"{"driver":"a","engine_version":[17,5],"began":"2026-01-31T03:00:00Z",
+        "ended":"2026-01-31T03:00:09Z","log":{"term":1,"offset":7,"further":0},"bytes":9,"parts":[{"bytes":4,"sha256":"ab"}]}"#;
+    let piece = "00000001.0000000000000007-00000002.0000000000000009-20260131T030010Z-ab.age";
+    fuzz_text(&[manifest, piece], |text| {
+        accepted::<backup_v1::Manifest>(text.as_bytes()).is_some()
+            | backup_v1::parse_piece(text)
+                .map(|(from, to, time)| backup_v1::piece_stem(from, to, time))
+                .is_some()
+    });
 }

@@ -369,6 +369,17 @@ mod tests {
         }
     }
 
+    #[test]
+    fn fuzz_stack_files() {
+        let samples = [
+            include_str!("../../examples/galera/stack.yml"),
+            "a: &x {b: [1, 'c']}\nd:\n  <<: *x\n  e: |\n    f\n",
+        ];
+        crate::verify::fuzz::fuzz_text(&samples, |text| {
+            Node::parse(text).map(|root| root.write(0, &mut String::new())).is_ok()
+        });
+    }
+
     proptest! {
         #![proptest_config(crate::formats::samples::seeded())]
 

@@ -6,6 +6,7 @@
 //! and the [`transcripts`] differ only in who chooses what happens next.
 
 mod fakes;
+pub mod fuzz;
 mod invariants;
 mod layout;
 mod manual;

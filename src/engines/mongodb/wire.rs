@@ -9,7 +9,7 @@ use bson::spec::BinarySubtype;
 use bson::{Binary, RawDocument, RawDocumentBuf, rawdoc};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -128,6 +128,10 @@ async fn ask(
         .write_all(&[head.as_flattened(), &[0], command.as_bytes()].concat())
         .await
         .map_err(no_answer)?;
+    read_answer(stream).await
+}
+
+async fn read_answer(stream: &mut (impl AsyncRead + Unpin)) -> Result<RawDocumentBuf, EngineError> {
     let size = stream.read_u32_le().await.map_err(no_answer)? as usize;
     if !(HEAD..=LARGEST_ANSWER).contains(&size) {
         return Err(malformed());
@@ -172,11 +176,27 @@ pub(super) fn each<'a>(
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+    use crate::verify::fuzz::{at_once, fuzz};
+
+    #[test]
+    fn fuzz_mongodb() {
+        let answer =
+            rawdoc! {"members": [{"state": 1_i64, "name": "a"}, {"optime": {"t": 2}}], "ok": 1.0};
+        let size = (HEAD + answer.as_bytes().len()) as u32;
+        fuzz(&[[&size.to_le_bytes()[..], &[0; HEAD - 4], answer.as_bytes()].concat()], |bytes| {
+            let answer = at_once(read_answer(&mut &bytes[..])).and_then(accepted);
+            answer.is_ok_and(|it| {
+                each(&it, "members").any(|member| number(member, "state").is_some())
+            })
+        });
+    }
+
     #[test]
     fn the_proof_is_that_of_rfc_7677() {
         let nonce = "rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
         let challenge = format!("r={nonce},s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096");
-        let proof = super::prove("pencil", "n=user,r=rOprNGfwEbeRWgbNEkqO", &challenge).unwrap();
+        let proof = prove("pencil", "n=user,r=rOprNGfwEbeRWgbNEkqO", &challenge).unwrap();
         assert!(proof.ends_with(",p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ="));
     }
 }

@@ -1,6 +1,5 @@
-use proptest::prelude::*;
-
 use super::*;
+use crate::verify::fuzz::fuzz_text;
 
 const SMALL: &str = "format = 1\n[probes]\nready = { tcp = 80 }\n";
 const WHOLE: &str = include_str!("sample.toml");
@@ -16,9 +15,13 @@ fn loaded(bytes: &[u8]) -> Result<&'static Recipe, EngineError> {
     Recipe::load(file.path())
 }
 
+fn with_template(template: &str) -> String {
+    format!("{SMALL}[values]\nv = {{ env = 'V' }}\n[files]\nf = '''\n{template}'''")
+}
+
 /// The text of a file whose template is `template`.
 fn filled(template: &str, value: &str) -> Result<String, EngineError> {
-    let text = format!("{SMALL}[values]\nv = {{ env = 'V' }}\n[files]\nf = '''\n{template}'''");
+    let text = with_template(template);
     Ok(shown(&text, value)?.split_once("join:\n    ").unwrap().1.trim_end().replace("\n    ", "\n"))
 }
 
@@ -126,16 +129,18 @@ fn the_manuals_recipes_are_valid() {
     );
 }
 
-proptest! {
-    #[test]
-    fn no_damage_to_a_recipe_ends_in_a_panic(
-        at in 0..WHOLE.len(),
-        cut in 0..9usize,
-        text in "([{}#/|'\"\n ä=]|\\{\\{|members|member\\.host){0,6}",
-    ) {
-        let damaged = format!("{}{text}{}", &WHOLE[..at], &WHOLE[WHOLE.len().min(at + cut)..]);
-        if let Err(error) = shown(&damaged, "x") {
-            prop_assert!(error.to_string().starts_with("line "), "{}", error);
-        }
-    }
+#[test]
+fn fuzz_recipes() {
+    let names_its_line =
+        |error: &EngineError| assert!(error.to_string().starts_with("line "), "{error}");
+    fuzz_text(&[WHOLE, SMALL], |text| shown(text, "x").inspect_err(names_its_line).is_ok());
+}
+
+#[test]
+fn fuzz_templates() {
+    let samples = [
+        "{{#members ','}}\n{{member.host}}:{{member.number}}{{/members}}",
+        "{{{v|json}} {{ key.a | xml }}",
+    ];
+    fuzz_text(&samples, |template| shown(&with_template(template), "'a\" é").is_ok());
 }

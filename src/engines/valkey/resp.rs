@@ -127,7 +127,7 @@ pub(super) fn encode(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
 }
 
 pub(super) async fn read_answer(
-    stream: &mut BufReader<UnixStream>,
+    stream: &mut (impl AsyncBufRead + Unpin),
 ) -> Result<Vec<String>, EngineError> {
     let mut stream = stream.take(LARGEST_ANSWER);
     let mut words = Vec::new();
@@ -198,4 +198,27 @@ async fn read_bulk(stream: &mut (impl AsyncBufRead + Unpin), size: u32) -> io::R
 
 fn no_answer(error: impl Into<io::Error>) -> EngineError {
     EngineError::Unreachable(format!("the server does not answer: {}", error.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::verify::fuzz::{at_once, fuzz};
+
+    #[test]
+    fn fuzz_resp() {
+        let samples = [
+            "*2\r\n$4\r\nAUTH\r\n$2\r\nab\r\n",
+            "*2\r\n*1\r\n:1\r\n$-1\r\n",
+            "+OK\r\n",
+            "PING a\n",
+        ];
+        fuzz(&samples, |bytes| {
+            let command = at_once(read_command(&mut &bytes[..]));
+            assert!(
+                command.iter().flatten().map(Vec::len).sum::<usize>() <= LARGEST_COMMAND as usize
+            );
+            command.is_ok() | at_once(read_answer(&mut &bytes[..])).is_ok()
+        });
+    }
 }

@@ -64,7 +64,11 @@ impl Cluster {
     }
 
     pub fn with_images(engine: Engine, nodes: usize, images: Images) -> Self {
-        let lab = Lab::with_images(nodes, images).joined();
+        Self::on(Lab::with_images(nodes, images), engine)
+    }
+
+    pub fn on(machines: Lab, engine: Engine) -> Self {
+        let lab = machines.joined();
         lab.service.set(engine.service);
         lab.file("clients/none", "");
         let copy = r#"cp "$1"/tests/swarm/conformance/clients/* "$2/files/clients""#;
@@ -140,7 +144,7 @@ impl Cluster {
         let log = self.log();
         let keys =
             log.lines().filter_map(|line| line.split_once(' ')?.1.strip_prefix("acknowledged "));
-        keys.map(Into::into).chain(super::Acks::of(self).keys()).collect()
+        keys.map(Into::into).chain(super::History::of(self).keys()).collect()
     }
 
     #[track_caller]

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::Acks;
+use super::History;
 use super::cluster::{Cluster, Engine, is_ready};
 use super::faults::name;
 use super::voters::data;
@@ -57,14 +57,14 @@ fn open_log(cluster: &Cluster, node: usize) -> (fs::File, u64) {
 /// disk then has an older copy, a log that is cut short, or one that is garbled.
 pub fn damaged_primary(engine: Engine) {
     let cluster = Cluster::new(engine, 3);
-    cluster.deploy_with(json!({}), Acks::writers(20, "forwarded"));
+    cluster.deploy_with(json!({}), History::writers(20, "forwarded"));
     cluster.audit(3);
-    let acks = Acks::of(&cluster);
+    let history = History::of(&cluster);
     let outage = |before: &dyn Fn(&Task)| {
         let (primary, [lagging, whole]) = (cluster.primary(), standbys(&cluster));
         lagging.signal_engine(Signal::SIGSTOP);
         before(&primary);
-        acks.await_more();
+        history.await_more();
         cluster.crash(1..=3);
         (primary.node, lagging.node, whole.node)
     };
@@ -101,7 +101,7 @@ pub fn damaged_primary(engine: Engine) {
         cluster.count("This seat cannot be used: ") + cluster.count("cannot work from it") > 0
     });
     cluster.audit(3);
-    acks.assert_one_primary_at_a_time();
+    assert!(super::rival_terms(&history.operations()).is_empty());
 }
 
 /// A primary that is cut off takes a write, and acknowledges nothing. After that, any two members

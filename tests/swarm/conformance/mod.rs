@@ -39,12 +39,12 @@ macro_rules! suite {
     };
 }
 
-mod acks;
 mod cluster;
 pub mod elected;
 mod etcd;
 mod faults;
 mod galera;
+mod history;
 mod lone;
 mod mongodb;
 mod moving_in;
@@ -59,8 +59,8 @@ mod voters;
 pub mod witness;
 mod zookeeper;
 
-pub use acks::Acks;
 pub use cluster::{Cluster, Engine};
+pub use history::{History, Operation, Outcome, rival_terms};
 
 pub const GALERA: Engine = Engine::new("galera", "galera_db");
 pub const ETCD: Engine = Engine::new("etcd", "etcd_db");

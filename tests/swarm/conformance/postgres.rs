@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::elected::{lead_on, standbys};
-use super::{Acks, Cluster, Engine, POSTGRES};
+use super::{Cluster, Engine, History, POSTGRES};
 use crate::common::{Ran, sh, until};
 use crate::lab::{Images, Task};
 
@@ -49,7 +49,7 @@ fn await_everywhere(cluster: &Cluster, query: &str, answer: &str) {
 
 fn clients(engine: Engine) {
     let cluster = Cluster::new(engine, 3);
-    cluster.deploy_with(json!({}), Acks::writers(20, "forwarded member"));
+    cluster.deploy_with(json!({}), History::writers(20, "forwarded member"));
     cluster.audit(3);
     let (primary, own) = (lead_on(&cluster, 2), cluster.task_on(1));
     for task in [&primary, &own] {
@@ -94,7 +94,7 @@ fn clients(engine: Engine) {
     .ok();
     until("it is noticed", || cluster.log_of(&primary).contains("[settings-changed]"));
     cluster.audit(3);
-    Acks::of(&cluster).assert_one_primary_at_a_time();
+    assert!(super::rival_terms(&History::of(&cluster).operations()).is_empty());
 }
 
 /// A standby takes no connection until it has seen such a transaction end.

@@ -26,7 +26,7 @@ macro_rules! engines {
 
 engines!(galera = GALERA, postgres = POSTGRES, valkey = VALKEY);
 
-fn with_witness() -> Value {
+pub fn with_witness() -> Value {
     json!({"environment": {"SLOTINIT_WITNESS": "db-node1"}})
 }
 
@@ -42,10 +42,14 @@ fn is_whole(task: &Task) -> bool {
     })
 }
 
-fn audit(cluster: &Cluster) {
+pub fn await_whole(cluster: &Cluster) {
     until("two are synced beside the witness", || {
         cluster.tasks().iter().filter(|task| is_whole(task) && task.is_healthy()).count() == 3
     });
+}
+
+fn audit(cluster: &Cluster) {
+    await_whole(cluster);
     cluster.await_writes();
     cluster.await_copies_on(DATA);
 }

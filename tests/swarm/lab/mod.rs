@@ -1,6 +1,7 @@
 //! A real Docker Swarm on one machine. Node 1 is the manager.
 
 pub mod capture;
+mod disk;
 mod host;
 mod images;
 mod load;
@@ -22,6 +23,7 @@ use nix::sys::signal::Signal;
 use crate::common::{Ran, get, run, sh, until};
 pub use host::{Host, Job};
 pub use images::{CURRENT, Images, OLD, outside_cargo};
+pub use node::address;
 use node::{Machine, Switch};
 pub use stack::{ROOT_PASSWORD, SECRET, SERVICE};
 pub use storage::{FileSystem, Storage};
@@ -145,6 +147,7 @@ impl Lab {
     }
 
     pub fn boot(&self, number: usize) {
+        self.idle_image(number);
         let cgroup = format!("/slotinit-lab/{}/{number}", self.name());
         let node = Machine::with_docker(&self.switch, number, &self.disk(number), &cgroup);
         self.nodes.borrow_mut().insert(number, node);

@@ -28,6 +28,11 @@ fi
 echo "nameserver $address" >"$dir/resolv.conf"
 mount --bind "$dir/resolv.conf" /etc/resolv.conf
 mount -t tmpfs tmpfs /run
+# With these options, ext4 syncs as little as it may by itself.
+if [[ -e $dir/volumes.img ]]; then
+  mkdir -p "$dir/data/volumes"
+  mount -o loop,commit=300,noauto_da_alloc,noinit_itable "$dir/volumes.img" "$dir/data/volumes"
+fi
 mount --make-rshared /
 echo '{}' >"$dir/daemon.json"
 DOCKER_SERVICE_PREFER_OFFLINE_IMAGE=1 dockerd --config-file "$dir/daemon.json" --data-root "$dir/data" \

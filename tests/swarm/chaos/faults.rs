@@ -1,0 +1,167 @@
+//! The faults, and how each is made on a real Swarm.
+
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+
+use super::subject::{Layout, Subject};
+use crate::common::{run, until};
+use crate::lab::{Task, address};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    KillEngine,
+    KillTask,
+    StopTask,
+    CrashNode,
+    PowerLossOnOne,
+    PowerLossOnAll,
+    Pause,
+    Cut,
+    /// The node hears nothing from one other, and the third hears both.
+    CutOneWay,
+    LosePackets,
+    LoseDns,
+    LoseManager,
+    FullDisk,
+    StalledDisk,
+    NewDisk,
+    OldDisk,
+    Update,
+    Backup,
+    Scale,
+}
+
+use Fault::*;
+
+/// These take no time, and so can strike while another fault lasts.
+pub const SUDDEN: [Fault; 3] = [KillEngine, KillTask, StopTask];
+
+pub fn deck(layout: Layout) -> Vec<Fault> {
+    let mut deck = Vec::from(SUDDEN);
+    deck.extend([CrashNode, PowerLossOnOne, PowerLossOnAll, PowerLossOnAll, Pause]);
+    deck.extend([Cut, CutOneWay, LosePackets, LoseDns, LoseManager]);
+    deck.extend([FullDisk, StalledDisk, Update, Backup]);
+    if layout != Layout::Single {
+        deck.extend([NewDisk, OldDisk, Scale]);
+    }
+    deck
+}
+
+/// Ends a fault also when the test fails, since a stalled disk would outlast its node.
+struct Finally<F: Fn()>(F);
+
+impl<F: Fn()> Drop for Finally<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
+/// A fault that lasts does so until `meanwhile` returns.
+pub fn strike(lab: &Subject, fault: Fault, node: usize, meanwhile: impl FnOnce()) {
+    let victims: Vec<Task> = lab.tasks().into_iter().filter(|task| task.node == node).collect();
+    let volumes = lab.volumes(node).display().to_string();
+    let other = address(node % 3 + 1);
+    let (node, begin, end) = match fault {
+        CutOneWay => drop_input(node, &format!("--source {other}")),
+        LosePackets => drop_input(node, "-i eth0 -m statistic --mode random --probability 0.2"),
+        LoseManager => {
+            let signal = |name| format!("kill -{name} $(cat /run/docker.pid)");
+            (1, signal("STOP"), signal("CONT"))
+        }
+        FullDisk => {
+            let fill = "while [ $size -ge 1024 ]; do fallocate -l $size $(mktemp filler.XXXXXX) || size=$((size / 2)); done";
+            (
+                node,
+                format!("cd {volumes}; size=$((1 << 33)); {fill}"),
+                format!("rm {volumes}/filler.*"),
+            )
+        }
+        StalledDisk => {
+            (node, format!("fsfreeze --freeze {volumes}"), format!("fsfreeze --unfreeze {volumes}"))
+        }
+        _ => return strike_from_outside(lab, fault, node, &victims, meanwhile),
+    };
+    lab.on_node(node, &begin);
+    let _end = Finally(|| drop(lab.on_node(node, &end)));
+    meanwhile();
+}
+
+fn drop_input(node: usize, rule: &str) -> (usize, String, String) {
+    let iptables = |verb| format!("iptables --wait --{verb} INPUT {rule} --jump DROP");
+    (node, iptables("insert"), iptables("delete"))
+}
+
+fn strike_from_outside(
+    lab: &Subject,
+    fault: Fault,
+    node: usize,
+    victims: &[Task],
+    meanwhile: impl FnOnce(),
+) {
+    let each = |action: &dyn Fn(&Task)| victims.iter().for_each(action);
+    let await_manager = || until("the manager is back", || lab.docker(1, "node ls").code == 0);
+    // A disk is replaced only beside a whole cluster, as the manual asks.
+    let change_disk = |change: &dyn Fn()| {
+        lab.await_whole();
+        lab.crash([node]);
+        change();
+        lab.boot(node);
+        lab.await_whole();
+    };
+    match fault {
+        KillEngine => each(&|task| _ = task.signal_one(lab.server(), Signal::SIGKILL)),
+        KillTask => each(&|task| task.signal(Signal::SIGKILL)),
+        StopTask => each(&|task| task.signal(Signal::SIGTERM)),
+        CrashNode | PowerLossOnOne => {
+            if fault == CrashNode {
+                lab.crash([node])
+            } else {
+                lab.cut_power(&[node])
+            }
+            meanwhile();
+            lab.boot(node);
+        }
+        PowerLossOnAll => {
+            lab.cut_power(&[1, 2, 3]);
+            lab.numbers().for_each(|offset| lab.boot((node + offset) % 3 + 1));
+        }
+        Pause => {
+            each(&|task| task.signal_all(Signal::SIGSTOP));
+            meanwhile();
+            each(&|task| task.signal_all(Signal::SIGCONT));
+        }
+        Cut => {
+            lab.cut(node);
+            meanwhile();
+            lab.heal(node);
+        }
+        LoseDns => {
+            let rule = ["OUTPUT", "--destination", "127.0.0.11", "--jump", "DROP"];
+            let iptables = |verb| run(Command::new("iptables").args(["--wait", verb]).args(rule));
+            each(&|task| drop(task.inside(|| iptables("--insert").ok())));
+            meanwhile();
+            each(&|task| drop(task.inside(|| iptables("--delete").ok())));
+        }
+        NewDisk => change_disk(&|| lab.replace_disk(node)),
+        OldDisk => {
+            change_disk(&|| lab.snapshot_disk(node));
+            change_disk(&|| lab.revert_disk(node));
+        }
+        // These two go on while the next faults strike.
+        Update => {
+            await_manager();
+            lab.update("--force");
+        }
+        Backup => each(&|task| {
+            lab.docker(node, &format!("exec --detach {} slotinit backup", task.container));
+        }),
+        Scale => {
+            await_manager();
+            lab.scale(node.min(2));
+            meanwhile();
+            lab.scale(3);
+        }
+        CutOneWay | LosePackets | LoseManager | FullDisk | StalledDisk => unreachable!(),
+    }
+}

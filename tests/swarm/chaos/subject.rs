@@ -1,0 +1,181 @@
+//! What the faults strike: an engine with backups on three nodes, and the clients that write to it.
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
+
+use serde_json::{Value, json};
+
+use super::verdict::{self, Finding, Keys};
+use crate::backups::{Kind, Protected};
+use crate::common::{get, until};
+use crate::conformance::{Cluster, Engine, History, Operation, Outcome, witness};
+use crate::lab::{Images, Lab, Task};
+use crate::single::await_holder;
+
+/// The writes a second on each of the three nodes.
+const RATE: u32 = 90;
+const NODE_OF_SINGLE: usize = 2;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layout {
+    Three,
+    /// Node 1 has no data.
+    Witness,
+    /// Two tasks share one volume, and one of them runs a plain Valkey server.
+    Single,
+}
+
+pub struct Subject {
+    cluster: Protected,
+    pub layout: Layout,
+}
+
+impl Deref for Subject {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+/// A script that starts Valkey with the clients' password.
+pub fn plain_server(options: &str) -> String {
+    let hash = r"tr -d '\r\n' </run/secrets/db_root | sha256sum | cut -c -64";
+    format!(
+        r#"echo "user default on #$({hash}) ~* +@all" >/tmp/users; exec valkey-server /tmp/users {options}"#
+    )
+}
+
+impl Subject {
+    pub fn new(engine: Engine, layout: Layout) -> Self {
+        let images = match engine.image {
+            "galera" => Images::With("galera", "python3-pymysql"),
+            "etcd" => Images::With("etcd", "bash,python3"),
+            other => Images::Engine(other),
+        };
+        let cluster = Cluster::on(Lab::with_own_disks(3, images), engine);
+        Self { cluster: Protected::of(cluster, Kind::Folder), layout }
+    }
+
+    pub fn start(&self) {
+        match self.layout {
+            Layout::Three => self.deploy_under_writes(json!({})),
+            Layout::Witness => self.deploy_under_writes(witness::with_witness()),
+            Layout::Single => self.deploy_under_writes(self.single("always")),
+        }
+    }
+
+    /// `syncs` is the server's `appendfsync`.
+    pub fn single(&self, syncs: &str) -> Value {
+        let server = plain_server(&format!("--dir /data --appendonly yes --appendfsync {syncs}"));
+        json!({
+            "command": ["sh", "-c", server], "hostname": "db-{{.Task.Slot}}",
+            "environment": {
+                "SLOTINIT_DRIVER": "single", "SLOTINIT_VOLUME": "/data", "SLOTINIT_STORAGE": "local",
+                "SLOTINIT_FORWARD": "6380:6379",
+            },
+            "deploy": {"replicas": 2, "placement": {
+                "max_replicas_per_node": 2, "constraints": [format!("node.hostname == node{NODE_OF_SINGLE}")],
+            }},
+        })
+    }
+
+    /// Some writers go to a member's own port, so that a primary which is cut off is still asked.
+    pub fn deploy_under_writes(&self, changes: Value) {
+        let routes = match (self.layout, self.engine.image) {
+            (Layout::Single, _) => "single single",
+            (_, "valkey" | "redis") => "forwarded member sentinel",
+            _ => "forwarded member forwarded member",
+        };
+        self.deploy_with(self.cluster.repository.added_to(changes), History::writers(RATE, routes));
+        self.await_whole();
+    }
+
+    pub fn only_node(&self) -> Option<usize> {
+        (self.layout == Layout::Single).then_some(NODE_OF_SINGLE)
+    }
+
+    /// The name of the engine's process.
+    pub fn server(&self) -> &'static str {
+        match self.engine.image {
+            "galera" => "mariadbd",
+            "valkey" => "valkey-server",
+            "redis" => "redis-server",
+            "mongodb" => "mongod",
+            "nats" => "nats-server",
+            "rabbitmq" => "beam.smp",
+            same => same,
+        }
+    }
+
+    pub fn await_whole(&self) {
+        self.await_members();
+        History::of(self).await_more();
+    }
+
+    /// Returns those that have the data.
+    fn await_members(&self) -> Vec<Task> {
+        match self.layout {
+            Layout::Three => self.await_synced(3),
+            Layout::Witness => witness::await_whole(self),
+            Layout::Single => return vec![await_holder(self, 2)],
+        }
+        let has_data = |task: &Task| self.layout == Layout::Three || task.node != 1;
+        self.tasks().into_iter().filter(has_data).collect()
+    }
+
+    /// Waits until every member answers, and returns what each says.
+    fn ask_each(&self, word: &str) -> Vec<Keys> {
+        let ask = |task: &Task| {
+            let ran =
+                self.client_with(task, &format!("SLOTINIT_DRIVER={}", self.engine.image), word);
+            let keys = ran.out.lines().filter(|line| !line.is_empty()).map(Into::into);
+            (ran.code == 0).then(|| keys.collect())
+        };
+        get("each member answers", || self.await_members().iter().map(ask).collect())
+    }
+
+    /// Stops the writers, and compares what they were told with what the members have.
+    pub fn judge(&self) -> (Vec<Operation>, Vec<Finding>) {
+        self.remove_writers();
+        let history = History::of(self).operations();
+        // A queue's replicas can only be counted, and its messages only be taken.
+        let is_queue = self.engine.image == "rabbitmq";
+        let mut last = Vec::new();
+        until("the members have applied all that they will", || {
+            let copies = self.ask_each(if is_queue { "length" } else { "keys" });
+            std::mem::replace(&mut last, copies) == last
+        });
+        let mut findings = Vec::from_iter(verdict::difference(&last));
+        if is_queue {
+            let taken = self.client(&self.task_on(1), "take_keys").ok();
+            last = vec![taken.lines().map(Into::into).collect()];
+        }
+        let reads_are_current = ["galera", "etcd"].contains(&self.engine.image);
+        findings.extend(verdict::of_history(&history, &last, reads_are_current));
+        (history, findings)
+    }
+
+    pub fn assert_a_restore_brings_back(&self, history: &[Operation]) {
+        let in_a_task = |command| self.slotinit(&self.task_on(2), command);
+        until("a backup is taken", || {
+            self.slotinit(&self.primary(), "backup").out.contains("took the backup")
+        });
+        self.crash(self.numbers());
+        self.numbers().for_each(|node| self.replace_disk(node));
+        self.numbers().for_each(|node| self.boot(node));
+        self.await_reason(2, "backups-exist");
+        until("the restore is done", || in_a_task("restore --yes").code == 0);
+
+        // Only the definitions of a broker are in its backup.
+        let (word, wanted): (_, BTreeSet<String>) = if self.engine.image == "rabbitmq" {
+            ("quorum_queues", ["writes".into()].into())
+        } else {
+            let acknowledged = history.iter().filter(|it| it.outcome == Outcome::Acknowledged);
+            ("keys", acknowledged.map(|it| it.key.clone()).collect())
+        };
+        until("each member has what was backed up", || {
+            self.ask_each(word).iter().all(|copy| copy.is_superset(&wanted))
+        });
+    }
+}
