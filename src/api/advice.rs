@@ -163,8 +163,8 @@ pub fn of_absence(status: &Status) -> Option<Advice> {
     (!names.is_empty()).then(|| Advice {
         is_urgent: false,
         problem: format!("No task answers for {}", names.join(", ")),
-        remedy: "That is usual for a moment in an update. If it lasts, find out why its task does not run. If \
-                 its node is gone for good, add one with the image and the label".into(),
+        remedy: "If its node is gone for good, add one with the image and the label. If not, its task should be \
+                 back in a moment, and Swarm says why it is not".into(),
         command,
     })
 }

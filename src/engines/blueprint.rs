@@ -33,9 +33,14 @@ pub struct Blueprint {
     pub defaults: &'static [(&'static str, &'static str)],
     /// Its other variables, by which a misspelt one is known.
     pub variables: &'static [&'static str],
+    pub preview: Option<Preview>,
     /// How to move a plain server's data in, if `adopt` cannot.
     pub instead_of_adopt: Option<&'static str>,
 }
+
+/// Says which of a user's options a task will refuse or overrule. It gets each config file's path with
+/// its place in the task, and the command's words.
+type Preview = fn(&[(String, String)], &[String]) -> Vec<String>;
 
 impl Blueprint {
     pub fn all() -> impl Iterator<Item = &'static Self> {

@@ -17,6 +17,8 @@ pub struct Draft {
     pub has_password: bool,
     /// The service has a volume with data already.
     pub adopts: bool,
+    /// Each of the server's config files: its path, and its place in the task.
+    pub config_files: Vec<(String, String)>,
     /// What to do once the secrets are made, and before the deploy.
     pub before: Vec<Step>,
     pub after: Vec<Step>,
@@ -45,6 +47,7 @@ impl Draft {
             base: None,
             has_password: false,
             adopts: false,
+            config_files: Vec::new(),
             before: Vec::new(),
             after: Vec::new(),
             changes: Vec::new(),

@@ -46,12 +46,7 @@ pub fn draft(mut project: Project, wishes: &Wishes) -> Result<Draft, FatalError>
         .collect();
     to_swarm::convert(&project, &mut draft);
     drop_what_slotinit_sets(&mut draft);
-    if ["command", "configs"].iter().any(|part| draft.service().has(part)) {
-        draft.changes.push(format!(
-            "An option of {key} that could lose writes is overruled or refused. The task's log names each, and \
-             the manual's page for the engine lists them"
-        ));
-    }
+    preview_options(&mut draft);
     redirect_clients(&hosts, &mut draft);
     let copy = match engine.instead_of_adopt {
         Some(how) => {
@@ -71,13 +66,30 @@ pub fn draft(mut project: Project, wishes: &Wishes) -> Result<Draft, FatalError>
     Ok(draft)
 }
 
+/// This comes before the steps that hand the config files to Swarm.
+fn preview_options(draft: &mut Draft) {
+    let words = service::words(&draft.service()["command"]);
+    match draft.engine.preview {
+        Some(preview) => {
+            let remarks = preview(&draft.config_files, &words);
+            draft.before.splice(..0, remarks.iter().map(|it| Step::new(format!("{it}."), Vec::new())));
+        }
+        None if words.is_empty() && draft.config_files.is_empty() => {}
+        None => draft.changes.push(format!(
+            "An option of {} that could lose writes is overruled, or refused before any data is opened. The \
+             manual's page for the engine lists those",
+            draft.service
+        )),
+    }
+}
+
 /// Whatever can go wrong with the new file should do so while the project still runs.
 fn add_last_steps(project: &Project, draft: &mut Draft) {
     let containers = format!(
         "$(docker ps --all --quiet --filter label=com.docker.compose.project={})",
         project.name
     );
-    let format = "{{range .Mounts}}{{println (or .Name .Source) .Destination}}{{end}}";
+    let format = "{{println .Name}}{{range .Mounts}}{{println \" \" (or .Name .Source) .Destination}}{{end}}";
     let folder = word(&project.file.folder.display().to_string());
     draft.before.extend([
         Step::new(

@@ -237,6 +237,7 @@ fn add_config(
     let mut entry = compact(&[]);
     (entry["source"], entry["target"]) = (name(&short), name(target));
     service["configs"].push(entry);
+    draft.config_files.push((path.into(), target.into()));
     format!("docker config create {own} {}", word(path))
 }
 

@@ -18,5 +18,6 @@ pub const ETCD: Blueprint = Blueprint {
     password_option: None,
     defaults: &[("ETCD_AUTO_COMPACTION_RETENTION", "1h")],
     variables: &["ALLOW_NONE_AUTHENTICATION"],
+    preview: None,
     instead_of_adopt: None,
 };

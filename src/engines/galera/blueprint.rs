@@ -30,5 +30,6 @@ pub const GALERA: Blueprint = Blueprint {
         "MYSQL_USER",
         "MYSQL_PASSWORD",
     ],
+    preview: Some(super::preview::remarks),
     instead_of_adopt: None,
 };

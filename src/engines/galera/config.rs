@@ -26,6 +26,16 @@ struct Line {
     text: Vec<u8>,
 }
 
+impl Line {
+    fn is_for_server(&self) -> bool {
+        let group = String::from_utf8_lossy(&self.group[1..]).to_ascii_lowercase();
+        ["mysqld]", "mysqld-", "server", "galera", "client-server"]
+            .into_iter()
+            .chain(["mariadb]", "mariadbd", "mariadb-1"])
+            .any(|start| group.trim_start().starts_with(start))
+    }
+}
+
 /// Which files the server would read, by the options that come first on its command line.
 pub(super) enum Sources {
     /// The usual ones, and perhaps one more before that in the user's home.
@@ -83,15 +93,17 @@ impl Config {
 
     /// The last line that gives the server this option, by its plain name.
     pub fn place_of(&self, name: &str) -> Option<&str> {
-        let gives = |line: &&Line| {
-            let group = String::from_utf8_lossy(&line.group[1..]).to_ascii_lowercase();
-            let is_for_server = ["mysqld]", "mysqld-", "server", "galera", "client-server"]
-                .into_iter()
-                .chain(["mariadb]", "mariadbd", "mariadb-1"])
-                .any(|start| group.trim_start().starts_with(start));
-            is_for_server && name_in(&line.text) == name
-        };
+        let gives = |line: &&Line| line.is_for_server() && name_in(&line.text) == name;
         self.0.iter().rfind(gives).map(|line| line.place.as_str())
+    }
+
+    /// Each option that holds, as an argument and with its place. A `#` always ends a value here.
+    pub fn server_options(&self) -> impl Iterator<Item = (&str, String)> {
+        let holds = |line: &&Line| self.place_of(&name_in(&line.text)) == Some(&line.place);
+        self.0.iter().filter(holds).map(|line| {
+            let text = String::from_utf8_lossy(&line.text).replace(['"', '\''], "");
+            (line.place.as_str(), format!("--{}", text.split('#').next().unwrap_or_default()))
+        })
     }
 
     fn include_if_there(&mut self, path: &Path, parents: &[PathBuf]) -> Result<(), EngineError> {

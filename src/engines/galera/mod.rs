@@ -12,6 +12,7 @@ mod log;
 mod observer;
 mod options;
 mod passwords;
+mod preview;
 mod server;
 mod settings;
 mod sql;

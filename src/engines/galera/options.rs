@@ -30,7 +30,7 @@ const OVERRIDDEN: &[&str] = &[
     "wsrep-sst-donor",
 ];
 
-/// Files that the server writes. UserOption only a name, it keeps them with the data.
+/// Files that the server writes. Given only a name, it keeps them with the data.
 const OWN_FILES: &[&str] = &[
     "log-bin",
     "log-bin-index",
@@ -268,7 +268,7 @@ impl Options {
                 return Err(remark(refusal(&format!("--{name}"), why)));
             }
             if option.is_one_of(OWN_FOLDERS) || name == "datadir" {
-                // The default is the data's folder. UserOption even as `.`, a full copy lands elsewhere.
+                // The default is the data's folder. Given even as `.`, a full copy lands elsewhere.
                 verdict.dropped.push(name.clone());
             } else if let Some(path) = option.path_in_seat(environment) {
                 verdict.dropped.push(name.clone());

@@ -18,5 +18,6 @@ pub const MONGODB: Blueprint = Blueprint {
     password_option: None,
     defaults: &[("MONGO_INITDB_ROOT_USERNAME", "root")],
     variables: &["MONGO_INITDB_DATABASE", "MONGO_ALLOW_UNSAFE"],
+    preview: None,
     instead_of_adopt: None,
 };

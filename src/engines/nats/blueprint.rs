@@ -18,5 +18,6 @@ pub const NATS: Blueprint = Blueprint {
     password_option: None,
     defaults: &[],
     variables: &["NATS_USER", "NATS_CONFIG", "NATS_TLS", "NATS_ALLOW_UNSAFE"],
+    preview: None,
     instead_of_adopt: Some("Move each stream with `nats stream backup` and `nats stream restore`"),
 };

@@ -25,5 +25,6 @@ pub const POSTGRES: Blueprint = Blueprint {
         "POSTGRES_REWIND",
         "POSTGRES_ALLOW_UNSAFE",
     ],
+    preview: None,
     instead_of_adopt: None,
 };

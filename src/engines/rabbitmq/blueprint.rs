@@ -18,6 +18,7 @@ pub const RABBITMQ: Blueprint = Blueprint {
     password_option: None,
     defaults: &[],
     variables: &["RABBITMQ_DEFAULT_USER", "RABBITMQ_DEFAULT_VHOST", "RABBITMQ_ALLOW_UNSAFE"],
+    preview: None,
     instead_of_adopt: Some(
         "Import the old node's definitions, and move its messages with a shovel",
     ),

@@ -24,6 +24,7 @@ pub const VALKEY: Blueprint = Blueprint {
         "VALKEY_ALLOW_UNSAFE",
         "REDIS_ALLOW_UNSAFE",
     ],
+    preview: None,
     instead_of_adopt: None,
 };
 

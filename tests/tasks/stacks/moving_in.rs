@@ -7,12 +7,15 @@ use crate::common::{Ran, run};
 
 const ENV: &str = "PLACE=./files # relative\nexport HTTP=\"127.0.0.1:80\"\r\nVERSION=15\n";
 
+const MY_CNF: &str = "\u{feff}[mysqld]\r\ninnodb_doublewrite = '0' # quick\r\nskip-networking\r\n\
+                      binlog_format=MIXED\r\nbinlog_format = ROW\r\n[client]\r\ndatadir=/elsewhere\r\n";
+
 /// Converts a Compose file in a folder called `My Shop`.
 fn convert(compose: &str, options: &str) -> Ran {
     let scratch = tempfile::tempdir().unwrap();
     let folder = scratch.path().join("My Shop");
     fs::create_dir(&folder).unwrap();
-    for (name, text) in [("compose.yml", compose), ("my.cnf", "[mysqld]"), (".env", ENV)] {
+    for (name, text) in [("compose.yml", compose), ("my.cnf", MY_CNF), (".env", ENV)] {
         fs::write(folder.join(name), text).unwrap();
     }
     run(slotinit(&format!("new {options} --from")).arg(folder.join("compose.yml")))
@@ -38,6 +41,8 @@ fn a_project_keeps_its_data_its_settings_and_its_application() {
             "--volume myshop_dbdata:/data:ro",
         ],
     );
+    assert_has(&stack, &["line 2: --innodb-doublewrite could lose", "line 3: "]);
+    assert_eq!(stack.matches("my.cnf, line").count(), 2);
 
     let config = docker_config(&stack);
     assert_has(
