@@ -54,7 +54,8 @@ pub(super) async fn follow_peers(
         peers.sort_by_key(|(_, member)| member.lease_number.is_some());
         let peers = BTreeMap::from_iter(peers);
 
-        let names = peers.iter().filter_map(|(address, member)| Some((*address, member.name.clone()?)));
+        let names =
+            peers.iter().filter_map(|(address, member)| Some((*address, member.name.clone()?)));
         let absences = attendance.take(names.collect(), journal::now());
         if !absences.is_empty() {
             journal::merge(absences);

@@ -27,6 +27,7 @@ pub(super) fn remarks(files: &[(String, String)], arguments: &[String]) -> Vec<S
 fn judge<'a>(place: &str, options: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     let volume = Path::new(super::PROFILE.volume);
     let environment = Environment { volume, allows_unsafe: false, vanishes: |_| false };
-    let remarks = Options::parse(options).check(&environment).map_or_else(|it| vec![it], |it| it.remarks);
+    let remarks =
+        Options::parse(options).check(&environment).map_or_else(|it| vec![it], |it| it.remarks);
     remarks.iter().map(|remark| format!("{place}: {}", remark.text)).collect()
 }
