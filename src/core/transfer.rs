@@ -50,7 +50,9 @@ impl Estimator {
         }
         let (span, moved) = (now - self.first.0, done_bytes - self.first.1);
         let total_bytes = Some(total_bytes).filter(|total| *total >= done_bytes);
-        let seconds_left = total_bytes.filter(|_| span >= LEAST_SPAN).map(|total| {
+        // Once a copy is all but whole, its member replays the log, and that takes its own time.
+        let can_tell = |total: &u64| span >= LEAST_SPAN && total - done_bytes > total / 100;
+        let seconds_left = total_bytes.filter(can_tell).map(|total| {
             (span.as_secs_f64() * (total - done_bytes) as f64 / moved as f64).ceil() as u64
         });
         *self.last.insert(Transfer { done_bytes, total_bytes, seconds_left })
@@ -71,6 +73,7 @@ mod tests {
         assert_eq!(at(60, 200), "200.0 MiB of about 1000.0 MiB, 1m 20s left");
         assert_eq!(at(70, 10), "10.0 MiB of about 1000.0 MiB");
         assert_eq!(at(80, 20), "20.0 MiB of about 1000.0 MiB, 17m left");
+        assert_eq!(at(85, 995), "995.0 MiB of about 1000.0 MiB");
         assert_eq!(at(90, 1001), "1001.0 MiB");
     }
 }

@@ -15,7 +15,10 @@ pub enum Fault {
     StopTask,
     CrashNode,
     PowerLossOnOne,
+    /// It strikes a whole cluster under writes.
     PowerLossOnAll,
+    /// It strikes all nodes too, in whatever state the last fault has left them.
+    PowerLossAnyTime,
     Pause,
     Cut,
     /// The node hears nothing from one other, and the third hears both.
@@ -39,7 +42,14 @@ pub const SUDDEN: [Fault; 3] = [KillEngine, KillTask, StopTask];
 
 pub fn deck(layout: Layout) -> Vec<Fault> {
     let mut deck = Vec::from(SUDDEN);
-    deck.extend([CrashNode, PowerLossOnOne, PowerLossOnAll, PowerLossOnAll, Pause]);
+    deck.extend([
+        CrashNode,
+        PowerLossOnOne,
+        PowerLossOnAll,
+        PowerLossOnAll,
+        PowerLossAnyTime,
+        Pause,
+    ]);
     deck.extend([Cut, CutOneWay, LosePackets, LoseDns, LoseManager]);
     deck.extend([FullDisk, StalledDisk, Update, Backup]);
     if layout != Layout::Single {
@@ -122,9 +132,10 @@ fn strike_from_outside(
             meanwhile();
             lab.boot(node);
         }
-        PowerLossOnAll => {
+        PowerLossOnAll | PowerLossAnyTime => {
             lab.cut_power(&[1, 2, 3]);
-            lab.numbers().for_each(|offset| lab.boot((node + offset) % 3 + 1));
+            // A worker's Docker would only wait for the manager.
+            [1, 2 + node % 2, 3 - node % 2].into_iter().for_each(|node| lab.boot(node));
         }
         Pause => {
             each(&|task| task.signal_all(Signal::SIGSTOP));

@@ -39,7 +39,7 @@ fn run(name: &str, subject: Subject) {
     subject.start();
     let storm = storm::run(&subject);
     let (history, findings) = subject.judge();
-    report::write(name, &storm, &history, &findings);
+    report::write(name, &storm, &history, &findings, &subject.log());
     assert_eq!(findings, []);
     subject.assert_a_restore_brings_back(&history);
 }

@@ -1,4 +1,4 @@
-//! A run's page in `target/chaos/`: its counts, and a plot of latency and faults over time.
+//! A run's files in `target/chaos/`: the tasks' logs, and a page with a plot of latency and faults over time.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -20,7 +20,7 @@ const SCALE: [&str; 7] = ["100 s", "10 s", "1 s", "100 ms", "10 ms", "1 ms", "0.
 /// The latencies of each second's acknowledged writes, in order.
 type Seconds = BTreeMap<u64, Vec<f64>>;
 
-pub fn write(name: &str, storm: &Storm, history: &[Operation], findings: &[Finding]) {
+pub fn write(name: &str, storm: &Storm, history: &[Operation], findings: &[Finding], log: &str) {
     let mut seconds = Seconds::new();
     for write in history.iter().filter(|it| it.outcome == Outcome::Acknowledged) {
         seconds.entry(write.answered as u64).or_default().push(write.answered - write.sent);
@@ -37,6 +37,7 @@ pub fn write(name: &str, storm: &Storm, history: &[Operation], findings: &[Findi
     let folder = project().join("target/chaos");
     fs::create_dir_all(&folder).unwrap();
     fs::write(folder.join(format!("{name}.html")), page).unwrap();
+    fs::write(folder.join(format!("{name}.log")), log).unwrap();
 }
 
 fn counts(storm: &Storm, history: &[Operation], seconds: &Seconds) -> String {
@@ -44,7 +45,7 @@ fn counts(storm: &Storm, history: &[Operation], seconds: &Seconds) -> String {
     let mut rates: Vec<usize> = seconds.values().map(Vec::len).collect();
     rates.sort();
     format!(
-        "SEED={}, {} faults, {} of them power losses on all nodes. The slowest healing took {:.0} s. {} writes were \
+        "SEED={}, {} faults, {} of them power losses on all nodes under writes. The slowest healing took {:.0} s. {} writes were \
          acknowledged, {} in the median second that had any. {} failed, and {} are unknown. {} reads found their \
          write, and {} did not.",
         storm.seed,

@@ -56,6 +56,10 @@ pub fn run(subject: &Subject) -> Storm {
         }
         let (fault, seconds) = (deck.pop().unwrap(), random.u64(1..16));
         let node = subject.only_node().unwrap_or(random.usize(1..=3));
+        if fault == Fault::PowerLossOnAll {
+            subject.await_whole();
+            linger(subject, seconds / 2, None);
+        }
         let second = random.choice(SUDDEN).filter(|_| random.u8(0..3) == 0);
         storm.strike(subject, fault, node, |storm| {
             linger(subject, seconds / 2, Some(node));

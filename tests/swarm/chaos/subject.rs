@@ -13,7 +13,7 @@ use crate::lab::{Images, Lab, Task};
 use crate::single::await_holder;
 
 /// The writes a second on each of the three nodes.
-const RATE: u32 = 90;
+const RATE: u32 = 100;
 const NODE_OF_SINGLE: usize = 2;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -158,8 +158,11 @@ impl Subject {
 
     pub fn assert_a_restore_brings_back(&self, history: &[Operation]) {
         let in_a_task = |command| self.slotinit(&self.task_on(2), command);
+        // MongoDB takes none on its primary.
         until("a backup is taken", || {
-            self.slotinit(&self.primary(), "backup").out.contains("took the backup")
+            self.tasks()
+                .iter()
+                .any(|task| self.slotinit(task, "backup").out.contains("took the backup"))
         });
         self.crash(self.numbers());
         self.numbers().for_each(|node| self.replace_disk(node));
