@@ -104,7 +104,10 @@ pub fn release_signals() {
 fn take_over(policy: &SignalPolicy) -> io::Result<impl Iterator<Item = i32> + use<>> {
     use libc::{SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP};
     const FAULTS: [i32; 6] = [SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP];
-    nix::sys::prctl::set_child_subreaper(true)?;
+    // PID 1 is that already, and some emulators of other processors refuse the call.
+    if std::process::id() != 1 {
+        nix::sys::prctl::set_child_subreaper(true)?;
+    }
     if let Some(signal) = policy.parent_death {
         // SAFETY: this prctl option takes a number.
         Errno::result(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, signal.0) })?;
