@@ -29,4 +29,5 @@ mod repair;
 mod single;
 mod storage;
 mod updates;
+mod virtual_ips;
 mod web;

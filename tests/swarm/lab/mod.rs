@@ -2,6 +2,7 @@
 
 pub mod capture;
 mod disk;
+pub mod guest;
 mod host;
 mod images;
 mod load;
