@@ -118,7 +118,7 @@ fn what_compose_and_swarm_read_differently_keeps_its_meaning() {
         &["--base postgres:15", "/var/www of app is an anonymous", "value for PLACE, export HTTP."],
     );
     assert!(
-        stack.find("outer:/").unwrap() < stack.find("inner:/").unwrap(),
+        stack.find("outer:/var").unwrap() < stack.find("inner:/var").unwrap(),
         "the data's mount comes last"
     );
     // The folder with that file is gone by now.
