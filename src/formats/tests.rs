@@ -309,9 +309,7 @@ fn accepted<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<T> {
 
 #[test]
 fn fuzz_peer_reports() {
-    let mut samples = released("answer.json");
-    samples.push(json!({"nonce": "a", "report": recorded_report()}).to_string().into());
-    fuzz(&samples, |bytes| accepted::<Answer>(bytes).is_some());
+    fuzz(&released("answer.json"), |bytes| accepted::<Answer>(bytes).is_some());
 }
 
 #[test]

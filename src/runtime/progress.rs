@@ -93,7 +93,9 @@ mod tests {
     use crate::net::tests::at_rest;
 
     fn with_mib(mib: u64) -> Report {
-        let report = at_rest(1);
+        let serving = include_str!("../../tests/formats/released-1/recipe/answer.json");
+        let answer: crate::net::wire::Answer = serde_json::from_str(serving).unwrap();
+        let report = Report::clone(&answer.report);
         let (name, path) = (report.task.seats[0].name.clone(), String::new());
         let stored =
             Stored { kind: Kind::Seat, name, path, bytes: mib << 20, changed: 0, why: None };

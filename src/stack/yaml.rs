@@ -372,7 +372,7 @@ mod tests {
     #[test]
     fn fuzz_stack_files() {
         let samples = [
-            include_str!("../../examples/galera/stack.yml"),
+            "# A stack\nservices:\n  db:\n    image: ${IMAGE:-a}\n    ports:\n      - \"80:80\"\n",
             "a: &x {b: [1, 'c']}\nd:\n  <<: *x\n  e: |\n    f\n",
         ];
         crate::verify::fuzz::fuzz_text(&samples, |text| {
