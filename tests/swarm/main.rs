@@ -29,5 +29,4 @@ mod repair;
 mod single;
 mod storage;
 mod updates;
-mod virtual_ips;
 mod web;

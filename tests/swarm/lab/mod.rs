@@ -2,7 +2,6 @@
 
 pub mod capture;
 mod disk;
-pub mod guest;
 mod host;
 mod images;
 mod load;
