@@ -6,6 +6,7 @@ use nix::sys::signal::Signal;
 
 use super::subject::{Layout, Subject};
 use crate::common::{run, until};
+use crate::conformance::elected::server_of;
 use crate::lab::{Task, address};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -120,7 +121,7 @@ fn strike_from_outside(
         lab.await_whole();
     };
     match fault {
-        KillEngine => each(&|task| _ = task.signal_one(lab.server(), Signal::SIGKILL)),
+        KillEngine => each(&|task| _ = task.signal_one(&server_of(lab.engine), Signal::SIGKILL)),
         KillTask => each(&|task| task.signal(Signal::SIGKILL)),
         StopTask => each(&|task| task.signal(Signal::SIGTERM)),
         CrashNode | PowerLossOnOne => {

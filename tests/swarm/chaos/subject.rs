@@ -95,19 +95,6 @@ impl Subject {
         (self.layout == Layout::Single).then_some(NODE_OF_SINGLE)
     }
 
-    /// The name of the engine's process.
-    pub fn server(&self) -> &'static str {
-        match self.engine.image {
-            "galera" => "mariadbd",
-            "valkey" => "valkey-server",
-            "redis" => "redis-server",
-            "mongodb" => "mongod",
-            "nats" => "nats-server",
-            "rabbitmq" => "beam.smp",
-            same => same,
-        }
-    }
-
     pub fn await_whole(&self) {
         self.await_members();
         History::of(self).await_more();

@@ -17,8 +17,15 @@ pub fn is_elected(engine: Engine) -> bool {
     ["postgres", "valkey", "redis"].contains(&engine.image)
 }
 
+/// The name of the engine's process.
 pub fn server_of(engine: Engine) -> String {
-    if engine.image == "postgres" { "postgres".into() } else { format!("{}-server", engine.image) }
+    match engine.image {
+        "galera" => "mariadbd".into(),
+        "mongodb" => "mongod".into(),
+        "rabbitmq" => "beam.smp".into(),
+        "postgres" | "etcd" => engine.image.into(),
+        other => format!("{other}-server"),
+    }
 }
 
 pub fn standbys(cluster: &Cluster) -> [Task; 2] {
