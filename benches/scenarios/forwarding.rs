@@ -6,14 +6,21 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 
 use nix::sched::{CloneFlags, unshare};
+use nix::sys::resource::{Resource, setrlimit};
 
-use super::{report, rounds, seconds};
+use super::{report, rounds, seconds, summary};
 use crate::common::{sh, until};
 use crate::lab::project;
 
 const SERVER: u16 = 9000;
 const OURS: u16 = 9001;
 const THEIRS: u16 = 9002;
+/// Each forwarder leads to it from the port that is ten above its first.
+const IDLE_SERVER: u16 = 9010;
+/// Some machines let no process have more.
+const MOST_FILES: u64 = 20_000;
+/// Each takes two files.
+const MANY: usize = 9_600;
 
 struct Running(Child);
 
@@ -75,30 +82,59 @@ fn microseconds_at_p99(port: u16) -> f64 {
     times[9900]
 }
 
+/// The forwarder's private memory in MB while it carries `MANY` connections, each of which has been used.
+fn megabytes_with_many_open(port: u16, forwarder: &Running, meanwhile: impl FnOnce()) -> f64 {
+    let server = TcpListener::bind(("0.0.0.0", IDLE_SERVER)).unwrap();
+    let open = |_| {
+        let (mut client, (mut accepted, _)) = (connect(port), server.accept().unwrap());
+        client.write_all(&[1; 1000]).and_then(|()| accepted.read_exact(&mut [0; 1000])).unwrap();
+        accepted.write_all(&[1; 1000]).and_then(|()| client.read_exact(&mut [0; 1000])).unwrap();
+        (client, accepted)
+    };
+    let _open: Vec<_> = (0..MANY).map(open).collect();
+    meanwhile();
+    let kilobytes =
+        sh("awk '/^RssAnon/ { print $2 }' /proc/$1/status", &[&forwarder.0.id().to_string()]);
+    kilobytes.parse::<f64>().unwrap() * 1.024e-3
+}
+
+fn milliseconds_for_health() -> f64 {
+    1e3 * seconds(|| {
+        let (mut stream, mut answer) = (connect(7468), String::new());
+        stream.write_all(b"GET /health HTTP/1.0\r\n\r\n").unwrap();
+        stream.read_to_string(&mut answer).unwrap();
+        assert!(answer.contains(" 200 "), "{answer}");
+    })
+}
+
 #[test]
 #[ignore = "a benchmark"]
 fn forwarding_against_haproxy() {
+    setrlimit(Resource::RLIMIT_NOFILE, MOST_FILES, MOST_FILES).unwrap();
     unshare(CloneFlags::CLONE_NEWNET).unwrap();
     let dir = tempfile::tempdir().unwrap();
     sh("ip link set lo up; mkdir $1/volume", &[&dir.path()]);
     let listener = TcpListener::bind(("0.0.0.0", SERVER)).unwrap();
     let server = thread::spawn(move || serve(listener));
     let config = format!(
-        "global\n nbthread 1\nlisten forward\n mode tcp\n bind :{THEIRS}\n timeout connect 2s\n \
-         timeout client 1m\n timeout server 1m\n server one 127.0.0.1:{SERVER}\n"
+        "global\n nbthread 1\n maxconn {}\ndefaults\n mode tcp\n timeout connect 2s\n timeout client 1m\n timeout server 1m\n\
+         listen forward\n bind :{THEIRS}\n server one 127.0.0.1:{SERVER}\n\
+         listen many\n bind :{}\n server one 127.0.0.1:{IDLE_SERVER}\n",
+        MANY + 100,
+        THEIRS + 10
     );
     std::fs::write(dir.path().join("haproxy.cfg"), config).unwrap();
     let mut haproxy = program("tools/usr/sbin/haproxy");
     haproxy.env("LD_LIBRARY_PATH", project().join("target/tools/usr/lib/x86_64-linux-gnu"));
-    let _theirs = Running(haproxy.arg("-f").arg(dir.path().join("haproxy.cfg")).spawn().unwrap());
+    let theirs = Running(haproxy.arg("-f").arg(dir.path().join("haproxy.cfg")).spawn().unwrap());
     let mut slotinit = program("release/slotinit");
     slotinit.args([
         "--driver=single",
         "--address=127.0.0.1",
-        &format!("--forward={OURS}:{SERVER}"),
+        &format!("--forward={OURS}:{SERVER},{}:{IDLE_SERVER}", OURS + 10),
         "--volume",
     ]);
-    let _ours = Running(
+    let ours = Running(
         slotinit.arg(dir.path().join("volume")).args(["--", "sleep", "infinity"]).spawn().unwrap(),
     );
     for port in [OURS, THEIRS] {
@@ -112,6 +148,15 @@ fn forwarding_against_haproxy() {
     report("forwarding, new connections", "a second", &both(&connections_a_second));
     let added = |port| microseconds_at_p99(port) - microseconds_at_p99(SERVER);
     report("forwarding, added latency at p99", "µs", &both(&added));
+    let health = || {
+        let times = summary((0..100).map(|_| milliseconds_for_health()));
+        println!("FIGURE /health beside {MANY} connections: {times} ms");
+    };
+    let memory = (
+        megabytes_with_many_open(OURS + 10, &ours, health),
+        megabytes_with_many_open(THEIRS + 10, &theirs, || {}),
+    );
+    report(&format!("forwarding, memory with {MANY} connections"), "MB", &[memory]);
     connect(SERVER).write_all(&[2]).unwrap();
     server.join().unwrap();
 }

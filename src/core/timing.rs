@@ -235,6 +235,8 @@ pub fn of(delay: Delay) -> Duration {
 pub const ACCEPT_RETRY: Duration = millis(200);
 /// The pause between a forwarded connection's tries to reach the primary.
 pub const FORWARD_RETRY: Duration = millis(200);
+/// The least time between two looks at the deadlines of all forwarded connections.
+pub const FORWARD_REVIEW: Duration = millis(10);
 /// The shortest pause between probes of a target that is waited for.
 pub const WAIT_PROBE_MIN: Duration = millis(200);
 /// The longest pause between probes of a target that is waited for.

@@ -6,6 +6,7 @@ mod task;
 
 mod crew;
 mod formats;
+mod forwarding;
 mod green;
 mod hang;
 mod hardened;
