@@ -14,6 +14,7 @@ pub enum Fault {
     KillEngine,
     KillTask,
     StopTask,
+    OutOfMemory,
     CrashNode,
     PowerLossOnOne,
     /// It strikes a whole cluster under writes.
@@ -25,12 +26,16 @@ pub enum Fault {
     /// The node hears nothing from one other, and the third hears both.
     CutOneWay,
     LosePackets,
+    /// The node's link is so slow that packets queue for up to a second.
+    Delay,
     LoseDns,
     LoseManager,
     FullDisk,
     StalledDisk,
     NewDisk,
     OldDisk,
+    /// The data file that was written last loses its second half.
+    DamagedDisk,
     Update,
     Backup,
     Scale,
@@ -50,11 +55,12 @@ pub fn deck(layout: Layout) -> Vec<Fault> {
         PowerLossOnAll,
         PowerLossAnyTime,
         Pause,
+        OutOfMemory,
     ]);
-    deck.extend([Cut, CutOneWay, LosePackets, LoseDns, LoseManager]);
+    deck.extend([Cut, CutOneWay, LosePackets, Delay, LoseDns, LoseManager]);
     deck.extend([FullDisk, StalledDisk, Update, Backup]);
     if layout != Layout::Single {
-        deck.extend([NewDisk, OldDisk, Scale]);
+        deck.extend([NewDisk, OldDisk, DamagedDisk, Scale]);
     }
     deck
 }
@@ -76,6 +82,10 @@ pub fn strike(lab: &Subject, fault: Fault, node: usize, meanwhile: impl FnOnce()
     let (node, begin, end) = match fault {
         CutOneWay => drop_input(node, &format!("--source {other}")),
         LosePackets => drop_input(node, "-i eth0 -m statistic --mode random --probability 0.2"),
+        Delay => {
+            let slow = "tc qdisc add dev eth0 root tbf rate 200kbit burst 3k latency 1s";
+            (node, slow.into(), "tc qdisc delete dev eth0 root".into())
+        }
         LoseManager => {
             let signal = |name| format!("kill -{name} $(cat /run/docker.pid)");
             (1, signal("STOP"), signal("CONT"))
@@ -124,6 +134,7 @@ fn strike_from_outside(
         KillEngine => each(&|task| _ = task.signal_one(&server_of(lab.engine), Signal::SIGKILL)),
         KillTask => each(&|task| task.signal(Signal::SIGKILL)),
         StopTask => each(&|task| task.signal(Signal::SIGTERM)),
+        OutOfMemory => each(&|task| exhaust_memory(lab, task)),
         CrashNode | PowerLossOnOne => {
             if fault == CrashNode {
                 lab.crash([node])
@@ -160,6 +171,7 @@ fn strike_from_outside(
             change_disk(&|| lab.snapshot_disk(node));
             change_disk(&|| lab.revert_disk(node));
         }
+        DamagedDisk => change_disk(&|| lab.damage_disk(node)),
         // These two go on while the next faults strike.
         Update => {
             await_manager();
@@ -174,6 +186,18 @@ fn strike_from_outside(
             meanwhile();
             lab.scale(3);
         }
-        CutOneWay | LosePackets | LoseManager | FullDisk | StalledDisk => unreachable!(),
+        CutOneWay | LosePackets | Delay | LoseManager | FullDisk | StalledDisk => unreachable!(),
+    }
+}
+
+/// The task gets a limit, and a process that outgrows it. The kernel kills the engine first.
+fn exhaust_memory(lab: &Subject, task: &Task) {
+    let docker = |line: &str| lab.docker(task.node, line).code == 0;
+    if let Some(engine) = task.process(&server_of(lab.engine))
+        && std::fs::write(format!("/proc/{engine}/oom_score_adj"), "1000").is_ok()
+        && docker(&format!("update --memory 600m --memory-swap 600m {}", task.container))
+    {
+        docker(&format!("exec {} dd if=/dev/zero of=/dev/null bs=700M count=1", task.container));
+        docker(&format!("update --memory 8g --memory-swap 8g {}", task.container));
     }
 }

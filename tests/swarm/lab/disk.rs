@@ -67,13 +67,24 @@ impl Lab {
         folders.into_iter().for_each(shut_down);
     }
 
-    /// The node must be down, as for the next two.
+    /// The node must be down, as for the next three.
     pub fn replace_disk(&self, number: usize) {
         format(&self.idle_image(number));
     }
 
     pub fn snapshot_disk(&self, number: usize) {
         sh(r#"cp --sparse=always "$1" "$1.old""#, &[&self.idle_image(number)]);
+    }
+
+    /// Cuts the engine's last written file of over 8 KiB in half.
+    pub fn damage_disk(&self, number: usize) {
+        let cut = r#"mount -o loop "$1" /mnt
+            find /mnt/*/_data/slotinit.seats/*/data -type f -size +8k -printf '%T@ %s %p\n' | sort -n | tail -n 1 |
+              while read -r _ size file; do truncate --size $((size / 2)) "$file"; echo "cut $file"; done"#;
+        eprintln!(
+            "{}",
+            sh(r#"unshare --mount bash -ec "$2" sh "$1""#, &[&self.idle_image(number), &cut])
+        );
     }
 
     pub fn revert_disk(&self, number: usize) {
