@@ -37,6 +37,10 @@ impl Host {
         Job(self.dir.join(id.to_string()))
     }
 
+    pub fn inside<T: Send>(&self, job: impl FnOnce() -> T + Send) -> T {
+        self.machine.inside(job)
+    }
+
     /// The output of a script that must work.
     #[track_caller]
     pub fn run(&self, script: &str) -> String {

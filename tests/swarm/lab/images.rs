@@ -38,7 +38,7 @@ static BUILT: Mutex<BTreeMap<Images, Arc<OnceLock<PathBuf>>>> = Mutex::new(BTree
 
 pub fn install(disk: &Path, set: Images) {
     let built = BUILT.lock().unwrap().entry(set).or_default().clone();
-    link(built.get_or_init(|| build(set)), disk);
+    link(built.get_or_init(|| super::guest::images().unwrap_or_else(|| build(set))), disk);
 }
 
 /// Docker never changes a layer's files in place, so hard links do.

@@ -2,8 +2,10 @@
 
 pub mod capture;
 mod disk;
+pub mod guest;
 mod host;
 mod images;
+mod kubernetes;
 mod load;
 mod logs;
 mod node;
@@ -23,6 +25,7 @@ use nix::sys::signal::Signal;
 use crate::common::{Ran, get, run, sh, until};
 pub use host::{Host, Job};
 pub use images::{CURRENT, Images, OLD, outside_cargo};
+pub use kubernetes::{Kubernetes, POD_IMAGE};
 pub use node::address;
 use node::{Machine, Switch};
 pub use stack::{ROOT_PASSWORD, SECRET, SERVICE};
@@ -127,6 +130,10 @@ impl Lab {
         self.dir.file_name().unwrap().to_str().unwrap()
     }
 
+    fn cgroup(&self, number: usize) -> String {
+        format!("/slotinit-lab/{}/{number}", self.name())
+    }
+
     pub fn docker_host(&self, number: usize) -> String {
         node::host(&self.disk(number))
     }
@@ -148,8 +155,8 @@ impl Lab {
 
     pub fn boot(&self, number: usize) {
         self.idle_image(number);
-        let cgroup = format!("/slotinit-lab/{}/{number}", self.name());
-        let node = Machine::with_docker(&self.switch, number, &self.disk(number), &cgroup);
+        let node =
+            Machine::with_docker(&self.switch, number, &self.disk(number), &self.cgroup(number));
         self.nodes.borrow_mut().insert(number, node);
         self.gluster.iter().for_each(|_| self.mount_gluster(number));
     }
@@ -192,13 +199,12 @@ impl Lab {
     /// Runs a script among a node's mounts.
     pub fn on_node(&self, number: usize, script: &str) -> String {
         let init = self.nodes.borrow()[&number].init.to_string();
-        sh(r#"nsenter --target "$1" --mount --net --pid sh -ec "$2""#, &[&init, &script])
+        sh(r#"nsenter --target "$1" --mount --net --pid --uts sh -ec "$2""#, &[&init, &script])
     }
 
     /// Runs `job` in a node's network.
     pub fn inside_node<T: Send>(&self, number: usize, job: impl FnOnce() -> T + Send) -> T {
-        let network = fs::File::open(format!("/proc/{}/ns/net", self.nodes.borrow()[&number].init));
-        task::in_network(network.unwrap(), job).unwrap()
+        self.nodes.borrow()[&number].inside(job)
     }
 
     /// The service's volume on a node, which is made if it is not there.

@@ -96,6 +96,12 @@ impl Machine {
         Self { keeper, init }
     }
 
+    /// Runs `job` in its network.
+    pub fn inside<T: Send>(&self, job: impl FnOnce() -> T + Send) -> T {
+        let network = File::open(format!("/proc/{}/ns/net", self.init));
+        super::task::in_network(network.unwrap(), job).unwrap()
+    }
+
     pub fn input(&self) -> &ChildStdin {
         self.keeper.stdin.as_ref().unwrap()
     }

@@ -55,6 +55,11 @@ fn subgroups(group: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         .map(|entry| entry.path())
 }
 
+/// Kubernetes puts further levels between a node's group and its containers'.
+fn descendants(group: &Path) -> Vec<PathBuf> {
+    subgroups(group).flat_map(|child| descendants(&child).into_iter().chain([child])).collect()
+}
+
 pub fn signal(pid: i32, signal: Signal) {
     let _ = kill(Pid::from_raw(pid), signal);
 }
@@ -67,6 +72,7 @@ pub fn find(lab: &str) -> Vec<Task> {
                 .lines()
                 .any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
     };
+    let top = group(lab);
     let task = |group: PathBuf| {
         let pid = members(&group).into_iter().find(is_init)?;
         let variables = read(pid, "environ");
@@ -75,15 +81,14 @@ pub fn find(lab: &str) -> Vec<Task> {
         if value("SLOTINIT_TASK=").is_some_and(|task| task.starts_with("postgres_etcd.")) {
             return None;
         }
-        let node = name(group.parent()?)?.parse().ok()?;
+        let node = group.strip_prefix(&top).ok()?.iter().next()?.to_str()?.parse().ok()?;
         // Without a slot number, the node's stands in.
         let slot = value("SLOTINIT_TASK=")
             .and_then(|task| task.split('.').nth(1)?.parse().ok())
             .unwrap_or(node as u32);
         Some(Task { slot, node, container: name(&group)?, pid, group })
     };
-    let mut tasks: Vec<Task> =
-        subgroups(&group(lab)).flat_map(|node| subgroups(&node)).filter_map(task).collect();
+    let mut tasks: Vec<Task> = descendants(&top).into_iter().filter_map(task).collect();
     tasks.sort_by_key(|task| task.slot);
     tasks
 }
