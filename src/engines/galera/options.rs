@@ -297,6 +297,10 @@ impl Options {
         if self.value("wsrep-sync-wait").is_none() {
             arguments.push("--wsrep-sync-wait=1".into());
         }
+        // One applier flushes each commit alone, and so never catches up with clients that share flushes.
+        if self.value("wsrep-slave-threads").is_none() {
+            arguments.push("--wsrep-slave-threads=4".into());
+        }
         if allows_unsafe {
             return arguments;
         }
@@ -432,10 +436,13 @@ mod tests {
             Options::parse(["--wsrep-mode=REPLICATE_MYISAM,REQUIRED_PRIMARY_KEY", "--log-bin"]);
         assert_eq!(
             options.for_members(false).join(" "),
-            "--wsrep-sync-wait=1 --wsrep-mode=STRICT_REPLICATION,DISALLOW_LOCAL_GTID,REQUIRED_PRIMARY_KEY \
+            "--wsrep-sync-wait=1 --wsrep-slave-threads=4 \
+             --wsrep-mode=STRICT_REPLICATION,DISALLOW_LOCAL_GTID,REQUIRED_PRIMARY_KEY \
              --wsrep-ignore-apply-errors=0 --sync-binlog=1"
         );
-        assert_eq!(options.for_members(true), ["--wsrep-sync-wait=1"]);
+        assert_eq!(options.for_members(true), ["--wsrep-sync-wait=1", "--wsrep-slave-threads=4"]);
+        let own = Options::parse(["--wsrep_sync_wait=0", "--wsrep_slave_threads=1"]);
+        assert!(own.for_members(true).is_empty());
     }
 
     #[test]
