@@ -11,6 +11,8 @@
 %% A queue that has no leader for this long after the boot is broken. It must not keep the node from
 %% serving all the others.
 -define(ELECTION_MS, 30000).
+%% A replica that has ended after this many starts cannot read its log.
+-define(MOST_STARTS, 3).
 
 %% The quorum queues and streams.
 -spec queues() -> [amqqueue:amqqueue()].
@@ -169,14 +171,12 @@ grow_stream(Q) ->
 -spec grow_quorum_queue(amqqueue:amqqueue(), {ra:server_id(), map()} | none) -> ok | term().
 grow_quorum_queue(_, none) ->
     ok;
-grow_quorum_queue(Q, {Leader, _}) ->
+grow_quorum_queue(Q, {Leader, #{term := Term}}) ->
     Here = server(Q, node()),
     {ok, Members, _} = ra:members(Leader, ?CALL_MS),
     case {lists:member(Here, Members), lists:member(node(), holders(Q))} of
         {true, true} ->
-            %% The queue was declared while this node was booting.
-            {_, Failed} = rabbit_quorum_queue:recover(amqqueue:get_vhost(Q), [Q]),
-            case Failed of [] -> ok; _ -> replica_does_not_start end;
+            revive(Q, can_spare_this_node(Members, Term));
         {false, false} ->
             %% An attempt that was cut short may have left a server that the queue does not know.
             _ = ra:force_delete_server(quorum_queues, Here),
@@ -186,6 +186,31 @@ grow_quorum_queue(Q, {Leader, _}) ->
             _ = erpc:call(element(2, Leader), rabbit_quorum_queue, repair_amqqueue_nodes, [Q], ?CALL_MS),
             record_was_out_of_date
     end.
+
+%% Starts a replica that has crashed, or whose queue was declared while this node was booting. A full
+%% disk can leave a gap in its log, on which it crashes at each start. It is then removed, so that the
+%% next round copies it anew.
+-spec revive(amqqueue:amqqueue(), boolean()) -> ok | term().
+revive(Q, CanSpare) ->
+    Key = {?MODULE, starts, amqqueue:get_name(Q)},
+    case persistent_term:get(Key, 0) of
+        Starts when Starts < ?MOST_STARTS; not CanSpare ->
+            persistent_term:put(Key, Starts + 1),
+            {_, Failed} = rabbit_quorum_queue:recover(amqqueue:get_vhost(Q), [Q]),
+            case Failed of [] -> ok; _ -> replica_does_not_start end;
+        _ ->
+            ok = rabbit_quorum_queue:delete_member(Q, node()),
+            persistent_term:put(Key, 0),
+            logger:warning("slotinit: the replica of ~ts keeps crashing, so it is copied anew", [name(Q)]),
+            replica_was_damaged
+    end.
+
+%% A leader that a majority of other voters follows has every confirmed message.
+-spec can_spare_this_node([ra:server_id()], non_neg_integer()) -> boolean().
+can_spare_this_node(Members, Term) ->
+    Others = [{Node, metrics(Server)} || {_, Node} = Server <- Members, lists:member(Node, nodes())],
+    Voters = [Node || {Node, #{membership := voter, term := Theirs}} <- Others, Theirs =:= Term],
+    slotinit:is_majority(Voters, [Node || {_, Node} <- Members]).
 
 %% The streams' coordinator is a Raft group too. It looks for new nodes only once a minute, in which
 %% the next disk could be replaced.
