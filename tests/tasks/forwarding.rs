@@ -149,3 +149,21 @@ fn a_reset_on_either_side_reaches_the_other_as_a_reset() {
         assert!(is_reset(left));
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_client_that_vanishes_in_a_large_transfer_leaves_no_byte_for_the_next() {
+    let node = Node::new();
+    let server = TcpListener::bind("0.0.0.0:9000").unwrap();
+    let _task = start(&node, "a", "--forward 8000:9000 --ready exec:true");
+    for round in 0..20 {
+        let (mut client, mut accepted) = (connect(8000), server.accept().unwrap().0);
+        let sender = std::thread::spawn(move || accepted.write_all(&vec![round; 64_000_000]));
+        let mut start = vec![0; 2_000_000];
+        client.read_exact(&mut start).unwrap();
+        assert!(start.iter().all(|byte| *byte == round));
+        drop(client);
+        assert!(sender.join().unwrap().is_err());
+    }
+    assert_eq!(node.journal(), ["start a 1"]);
+}

@@ -9,6 +9,7 @@ use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
 use super::end::End;
+use super::scratch::Scratch;
 use super::{proxy, socket};
 use crate::config::forward::Pair;
 use crate::core::report::Topology;
@@ -23,8 +24,7 @@ pub struct Common {
     pub topology: Topology,
     /// For the connections to a primary that has a successor.
     pub grace: Duration,
-    /// No connection has a buffer of its own, so an idle one costs almost no memory.
-    pub buffer: Box<[u8]>,
+    pub scratch: Scratch,
     pub complained_at: Option<Instant>,
 }
 
@@ -190,11 +190,11 @@ impl Connection {
         Ok(())
     }
 
-    pub fn carry(&mut self, buffer: &mut [u8]) -> io::Result<Progress> {
+    pub fn carry(&mut self, scratch: &mut Scratch) -> io::Result<Progress> {
         let (State::Carrying { server, .. }, client) = (&mut self.state, &mut self.client) else {
             return Ok(Progress::Idle);
         };
-        let has_more = client.pass(server, buffer)? | server.pass(client, buffer)?;
+        let has_more = client.pass(server, scratch)? | server.pass(client, scratch)?;
         if client.is_read_to_end && server.is_read_to_end {
             socket::reset_on_close(&client.stream, false)?;
             socket::reset_on_close(&server.stream, false)?;

@@ -5,6 +5,7 @@ mod drain;
 mod end;
 mod proxy;
 mod relay;
+mod scratch;
 mod socket;
 mod target;
 

@@ -14,6 +14,7 @@ use tokio::sync::watch;
 
 use super::Route;
 use super::connection::{BOTH_WAYS, Common, Connection, Progress};
+use super::scratch::Scratch;
 use crate::config::forward::{Forwarding, Pair};
 use crate::core::timing;
 use crate::{counters, process};
@@ -22,7 +23,6 @@ const MOST_WAITING: usize = 1024;
 const MOST_CONNECTIONS: u64 = 16_384;
 /// Descriptors that forwarding leaves to the health check, the peers, the page and the lease.
 const RESERVED_FILES: u64 = 704;
-const BUFFER: usize = 128 * 1024;
 
 /// The connection with the index N has the tokens 2N and 2N + 1. The ports' tokens follow this one.
 const WAKER: Token = Token(2 * MOST_CONNECTIONS as usize);
@@ -78,7 +78,7 @@ impl Relay {
                 registry,
                 topology,
                 grace,
-                buffer: vec![0; BUFFER].into(),
+                scratch: Scratch::new()?,
                 complained_at: None,
             },
             route,
@@ -138,7 +138,7 @@ impl Relay {
         busy.dedup();
         busy.retain(|&index| {
             let Some(connection) = self.connections.get_mut(index) else { return false };
-            match connection.carry(&mut self.common.buffer) {
+            match connection.carry(&mut self.common.scratch) {
                 Ok(Progress::Idle) => {}
                 Ok(Progress::HasMore) => return true,
                 Ok(Progress::Finished) => drop(self.connections.remove(index)),
