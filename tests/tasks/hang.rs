@@ -14,12 +14,13 @@ my $silence = $fault eq "unheard" ? 3_600_000_000_000 : 1;
 my $health = $fault eq "behind" ? '"error":"JetStream is not current with the meta leader"' : '"status":"ok"';
 my $leader = $fault eq "leaderless" ? "" : "member-2";
 my $cluster = qq("meta_cluster":{"leader":"$leader","cluster_size":2,"replicas":[{"peer":"SH3Rw2S9","active":$silence}]});
-my $answer = qq({"total":0,"server":{"name":"member-2"},"data":{$health,$cluster,"routes":[{"remote_id":"B"}]}});
 my $port = IO::Socket::INET->new(LocalPort => 4222, Listen => 9, ReuseAddr => 1);
 while (my $client = $port->accept) {
     next if fork;
     print $client "INFO {}\r\n";
     while (<$client>) {
+        $cluster = '"disabled":true' if $fault eq "full" && -e "$ENV{SLOTINIT_DATA}/full";
+        my $answer = qq({"total":0,"server":{"name":"member-2"},"data":{$health,$cluster,"routes":[{"remote_id":"B"}]}});
         print $client "MSG $1 1 ", length $answer, "\r\n$answer\r\n" if /^PUB \S+ (\S+)/;
     }
     exit;
@@ -55,6 +56,17 @@ fn a_healthy_server_that_its_leader_does_not_hear_is_started_again() {
 #[ignore = "needs root"]
 fn a_server_that_reaches_a_majority_and_finds_no_leader_is_started_again() {
     is_started_again("leaderless");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_server_that_has_turned_jetstream_off_is_started_again() {
+    let node = Node::new();
+    let task = start(&node, "full");
+    task.await_reason("serving");
+    sh(r#"cd "$1"/slotinit.seats/*/data; touch full"#, &[&node.path("volume")]);
+    task.await_log("so it is started again");
+    task.await_reason("serving");
 }
 
 #[test]

@@ -32,6 +32,8 @@ pub struct NatsObserver {
     can_be_mute: bool,
     /// The last probe has shown the sign of that.
     may_hang: bool,
+    /// After a failed write, as on a full disk, the server turns JetStream off until it is restarted.
+    is_turned_off: bool,
     /// How far its streams had come at the last probe.
     progress: Option<u64>,
     /// Why the server was last found not ready or not synced. It is kept so that it is logged once.
@@ -54,7 +56,7 @@ impl Observer for NatsObserver {
         };
         Ok(Observation {
             awaits_finish,
-            may_hang: self.may_hang && !probe.synced && !members.is_open,
+            may_hang: self.is_turned_off || (self.may_hang && !probe.synced && !members.is_open),
             needs_full_copy: self.needs_full_copy(),
             ..self.run.observation(probe, members)
         })
@@ -74,6 +76,7 @@ impl NatsObserver {
             started: Instant::now(),
             can_be_mute: version == [2, 10],
             may_hang: false,
+            is_turned_off: false,
             progress: None,
             last_problem: String::new(),
         }
@@ -81,7 +84,12 @@ impl NatsObserver {
 
     async fn probe(&mut self, is_open: bool) -> Result<ProbeResult, EngineError> {
         self.may_hang = false;
+        self.is_turned_off = false;
         let not_ready = match self.clients.monitor("JSZ").await {
+            Ok(state) if state["disabled"] == true => {
+                self.is_turned_off = true;
+                Some("it has turned JetStream off".into())
+            }
             Ok(state) if state["meta_cluster"]["leader"].as_str().is_none_or(str::is_empty) => {
                 self.may_hang = self.can_be_mute && self.reaches_majority(&state).await;
                 Some("JetStream has no leader".into())
