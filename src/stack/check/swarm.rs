@@ -167,8 +167,8 @@ impl<'a> Subject<'a> {
                 }
             }
             Some("vip") => {
-                let text = "Swarm's virtual IP drops a connection that is idle for 15 minutes, and slotinit is untested \
-                            behind one. Set `endpoint_mode: dnsrr` under `deploy`";
+                let text = "Swarm's virtual IP drops a connection that is idle for 15 minutes. \
+                            Set `endpoint_mode: dnsrr` under `deploy`";
                 self.mistake(node.line, "endpoint-mode", text);
             }
             Some(_) => {

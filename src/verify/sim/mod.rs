@@ -67,6 +67,20 @@ fn every_run_of_single_keeps_the_promises_and_heals() {
     every_run(&[Kind::Single]);
 }
 
+/// Each of these has found a fault. A change to the simulation's random choices makes them ordinary runs.
+#[test]
+fn rare_runs_keep_the_promises_and_heal() {
+    for (kind, has_witness, seed) in [
+        // A witness's disk is replaced just as the primary lists it.
+        (Kind::Elected, true, 104_901),
+        (Kind::Elected, true, 107_866),
+        // A disk goes back in time while the removal of a fourth member is pending.
+        (Kind::Together { discounts_empty_votes: true }, false, 104_123),
+    ] {
+        assert_eq!(story::play(kind, has_witness, seed, false).0, Ok(()), "SEED={seed}");
+    }
+}
+
 /// The model check has a schedule for each rule. These show that random runs have teeth too.
 #[test]
 fn a_run_fails_when_a_rule_is_taken_out() {

@@ -82,8 +82,11 @@ impl World {
     pub fn write_off(&mut self, lost: &[usize]) {
         for disk in lost {
             let Some(record) = &self.folders[*disk].record else { continue };
-            let is_listed =
-                |other: &Arc<Record>| record.membership.roster.contains_key(&other.seat);
+            // Promise 3 names this limit: beside a witness, half a copy leaves one usable disk.
+            let is_listed = |other: &Arc<Record>| {
+                record.membership.roster.contains_key(&other.seat)
+                    && !(self.witness.is_some() && other.membership.ballot().is_copying)
+            };
             let is_survivor = |other: &usize| {
                 !lost.contains(other) && self.folders[*other].record.as_ref().is_some_and(is_listed)
             };

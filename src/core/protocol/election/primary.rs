@@ -146,7 +146,11 @@ fn next_list(facts: &Facts, link: &Link) -> Option<VoterList> {
     let voters = &me.membership.ballot().voters;
     let ready: Vec<Peer> = members(facts).filter(|it| is_ready(facts, *it, link)).collect();
     let is_replaced = |id: SeatId| {
-        let replaces = |it: &Peer| it.seat.membership.voter_state.replaces == Some(id);
+        // A new witness may have asked for admission before the last one was listed.
+        let replaces = |it: &Peer| {
+            it.seat.membership.voter_state.replaces == Some(id)
+                || (it.seat.is_witness() && voters.witness == Some(id))
+        };
         !facts.is_here(id) && ready.iter().any(replaces)
     };
     let is_gone = |id: &SeatId| facts.is_forgotten(*id) || is_replaced(*id);

@@ -108,6 +108,7 @@ impl Protocol for RegistryOptions {
         let entries = member.membership.voter_state.registry.entries.len();
         let needs_all = facts.policy.discounts_empty_votes && 2 * served <= entries;
         lost.any(|id| self.in_turn || needs_all || is_second_to(id, member))
+            || !missed_for_a_removal(facts, *self, member).is_empty()
     }
 
     /// An engine that needs a majority has no quorum unless that many members run.
@@ -189,12 +190,32 @@ fn why_no_quorum(facts: &Facts, options: RegistryOptions) -> Reason {
     if options.majority && me.membership.roster.is_empty() && !absent.is_empty() {
         return Reason::NoMajority { absent };
     }
+    let missed = missed_for_a_removal(facts, options, me);
     match quorum::no_majority(facts, me) {
+        _ if !missed.is_empty() => Reason::NoMajority { absent: missed },
         Reason::NoMajority { absent } if absent.is_empty() || options.in_turn => {
             Reason::AwaitReady { why: "its probe fails".into() }
         }
         reason => reason,
     }
+}
+
+/// The engine may still count a member whose removal is pending. If it has no majority then, these
+/// are the names of the listed members that cannot vote.
+fn missed_for_a_removal(
+    facts: &Facts,
+    options: RegistryOptions,
+    member: &SeatState,
+) -> Vec<String> {
+    let Membership { roster, voter_state, .. } = &member.membership;
+    let votes = |id: &SeatId| facts.seats().any(|it| it.id == *id && quorum::can_vote(facts, it));
+    let (able, unable): (Vec<SeatId>, _) =
+        roster.keys().copied().chain([member.id]).partition(votes);
+    let is_pending = matches!(voter_state.registry.pending, Some(RegistryChange::Remove(_)));
+    if !options.majority || !is_pending || able.len() > unable.len() + 1 {
+        return Vec::new();
+    }
+    unable.into_iter().map(|id| quorum::name_of(facts, member, id)).collect()
 }
 
 fn while_stopped(facts: &Facts, options: RegistryOptions) -> Decision {
