@@ -28,6 +28,8 @@ pub(super) struct Run {
     pub state: RunState,
     pub standing: Standing,
     pub encrypts: bool,
+    /// The member was the only voter when its lists were last updated.
+    pub was_alone: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

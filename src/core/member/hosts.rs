@@ -16,7 +16,7 @@ impl Member {
     pub(super) fn update_lists(&mut self, turn: &mut Turn) {
         if self.traits().keeps_absent_members && self.run.is_some() {
             let heard = self.hear(turn);
-            let is_due = self.is_generation_due(&heard, turn);
+            let is_due = self.is_generation_due(&heard, turn) | self.note_company();
             if let Some(step) = self.hosts_step(&self.own().record.membership, &heard) {
                 // A lasting failure is logged only as often as the generation rises.
                 turn.ask(step, if is_due { Next::WarnIfFailed } else { Next::Ignore });
@@ -30,6 +30,15 @@ impl Member {
             self.follow_successor(&heard, turn);
         }
         turn.then(Next::Decide);
+    }
+
+    /// Returns whether this member has just ceased to be the only voter. A copy of its disk from
+    /// before would elect itself, so the generation must show such a copy at once.
+    fn note_company(&mut self) -> bool {
+        let is_alone = self.own().record.membership.roster.is_empty();
+        let was_alone =
+            self.run.as_mut().map(|run| std::mem::replace(&mut run.was_alone, is_alone));
+        was_alone == Some(true) && !is_alone
     }
 
     /// Each rise changes every member's report, so a member that sees a peer's follows it early.

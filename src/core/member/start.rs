@@ -177,7 +177,14 @@ impl Member {
         if self.config.engine.agrees_on_encryption && !encrypts {
             turn.log(Notice::Unencrypted);
         }
-        self.run = Some(Run { phase, seen, state: RunState::Starting, standing, encrypts });
+        self.run = Some(Run {
+            phase,
+            seen,
+            state: RunState::Starting,
+            standing,
+            encrypts,
+            was_alone: false,
+        });
         turn.ask(Step::Engine(EngineOp::Start(self.own().folder.clone(), spec)), Next::Started);
     }
 

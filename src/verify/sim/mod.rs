@@ -76,6 +76,8 @@ fn rare_runs_keep_the_promises_and_heal() {
         (Kind::Elected, true, 107_866),
         // A disk goes back in time while the removal of a fourth member is pending.
         (Kind::Together { discounts_empty_votes: true }, false, 104_123),
+        // A disk goes back by half a minute, to when its member was the only voter.
+        (Kind::Growing, false, 113_286),
     ] {
         assert_eq!(story::play(kind, has_witness, seed, false).0, Ok(()), "SEED={seed}");
     }
