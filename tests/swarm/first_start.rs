@@ -73,6 +73,7 @@ fn three_empty_replicas_form_one_cluster_and_run_the_init_scripts_once() {
     );
     // This fails if MariaDB changes its transfer script so that `transfer.bash` has no effect.
     assert_eq!(lab.count("the donor connects as soon as the joiner listens"), 2);
+    assert_eq!(lab.count("the copy is on disk"), 2);
     assert!(log.contains("own.cnf, line 4: --innodb-flush-log-at-trx-commit could lose"));
     for secret in [SECRET, &ROOT_PASSWORD[..7], "app\\pass", "Aa1-", "hunter2"] {
         assert!(!log.contains(secret) && !command_lines.contains(secret), "{secret} shows");

@@ -12,6 +12,8 @@ use crate::lab::{Images, address, guest};
 fn long_a_stack_with_a_virtual_ip_and_an_ingress_port_outlives_its_primary() {
     guest::run(Images::Engine(VALKEY.image), || {
         let cluster = Cluster::new(VALKEY, 2);
+        // The members stay beside their disks. The other node has a client, and a door of the mesh.
+        cluster.label(1, false);
         // Under emulation, Docker takes seconds to start each health check.
         let changes = json!({
             "deploy": {"endpoint_mode": "vip"}, "ports": ["7000:6380"], "healthcheck": {"interval": "30s"},

@@ -130,9 +130,8 @@ impl Server {
             let file = self.private.join(crate::tls::SERVER);
             command.args([joined("--ssl-cert=", &file), joined("--ssl-key=", &file)]);
         }
-        if std::env::var_os("BASH_ENV").is_none() {
-            command.env("BASH_ENV", self.private.join("transfer.bash"));
-        }
+        command.env("USERS_BASH_ENV", std::env::var_os("BASH_ENV").unwrap_or_default());
+        command.env("BASH_ENV", self.private.join("transfer.bash"));
         command.args(&self.settings.member_arguments).args([
             format!("--wsrep-cluster-name={}", group_name(spec)),
             format!("--wsrep-node-name={}", node_name(&spec.name, spec.seat)),

@@ -1,6 +1,12 @@
 # shellcheck shell=bash
-# Every bash that mariadbd starts reads this first. MariaDB's donor sleeps for 10 s, so that the
-# joiner can open its second listener. This has it try the connection until then instead.
+# Every bash that mariadbd starts reads this first, in place of the file that the user may have named.
+if [[ -f ${USERS_BASH_ENV-} ]]; then
+  # shellcheck source=/dev/null
+  source "$USERS_BASH_ENV"
+fi
+
+# MariaDB's donor sleeps for 10 s, so that the joiner can open its second listener. This has it try
+# the connection until then instead.
 # Each try is short, or a joiner that has vanished would hold its donor for many minutes.
 sleep() {
   if [[ $0 == */wsrep_sst_mariabackup && $* == 10 && ${tcmd-} == *openssl-connect:*,cert=* ]]; then
@@ -10,4 +16,14 @@ sleep() {
   else
     command sleep "$@"
   fi
+}
+
+# The joiner removes its marker once the copy is whole, but it flushes only some of the files. After a
+# power loss, the member would have a position and empty definitions of tables.
+rm() {
+  if [[ ${*: -1} == */sst_in_progress ]]; then
+    sync --file-system "${*: -1}" || return
+    echo 'WSREP_SST: [INFO] slotinit: the copy is on disk' >&2
+  fi
+  command rm "$@"
 }

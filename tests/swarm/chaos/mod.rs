@@ -1,5 +1,6 @@
 //! Random faults under writes, with no help from an operator. `tests/run --chaos` runs it.
 
+mod after_a_copy;
 mod faults;
 mod planted;
 mod report;

@@ -13,7 +13,7 @@ use crate::lab::{Images, Lab, Task};
 use crate::single::await_holder;
 
 /// The writes a second on each of the three nodes.
-const RATE: u32 = 100;
+const RATE: u32 = 80;
 const NODE_OF_SINGLE: usize = 2;
 
 #[derive(Clone, Copy, PartialEq)]

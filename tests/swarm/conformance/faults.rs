@@ -18,6 +18,12 @@ fn addresses(tasks: &[Task]) -> BTreeSet<String> {
     tasks.iter().map(|task| task.member()["address"].to_string()).collect()
 }
 
+pub fn first_start(engine: Engine) {
+    let cluster = Cluster::new(engine, 3);
+    cluster.deploy(json!({}));
+    cluster.audit(3);
+}
+
 pub fn first_start_and_outage(engine: Engine) {
     let cluster = Cluster::running(engine, 3);
     let shown: String = cluster.tasks().iter().map(Task::command_lines).collect();

@@ -11,14 +11,22 @@ macro_rules! scenarios {
     )+};
 }
 
-/// The scenarios for every engine. `$first` names the one that CI may run.
+/// The scenarios for every engine. With `all`, CI runs each. Otherwise `$first` names the one that it may run.
 macro_rules! suite {
+    ($engine:expr, all) => {
+        suite!($engine => a_first_start_and_a_full_outage, a_staggered_start_an_update_and_a_lost_primary,
+            empty_and_old_disks, three_new_disks_and_three_to_five_to_three_to_five);
+    };
     ($engine:expr, $first:ident) => {
+        suite!($engine => $first, long_a_staggered_start_an_update_and_a_lost_primary,
+            long_empty_and_old_disks, long_three_new_disks_and_three_to_five_to_three_to_five);
+    };
+    ($engine:expr => $outage:ident, $update:ident, $disks:ident, $scaling:ident) => {
         scenarios!($engine =>
-            $first = crate::conformance::faults::first_start_and_outage,
-            long_a_staggered_start_an_update_and_a_lost_primary = crate::conformance::faults::update_and_lost_primary,
-            long_empty_and_old_disks = crate::conformance::faults::empty_and_old_disks,
-            long_three_new_disks_and_three_to_five_to_three_to_five = crate::conformance::faults::new_disks_and_scaling,
+            $outage = crate::conformance::faults::first_start_and_outage,
+            $update = crate::conformance::faults::update_and_lost_primary,
+            $disks = crate::conformance::faults::empty_and_old_disks,
+            $scaling = crate::conformance::faults::new_disks_and_scaling,
         );
     };
 }

@@ -10,7 +10,7 @@ use super::{Cluster, Engine, History, POSTGRES};
 use crate::common::{Ran, sh, until};
 use crate::lab::{Images, Task};
 
-suite!(POSTGRES, a_first_start_and_a_full_outage);
+suite!(POSTGRES, all);
 scenarios!(POSTGRES =>
     long_adoption_and_a_new_secret = super::moving_in::adoption_and_new_secret,
     long_the_example = super::moving_in::example,

@@ -9,6 +9,7 @@ use crate::common::{Ran, get, run, sh, throughout, until};
 use crate::lab::{Images, Lab, SECRET, Task};
 
 suite!(RABBITMQ, long_a_first_start_and_a_full_outage);
+scenarios!(RABBITMQ => a_first_start = super::faults::first_start);
 scenarios!(RABBITMQ =>
     long_the_example = super::moving_in::example,
     long_a_stranger_and_foreign_data_are_refused = super::particular::refusals,
@@ -19,6 +20,7 @@ scenarios!(RABBITMQ =>
     long_queues_outlive_a_lost_disk_and_a_recovery = lost_disks,
     long_queues_of_five_members_outlive_a_scale_down = scale_down,
     long_a_hung_member_and_a_cut_log_lose_nothing = hang_and_cut_log,
+    long_a_replica_that_cannot_read_its_log_is_copied_anew = unreadable_replica,
 );
 scenarios!(RABBITMQ.newest() =>
     long_newest_first_start_and_full_outage = super::faults::first_start_and_outage,
@@ -257,4 +259,21 @@ fn hang_and_cut_log(engine: Engine) {
     throughout(60, "those two do not serve", || !cluster.tasks().iter().any(is_ready));
     cluster.boot(2);
     cluster.audit(3);
+}
+
+fn unreadable_replica(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    // A start moves the entries from the write-ahead log into a segment.
+    let old = cluster.task_on(3);
+    old.signal(Signal::SIGTERM);
+    until("it is gone", || !cluster.tasks().contains(&old));
+    cluster.audit(3);
+    cluster.crash([3]);
+    let garble = r#"segment=$(find "$1" -path '*/quorum/*/2F_WRI*.segment' | sort | head -n 1)
+        printf garbled | dd of="$segment" bs=1 conv=notrunc seek=$(($(stat --format %s "$segment") - 500))"#;
+    sh(garble, &[&cluster.volume(3)]);
+    cluster.boot(3);
+    cluster.audit(3);
+    await_replicas(&cluster, &cluster.task_on(3), &["writes quorum"], 3);
+    assert_eq!(cluster.count("keeps crashing, so it is copied anew"), 1);
 }

@@ -11,7 +11,7 @@ use crate::common::{sh, until};
 use crate::lab::Task;
 pub use lone::{modules, old_data, own_files};
 
-suite!(VALKEY, a_first_start_and_a_full_outage);
+suite!(VALKEY, all);
 scenarios!(VALKEY =>
     long_adoption_and_a_new_secret = super::moving_in::adoption_and_new_secret,
     long_the_example = super::moving_in::example,
