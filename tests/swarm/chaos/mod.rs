@@ -39,6 +39,7 @@ subjects! {
 fn run(name: &str, subject: Subject) {
     subject.start();
     let storm = storm::run(&subject);
+    subject.remove_writers();
     let (history, findings) = subject.judge();
     report::write(name, &storm, &history, &findings, &subject.log());
     assert_eq!(findings, []);

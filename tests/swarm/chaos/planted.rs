@@ -25,6 +25,7 @@ fn a_skipped_fsync_passes_a_crash_and_loses_writes_with_the_power() {
         }
         subject.boot(2);
         subject.await_whole();
+        subject.remove_writers();
         let (_, findings) = subject.judge();
         assert_eq!(matches!(findings[..], [Finding::LostWrites(_)]), loses_power, "{findings:?}");
     }
@@ -37,6 +38,7 @@ fn a_dropped_write_is_found() {
     let key = History::of(&subject).keys().next().unwrap();
     let drop = format!("SLOTINIT_DRIVER=valkey {} cli DEL {key}", subject.script());
     assert_eq!(subject.shell(&await_holder(&subject, 2), &drop).ok(), "1");
+    subject.remove_writers();
     let (_, findings) = subject.judge();
     assert!(matches!(&findings[..], [Finding::LostWrites(lost)] if lost.first == [key]));
 }
@@ -50,6 +52,7 @@ fn a_second_primary_is_found() {
     let writer = subject.docker(1, "ps --quiet --filter name=_writer").ok();
     run(Lab::client(&subject, 1).args(["exec", "--detach", &writer, "sh", "-c", &rival])).ok();
     until("both acknowledge", || !rival_terms(&History::of(&subject).operations()).is_empty());
+    subject.remove_writers();
     let (_, findings) = subject.judge();
     assert!(findings.iter().any(|it| matches!(it, Finding::TwoPrimaries(_))), "{findings:?}");
 }

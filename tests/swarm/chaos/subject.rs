@@ -122,9 +122,8 @@ impl Subject {
         get("each member answers", || self.await_members().iter().map(ask).collect())
     }
 
-    /// Stops the writers, and compares what they were told with what the members have.
+    /// Compares what the writers were told with what the members have. They must have stopped.
     pub fn judge(&self) -> (Vec<Operation>, Vec<Finding>) {
-        self.remove_writers();
         let history = History::of(self).operations();
         // A queue's replicas can only be counted, and its messages only be taken.
         let is_queue = self.engine.image == "rabbitmq";
