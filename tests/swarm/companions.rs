@@ -9,7 +9,7 @@ const JOB: &str = r#"bash -c 'note() { echo "job: $1 $(date +%s%3N)"; }; note st
 
 #[test]
 #[ignore = "needs root and Docker"]
-fn an_application_waits_for_galera_and_a_primary_only_sidecar_never_runs_twice() {
+fn long_an_application_waits_for_galera_and_a_primary_only_sidecar_never_runs_twice() {
     let lab = Lab::swarm(1);
     let application = json!({
         "image": CURRENT,

@@ -19,11 +19,13 @@ sleep() {
 }
 
 # The joiner removes its marker once the copy is whole, but it flushes only some of the files. After a
-# power loss, the member would have a position and empty definitions of tables.
+# power loss, the member would have a position and empty definitions of tables. The script silences `rm`,
+# so the log's descriptor is kept for it.
+if [[ $0 == */wsrep_sst_mariabackup ]]; then exec {slotinit_log}>&2; fi
 rm() {
-  if [[ ${*: -1} == */sst_in_progress ]]; then
+  if [[ -v slotinit_log && ${*: -1} == */sst_in_progress ]]; then
     sync --file-system "${*: -1}" || return
-    echo 'WSREP_SST: [INFO] slotinit: the copy is on disk' >&2
+    echo 'WSREP_SST: [INFO] slotinit: the copy is on disk' >&"$slotinit_log"
   fi
   command rm "$@"
 }
