@@ -37,15 +37,9 @@ fn long_the_statefulset_starts_is_updated_and_outlives_a_full_outage() {
     };
     await_service();
 
-    let old = lab.tasks();
-    lab.kubectl("rollout restart statefulset db").ok();
-    until("every pod is replaced", || {
-        let tasks = lab.tasks();
-        let serving = tasks.iter().filter(|task| task.serves()).count();
-        assert!(serving >= 2, "only {serving} members serve");
-        serving == 3 && tasks.iter().all(|task| !old.contains(task))
-    });
-    lab.await_cluster(3).iter().for_each(|task| load.await_writes_on(task));
+    let tasks = lab.replace_in_turn(|| drop(lab.kubectl("rollout restart statefulset db").ok()));
+    assert_eq!(tasks.len(), 3);
+    tasks.iter().for_each(|task| load.await_writes_on(task));
 
     lab.crash(1..=3);
     [3, 1, 2].into_iter().for_each(|node| lab.boot(node));

@@ -19,9 +19,7 @@ fn addresses(tasks: &[Task]) -> BTreeSet<String> {
 }
 
 pub fn first_start(engine: Engine) {
-    let cluster = Cluster::new(engine, 3);
-    cluster.deploy(json!({}));
-    cluster.audit(3);
+    Cluster::running(engine, 3);
 }
 
 pub fn first_start_and_outage(engine: Engine) {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::images::outside_cargo;
-use super::{Lab, SHARED, project};
+use super::{Lab, SHARED, Task, project};
 use crate::common::{feed, get, run, sh, until};
 
 const RELEASE: &str = "772a434457dc415602027c6b129fcad9283f913a";
@@ -134,10 +134,17 @@ impl Lab {
         .into()
     }
 
+    /// [`Self::replace_in_turn`], and then waits until Swarm is done too.
+    #[track_caller]
+    pub fn roll(&self, change: impl FnOnce()) {
+        self.replace_in_turn(change);
+        until("Swarm has finished", || self.update_state().ends_with("completed"));
+    }
+
     /// Makes a change that replaces every task, and waits until the cluster is whole again.
     /// Meanwhile, at most one member is ever out.
     #[track_caller]
-    pub fn roll(&self, change: impl FnOnce()) {
+    pub fn replace_in_turn(&self, change: impl FnOnce()) -> Vec<Task> {
         let old = self.tasks();
         change();
         until("every task is replaced", || {
@@ -146,8 +153,7 @@ impl Lab {
             assert!(serving + 1 >= old.len(), "only {serving} members serve");
             serving == old.len() && tasks.iter().all(|task| !old.contains(task))
         });
-        self.await_cluster(old.len());
-        until("Swarm has finished", || self.update_state().ends_with("completed"));
+        self.await_cluster(old.len())
     }
 
     pub fn remove_stack(&self) {
