@@ -28,10 +28,11 @@ fi
 echo "nameserver $address" >"$dir/resolv.conf"
 mount --bind "$dir/resolv.conf" /etc/resolv.conf
 mount -t tmpfs tmpfs /run
-# With these options, ext4 syncs as little as it may by itself.
+# With these options, ext4 syncs as little as it may by itself. A write that reaches the loop device
+# survives the lab's power loss, so no flush needs to go on to this machine's disk.
 if [[ -e $dir/volumes.img ]]; then
   mkdir -p "$dir/data/volumes"
-  mount -o loop,commit=300,noauto_da_alloc,noinit_itable "$dir/volumes.img" "$dir/data/volumes"
+  mount -o loop,nobarrier,commit=300,noauto_da_alloc,noinit_itable "$dir/volumes.img" "$dir/data/volumes"
 fi
 mount --make-rshared /
 echo '{}' >"$dir/daemon.json"

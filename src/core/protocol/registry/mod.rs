@@ -208,11 +208,14 @@ fn missed_for_a_removal(
     member: &SeatState,
 ) -> Vec<String> {
     let Membership { roster, voter_state, .. } = &member.membership;
+    let is_pending = matches!(voter_state.registry.pending, Some(RegistryChange::Remove(_)));
+    if !options.majority || !is_pending {
+        return Vec::new();
+    }
     let votes = |id: &SeatId| facts.seats().any(|it| it.id == *id && quorum::can_vote(facts, it));
     let (able, unable): (Vec<SeatId>, _) =
         roster.keys().copied().chain([member.id]).partition(votes);
-    let is_pending = matches!(voter_state.registry.pending, Some(RegistryChange::Remove(_)));
-    if !options.majority || !is_pending || able.len() > unable.len() + 1 {
+    if able.len() > unable.len() + 1 {
         return Vec::new();
     }
     unable.into_iter().map(|id| quorum::name_of(facts, member, id)).collect()

@@ -11,8 +11,9 @@
 %% A queue that has no leader for this long after the boot is broken. It must not keep the node from
 %% serving all the others.
 -define(ELECTION_MS, 30000).
-%% A replica that has ended after this many starts cannot read its log.
+%% A replica that has ended after this many starts within this time cannot read its log.
 -define(MOST_STARTS, 3).
+-define(STARTS_MS, 300000).
 
 %% The quorum queues and streams.
 -spec queues() -> [amqqueue:amqqueue()].
@@ -193,14 +194,15 @@ grow_quorum_queue(Q, {Leader, #{term := Term}}) ->
 -spec revive(amqqueue:amqqueue(), boolean()) -> ok | term().
 revive(Q, CanSpare) ->
     Key = {?MODULE, starts, amqqueue:get_name(Q)},
-    case persistent_term:get(Key, 0) of
-        Starts when Starts < ?MOST_STARTS; not CanSpare ->
-            persistent_term:put(Key, Starts + 1),
+    Now = erlang:monotonic_time(millisecond),
+    case [Time || Time <- persistent_term:get(Key, []), Now - Time < ?STARTS_MS] of
+        Starts when length(Starts) < ?MOST_STARTS; not CanSpare ->
+            persistent_term:put(Key, [Now | Starts]),
             {_, Failed} = rabbit_quorum_queue:recover(amqqueue:get_vhost(Q), [Q]),
             case Failed of [] -> ok; _ -> replica_does_not_start end;
         _ ->
             ok = rabbit_quorum_queue:delete_member(Q, node()),
-            persistent_term:put(Key, 0),
+            persistent_term:put(Key, []),
             logger:warning("slotinit: the replica of ~ts keeps crashing, so it is copied anew", [name(Q)]),
             replica_was_damaged
     end.
