@@ -34,6 +34,8 @@ pub enum Plan {
     Swap(SeatId),
     /// Save the promise to itself, and publish the request.
     Propose(Proposal, Membership),
+    /// Take that request back, which voids the promises that were made for it.
+    Withdraw,
     /// Save a held seat's promise. One to another task withdraws this task's own request.
     Promise(SeatId, Membership),
     /// Save the new epoch, then start its first engine.

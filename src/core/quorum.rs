@@ -69,17 +69,16 @@ pub(super) fn resume_or_recover(facts: &Facts) -> Decision {
         return Decision::now(Plan::Resume, Reason::Resuming);
     }
     let borrowed = facts.me.seats[1..].iter().any(|seat| seat.id == member.id);
-    match me.data {
-        Data::Empty if borrowed => Decision::now(Plan::Swap(member.id), Reason::Resuming),
+    let reason = match me.data {
+        Data::Empty if borrowed => return Decision::now(Plan::Swap(member.id), Reason::Resuming),
         // It is founding the cluster, and this seat has promised.
-        _ if member.is_founding() => {
-            Decision::wait(Reason::AwaitLeader { leader: member.name.clone() })
-        }
-        _ => Decision::wait(match no_majority(facts, member) {
+        _ if member.is_founding() => Reason::AwaitLeader { leader: member.name.clone() },
+        _ => match no_majority(facts, member) {
             Reason::NoMajority { absent } if is_held_back(facts, me) => Reason::TornLog { absent },
             reason => reason,
-        }),
-    }
+        },
+    };
+    recovery::wait_for_voters(facts, reason)
 }
 
 pub(super) fn is_stale(facts: &Facts, seat: &SeatState) -> bool {

@@ -41,6 +41,15 @@ pub(super) fn decide(facts: &Facts) -> Decision {
     election.map_or_else(|blocked| *blocked, |election| lead(facts, &election))
 }
 
+/// Waits, where the voters that are here make a new epoch needless. They do not start while any
+/// task asks for one, so a request that this task made before they came must go first.
+pub(super) fn wait_for_voters(facts: &Facts, reason: Reason) -> Decision {
+    match facts.me.proposal {
+        Some(_) => Decision::now(Plan::Withdraw, reason),
+        None => Decision::wait(reason),
+    }
+}
+
 /// The asker judges freshness and rosters by the very report that carries the promise, so the
 /// seat that promises has nothing to check but the number.
 fn grant(facts: &Facts) -> Option<Decision> {

@@ -36,7 +36,7 @@ impl Member {
         let own = self.own().folder.clone();
         let engine = Step::Engine;
         match plan {
-            Plan::Serve | Plan::Wait | Plan::Halt => {}
+            Plan::Serve | Plan::Wait | Plan::Halt | Plan::Withdraw => {}
             Plan::Inspect(seat) => self.inspect(self.folder_of(seat), turn),
             Plan::Adopt => {
                 let stray = !self.is_predecessors(&self.own().record);

@@ -78,6 +78,8 @@ fn rare_runs_keep_the_promises_and_heal() {
         (Kind::Together { discounts_empty_votes: true }, false, 104_123),
         // A disk goes back by half a minute, to when its member was the only voter.
         (Kind::Growing, false, 113_286),
+        // A second task asks for a first start, just as the founder returns.
+        (Kind::Elected, true, 1299),
     ] {
         assert_eq!(story::play(kind, has_witness, seed, false).0, Ok(()), "SEED={seed}");
     }

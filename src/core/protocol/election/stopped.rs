@@ -86,7 +86,7 @@ fn without_primary(facts: &Facts) -> Decision {
     {
         return Decision::now(Plan::Swap(free.id), Reason::Resuming);
     }
-    let waiting = Decision::wait(vote::no_majority(facts));
+    let waiting = recovery::wait_for_voters(facts, vote::no_majority(facts));
     if is_trusted && me.membership.ballot().is_copying {
         // It has no position, but an election among all the voters needs its promise too.
         let membership = current_membership(facts);
