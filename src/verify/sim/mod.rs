@@ -7,6 +7,8 @@ mod story;
 mod swarm;
 mod task;
 
+use std::panic::catch_unwind;
+
 use super::fakes::Kind;
 use super::number;
 use crate::core::rules::{self, Rule};
@@ -22,12 +24,9 @@ fn every_run_with(kinds: &[Kind], has_witness: bool) {
         .map_or(first..first + number("SEEDS").unwrap_or(1000), |seed| seed..seed + 1);
     let mut failures = Vec::new();
     for seed in seeds {
-        let (outcome, trace) = story::play(
-            kinds[seed as usize % kinds.len()],
-            has_witness,
-            seed,
-            number("SEED").is_some(),
-        );
+        let kind = kinds[seed as usize % kinds.len()];
+        let play = || story::play(kind, has_witness, seed, number("SEED").is_some());
+        let (outcome, trace) = catch_unwind(play).unwrap_or((Err("it panicked"), String::new()));
         print!("{trace}");
         failures.extend(outcome.err().map(|fault| format!("SEED={seed}: {fault}")));
         if failures.len() == 20 {
@@ -80,6 +79,8 @@ fn rare_runs_keep_the_promises_and_heal() {
         (Kind::Growing, false, 113_286),
         // A second task asks for a first start, just as the founder returns.
         (Kind::Elected, true, 1299),
+        // A member that was replaced is back, and its data does not count towards a majority.
+        (Kind::Together { discounts_empty_votes: true }, false, 18_539),
     ] {
         assert_eq!(story::play(kind, has_witness, seed, false).0, Ok(()), "SEED={seed}");
     }

@@ -169,7 +169,13 @@ impl Swarm {
         self.runtime(task).step = Some((self.latency(), Work::Done(result)));
     }
 
+    /// A real task keeps a seat until its abandoned write has ended. So where the seat is released
+    /// already, that write has failed.
     fn land(&mut self, task: usize, step: Step) {
+        let (Step::Save(folder, _) | Step::Disk(folder, _)) = &step else { unreachable!() };
+        if !self.world.task(task).holds(folder) {
+            return;
+        }
         if self.world.reaches_storage(task) {
             self.note(|| format!("  an abandoned write of task {task} lands"));
             let _ = self.perform(task, step);

@@ -168,7 +168,7 @@ impl Task {
         }
     }
 
-    fn holds(&self, folder: &str) -> bool {
+    pub fn holds(&self, folder: &str) -> bool {
         match &*self.node {
             AnyNode::Member(node) => node.lifecycle.holds(folder),
             AnyNode::Single(node) => node.lifecycle.holds(folder),

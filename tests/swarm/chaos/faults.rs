@@ -122,9 +122,10 @@ fn strike_from_outside(
 ) {
     let each = |action: &dyn Fn(&Task)| victims.iter().for_each(action);
     let await_manager = || until("the manager is back", || lab.docker(1, "node ls").code == 0);
-    // A disk is replaced only beside a whole cluster, as the manual asks.
+    // A disk is replaced only beside a cluster that is whole and stays so, as the manual asks.
     let change_disk = |change: &dyn Fn()| {
         lab.await_whole();
+        lab.await_end_of_update();
         lab.crash([node]);
         change();
         lab.boot(node);
@@ -176,6 +177,7 @@ fn strike_from_outside(
         Update => {
             await_manager();
             lab.update("--force");
+            until("the update has begun", || !lab.update_state().is_empty());
         }
         Backup => each(&|task| {
             lab.docker(node, &format!("exec --detach {} slotinit backup", task.container));

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::faults::{self, Fault, SUDDEN};
 use super::subject::Subject;
-use crate::common::{number, throughout, until};
+use crate::common::{number, throughout};
 
 /// Times are seconds since 1970, as in the clients' history.
 pub struct Storm {
@@ -74,7 +74,7 @@ pub fn run(subject: &Subject) -> Storm {
             storm.slowest_healing = storm.slowest_healing.max(now() - ended);
         }
     }
-    until("no update is under way", || subject.update_state() != "updating");
+    subject.await_end_of_update();
     storm
 }
 

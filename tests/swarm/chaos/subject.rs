@@ -100,6 +100,13 @@ impl Subject {
         History::of(self).await_more();
     }
 
+    pub fn await_end_of_update(&self) {
+        if self.update_state() == "updating" {
+            until("the update has ended", || self.update_state() != "updating");
+            self.await_whole();
+        }
+    }
+
     /// Returns those that have the data.
     fn await_members(&self) -> Vec<Task> {
         match self.layout {

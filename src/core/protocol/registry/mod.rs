@@ -104,9 +104,10 @@ impl Protocol for RegistryOptions {
         let members = member.membership.members().into_keys();
         let mut lost = members.filter(|id| facts.is_given_up(*id) && !is_past(*id));
         // Such an engine waits for every member's vote, unless those with data are a majority.
-        let served = facts.seats().filter(|seat| seat.membership.voter_state.has_served).count();
-        let entries = member.membership.voter_state.registry.entries.len();
-        let needs_all = facts.policy.discounts_empty_votes && 2 * served <= entries;
+        let registry = &member.membership.voter_state.registry;
+        let listed = facts.seats().filter(|seat| registry.number_of(seat.id).is_some());
+        let served = listed.filter(|seat| seat.membership.voter_state.has_served).count();
+        let needs_all = facts.policy.discounts_empty_votes && 2 * served <= registry.entries.len();
         lost.any(|id| self.in_turn || needs_all || is_second_to(id, member))
             || !missed_for_a_removal(facts, *self, member).is_empty()
     }
