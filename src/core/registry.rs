@@ -45,6 +45,20 @@ impl Registry {
         self.entries.iter().find(|(_, entry)| entry.seat == seat).map(|(number, _)| *number)
     }
 
+    /// The same, unless the entry is about to be removed.
+    pub(super) fn lasting_number_of(&self, seat: SeatId) -> Option<u32> {
+        self.number_of(seat).filter(|number| self.pending != Some(RegistryChange::Remove(*number)))
+    }
+
+    /// The next version, in which the engine has been told of the pending change.
+    pub(super) fn applied(&self) -> Self {
+        self.changed(|next| {
+            if let Some(RegistryChange::Remove(number)) = next.pending.take() {
+                next.entries.remove(&number);
+            }
+        })
+    }
+
     pub(super) fn add(&mut self, seat: SeatId, name: &str, counts: bool) -> u32 {
         self.last += 1;
         self.entries.insert(

@@ -205,7 +205,7 @@ impl Member {
     pub(super) fn confirm_registry_change(&mut self, turn: &mut Turn) {
         self.save(&self.own().folder.clone(), turn, |record| {
             let registry = &mut record.membership.voter_state.registry;
-            *registry = registry.changed(|next| next.pending = None);
+            *registry = registry.applied();
         });
     }
 }

@@ -81,6 +81,8 @@ fn rare_runs_keep_the_promises_and_heal() {
         (Kind::Elected, true, 1299),
         // A member that was replaced is back, and its data does not count towards a majority.
         (Kind::Together { discounts_empty_votes: true }, false, 18_539),
+        // A lone member gives up on a newcomer, just as that gets its vote.
+        (Kind::Growing, false, 64_480),
     ] {
         assert_eq!(story::play(kind, has_witness, seed, false).0, Ok(()), "SEED={seed}");
     }

@@ -77,8 +77,12 @@ impl Swarm {
         }
     }
 
+    /// The advice is for seats that are gone, and a seat that some task waits for is not.
     fn advises_recovery(&mut self, task: usize) -> bool {
-        self.runtime(task).reasons.explanation.to_string().contains("slotinit recover")
+        let mut running = self.running();
+        let waits = |other| matches!(self.runtime(other).reasons.last, Reason::AwaitSeat { .. });
+        !running.any(waits)
+            && self.runtime(task).reasons.explanation.to_string().contains("slotinit recover")
     }
 
     /// The program has never run, and no task on another host has been told to start it.

@@ -8,7 +8,8 @@ mod storm;
 mod subject;
 mod verdict;
 
-use crate::conformance::{ETCD, GALERA, MONGODB, NATS, POSTGRES, RABBITMQ, REDIS, VALKEY};
+use crate::common::number;
+use crate::conformance::{ETCD, Engine, GALERA, MONGODB, NATS, POSTGRES, RABBITMQ, REDIS, VALKEY};
 use subject::{Layout, Subject};
 
 macro_rules! subjects {
@@ -16,7 +17,7 @@ macro_rules! subjects {
         #[test]
         #[ignore = "needs root and Docker"]
         fn $name() {
-            run(stringify!($name), Subject::new($engine, Layout::$layout));
+            run(stringify!($name), $engine, Layout::$layout);
         }
     )+};
 }
@@ -36,9 +37,21 @@ subjects! {
     witness_valkey = VALKEY, Witness;
 }
 
-fn run(name: &str, subject: Subject) {
+/// NATS copies its messages one by one, and would soon need longer for that than a wait may take.
+/// So its faults are shared among several clusters.
+fn run(name: &str, engine: Engine, layout: Layout) {
+    let seed = number("SEED").unwrap_or_else(|| fastrand::u64(..1_000_000));
+    let faults = number("FAULTS").unwrap_or(150);
+    let rounds = if engine.image == "nats" { faults.div_ceil(50) } else { 1 };
+    for round in 0..rounds {
+        let name = if rounds == 1 { name.into() } else { format!("{name}-{}", round + 1) };
+        run_on(&name, Subject::new(engine, layout), seed + round, faults.div_ceil(rounds));
+    }
+}
+
+fn run_on(name: &str, subject: Subject, seed: u64, faults: u64) {
     subject.start();
-    let storm = storm::run(&subject);
+    let storm = storm::run(&subject, seed, faults as usize);
     subject.remove_writers();
     let (history, findings) = subject.judge();
     report::write(name, &storm, &history, &findings, &subject.log());

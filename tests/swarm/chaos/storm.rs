@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::faults::{self, Fault, SUDDEN};
 use super::subject::Subject;
-use crate::common::{number, throughout};
+use crate::common::throughout;
 
 /// Times are seconds since 1970, as in the clients' history.
 pub struct Storm {
@@ -37,9 +37,7 @@ fn linger(subject: &Subject, seconds: u64, struck: Option<usize>) {
     });
 }
 
-pub fn run(subject: &Subject) -> Storm {
-    let seed = number("SEED").unwrap_or_else(|| fastrand::u64(..1_000_000));
-    let count = number("FAULTS").unwrap_or(150) as usize;
+pub fn run(subject: &Subject, seed: u64, count: usize) -> Storm {
     eprintln!("SEED={seed} FAULTS={count}");
     let mut kinds = faults::deck(subject.layout);
     if let Ok(wanted) = std::env::var("KINDS") {

@@ -28,9 +28,14 @@ pub(super) fn change(facts: &Facts, options: RegistryOptions) -> Option<(Plan, O
         registry.entries.iter().find(|(_, entry)| fits(entry)).map(|(number, _)| *number)
     };
     let note = |next: Registry, delay| Some((noting(facts, next), delay));
+    // A newcomer may have got its vote just now. A lone member then has no majority without it, and
+    // must still be able to name it to the operator. So that entry stays until the engine is told.
+    let is_alone = options.majority && facts.seat().membership.roster.is_empty();
     let remove = |number| {
         registry.proposed(|next| {
-            next.entries.remove(&number);
+            if !is_alone || options.together {
+                next.entries.remove(&number);
+            }
             RegistryChange::Remove(number)
         })
     };

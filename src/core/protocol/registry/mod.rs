@@ -236,7 +236,7 @@ fn while_stopped(facts: &Facts, options: RegistryOptions) -> Decision {
         return cause.replace_seat();
     }
     let registry = newest(facts, sponsor);
-    let Some(number) = registry.number_of(me.id) else {
+    let Some(number) = registry.lasting_number_of(me.id) else {
         return Decision::wait(Reason::AwaitAdmission);
     };
     match registry.pending {
@@ -347,7 +347,7 @@ fn why_not_a_member(facts: &Facts, options: RegistryOptions) -> Option<AsideCaus
     let me = facts.seat();
     let sponsor = sponsor(facts, options).unwrap_or(me);
     let registry = newest(facts, sponsor);
-    let entry = registry.number_of(me.id).map(|number| &registry.entries[&number]);
+    let entry = registry.lasting_number_of(me.id).map(|number| &registry.entries[&number]);
     let was_recovered = options.together
         && entry.is_some_and(|entry| entry.counts)
         && me.membership.history.current().is_some()
