@@ -44,6 +44,7 @@ pub mod rules;
 mod safeguards;
 pub mod seat;
 pub mod seat_choice;
+mod seat_names;
 pub mod single;
 pub mod step;
 mod takeover;

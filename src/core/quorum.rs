@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use super::rules::Rule;
 use super::{
     Data, Decision, EngineView, Facts, Membership, Plan, Reason, SeatId, SeatState, recovery,
-    voter_state,
+    seat_names, voter_state,
 };
 
 /// Whether `count` members are more than half of `member`'s roster and `member` itself.
@@ -186,12 +186,7 @@ pub(super) fn absent_names(facts: &Facts) -> Vec<String> {
     absent.map(|id| name_of(facts, facts.seat(), id)).collect()
 }
 
-/// A wiped disk gets its old name again. Its id tells the two apart in a command.
+/// The name of a seat that `member` lists, as a command takes it.
 pub(super) fn name_of(facts: &Facts, member: &SeatState, id: SeatId) -> String {
-    let name = member.membership.members().remove(&id).unwrap_or(&member.name);
-    if facts.seats().any(|seat| seat.name == name && seat.id != id) {
-        format!("{name}@{id}")
-    } else {
-        name.into()
-    }
+    seat_names::unique(facts, id, member.membership.members().remove(&id).unwrap_or(&member.name))
 }

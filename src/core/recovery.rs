@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::rules::Rule;
+use super::seat_names::{unique, unique_each};
 use super::{
     Data, Decision, Delay, Facts, Membership, Plan, Proposal, Reason, SeatId, SeatState, TaskState,
     bootstrap, names, quorum,
@@ -72,7 +73,7 @@ fn promise(seat: &SeatState, proposal: &Proposal, to: &TaskState) -> Plan {
 
 fn elect<'a>(facts: &Facts<'a>, without: BTreeSet<SeatId>) -> Result<Election<'a>, Box<Decision>> {
     let seats: Vec<&SeatState> = facts.seats().filter(|seat| !without.contains(&seat.id)).collect();
-    if let Some(reason) = confusion(&seats) {
+    if let Some(reason) = confusion(facts, &seats) {
         return Err(Decision::halt(reason).into());
     }
     if let Some(decision) = inspect(facts, &seats, &without) {
@@ -89,7 +90,7 @@ fn elect<'a>(facts: &Facts<'a>, without: BTreeSet<SeatId>) -> Result<Election<'a
         None => Ok(seats.clone()),
     };
     let needed = needed.map_err(Decision::wait)?;
-    if let Some(reason) = unfit(&needed, freshest.is_none() && without.is_empty()) {
+    if let Some(reason) = unfit(facts, &needed, freshest.is_none() && without.is_empty()) {
         return Err(Decision::halt(reason).into());
     }
     let leader = match recovery {
@@ -99,7 +100,7 @@ fn elect<'a>(facts: &Facts<'a>, without: BTreeSet<SeatId>) -> Result<Election<'a
     Ok(Election { leader, needed, without })
 }
 
-fn confusion(seats: &[&SeatState]) -> Option<Reason> {
+fn confusion(facts: &Facts, seats: &[&SeatState]) -> Option<Reason> {
     let mut ids = BTreeSet::new();
     if let Some(twin) = seats.iter().find(|seat| !ids.insert(seat.id)) {
         return Some(Reason::Twin { seat: twin.name.clone() });
@@ -110,7 +111,10 @@ fn confusion(seats: &[&SeatState]) -> Option<Reason> {
     let first = members.clone().min_by_key(|seat| &seat.name)?.membership.cluster;
     let (one, other): (Vec<&SeatState>, Vec<&SeatState>) =
         members.partition(|seat| seat.membership.cluster == first);
-    (!other.is_empty()).then(|| Reason::MixedClusters { one: names(one), other: names(other) })
+    (!other.is_empty()).then(|| Reason::MixedClusters {
+        one: unique_each(facts, one),
+        other: unique_each(facts, other),
+    })
 }
 
 /// A seat that is still alone may be another cluster's, which must stay untouched. So it gives
@@ -149,7 +153,9 @@ fn freshest<'a>(facts: &Facts, seats: &[&'a SeatState]) -> Result<Option<&'a Sea
         (sound(seat), history.number(), is_current, has_order, standing, Reverse(seat.id))
     };
     match leaders.max_by_key(rank) {
-        None if holders().next().is_some() => Err(Reason::Forked { seats: names(holders()) }),
+        None if holders().next().is_some() => {
+            Err(Reason::Forked { seats: unique_each(facts, holders()) })
+        }
         leader => Ok(leader),
     }
 }
@@ -161,8 +167,10 @@ fn rival_primary(facts: &Facts, freshest: &SeatState, seats: &[&SeatState]) -> O
     let is_rival = |seat: &&SeatState| {
         seat.id != freshest.id && matches!(seat.data, Data::At { doubtful: false, .. })
     };
-    let holders =
-        seats.iter().filter_map(|seat| Some(format!("{} (at {})", seat.name, seat.position()?)));
+    let holders = seats.iter().filter_map(|seat| {
+        let position = seat.position()?;
+        Some(format!("{} (at {position})", unique(facts, seat.id, &seat.name)))
+    });
     (facts.traits().agents_elect && is_adopted(freshest) && seats.iter().any(is_rival))
         .then(|| Reason::Forked { seats: holders.collect() })
 }
@@ -216,24 +224,20 @@ fn closure<'a>(
     if missing.is_empty() || (!Rule::WholeRoster.holds() && needed.len() > missing.len()) {
         return Ok(needed);
     }
-    // A wiped disk gets its old name again. Its id tells the two apart in a command.
-    for (id, name) in &mut missing {
-        if facts.seats().any(|seat| seat.name == *name) {
-            *name = format!("{name}@{id}");
-        }
-    }
+    missing.iter_mut().for_each(|(id, name)| *name = unique(facts, *id, name));
     Err(Reason::Missing { seats: missing, unresolved: facts.unresolved.to_vec() })
 }
 
 /// A seat that cannot say what it holds may hold the last writes. Before a `bootstrap`, so may
 /// one that belonged to a cluster.
-fn unfit(needed: &[&SeatState], bootstrap: bool) -> Option<Reason> {
+fn unfit(facts: &Facts, needed: &[&SeatState], bootstrap: bool) -> Option<Reason> {
     let seats = || needed.iter().copied();
     let stray = names(seats().filter(|seat| seat.data == Data::Stray));
-    let broken = names(seats().filter(|seat| {
+    let is_broken = |seat: &&SeatState| {
         matches!(seat.data, Data::Lost | Data::Unusable { .. })
             || (bootstrap && seat.membership.cluster.is_some())
-    }));
+    };
+    let broken = unique_each(facts, seats().filter(is_broken));
     match (stray.is_empty(), broken.is_empty()) {
         (false, _) => Some(Reason::Unadopted { seats: stray }),
         (true, false) => Some(Reason::Blocked { seats: broken }),

@@ -1,17 +1,18 @@
 //! The operator's commands. Each checks first, and says what is at stake before it risks any data.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use bytesize::ByteSize;
 
 use super::next::Next;
 use super::{Member, Outcome, Turn};
 use crate::core::commands::{Action, Command, Refusal, confirm};
+use crate::core::seat_names::resolve;
 use crate::core::step::{DiskOp, EngineOp, LeaseOp, Outcome as Found, Step};
 use crate::core::takeover::Takeover;
 use crate::core::timer::Timer;
 use crate::core::volume::Room;
-use crate::core::{Data, Facts, SeatId, SeatState, seat};
+use crate::core::{Data, SeatId, SeatState, seat};
 
 impl Member {
     pub(super) fn run_command(
@@ -279,34 +280,6 @@ impl Member {
         turn.then(Next::Reply(format!("set aside the seat {name}")));
         Ok(())
     }
-}
-
-/// Takes `NAME`, `ID` or `NAME@ID`. A wiped disk has its old name again, so a plain name means
-/// the absent seat before the present one.
-fn resolve(facts: &Facts, text: &str) -> Result<SeatId, Refusal> {
-    let mut known: BTreeMap<SeatId, String> =
-        facts.seats().flat_map(SeatState::known_members).collect();
-    known.extend(facts.seats().map(|seat| (seat.id, seat.name.clone())));
-    let fits = |id: &SeatId| {
-        let name = &known[id];
-        [name.clone(), id.to_string(), format!("{name}@{id}")]
-            .iter()
-            .any(|form| form.eq_ignore_ascii_case(text))
-    };
-    let matches: Vec<SeatId> = known.keys().copied().filter(fits).collect();
-    let is_absent = |id: &SeatId| facts.seats().all(|seat| seat.id != *id);
-    let absent: Vec<SeatId> = matches.iter().copied().filter(is_absent).collect();
-    if let ([id], _) | ([], [id]) = (&absent[..], &matches[..]) {
-        return Ok(*id);
-    }
-    let name = text.to_owned();
-    let known =
-        known.iter().map(|(id, name)| format!("{name}@{id}")).collect::<Vec<_>>().join(", ");
-    Err(if matches.is_empty() {
-        Refusal::UnknownName { name, known }
-    } else {
-        Refusal::AmbiguousName { name, known }
-    })
 }
 
 fn describe(seat: &SeatState) -> String {

@@ -83,6 +83,8 @@ fn rare_runs_keep_the_promises_and_heal() {
         (Kind::Together { discounts_empty_votes: true }, false, 18_539),
         // A lone member gives up on a newcomer, just as that gets its vote.
         (Kind::Growing, false, 64_480),
+        // A seat with half a copy blocks a recovery, and has the name of an absent one.
+        (Kind::Elected, true, 97_030),
     ] {
         assert_eq!(story::play(kind, has_witness, seed, false).0, Ok(()), "SEED={seed}");
     }
