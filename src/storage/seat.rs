@@ -174,6 +174,11 @@ impl SeatDir {
         self.run(Modified(path)).await
     }
 
+    /// Puts all that has been written to the seat's file system on its disk.
+    pub async fn flush(&self) -> io::Result<()> {
+        self.held.volume.change(self, Change::Flush).await
+    }
+
     pub async fn room(&self) -> io::Result<Room> {
         self.run(SeatRoom(self.path())).await
     }

@@ -6,6 +6,7 @@ mod archive;
 pub(super) mod blueprint;
 mod config;
 mod distribution;
+mod feature_flags;
 mod listener;
 mod log;
 mod node;
@@ -22,6 +23,7 @@ use serde_json::json;
 
 pub use self::archive::Archive;
 use self::config::Config;
+use self::feature_flags::FeatureFlags;
 use self::node::{Request, Socket};
 use self::observer::RabbitMqObserver;
 use super::support::passwords::Passwords;
@@ -103,6 +105,10 @@ fn node_name(number: u32) -> String {
     format!("rabbit@{}", numbered_host(number))
 }
 
+fn feature_flags(run: &Run) -> FeatureFlags {
+    FeatureFlags::of(&run.seat, &node_name(run.number))
+}
+
 impl RabbitMq {
     fn run(&self) -> Result<&Run, EngineError> {
         self.run.as_ref().ok_or_else(not_running)
@@ -150,20 +156,22 @@ impl RabbitMq {
 
     async fn write_marker(&self) -> Result<(), EngineError> {
         if self.lacks_marker.get() {
+            feature_flags(self.run()?).back_up().await.map_err(EngineError::failed)?;
             self.run()?.write_marker(JOINED).await?;
             self.lacks_marker.set(false);
         }
         Ok(())
     }
 
-    fn start_upkeep(&self) -> Upkeep {
-        let socket = self.socket.clone();
+    fn start_upkeep(&self, run: &Run) -> Upkeep {
+        let (socket, flags) = (self.socket.clone(), feature_flags(run));
         Upkeep::start(move |duty| {
-            let socket = socket.clone();
+            let (socket, flags) = (socket.clone(), flags.clone());
             let is_settled = duty.all_synced && duty.one_version;
             let request = Request::Upkeep { is_coordinator: duty.is_coordinator, is_settled };
             async move {
                 let risks = socket.ask(request, timing::ACTION).await?;
+                flags.back_up().await.map_err(EngineError::failed)?;
                 Ok(Round { risks, pause: ROUND })
             }
         })
@@ -223,6 +231,7 @@ impl Engine for RabbitMq {
     async fn start(&mut self, seat: &SeatDir, spec: &StartSpec) -> Result<Running, EngineError> {
         import::make_way(seat, spec).await?;
         let run = Run::begin(&self.context, seat, spec)?;
+        feature_flags(&run).mend().await.map_err(EngineError::failed)?;
         let cookie = &self.context.passwords("slotinit rabbitmq cookie", spec.epoch)[0];
         self.context.write_certificates(&self.private, &[run.host(), spec.name.clone()])?;
         for (name, text) in [
@@ -270,7 +279,8 @@ impl Engine for RabbitMq {
         }
         self.socket.tell(Request::Open, timing::STATEMENT).await?;
         self.is_open = true;
-        Ok(Some(self.start_upkeep().with_passwords(self.passwords.clone(), self.socket.clone())))
+        let upkeep = self.start_upkeep(self.run()?);
+        Ok(Some(upkeep.with_passwords(self.passwords.clone(), self.socket.clone())))
     }
 
     async fn stop(&mut self, mut limit: Duration) -> Result<Option<Exit>, EngineError> {

@@ -101,8 +101,10 @@ impl Run {
         }
     }
 
-    /// Makes an empty file in the data folder.
+    /// Makes an empty file in the data folder, which says that the data there is whole. An engine
+    /// may not have flushed all that it made at its first start, so that comes first.
     pub async fn write_marker(&self, name: &str) -> Result<(), EngineError> {
+        self.seat.flush().await.map_err(EngineError::failed)?;
         let path = self.seat.data().join(name);
         self.seat.replace(path, String::new()).await.map_err(EngineError::failed)
     }

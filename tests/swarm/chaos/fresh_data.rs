@@ -1,9 +1,21 @@
-//! A member that has just taken a full copy loses power. The copy must be on its disk by then.
+//! The power fails just after an engine has made its data, which must be on the disk by then.
+//! Half a minute later, the kernel would have written it back by itself.
 
 use super::subject::{Layout, Subject};
-use crate::conformance::{ETCD, Engine, GALERA, MONGODB, POSTGRES, VALKEY};
+use crate::conformance::{ETCD, Engine, GALERA, MONGODB, NATS, POSTGRES, RABBITMQ, VALKEY};
 
-fn loses_power(engine: Engine) {
+fn after_a_first_start(engine: Engine) {
+    let subject = Subject::new(engine, Layout::Three);
+    subject.start();
+    subject.cut_power(&[1, 2, 3]);
+    subject.numbers().for_each(|node| subject.boot(node));
+    subject.await_whole();
+    subject.remove_writers();
+    subject.assert_never_said("the engine ended with");
+    assert_eq!(subject.judge().1, []);
+}
+
+fn after_a_copy(engine: Engine) {
     let subject = Subject::new(engine, Layout::Three);
     subject.start();
     // A member that had to catch up would give the kernel time to write the copy back.
@@ -20,13 +32,29 @@ fn loses_power(engine: Engine) {
 }
 
 macro_rules! engines {
-    ($($name:ident = $engine:expr),+) => {$(
-        #[test]
-        #[ignore = "needs root and Docker"]
-        fn $name() {
-            loses_power($engine);
+    ($($name:ident = $engine:ident),+) => {$(
+        mod $name {
+            #[test]
+            #[ignore = "needs root and Docker"]
+            fn after_a_first_start() {
+                super::after_a_first_start(super::$engine);
+            }
+
+            #[test]
+            #[ignore = "needs root and Docker"]
+            fn after_a_copy() {
+                super::after_a_copy(super::$engine);
+            }
         }
     )+};
 }
 
-engines!(galera = GALERA, postgres = POSTGRES, valkey = VALKEY, etcd = ETCD, mongodb = MONGODB);
+engines!(
+    galera = GALERA,
+    postgres = POSTGRES,
+    valkey = VALKEY,
+    etcd = ETCD,
+    mongodb = MONGODB,
+    nats = NATS,
+    rabbitmq = RABBITMQ
+);

@@ -1,7 +1,7 @@
 //! Random faults under writes, with no help from an operator. `tests/run --chaos` runs it.
 
-mod after_a_copy;
 mod faults;
+mod fresh_data;
 mod planted;
 mod report;
 mod storm;

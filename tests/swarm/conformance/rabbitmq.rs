@@ -21,6 +21,7 @@ scenarios!(RABBITMQ =>
     long_queues_of_five_members_outlive_a_scale_down = scale_down,
     long_a_hung_member_and_a_cut_log_lose_nothing = hang_and_cut_log,
     long_a_replica_that_cannot_read_its_log_is_copied_anew = unreadable_replica,
+    long_an_emptied_list_of_feature_flags_is_put_back = emptied_feature_flags,
 );
 scenarios!(RABBITMQ.newest() =>
     long_newest_first_start_and_full_outage = super::faults::first_start_and_outage,
@@ -276,4 +277,16 @@ fn unreadable_replica(engine: Engine) {
     cluster.audit(3);
     await_replicas(&cluster, &cluster.task_on(3), &["writes quorum"], 3);
     assert_eq!(cluster.count("keeps crashing, so it is copied anew"), 1);
+}
+
+fn emptied_feature_flags(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    cluster.crash(1..=3);
+    for node in 1..=3 {
+        let empty = r#"find "$1" -name '*-feature_flags' -exec truncate --size 0 {} +"#;
+        sh(empty, &[&cluster.volume(node)]);
+        cluster.boot(node);
+    }
+    cluster.audit(3);
+    assert_eq!(cluster.count("so its last copy replaces it"), 3);
 }
