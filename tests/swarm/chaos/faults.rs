@@ -92,11 +92,9 @@ pub fn strike(lab: &Subject, fault: Fault, node: usize, meanwhile: impl FnOnce()
         }
         FullDisk => {
             let fill = "while [ $size -ge 1024 ]; do fallocate -l $size $(mktemp filler.XXXXXX) || size=$((size / 2)); done";
-            (
-                node,
-                format!("cd {volumes}; size=$((1 << 33)); {fill}"),
-                format!("rm {volumes}/filler.*"),
-            )
+            // Without the flush, a later power loss would bring the filler back.
+            let free = format!("rm {volumes}/filler.*; sync --file-system {volumes}");
+            (node, format!("cd {volumes}; size=$((1 << 33)); {fill}"), free)
         }
         StalledDisk => {
             (node, format!("fsfreeze --freeze {volumes}"), format!("fsfreeze --unfreeze {volumes}"))
