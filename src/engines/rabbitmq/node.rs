@@ -29,6 +29,7 @@ const MODULES: &[(&str, &str)] = modules![
     "slotinit_removal.erl",
     "slotinit_replicas.erl",
     "slotinit_risks.erl",
+    "slotinit_watchdog.erl",
 ];
 const COMPILE: &str = r#"[{ok, _} = compile:file(File, [report_errors]) || File <- filelib:wildcard("*.erl")], halt()."#;
 /// The modules read their settings from this file in the private folder.

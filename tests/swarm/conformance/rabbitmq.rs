@@ -22,6 +22,7 @@ scenarios!(RABBITMQ =>
     long_a_hung_member_and_a_cut_log_lose_nothing = hang_and_cut_log,
     long_a_replica_that_cannot_read_its_log_is_copied_anew = unreadable_replica,
     long_an_emptied_list_of_feature_flags_is_put_back = emptied_feature_flags,
+    long_a_node_that_has_lost_a_vital_part_starts_again = lost_parts,
 );
 scenarios!(RABBITMQ.newest() =>
     long_newest_first_start_and_full_outage = super::faults::first_start_and_outage,
@@ -29,6 +30,7 @@ scenarios!(RABBITMQ.newest() =>
     long_newest_converts_classic_queues_and_grows = classic_queues,
     long_newest_queues_outlive_a_lost_disk_and_a_recovery = lost_disks,
     long_newest_hung_member_and_cut_log_lose_nothing = hang_and_cut_log,
+    long_newest_node_that_has_lost_a_vital_part_starts_again = lost_parts,
 );
 
 fn shell(cluster: &Cluster, task: &Task, line: &str) -> Ran {
@@ -289,4 +291,26 @@ fn emptied_feature_flags(engine: Engine) {
     }
     cluster.audit(3);
     assert_eq!(cluster.count("so its last copy replaces it"), 3);
+}
+
+/// A full disk ends these supervisors, but only if they write just then.
+fn lost_parts(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let task = cluster.task_on(2);
+    let virtual_host = r#"element(2, rabbit_vhost_sup_sup:get_vhost_sup(<<"/">>))"#;
+    // A virtual host is started again at its first failures.
+    let kill_often = format!(
+        "[begin catch exit({virtual_host}, kill), timer:sleep(100) end || _ <- lists:seq(1, 20)]"
+    );
+    for fault in ["gen_server:stop(ra_systems_sup, shutdown, infinity)", &kill_often] {
+        let engine = task.process("beam.smp").unwrap();
+        shell(&cluster, &task, &format!("rabbitmqctl eval '{fault}.'"));
+        until("the node has ended", || !task.processes().contains(&engine));
+        cluster.audit(3);
+    }
+    // An orderly stop of the application is no failure.
+    let engine = task.process("beam.smp").unwrap();
+    shell(&cluster, &task, "rabbitmqctl stop_app && rabbitmqctl start_app").ok();
+    cluster.audit(3);
+    assert!(task.processes().contains(&engine));
 }

@@ -3,7 +3,7 @@
 
 -export([boot/0]).
 %% For the other modules.
--export([setting/1, beside/1, text/2, is_majority/2, attempt/1, let_clients_in/0, is_synced/0]).
+-export([setting/1, beside/1, text/2, is_majority/2, attempt/1, let_clients_in/0, is_synced/0, await_boot/0]).
 %% For operators, through `rabbitmqctl eval`.
 -export([convert/0, give_up/2]).
 
@@ -58,6 +58,8 @@ configure(Start) ->
     set_default(default_policies, slotinit_classic:default_policies()),
     %% No cluster is this large, so a new queue gets a replica on every member.
     set(quorum_cluster_size, 999),
+    %% Otherwise a virtual host whose message store has crashed stays down, on a node that seems well.
+    set(vhost_restart_strategy, stop_node),
     [offer_tls() || has_room_for_tls()],
     case Start of
         <<"bootstrap">> ->
@@ -122,12 +124,11 @@ come_up(Start) ->
     %% The node waits for its old majority in the middle of its boot.
     [persist(fun rabbit_khepri:force_shrink_member_to_current_member/0) || Start =:= <<"recover">>],
     await_boot(),
+    [persist(fun found/0) || Start =:= <<"bootstrap">>],
+    slotinit_watchdog:start(),
     case Start of
-        <<"bootstrap">> ->
-            persist(fun found/0),
-            persist(fun slotinit_classic:convert_definitions/0);
-        _ ->
-            persist(fun slotinit_classic:keep_existing_types/0)
+        <<"bootstrap">> -> persist(fun slotinit_classic:convert_definitions/0);
+        _ -> persist(fun slotinit_classic:keep_existing_types/0)
     end,
     [persist(fun slotinit_removal:recover/0) || Start =:= <<"recover">>],
     persist(fun slotinit_classic:set_defaults/0),
