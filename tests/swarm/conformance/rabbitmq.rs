@@ -293,7 +293,7 @@ fn emptied_feature_flags(engine: Engine) {
     assert_eq!(cluster.count("so its last copy replaces it"), 3);
 }
 
-/// A full disk ends these supervisors, but only if they write just then.
+/// A full disk ends these processes, but only if they write just then.
 fn lost_parts(engine: Engine) {
     let cluster = Cluster::running(engine, 3);
     let task = cluster.task_on(2);
@@ -302,7 +302,7 @@ fn lost_parts(engine: Engine) {
     let kill_often = format!(
         "[begin catch exit({virtual_host}, kill), timer:sleep(100) end || _ <- lists:seq(1, 20)]"
     );
-    for fault in ["gen_server:stop(ra_systems_sup, shutdown, infinity)", &kill_often] {
+    for fault in ["exit(whereis(ra_log_wal), kill)", &kill_often] {
         let engine = task.process("beam.smp").unwrap();
         shell(&cluster, &task, &format!("rabbitmqctl eval '{fault}.'"));
         until("the node has ended", || !task.processes().contains(&engine));
