@@ -1,6 +1,7 @@
 //! The faults, and how each is made on a real Swarm.
 
 use std::process::Command;
+use std::time::Instant;
 
 use nix::sys::signal::Signal;
 
@@ -126,7 +127,7 @@ fn strike_from_outside(
         lab.await_end_of_update();
         lab.crash([node]);
         change();
-        lab.boot(node);
+        boot_beside_the_others(lab, node);
         lab.await_whole();
     };
     match fault {
@@ -141,7 +142,7 @@ fn strike_from_outside(
                 lab.cut_power(&[node])
             }
             meanwhile();
-            lab.boot(node);
+            boot_beside_the_others(lab, node);
         }
         PowerLossOnAll | PowerLossAnyTime => {
             lab.cut_power(&[1, 2, 3]);
@@ -188,6 +189,20 @@ fn strike_from_outside(
         }
         CutOneWay | LosePackets | Delay | LoseManager | FullDisk | StalledDisk => unreachable!(),
     }
+}
+
+/// A Docker that returns while its peers still list its last run tries to sync with that run, and
+/// starts no task for 30 s. The next faults would then find nothing to strike there.
+fn boot_beside_the_others(lab: &Subject, node: usize) {
+    let began = Instant::now();
+    let lists_it = |peer| {
+        let peers = lab.docker(peer, "network inspect --format {{.Peers}} ingress").out;
+        peers.contains(&address(node))
+    };
+    until("the other nodes have missed it, or to wait gains nothing", || {
+        !lab.numbers().filter(|peer| *peer != node).any(lists_it) || began.elapsed().as_secs() > 20
+    });
+    lab.boot(node);
 }
 
 /// The task gets a limit, and a process that outgrows it. The kernel kills the engine first.

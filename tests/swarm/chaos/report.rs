@@ -44,13 +44,14 @@ fn counts(storm: &Storm, history: &[Operation], seconds: &Seconds) -> String {
     let count = |outcome| history.iter().filter(|it| it.outcome == outcome).count();
     let mut rates: Vec<usize> = seconds.values().map(Vec::len).collect();
     rates.sort();
+    let on_all = [Fault::PowerLossOnAll, Fault::PowerLossAnyTime];
     format!(
-        "SEED={}, {} faults, {} of them power losses on all nodes under writes. The slowest healing took {:.0} s. {} writes were \
+        "SEED={}, {} faults, {} of them power losses on all nodes. The slowest healing took {:.0} s. {} writes were \
          acknowledged, {} in the median second that had any. {} failed, and {} are unknown. {} reads found their \
          write, and {} did not.",
         storm.seed,
         storm.strikes.len(),
-        storm.strikes.iter().filter(|it| it.fault == Fault::PowerLossOnAll).count(),
+        storm.strikes.iter().filter(|it| on_all.contains(&it.fault)).count(),
         storm.slowest_healing,
         count(Outcome::Acknowledged),
         rates[rates.len() / 2],
