@@ -15,7 +15,7 @@ mod sim;
 mod transcripts;
 mod world;
 
-/// The simulation and the model check spend a third of their time in the C library's allocator.
+/// The simulation and the model check spend over a fifth of their time in the C library's allocator.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
