@@ -51,6 +51,7 @@ impl Subject {
         let images = match engine.image {
             "galera" => Images::With("galera", "python3-pymysql"),
             "etcd" => Images::With("etcd", "bash,python3"),
+            "redis" => Images::With("redis", "python3-redis"),
             other => Images::Engine(other),
         };
         let cluster = Cluster::on(Lab::with_own_disks(3, images), engine);
@@ -150,7 +151,6 @@ impl Subject {
     }
 
     pub fn assert_a_restore_brings_back(&self, history: &[Operation]) {
-        let in_a_task = |command| self.slotinit(&self.task_on(2), command);
         // MongoDB takes none on its primary.
         until("a backup is taken", || {
             self.tasks()
@@ -161,7 +161,11 @@ impl Subject {
         self.numbers().for_each(|node| self.replace_disk(node));
         self.numbers().for_each(|node| self.boot(node));
         self.await_reason(2, "backups-exist");
-        until("the restore is done", || in_a_task("restore --yes").code == 0);
+        // Under `single`, two tasks share that node, and only the holder of the lease restores.
+        until("the restore is done", || {
+            let mut tasks = self.tasks().into_iter().filter(|task| task.node == 2);
+            tasks.any(|task| self.slotinit(&task, "restore --yes").code == 0)
+        });
 
         // Only the definitions of a broker are in its backup.
         let (word, wanted): (_, BTreeSet<String>) = if self.engine.image == "rabbitmq" {
