@@ -5,13 +5,16 @@
 mod common;
 mod lab;
 
+// Its macros serve the modules below.
+#[macro_use]
+mod conformance;
+
 mod backups;
 #[path = "../../benches/scenarios/mod.rs"]
 mod benchmark;
 mod chaos;
 mod companions;
 mod compose;
-mod conformance;
 mod doctor;
 mod doors;
 mod first_start;

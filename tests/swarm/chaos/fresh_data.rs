@@ -2,7 +2,7 @@
 //! Half a minute later, the kernel would have written it back by itself.
 
 use super::subject::{Layout, Subject};
-use crate::conformance::{ETCD, Engine, GALERA, MONGODB, NATS, POSTGRES, RABBITMQ, VALKEY};
+use crate::conformance::Engine;
 
 fn after_a_first_start(engine: Engine) {
     let subject = Subject::new(engine, Layout::Three);
@@ -31,30 +31,7 @@ fn after_a_copy(engine: Engine) {
     assert_eq!(subject.judge().1, []);
 }
 
-macro_rules! engines {
-    ($($name:ident = $engine:ident),+) => {$(
-        mod $name {
-            #[test]
-            #[ignore = "needs root and Docker"]
-            fn after_a_first_start() {
-                super::after_a_first_start(super::$engine);
-            }
-
-            #[test]
-            #[ignore = "needs root and Docker"]
-            fn after_a_copy() {
-                super::after_a_copy(super::$engine);
-            }
-        }
-    )+};
-}
-
-engines!(
-    galera = GALERA,
-    postgres = POSTGRES,
-    valkey = VALKEY,
-    etcd = ETCD,
-    mongodb = MONGODB,
-    nats = NATS,
-    rabbitmq = RABBITMQ
+scenarios_of_each_engine!(
+    after_a_first_start = super::after_a_first_start,
+    after_a_copy = super::after_a_copy,
 );

@@ -11,6 +11,19 @@ macro_rules! scenarios {
     )+};
 }
 
+/// Declares these scenarios in a module for each built-in engine but Redis, which shares Valkey's driver.
+macro_rules! scenarios_of_each_engine {
+    ($($list:tt)+) => {
+        mod galera { scenarios!(crate::conformance::GALERA => $($list)+); }
+        mod postgres { scenarios!(crate::conformance::POSTGRES => $($list)+); }
+        mod valkey { scenarios!(crate::conformance::VALKEY => $($list)+); }
+        mod etcd { scenarios!(crate::conformance::ETCD => $($list)+); }
+        mod mongodb { scenarios!(crate::conformance::MONGODB => $($list)+); }
+        mod nats { scenarios!(crate::conformance::NATS => $($list)+); }
+        mod rabbitmq { scenarios!(crate::conformance::RABBITMQ => $($list)+); }
+    };
+}
+
 /// The scenarios for every engine. With `all`, CI runs each. Otherwise `$first` names the one that it may run.
 macro_rules! suite {
     ($engine:expr, all) => {

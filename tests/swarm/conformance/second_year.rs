@@ -6,33 +6,15 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::cluster::{Cluster, Engine};
-use super::{ETCD, GALERA, MONGODB, NATS, POSTGRES, RABBITMQ, VALKEY};
+use super::{ETCD, GALERA, MONGODB, POSTGRES, VALKEY};
 use crate::common::{sh, throughout, until};
 use crate::lab::{ROOT_PASSWORD, capture};
 
 const NEW_PASSWORD: &str = r#"n3w 'p\"$(ö);#"#;
 
-macro_rules! engines {
-    ($($module:ident = $engine:expr),+) => {$(
-        mod $module {
-            use super::*;
-
-            scenarios!($engine =>
-                long_tls_and_a_new_password = tls_and_a_new_password,
-                long_five_become_three_without_a_command = scaling_down,
-            );
-        }
-    )+};
-}
-
-engines!(
-    galera = GALERA,
-    postgres = POSTGRES,
-    valkey = VALKEY,
-    etcd = ETCD,
-    mongodb = MONGODB,
-    nats = NATS,
-    rabbitmq = RABBITMQ
+scenarios_of_each_engine!(
+    long_tls_and_a_new_password = super::tls_and_a_new_password,
+    long_five_become_three_without_a_command = super::scaling_down,
 );
 
 fn tls_and_a_new_password(engine: Engine) {
