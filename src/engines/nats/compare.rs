@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 
-use super::survey::{Replica, State, Survey, peer_id};
+use super::survey::{Replica, State, Survey};
 use crate::error::EngineError;
 
 #[derive(Clone, Default)]
@@ -54,9 +54,7 @@ impl<'a> Stream<'a> {
 
     /// False only if its leader says so.
     fn may_be_on(&self, host: &str) -> bool {
-        self.leader().is_none_or(|(leader, copy)| {
-            leader == host || copy.group.followers.iter().any(|it| it.peer == peer_id(host))
-        })
+        self.leader().is_none_or(|(_, copy)| copy.group.lists(host))
     }
 
     fn before(&self, host: &str) -> Option<State> {
@@ -68,6 +66,20 @@ impl<'a> Stream<'a> {
         let led = self.leader().and_then(|(leader, _)| self.before(leader));
         led.zip(self.copies.get(host))
             .is_some_and(|(led, copy)| copy.state.last_seq >= led.last_seq)
+    }
+
+    /// Whether `host` is short of a replica that it should have.
+    ///
+    /// The surveys just after a start may lack the leader, or know of none. That shows nothing of
+    /// `host`, so it must then be as far as every other copy.
+    pub fn is_behind(&self, host: &str) -> bool {
+        if self.leader().is_some_and(|(leader, _)| self.before(leader).is_some()) {
+            return self.may_be_on(host) && !self.is_current(host);
+        }
+        let is_listed = self.copies.values().any(|copy| copy.group.lists(host));
+        let own = self.copies.get(host).map(|copy| copy.state.last_seq);
+        (is_listed || own.is_some())
+            && self.copies.values().any(|copy| copy.state.last_seq > own.unwrap_or(0))
     }
 
     /// Whether messages go once they are acknowledged. A replica that crashes can miss that, and
@@ -166,12 +178,9 @@ impl Comparison {
     pub fn why_not_synced(&self, host: &str) -> Option<String> {
         self.streams().find_map(|stream| {
             let name = stream.name;
-            // A stream that is newer than the earlier survey cannot be judged yet.
-            let is_led = stream.leader().is_some_and(|(leader, _)| stream.before(leader).is_some());
-            let is_owed = is_led && stream.may_be_on(host);
             if stream.is_damaged(host) {
                 Some(format!("its copy of the stream {name} has lost messages"))
-            } else if is_owed && !stream.is_current(host) {
+            } else if stream.is_behind(host) {
                 Some(format!("its copy of the stream {name} is behind"))
             } else {
                 None

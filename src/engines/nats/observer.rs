@@ -176,7 +176,11 @@ impl NatsObserver {
             self.may_hang = true;
             return Some("JetStream's leader has not heard it".into());
         }
-        comparison.why_not_synced(&self.host)
+        let why = comparison.why_not_synced(&self.host);
+        // A server that has applied the log passes its health check, whatever its copy holds. It
+        // fetches the missing end of a stream at the next write, or at its next start.
+        self.may_hang = stands_still && comparison.streams().any(|it| it.is_behind(&self.host));
+        why
     }
 
     /// The seat may also hold a stream's only copy, which must not be set aside with the rest.

@@ -48,6 +48,12 @@ pub struct Group {
     pub followers: Vec<Follower>,
 }
 
+impl Group {
+    pub fn lists(&self, host: &str) -> bool {
+        self.leader == host || self.followers.iter().any(|follower| follower.peer == peer_id(host))
+    }
+}
+
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Follower {

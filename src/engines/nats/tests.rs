@@ -188,6 +188,21 @@ fn a_copy_with_a_hole_is_not_synced_and_goes_first() {
 }
 
 #[test]
+fn an_empty_copy_is_not_synced_while_the_surveys_lack_the_leader() {
+    let is_synced = |earlier, later| {
+        let comparison = Comparison { earlier: survey(3, earlier), later: survey(3, later) };
+        comparison.why_not_synced("member-3").is_none()
+    };
+    assert!(!is_synced(&[(3, 0, 0)], &[(1, 39, 39), (2, 39, 39), (3, 0, 0)]));
+    assert!(!is_synced(&[], &[(1, 39, 39), (2, 39, 39)]));
+    assert!(!is_synced(&[(2, 39, 39)], &[(2, 39, 39)]));
+    assert!(is_synced(&[(3, 39, 39)], &[(1, 39, 39), (2, 39, 39), (3, 39, 39)]));
+    // A stream that was made between the surveys holds nothing yet.
+    assert!(is_synced(&[], &[(1, 0, 0), (2, 0, 0)]));
+    assert_eq!(at_rest(3, &[(2, 39, 39)]).why_not_synced("member-4"), None);
+}
+
+#[test]
 fn writes_and_deletions_under_way_are_no_damage() {
     let earlier = survey(3, &[(1, 10, 50), (2, 12, 48), (3, 20, 40)]);
     let later = survey(3, &[(1, 10, 60), (2, 11, 59), (3, 15, 45)]);

@@ -11,8 +11,7 @@ fn after_a_first_start(engine: Engine) {
     subject.numbers().for_each(|node| subject.boot(node));
     subject.await_whole();
     subject.remove_writers();
-    subject.assert_never_said("the engine ended with");
-    assert_eq!(subject.judge().1, []);
+    assert_unharmed(&subject);
 }
 
 fn after_a_copy(engine: Engine) {
@@ -27,7 +26,14 @@ fn after_a_copy(engine: Engine) {
     subject.cut_power(&[3]);
     subject.boot(3);
     subject.await_synced(3);
-    subject.assert_never_said("the engine ended with");
+    assert_unharmed(&subject);
+}
+
+/// A crash could hide damage behind a second copy. The agent's restart of an engine that hangs, as
+/// NATS 2.10 does after some starts, has status 0.
+fn assert_unharmed(subject: &Subject) {
+    let ends = subject.count("the engine ended with");
+    assert_eq!(ends, subject.count("the engine ended with status 0"));
     assert_eq!(subject.judge().1, []);
 }
 
