@@ -155,7 +155,7 @@ pub struct Observation {
     pub is_ready: bool,
     /// The engine has said that it can never catch up from the data that it has.
     pub needs_full_copy: bool,
-    /// The engine is not synced, and shows the sign of a hang that only a restart ends.
+    /// The engine shows the sign of a hang that only a restart ends.
     pub may_hang: bool,
 }
 

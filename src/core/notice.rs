@@ -114,7 +114,7 @@ impl fmt::Display for Notice {
             Self::SeatWanted { by_successor: false } => write!(f, "another task has asked for the seat"),
             Self::StoppingEngine => write!(f, "stopping the engine"),
             Self::EngineCrashed => write!(f, "the engine has ended unasked"),
-            Self::EngineHangs => write!(f, "the engine does not catch up, so it is started again"),
+            Self::EngineHangs => write!(f, "the engine is stuck, so it is started again"),
             Self::GivingUp { error } | Self::PassedOver { error } => error.fmt(f),
             Self::TornLog { unread: None } => write!(f, "the engine's log is cut short"),
             Self::TornLog { unread: Some(error) } => write!(f, "the engine's log may be cut short: {error}"),

@@ -28,27 +28,34 @@ pub(super) enum Agreement {
     Outvoted,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Comparison {
+    agreement: Option<Agreement>,
+    have_all_answered: bool,
+}
+
 /// Compares again and again, in a task of its own, until it is dropped.
 pub(super) struct Watch {
-    latest: watch::Receiver<Option<Agreement>>,
+    latest: watch::Receiver<Comparison>,
     _task: JoinSet<()>,
 }
 
 impl Watch {
     pub fn start(mut own: Api) -> Self {
-        let (found, latest) = watch::channel(None);
+        let (found, latest) = watch::channel(Comparison::default());
         let mut task = JoinSet::new();
         task.spawn(async move {
             let mut others = BTreeMap::new();
             loop {
-                let agreement = match compare(&mut own, &mut others).await {
-                    Ok(agreement) => Some(agreement),
-                    // Nothing can be compared, and the member may well serve its clients.
-                    Err(error) if refusal::is_locked_out(&error) => Some(Agreement::Agrees),
-                    Err(_) => *found.borrow(),
-                };
+                let comparison = compare(&mut own, &mut others).await.unwrap_or_else(|error| {
+                    // Nothing can be compared without a login, and the member may well serve its clients.
+                    let presumed = refusal::is_locked_out(&error).then_some(Agreement::Agrees);
+                    let agreement = presumed.or(found.borrow().agreement);
+                    Comparison { agreement, have_all_answered: false }
+                });
+                let agreement = comparison.agreement;
                 let differs = agreement.is_some_and(|it| it != Agreement::Agrees);
-                if found.send_replace(agreement) != agreement && differs {
+                if found.send_replace(comparison).agreement != agreement && differs {
                     tracing::error!(
                         "this member's keys are at another revision than other members'. It is not \
                          ready unless a majority agrees with it"
@@ -67,7 +74,12 @@ impl Watch {
 
     /// `None` until the member has answered a read.
     pub fn latest(&self) -> Option<Agreement> {
-        *self.latest.borrow()
+        self.latest.borrow().agreement
+    }
+
+    /// Whether every voter has answered the last comparison's reads, and so follows the leader.
+    pub fn have_all_answered(&self) -> bool {
+        self.latest.borrow().have_all_answered
     }
 }
 
@@ -75,7 +87,7 @@ impl Watch {
 async fn compare(
     own: &mut Api,
     others: &mut BTreeMap<IpAddr, Api>,
-) -> Result<Agreement, EngineError> {
+) -> Result<Comparison, EngineError> {
     let me = own.read().await?.member_id;
     let mut voters = own.members().await?;
     voters.retain(|member| !member.is_learner);
@@ -94,7 +106,10 @@ async fn compare(
         let Some(after) = read_soon(other).await else { continue };
         answers.extend(is_between(&before, &mine, &after));
     }
-    Ok(tally(&answers, voters.len()))
+    Ok(Comparison {
+        agreement: Some(tally(&answers, voters.len())),
+        have_all_answered: answers.len() + 1 == voters.len(),
+    })
 }
 
 async fn read_soon(other: &mut Api) -> Option<Header> {

@@ -14,6 +14,7 @@ mod release;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod veto;
 mod wal;
 
 use std::cell::Cell;
@@ -46,6 +47,7 @@ pub use archive::Archive;
 use observer::EtcdObserver;
 use passwords::EtcdAccounts;
 use release::Release;
+use veto::Veto;
 
 pub const PROFILE: Profile = Profile {
     name: "etcd",
@@ -88,6 +90,7 @@ struct Run {
     is_founding: bool,
     /// slotinit's account is made anew at most once in a run, and not while the run is founding.
     may_repair_account: Rc<Cell<bool>>,
+    veto: Veto,
 }
 
 fn host_of(seat: SeatId) -> String {
@@ -353,9 +356,9 @@ impl Engine for Etcd {
         let may_repair_account = Rc::new(Cell::new(!begins_epoch));
         let observer =
             EtcdObserver::new(self.api.at(clients), spec.seat, may_repair_account.clone());
-        let api = self.api.at(clients);
+        let (api, veto) = (self.api.at(clients), observer.veto.clone());
         self.run =
-            Some(Run { api, seat: spec.seat, is_founding: begins_epoch, may_repair_account });
+            Some(Run { api, seat: spec.seat, is_founding: begins_epoch, may_repair_account, veto });
         Ok(self.processes.running(observer))
     }
 
@@ -417,7 +420,10 @@ impl VoterEngine for Etcd {
             VoterChange::Promote(EngineId(id)) => ("promote", json!({"ID": id})),
             VoterChange::Remove(EngineId(id)) => ("remove", json!({"ID": id})),
         };
-        match self.run()?.api.change(&format!("cluster/member/{path}"), body).await {
+        let run = self.run()?;
+        let answer = run.api.change(&format!("cluster/member/{path}"), body).await;
+        run.veto.note(answer.as_ref().err());
+        match answer {
             Ok(_) => Ok(()),
             Err(error) if refusal::is_too_early(&error) => Err(EngineError::NotYet),
             Err(error) => Err(error.within(format!("cannot {path} a member"))),

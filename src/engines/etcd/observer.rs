@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout};
 use super::agreement::{Agreement, Watch};
 use super::api::{Api, number};
 use super::refusal;
+use super::veto::Veto;
 use crate::core::VoterView;
 use crate::core::timing;
 use crate::core::{EngineId, EngineView, Progress, SeatId};
@@ -29,6 +30,7 @@ pub(super) struct EtcdObserver {
     /// The steps set this while they would make that account anew.
     may_repair_account: Rc<Cell<bool>>,
     read_at: Option<Instant>,
+    pub veto: Veto,
 }
 
 #[async_trait(?Send)]
@@ -40,7 +42,9 @@ impl Observer for EtcdObserver {
         let awaits_finish = self.is_locked_out && could_repair && self.may_repair_account.get();
         let needs_full_copy = self.agreement.latest() == Some(Agreement::Outvoted);
         if !awaits_finish && !needs_full_copy {
-            return view.map(Observation::from);
+            // The veto is right while a voter is away, and a restart could then cost the majority.
+            let may_hang = self.veto.stands() && self.agreement.have_all_answered();
+            return Ok(Observation { may_hang, ..Observation::from(view?) });
         }
         // A member that is locked out may well serve its clients, so its view stands.
         Ok(Observation {
@@ -55,7 +59,15 @@ impl Observer for EtcdObserver {
 impl EtcdObserver {
     pub fn new(api: Api, seat: SeatId, may_repair_account: Rc<Cell<bool>>) -> Self {
         let agreement = Watch::start(api.clone());
-        Self { api, seat, agreement, is_locked_out: false, may_repair_account, read_at: None }
+        Self {
+            api,
+            seat,
+            agreement,
+            is_locked_out: false,
+            may_repair_account,
+            read_at: None,
+            veto: Veto::default(),
+        }
     }
 
     pub async fn view(&mut self) -> Result<EngineView, EngineError> {

@@ -50,8 +50,13 @@ pub(super) fn exists_already(error: &EngineError) -> bool {
     matches!(code(error), "ErrUserAlreadyExist" | "ErrRoleAlreadyExist")
 }
 
+/// Whether etcd holds that too few voters are connected for a change of the members.
+pub(super) fn is_unhealthy(error: &EngineError) -> bool {
+    code(error) == "ErrUnhealthy"
+}
+
 /// etcd wants each voter to have been connected for 5 s, a learner to have caught up, and only one
 /// learner at a time.
 pub(super) fn is_too_early(error: &EngineError) -> bool {
-    matches!(code(error), "ErrUnhealthy" | "ErrMemberLearnerNotReady" | "ErrTooManyLearners")
+    is_unhealthy(error) || matches!(code(error), "ErrMemberLearnerNotReady" | "ErrTooManyLearners")
 }

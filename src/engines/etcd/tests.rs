@@ -148,6 +148,17 @@ async fn a_member_that_is_locked_out_asks_for_a_repair_only_while_one_is_on_offe
     assert!(!observer.observe(&Members::default()).await.unwrap().awaits_finish);
 }
 
+/// The stand-in's other voter has no address. The leader may then be all that is left of a majority.
+#[tokio::test]
+async fn a_veto_restarts_no_leader_while_a_voter_is_silent() {
+    let (_, api) = stand_in(Server::default(), SECRET, "shop").await;
+    let mut leader = EtcdObserver::new(api, SeatId(1), Rc::default());
+    await_synced(&mut leader).await;
+    leader.veto.note(Some(&super::refusal::from_reply("503", "etcdserver: unhealthy cluster")));
+    assert!(leader.veto.stands());
+    assert!(!leader.observe(&Members::default()).await.unwrap().may_hang);
+}
+
 #[tokio::test]
 async fn a_full_quota_is_named() {
     let (server, mut api) = stand_in(Server::default(), SECRET, "shop").await;

@@ -4,14 +4,17 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::ETCD;
 use super::cluster::{Cluster, Engine, is_ready};
+use super::elected::lead_on;
 use super::voters::{damaged_logs, data, distant_data};
-use crate::common::{get, until};
+use crate::common::{get, run, until};
 use crate::lab::{ROOT_PASSWORD, Task};
 
 suite!(ETCD, a_first_start_and_a_full_outage);
@@ -24,19 +27,31 @@ scenarios!(ETCD =>
     long_data_of_a_distant_version_is_not_adopted = distant_version,
     long_one_member_behind_a_proxy_grows_and_one_that_differs_is_replaced = growth_and_divergence,
     long_a_recovery_keeps_the_last_write_and_uses_no_revision_again = recovery,
+    long_a_disk_is_replaced_although_the_leader_takes_a_voter_for_disconnected = false_disconnection,
 );
 
 /// One call of the JSON gateway, which is much quicker than a run of `etcdctl`.
 fn post(task: &Task, token: &str, path: &str, body: Value) -> Option<Value> {
     let body = body.to_string();
     let head = format!("Authorization: {token}\r\nContent-Length: {}", body.len());
-    let answer = task.inside(|| {
+    let answer = exchange(task, &format!("POST /v3/{path} HTTP/1.0\r\n{head}\r\n\r\n{body}"))?;
+    serde_json::from_str(answer.split_once("\r\n\r\n")?.1).ok()
+}
+
+fn exchange(task: &Task, request: &str) -> Option<String> {
+    task.inside(|| {
         let mut stream = TcpStream::connect("127.0.0.1:2379").ok()?;
-        write!(stream, "POST /v3/{path} HTTP/1.0\r\n{head}\r\n\r\n{body}").ok()?;
+        stream.write_all(request.as_bytes()).ok()?;
         let mut answer = String::new();
         stream.read_to_string(&mut answer).ok().map(|_| answer)
-    });
-    serde_json::from_str(answer??.split_once("\r\n\r\n")?.1).ok()
+    })?
+}
+
+/// The sum over all labels.
+fn metric(task: &Task, name: &str) -> f64 {
+    let page = exchange(task, "GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    let lines = page.lines().filter(|line| line.starts_with(name));
+    lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
 }
 
 fn log_in(task: &Task) -> String {
@@ -139,4 +154,50 @@ fn recovery(engine: Engine) {
             "{earlier}"
         );
     }
+}
+
+/// While its stream to a peer is broken, the leader opens connections for single messages. Here those
+/// time out only after the stream is back, as they do when they go to a task's old address.
+fn mislead(leader: &Task, peer: &Task) {
+    let address = |task: &Task| task.member()["address"].as_str().unwrap().to_owned();
+    let iptables = |task: &Task, verb: &str, rule: &str| {
+        let mut command = Command::new("iptables");
+        task.inside(|| run(command.args(["--wait", verb]).args(rule.split(' '))).ok()).unwrap();
+    };
+    let silence = format!("OUTPUT -d {} -p tcp --syn --dport 2380 -j DROP", address(peer));
+    let reset = format!(
+        "INPUT -s {} -p tcp --sport 2380 -j REJECT --reject-with tcp-reset",
+        address(leader)
+    );
+    let failures = || metric(leader, "etcd_network_peer_sent_failures_total");
+    let before = failures();
+    iptables(leader, "--insert", &silence);
+    iptables(peer, "--insert", &reset);
+    until("the leader's messages fail", || failures() > before + 4.0);
+    iptables(peer, "--delete", &reset);
+    // Each message has about two seconds to connect.
+    let mut last = (before, Instant::now());
+    until("all that were waiting have failed", || {
+        let count = failures();
+        if count > last.0 {
+            last = (count, Instant::now());
+        }
+        last.1.elapsed() > Duration::from_secs(6)
+    });
+    iptables(leader, "--delete", &silence);
+}
+
+fn false_disconnection(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let leader = lead_on(&cluster, 1);
+    mislead(&leader, &cluster.task_on(2));
+    cluster.await_synced(3);
+    assert_eq!(cluster.primary(), leader);
+    assert_eq!(metric(&leader, "etcd_network_active_peers"), 1.0);
+
+    cluster.crash([3]);
+    cluster.wipe(3);
+    cluster.boot(3);
+    cluster.audit(3);
+    assert!(cluster.log_of(&leader).contains("the engine is stuck"));
 }
