@@ -8,6 +8,7 @@ use nix::sys::signal::Signal;
 use super::subject::{Layout, Subject};
 use crate::common::{run, until};
 use crate::conformance::elected::server_of;
+use crate::conformance::is_ready;
 use crate::lab::{Task, address};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -123,8 +124,11 @@ fn strike_from_outside(
     let await_manager = || until("the manager is back", || lab.docker(1, "node ls").code == 0);
     // A disk is replaced only beside a cluster that is whole and stays so, as the manual asks.
     let change_disk = |change: &dyn Fn()| {
-        lab.await_whole();
-        lab.await_end_of_update();
+        until("no member is on its way out", || {
+            lab.await_whole();
+            lab.await_end_of_update();
+            lab.tasks().iter().all(is_ready)
+        });
         lab.crash([node]);
         change();
         boot_beside_the_others(lab, node);

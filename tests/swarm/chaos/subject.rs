@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Deref;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -9,7 +10,7 @@ use super::verdict::{self, Finding, Keys};
 use crate::backups::{Kind, Protected};
 use crate::common::{get, until};
 use crate::conformance::{Cluster, Engine, History, Operation, Outcome, witness};
-use crate::lab::{Images, Lab, Task};
+use crate::lab::{Lab, Task};
 use crate::single::await_holder;
 
 /// The writes a second on each of the three nodes.
@@ -48,13 +49,7 @@ pub fn plain_server(options: &str) -> String {
 
 impl Subject {
     pub fn new(engine: Engine, layout: Layout) -> Self {
-        let images = match engine.image {
-            "galera" => Images::With("galera", "python3-pymysql"),
-            "etcd" => Images::With("etcd", "bash,python3"),
-            "redis" => Images::With("redis", "python3-redis"),
-            other => Images::Engine(other),
-        };
-        let cluster = Cluster::on(Lab::with_own_disks(3, images), engine);
+        let cluster = Cluster::on(Lab::with_own_disks(3, engine.with_python()), engine);
         Self { cluster: Protected::of(cluster, Kind::Folder), layout }
     }
 
@@ -96,7 +91,26 @@ impl Subject {
         (self.layout == Layout::Single).then_some(NODE_OF_SINGLE)
     }
 
+    /// If a node registers just as its last heartbeat lapses, Swarm's manager can go on listing it as
+    /// down, and starts no task there. Only a new registration ends that.
+    fn await_nodes(&self) {
+        let mut since = Instant::now();
+        until("Swarm lists no node as down", || {
+            let list = self.docker(1, "node ls --format {{.Hostname}}={{.Status}}").out;
+            let down: Vec<usize> =
+                self.numbers().filter(|node| list.contains(&format!("node{node}=Down"))).collect();
+            if since.elapsed() > Duration::from_secs(60) {
+                eprintln!("Swarm lists these running nodes as down, so they start again: {down:?}");
+                self.crash(down.clone());
+                down.iter().for_each(|node| self.boot(*node));
+                since = Instant::now();
+            }
+            down.is_empty()
+        });
+    }
+
     pub fn await_whole(&self) {
+        self.await_nodes();
         self.await_members();
         History::of(self).await_more();
     }

@@ -36,6 +36,16 @@ impl Engine {
     pub const fn newest(self) -> Self {
         Self { is_newest: true, ..self }
     }
+
+    /// Its image, with what `clients/sessions.py` needs.
+    pub fn with_python(self) -> Images {
+        match self.image {
+            "galera" => Images::With("galera", "python3-pymysql"),
+            "etcd" => Images::With("etcd", "bash,python3"),
+            "redis" => Images::With("redis", "python3-redis"),
+            other => Images::Engine(other),
+        }
+    }
 }
 
 pub struct Cluster {

@@ -64,7 +64,7 @@ mod voters;
 pub mod witness;
 mod zookeeper;
 
-pub use cluster::{Cluster, Engine};
+pub use cluster::{Cluster, Engine, is_ready};
 pub use history::{History, Operation, Outcome, rival_terms};
 
 pub const GALERA: Engine = Engine::new("galera", "galera_db");

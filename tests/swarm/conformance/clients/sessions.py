@@ -1,10 +1,12 @@
 #!/usr/bin/python3
 """One connection to each engine, with its usual client library. Only the time-outs are not the defaults.
 
-The route `forwarded` is the forwarded port of any task, and `local` that of this one. `member` is any member's own
-port. Each library is imported where it is used, since an image has only its own engine's.
+The route `forwarded` is the forwarded port of any task, and `local` that of this one. With `named`, the library
+picks that task by the service's name. `member` is any member's own port, and `own` that of this one.
+Each library is imported where it is used, since an image has only its own engine's.
 """
 import base64
+import functools
 import http.client
 import json
 import pathlib
@@ -17,9 +19,16 @@ PASSWORD = open("/run/secrets/db_root", encoding="utf-8").read().rstrip("\r\n")
 
 
 def host_of(route):
-    return "127.0.0.1" if route in ("local", "rival") else random.choice(socket.gethostbyname_ex("db")[2])
+    if route == "named":
+        return "db"
+    return "127.0.0.1" if route in ("local", "own", "rival") else random.choice(socket.gethostbyname_ex("db")[2])
 
 
+def is_direct(route):
+    return route in ("member", "own")
+
+
+@functools.cache
 def client_script(name):
     return runpy.run_path(str(pathlib.Path(__file__).parent / name))
 
@@ -28,6 +37,9 @@ class Session:
     """It has `put(key)`, and `has(key)` if the engine can look a key up."""
 
     term, server, has = 0, "any", None
+
+    def prepare(self):
+        """Makes the place for the keys if it is missing, and learns the term."""
 
     def is_refusal(self, error):
         """Whether the error says for certain that the write was not made."""
@@ -39,10 +51,12 @@ class Postgres(Session):
         import psycopg
 
         self.run = psycopg.connect(
-            host=host_of(route), port=5432 if route == "member" else 5433, user="postgres", password=PASSWORD,
+            host=host_of(route), port=5432 if is_direct(route) else 5433, user="postgres", password=PASSWORD,
             autocommit=True, connect_timeout=10, tcp_user_timeout=10000, keepalives_idle=5, keepalives_interval=1,
             target_session_attrs="read-write",
         ).execute
+
+    def prepare(self):
         if not self.run("SELECT to_regclass('writes_key')").fetchone()[0]:
             self.run("CREATE TABLE IF NOT EXISTS writes (key text); CREATE INDEX writes_key ON writes (key)")
         timeline, self.server = self.run(
@@ -70,14 +84,17 @@ class Valkey(Session):
             login = {"password": PASSWORD, "socket_timeout": 5}
             host, port = redis.Sentinel([(host_of(route), 26379)], sentinel_kwargs=login).discover_master("mymaster")
         else:
-            host, port = host_of(route), 6379 if route == "member" else 6380
+            host, port = host_of(route), 6379 if is_direct(route) else 6380
         # A bare connection never reconnects unseen, so its term stays the same.
         self.connection = redis.Connection(host, port, password=PASSWORD, socket_timeout=15, socket_connect_timeout=3)
+        self.is_plain = route in ("single", "rival")
+
+    def prepare(self):
         self.call("SET", "identity", random.random(), "NX")
         self.server = self.call("INFO", "server").split(b"run_id:")[1][:40].decode()
         self.call("SELECT", 15)
         marker = "slotinit:position"
-        if route in ("single", "rival"):
+        if self.is_plain:
             marker = self.server
             self.call("SET", marker, time.time_ns(), "NX")
         self.term = int((self.call("GET", marker) or b"0").split()[0])
@@ -102,9 +119,11 @@ class Galera(Session):
         import pymysql
 
         self.run = pymysql.connect(
-            host=host_of(route), port=3306 if route == "member" else 3307, user="root", password=PASSWORD.encode(),
+            host=host_of(route), port=3306 if is_direct(route) else 3307, user="root", password=PASSWORD.encode(),
             autocommit=True, read_timeout=15, write_timeout=15,
         ).cursor().execute
+
+    def prepare(self):
         if not self.run("SELECT 1 FROM information_schema.tables WHERE table_schema = 'audit'"):
             self.run("CREATE DATABASE IF NOT EXISTS audit")
             self.run("CREATE TABLE IF NOT EXISTS audit.writes (id CHAR(60) PRIMARY KEY)")
@@ -124,7 +143,7 @@ class Etcd(Session):
     """It uses the server's JSON gateway."""
 
     def __init__(self, route):
-        self.connection = http.client.HTTPConnection(host_of(route), 2379 if route == "member" else 2381, timeout=15)
+        self.connection = http.client.HTTPConnection(host_of(route), 2379 if is_direct(route) else 2381, timeout=15)
         self.headers = {}
         self.headers["Authorization"] = self.call("auth/authenticate", name="root", password=PASSWORD)["token"]
 
@@ -171,7 +190,9 @@ class Nats(Session):
     def __init__(self, route):
         script = client_script("nats")
         self.request, self.lib = script["request"], script["lib"]
-        self.connection = script["connect"](f"nats://{host_of(route)}:{4222 if route == 'member' else 4223}")
+        self.connection = script["connect"](f"nats://{host_of(route)}:{4222 if is_direct(route) else 4223}")
+
+    def prepare(self):
         if "error" in self.request(self.connection, "$JS.API.STREAM.INFO.writes"):
             stream = {"name": "writes", "subjects": ["writes.*"]}
             self.request(self.connection, "$JS.API.STREAM.CREATE.writes", json.dumps(stream))
@@ -187,9 +208,11 @@ class Nats(Session):
 class Rabbitmq(Session):
     def __init__(self, route):
         script = client_script("rabbitmq")
-        self.channel = script["channel"](host_of(route), 5672 if route == "member" else 5673)
-        self.channel.queue_declare("writes", durable=True)
+        self.channel = script["channel"](host_of(route), 5672 if is_direct(route) else 5673)
         self.properties = script["PERSISTENT"]
+
+    def prepare(self):
+        self.channel.queue_declare("writes", durable=True)
 
     def put(self, key):
         self.channel.basic_publish("", "writes", f"<{key}>", self.properties, mandatory=True)
