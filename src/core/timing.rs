@@ -64,6 +64,8 @@ pub const POLL: Duration = millis(50);
 pub const FIRST_ANSWER: Duration = secs(120);
 /// For an engine that cannot act on TERM yet, before it is killed.
 pub const DEAF_ENGINE: Duration = secs(3);
+/// Between stop signals for an engine that can refuse one.
+pub const STOP_AGAIN: Duration = secs(1);
 /// For killed processes to disappear, and between kills of those that forked meanwhile.
 pub const KILL: Duration = secs(10);
 pub const KILL_AGAIN: Duration = millis(100);

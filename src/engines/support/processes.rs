@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Context;
 use crate::engines::{Observer, Running};
@@ -45,6 +45,21 @@ impl Processes {
         self.exit().map_or(Ok(()), |exit| {
             Err(EngineError::Failed(format!("the engine ended with {exit}; its own log says why")))
         })
+    }
+
+    /// Sends a signal after each pause, until the future is dropped.
+    pub fn repeat_signal<T>(
+        &self,
+        signal: Signal,
+        pause: Duration,
+    ) -> impl Future<Output = T> + use<T> {
+        let children = self.0.clone();
+        async move {
+            loop {
+                sleep(pause).await;
+                children.iter().for_each(|child| child.signal(signal));
+            }
+        }
     }
 
     /// Stops the last first, and kills what is left after `limit`. Returns the worst status.

@@ -44,7 +44,7 @@ use crate::core::replication::{LogEnd, Quorum, Source};
 use crate::core::report::Topology;
 use crate::core::{Scheme, timing};
 use crate::error::{EngineError, FatalError};
-use crate::process::Exit;
+use crate::process::{Exit, Signal};
 use crate::random;
 use crate::storage::{SeatDir, Version};
 use crate::tls::{Acceptor, Connector};
@@ -257,7 +257,13 @@ impl Engine for Valkey {
         if let Some(mut server) = self.server.take() {
             let _ = timeout(limit.min(timing::HANDOVER_CALL), server.send_the_rest()).await;
         }
-        self.processes.stop(&self.context, limit.saturating_sub(began.elapsed())).await
+        // The server refuses to stop while it writes its first log after a copy, and forgets the signal.
+        let insist = self.processes.repeat_signal(Signal::TERM, timing::STOP_AGAIN);
+        tokio::select! {
+            biased;
+            exit = self.processes.stop(&self.context, limit.saturating_sub(began.elapsed())) => exit,
+            never = insist => never,
+        }
     }
 }
 

@@ -20,6 +20,7 @@ scenarios!(VALKEY =>
     long_an_unconfirmed_write_is_kept_and_any_majority_returns = super::elected::unconfirmed_write_and_any_majority,
     long_sentinels_volumes_are_moved = super::elected::move_from_the_release,
     long_every_port_waits_for_a_majority_and_real_clients_work = clients,
+    long_a_stop_just_after_a_copy_needs_no_kill = stop_after_a_copy,
     long_the_users_own_files = own_files,
     long_a_plain_servers_data = old_data,
 );
@@ -55,6 +56,29 @@ pub fn hardened_file(engine: Engine) {
     cluster.numbers().for_each(|node| cluster.boot(node));
     cluster.audit(3);
     assert!(!cluster.log().contains(&password[..5]));
+}
+
+/// The server refuses TERM while it writes its first log, which the option draws out to some seconds.
+fn stop_after_a_copy(engine: Engine) {
+    let cluster = Cluster::new(engine, 3);
+    let slow = json!({"command": ["--rdb-key-save-delay", "50000"]});
+    cluster.deploy_with(slow, json!({"deploy": {"replicas": 0}}));
+    cluster.await_synced(3);
+    let fill = format!(
+        "/clients/valkey cli MSET{}",
+        (0..100).map(|key| format!(" {key} 1")).collect::<String>()
+    );
+    cluster.shell(&cluster.primary(), &fill).ok();
+
+    let [old, _] = standbys(&cluster);
+    old.signal(Signal::SIGKILL);
+    until("it is gone", || !cluster.tasks().contains(&old));
+    let new = cluster.task_on(old.node);
+    until("it has its copy", || cluster.log_of(&new).contains("Finished with success"));
+    new.signal(Signal::SIGTERM);
+    until("it has stopped", || !cluster.tasks().contains(&new));
+    let log = cluster.log_of(&new);
+    assert!(log.contains("Writing initial AOF, can't exit") && log.contains("bye bye"), "{log}");
 }
 
 fn clients(engine: Engine) {
