@@ -195,12 +195,14 @@ impl Worker {
         let offset = self.marked.borrow().unwrap_or(u64::MAX);
         let counts =
             |it: &Confirmation| it.offset >= offset && it.time.elapsed() < timing::LAST_HEARD;
+        let mut pause = timing::POLL_URGENT;
         loop {
-            let has_passed = {
+            let (has_passed, is_short_of_replicas) = {
                 let (quorum, followers) =
                     (self.quorum.borrow_and_update(), self.followers.borrow_and_update());
                 let has_it = |seat: &&_| followers.get(seat).is_some_and(counts);
-                quorum.standbys.iter().filter(has_it).count() >= quorum.needed()
+                let has_passed = quorum.standbys.iter().filter(has_it).count() >= quorum.needed();
+                (has_passed, followers.len() < quorum.needed())
             };
             if has_passed {
                 return;
@@ -208,6 +210,11 @@ impl Worker {
             tokio::select! {
                 Ok(()) = self.followers.changed() => {}
                 Ok(()) = self.quorum.changed() => {}
+                () = sleep(pause), if is_short_of_replicas => {
+                    // A replica that has just connected would first report after up to a second.
+                    let _ = self.client.call(&["WAIT", &u16::MAX.to_string(), "1"]).await;
+                    pause = (pause + pause / 4).min(timing::ROUND_STEADY);
+                }
                 else => std::future::pending().await,
             }
         }
