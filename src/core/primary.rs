@@ -48,9 +48,9 @@ pub fn leader<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
 pub fn destination<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
     let leader = leader(candidates)?;
     let seat = leader.seat()?;
-    // An elected primary takes writes until the moment that it stops.
+    // An elected primary takes new connections until it is about to stop.
     if leader.task.replica.standing != Standing::Unfenced {
-        return seat.serves().then_some(leader);
+        return (seat.serves() && leader.task.replica.heir.is_none()).then_some(leader);
     }
     let successor = successor(candidates, leader.role.term);
     match seat.live_view().is_some_and(|view| view.list.is_some()) {

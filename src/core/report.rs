@@ -78,16 +78,17 @@ impl Report {
         self.task.leaving || self.role.successor.is_some()
     }
 
-    /// The agents elect this task's primary, and it has none that is open.
+    /// Clients wait for a primary: this one is handing over, or the agents have yet to elect one.
     pub fn is_urgent(&self) -> bool {
         let Replica { standing, link, heir, has_served } = &self.task.replica;
         match standing {
+            Standing::Unfenced if self.role.leads && self.role.successor.is_some() => true,
             Standing::Following { .. } if self.task.seats.iter().any(SeatState::is_witness) => {
                 false
             }
             Standing::Unfenced => *has_served || heir.is_some(),
             Standing::Following { .. } => !link.as_ref().is_some_and(|link| link.streams),
-            Standing::Primary { .. } => !self.role.leads,
+            Standing::Primary { .. } => !self.role.leads || heir.is_some(),
             Standing::Fenced(_) | Standing::Promoting { .. } => true,
         }
     }

@@ -203,6 +203,8 @@ pub enum NetOp {
     Hosts(BTreeMap<String, Option<IpAddr>>),
     /// Lets forwarded connections to this task's engine end. The peers need this long to know.
     Drain(Duration),
+    /// Gives the requests that are under way a moment to end, while every task holds new connections back.
+    AwaitLastRequests,
 }
 
 impl Step {

@@ -169,6 +169,8 @@ pub const ROUTE: Duration = millis(100);
 pub const ROUTE_STEADY: Duration = secs(1);
 /// For the connections to a primary to end, once it has given up the role.
 pub const DRAIN: Duration = secs(2);
+/// For a client that connects for each request to end its last one, before an elected leader hands over.
+pub const LAST_REQUESTS: Duration = millis(250);
 /// For the connections to an elected leader to end. It is short, since a deposed leader refuses
 /// every write.
 pub const DRAIN_DEPOSED: Duration = millis(200);

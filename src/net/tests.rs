@@ -19,6 +19,8 @@ use crate::config::Cluster;
 use crate::config::secret::Secrets;
 use crate::config::table::Values;
 use crate::core::RunId;
+use crate::core::replication::Standing;
+use crate::core::report::Topology;
 use crate::core::timing;
 use crate::formats::samples;
 use crate::formats::tests::covers;
@@ -38,9 +40,13 @@ fn report(run: u64) -> Report {
 }
 
 pub fn at_rest(run: u64) -> Report {
+    sample(run, Report::is_steady)
+}
+
+fn sample(run: u64, is_fit: impl Fn(&Report) -> bool) -> Report {
     let (mut runner, reports) = (TestRunner::deterministic(), samples::report());
     let samples = std::iter::repeat_with(|| reports.new_tree(&mut runner).unwrap());
-    let mut report = samples.map(|tree| tree.current()).find(Report::is_steady).unwrap();
+    let mut report = samples.map(|tree| tree.current()).find(is_fit).unwrap();
     report.task.run = RunId(run);
     report
 }
@@ -251,4 +257,18 @@ fn a_recorded_exchange_of_version_1_is_understood_whole() {
     let written = serde_json::to_string(&answer).unwrap();
     assert!(covers(&written.parse().unwrap(), &recorded));
     assert_eq!(written.replace(r#","edition":1}"#, "}"), lines[3]);
+}
+
+#[test]
+fn new_connections_wait_and_the_peers_hurry_once_an_elected_primary_names_its_heir() {
+    let mut primary = sample(1, |it| it.is_steady() && it.task.seats[0].is_synced());
+    primary.address = Some([10, 0, 0, 1].into());
+    primary.role.leads = true;
+    primary.task.replica.heir = None;
+    primary.task.replica.standing = Standing::Primary { term: 1, confirmed: Some(1) };
+    let destination = |own: &Report| Topology::of(own, &PeerReports::default()).primary;
+    assert_eq!((destination(&primary), primary.is_urgent()), (primary.address, false));
+
+    primary.task.replica.heir = Some(primary.task.seats[0].id);
+    assert_eq!((destination(&primary), primary.is_urgent()), (None, true));
 }

@@ -326,6 +326,7 @@ impl Executor {
                 hosts::keep(&names).map_err(|error| StepError::Hosts(error.to_string()))?
             }
             NetOp::Drain(notice) => forward::drain(&self.forwarding, notice).await,
+            NetOp::AwaitLastRequests => forward::await_last_requests(&self.forwarding).await,
         }
         Ok(Outcome::Done)
     }

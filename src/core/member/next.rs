@@ -101,6 +101,8 @@ pub enum Next {
     Copy(Box<StartSpec>, Standing),
     StartCopied(Box<StartSpec>, Standing),
     Prepared(SeatId),
+    NameHeir(SeatId),
+    StepDown,
 
     // The stop sequence.
     WarnInStop,
@@ -261,6 +263,8 @@ impl Member {
             (Next::Copy(spec, standing), _) => self.copy(spec, standing, turn),
             (Next::StartCopied(spec, standing), _) => self.start_copied(spec, standing, turn),
             (Next::Prepared(heir), result) => self.step_down_for(heir, result, turn),
+            (Next::NameHeir(heir), _) => self.name_heir(heir, turn),
+            (Next::StepDown, _) => self.stop_engine(self.config.stop_timeout, turn),
 
             (Next::WarnInStop, Err(error)) => turn.log(Notice::VolumeFailsInStop { error }),
             (Next::UpkeepInStop, _) => self.keep_roster_while_leaving(turn)?,

@@ -7,7 +7,7 @@ use crate::core::commands::Refusal;
 use crate::core::engine::Peer;
 use crate::core::notice::Notice;
 use crate::core::primary::{self, Candidate, Role};
-use crate::core::step::{EngineOp, HookOp, Step, StepError, StepResult};
+use crate::core::step::{EngineOp, HookOp, NetOp, Step, StepError, StepResult};
 use crate::core::timer::Timer;
 use crate::core::{SeatId, SeatState, timing};
 
@@ -129,14 +129,22 @@ impl Member {
         if let Err(error) = prepared {
             return self.note_failed_handover(error, turn);
         }
+        self.resign(turn);
+        turn.then(Next::NameHeir(heir));
+    }
+
+    /// New connections wait from the moment that the peers hear of the heir.
+    pub(super) fn name_heir(&mut self, heir: SeatId, turn: &mut Turn) {
         self.role.heir = Some(heir);
+        turn.run(Step::Net(NetOp::AwaitLastRequests));
         if self.shutdown.is_none() {
-            self.stop_engine(self.config.stop_timeout, turn);
+            turn.then(Next::StepDown);
         }
     }
 
     pub(super) fn hand_over(&mut self, step: EngineOp, turn: &mut Turn) {
         self.resign(turn);
+        turn.run(Step::Net(NetOp::AwaitLastRequests));
         turn.ask(Step::Engine(step), Next::HandedOver);
     }
 

@@ -23,6 +23,14 @@ pub async fn drain(settings: &Forwarding, notice: Duration) {
     let _ = timeout(timing::DRAIN, quiet).await;
 }
 
+/// The members replicate through the clients' port, so no table of connections shows when the
+/// clients are done. A pool's connections go on working meanwhile.
+pub async fn await_last_requests(settings: &Forwarding) {
+    if !settings.pairs.is_empty() {
+        sleep(timing::LAST_REQUESTS).await;
+    }
+}
+
 /// The local port of each connection on which an answer may still be awaited.
 fn ports_in_use(table: &str) -> Vec<u16> {
     const ESTABLISHED_OPENING_OR_HALF_CLOSED: [&str; 3] = ["01", "03", "08"];

@@ -22,7 +22,7 @@ use crate::config::forward::{Forwarding, Pair};
 use crate::core::report::Topology;
 use crate::core::timing;
 use crate::error::FatalError;
-pub use drain::drain;
+pub use drain::{await_last_requests, drain};
 use relay::Relay;
 pub use socket::{keep_alive, listen};
 pub use target::{closed_port, closed_target};
