@@ -39,16 +39,18 @@ pub enum HookPoint {
     Promoted,
     Demoted,
     BeforeStop,
+    Evict,
     Fence,
 }
 
 impl HookPoint {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::BeforeStart,
         Self::AfterBootstrap,
         Self::Promoted,
         Self::Demoted,
         Self::BeforeStop,
+        Self::Evict,
         Self::Fence,
     ];
 
@@ -59,6 +61,7 @@ impl HookPoint {
             Self::Promoted => "HOOK_PROMOTED",
             Self::Demoted => "HOOK_DEMOTED",
             Self::BeforeStop => "HOOK_BEFORE_STOP",
+            Self::Evict => "HOOK_EVICT",
             Self::Fence => "HOOK_FENCE",
         }
     }

@@ -100,6 +100,7 @@ pub struct Cluster {
     pub takeover: Takeover,
     /// An unclean takeover needs the consent of an operator or a hook.
     pub asks_first: bool,
+    pub evicts: bool,
     pub forwarding: Forwarding,
     pub secret_file: PathBuf,
     /// `None` if only an operator removes members.
@@ -197,6 +198,7 @@ impl Cluster {
             lease_ttl: values.get("LEASE_TTL", lease_ttl)?.unwrap_or(Duration::from_secs(15)),
             takeover,
             asks_first: takeover == Takeover::Manual || fences.is_some(),
+            evicts: values.get_line("HOOK_EVICT", |_| Ok(()))?.is_some(),
             forwarding: Forwarding::read(values, port)?,
             secret_file: values.get("SECRET_FILE", path)?.unwrap_or("/run/secrets/slotinit".into()),
             identity,

@@ -89,6 +89,7 @@ pub const TOPICS: &[Topic] = &[
         setting("HOOK_PROMOTED", "A command for when this task has become the primary"),
         setting("HOOK_DEMOTED", "A command for when it has ceased to be"),
         setting("HOOK_BEFORE_STOP", "A command for before the engine is stopped"),
+        setting("HOOK_EVICT", "A command that has the shared storage drop the locks of a silent holder's host"),
         setting("HOOK_FENCE", "A command that must succeed before an unclean takeover on shared storage"),
         setting("HOOK_TIMEOUT", "How long a hook may run [default: 30s]"),
     ] },

@@ -58,6 +58,8 @@ pub struct LeaseConfig {
     pub takeover: Takeover,
     /// An unclean takeover needs the consent of an operator or a hook.
     pub asks_first: bool,
+    /// A hook can have the storage drop a silent holder's locks.
+    pub evicts: bool,
     /// For how long a released seat is left alone, so that cached records expire.
     pub settle: Duration,
 }
@@ -116,6 +118,8 @@ pub enum LeaseStatus {
     Silent(Duration),
     /// The holder has been silent for long enough, but the kernel's lock is still taken.
     Locked,
+    /// A reading hangs. CephFS answers none until the last writer's host has answered or is evicted.
+    Unanswered,
     /// The holder has been silent for long enough, but a takeover needs consent.
     Vanished,
     /// The holder is on the volume's own host, and this task cannot see its lock.
@@ -165,6 +169,13 @@ impl LeaseConfig {
         }
     }
 
+    /// For how long a reading may hang before the evict hook is due. The holder has frozen by then,
+    /// if its renewals hang too.
+    pub fn patience(&self, watch: &Watch) -> Option<Duration> {
+        let claim = watch.live_claim().filter(|_| self.evicts && self.mount.family == Family::Ceph);
+        claim.map(|claim| HeldLease::span(Duration::from_millis(claim.ttl_ms)))
+    }
+
     /// What shuts out the late writes of a holder that vanished: a longer wait, and new inodes.
     fn precautions(&self, theirs: Option<&MountInfo>) -> (bool, bool) {
         let locked = |mount: &MountInfo| mount.locks == Locks::Taken;
@@ -197,8 +208,10 @@ impl Watch {
         started: Duration,
         ended: Duration,
     ) {
+        // A stall may have held up the holder too, so it gets a new TTL to renew in. That would
+        // undo the gain of an eviction, and a holder that keeps its lock has no need of it.
         let stalled = ended - started > config.ttl / 3;
-        if reading == self.reading && !stalled {
+        if reading == self.reading && (!stalled || config.evicts && self.heeds_lock(config)) {
             self.span.1 = started;
             return;
         }

@@ -47,7 +47,7 @@ pub mod seat_choice;
 mod seat_names;
 pub mod single;
 pub mod step;
-mod takeover;
+pub mod takeover;
 #[cfg(test)]
 mod tests;
 pub mod timeline;

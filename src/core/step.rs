@@ -190,6 +190,8 @@ pub enum HookOp {
     Resign,
     /// Ends all else that uses the seat.
     StopSidecars,
+    /// A failure of this hook is only logged.
+    Evict(Vanished),
     Fence(Vanished),
 }
 

@@ -1,22 +1,30 @@
-//! Consent to an unclean takeover: the operator's, or the fence hook's.
+//! The way to an unclean takeover: an eviction that frees the lock, and the consent of an operator or a hook.
 
 use super::commands::{Refusal, confirm};
 use super::node::Lifecycle;
 use super::step::{HookOp, LeaseOp, Outcome, Step, StepError, StepResult};
 use super::timer::Timer;
 use super::turn::Turn;
-use super::volume::Vanished;
+use super::volume::{Busy, Vanished};
 use super::{Reason, timing};
+
+/// Which of the two hooks the user has set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TakeoverHooks {
+    pub evict: bool,
+    pub fence: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Takeover {
-    has_fence_hook: bool,
+    hooks: TakeoverHooks,
     /// Why the hook last failed, for as long as a holder still waits for it.
     failure: Option<Reason>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Next {
+    Evicted,
     ListedForHook,
     Fenced(Vanished),
     Consented {
@@ -31,14 +39,25 @@ pub enum Next {
 }
 
 impl Takeover {
-    pub fn new(has_fence_hook: bool) -> Self {
-        Self { has_fence_hook, failure: None }
+    pub fn new(hooks: TakeoverHooks) -> Self {
+        Self { hooks, failure: None }
+    }
+
+    /// Runs the hook for a silent holder whose host the storage still waits for. Its success allows
+    /// nothing: the lease and the lock decide as they do without it.
+    pub fn evict<L: Lifecycle<Next: From<Next>>>(&self, busy: &Busy, turn: &mut Turn<L>) {
+        if let Some(holder) = busy.lingering()
+            && self.hooks.evict
+            && !turn.timers.is_within(&Timer::Evicted, timing::FENCE_AGAIN)
+        {
+            turn.ask(Step::Hook(HookOp::Evict(holder)), Next::Evicted);
+        }
     }
 
     /// Runs the hook for each holder that has vanished. The task's reason is then the hook's
     /// failure, or else `usual`.
     pub fn fence<L: Lifecycle<Next: From<Next>>>(&self, usual: Option<Reason>, turn: &mut Turn<L>) {
-        if self.has_fence_hook {
+        if self.hooks.fence {
             turn.ask(Step::Lease(LeaseOp::ListVanished), Next::ListedForHook);
         }
         turn.then(Next::SetReason(usual));
@@ -56,6 +75,7 @@ impl Takeover {
         turn: &mut Turn<L>,
     ) -> Result<(), StepError> {
         match (next, result) {
+            (Next::Evicted, _) => turn.timers.restart(Timer::Evicted),
             (Next::ListedForHook, Ok(Outcome::Vanished(vanished))) => self.run_hook(vanished, turn),
             // The claim that comes next meets the same error, and reports it.
             (Next::ListedForHook, Err(_)) => self.failure = None,

@@ -41,6 +41,8 @@ pub enum Timer {
     Generation,
     /// Runs from the last failure of the fence hook.
     FenceFailed,
+    /// Runs from the last end of the evict hook.
+    Evicted,
     /// Runs from the last reading of a lease that another task holds.
     LeaseRead,
     /// Runs while each look at the volume fails.

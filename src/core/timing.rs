@@ -157,7 +157,7 @@ pub const SURVEY: Duration = secs(300);
 pub const CHECKSUM: Duration = secs(3600);
 /// Before a round of an engine's upkeep that has failed is repeated.
 pub const UPKEEP_AGAIN: Duration = secs(10);
-/// Between runs of a fence hook that fails.
+/// Between runs of a fence hook that fails, or of an evict hook that has not freed the lock.
 pub const FENCE_AGAIN: Duration = secs(5);
 /// Between probes of a program that is ready.
 pub const READY: Duration = secs(2);

@@ -18,6 +18,15 @@ impl Busy {
     pub fn is_silent(&self) -> bool {
         matches!(self.status, LeaseStatus::Silent(_) | LeaseStatus::Locked | LeaseStatus::Vanished)
     }
+
+    /// The holder, if it is silent and only the storage's own time-out keeps this task waiting.
+    pub fn lingering(&self) -> Option<Vanished> {
+        let lingers = matches!(self.status, LeaseStatus::Locked | LeaseStatus::Unanswered);
+        let (number, claim) = self.claim.as_ref().filter(|_| lingers)?;
+        let holder = Some(claim.holder.clone());
+        Some(Vanished { seat: self.seat.clone().into(), number: *number, holder, unseen: false })
+    }
+
     /// What stands in the way, if that is more than a holder at work.
     pub fn obstacle(&self) -> Option<Reason> {
         let holder = name_of(self.claim.as_ref().map(|(_, claim)| &claim.holder));
@@ -29,6 +38,7 @@ impl Busy {
             LeaseStatus::Free
             | LeaseStatus::Promised
             | LeaseStatus::Held
+            | LeaseStatus::Unanswered
             | LeaseStatus::Unproven => {
                 return None;
             }

@@ -58,6 +58,7 @@ struct LeaseConfigMirror {
     ttl: Duration,
     takeover: Takeover,
     asks_first: bool,
+    evicts: bool,
     settle: Duration,
 }
 
@@ -70,6 +71,7 @@ enum LeaseStatusMirror {
     Unproven,
     Silent(Duration),
     Locked,
+    Unanswered,
     Vanished,
     Opaque,
 }

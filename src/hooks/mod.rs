@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::config::companions::{HookConfig, HookPoint, Sidecar};
 use crate::core::Reason;
+use crate::core::takeover::TakeoverHooks;
 use crate::core::timing;
 use crate::error::FatalError;
 use crate::process::{KillScope, RunError, Spawn, Supervisor, User, reexec};
@@ -124,6 +125,10 @@ impl HookRunner {
             ran = self.0.supervisor.run_within(command, &how, hook.timeout) => ran.map_err(HookFailure::Run),
         };
         ran.map_err(|cause| HookError { point, cause })
+    }
+
+    pub fn for_takeover(&self) -> TakeoverHooks {
+        TakeoverHooks { evict: self.has(HookPoint::Evict), fence: self.has(HookPoint::Fence) }
     }
 
     /// Runs a hook whose failure holds nothing up.

@@ -21,6 +21,7 @@ use crate::core::step::{
     StepError, StepResult, TakenSeat,
 };
 use crate::core::timing;
+use crate::core::volume::Vanished;
 use crate::engines::{Archive, Member, Running, Upkeep};
 use crate::net::{Exchange, forward, hosts};
 use crate::process::Spawn;
@@ -300,15 +301,12 @@ impl Executor {
                     return Err(StepError::Unkillable);
                 }
             }
-            HookOp::Fence(vanished) => {
-                let slot = vanished.holder.as_ref().and_then(|holder| holder.slot.as_ref());
-                let variables = vec![
-                    ("SLOTINIT_VANISHED_NAME", vanished.name()),
-                    ("SLOTINIT_VANISHED_SLOT", slot.map(ToString::to_string).unwrap_or_default()),
-                    ("SLOTINIT_VANISHED_LEASE", vanished.number.to_string()),
-                ];
-                run(HookPoint::Fence, Spawn { variables, ..Spawn::default() }).await?;
+            HookOp::Evict(holder) => {
+                if let Err(why) = hooks.hook(HookPoint::Evict, told_of(&holder)).await {
+                    tracing::warn!("{why}");
+                }
             }
+            HookOp::Fence(holder) => run(HookPoint::Fence, told_of(&holder)).await?,
         }
         Ok(())
     }
@@ -330,4 +328,15 @@ impl Executor {
         }
         Ok(Outcome::Done)
     }
+}
+
+/// How a hook is started that acts against a vanished holder.
+fn told_of(vanished: &Vanished) -> Spawn {
+    let slot = vanished.holder.as_ref().and_then(|holder| holder.slot.as_ref());
+    let variables = vec![
+        ("SLOTINIT_VANISHED_NAME", vanished.name()),
+        ("SLOTINIT_VANISHED_SLOT", slot.map(ToString::to_string).unwrap_or_default()),
+        ("SLOTINIT_VANISHED_LEASE", vanished.number.to_string()),
+    ];
+    Spawn { variables, ..Spawn::default() }
 }

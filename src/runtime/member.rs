@@ -27,7 +27,6 @@ use crate::api::status::Status;
 use crate::backup::ReadingSetup;
 use crate::config::Cluster;
 use crate::config::backup::BackupConfig;
-use crate::config::companions::HookPoint;
 use crate::config::secret::Secrets;
 use crate::core::engine::HostNames;
 use crate::core::member::{Member, MemberConfig};
@@ -85,7 +84,7 @@ pub async fn run(
         cluster: settings.name.clone(),
         stop_timeout: task.stop_timeout,
         forget_after: settings.forget_after,
-        has_fence_hook: task.hooks.has(HookPoint::Fence),
+        takeover_hooks: task.hooks.for_takeover(),
     });
     task.set_child_env(
         identity,

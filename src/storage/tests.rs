@@ -30,6 +30,7 @@ fn config(family: Family, locks: Locks) -> LeaseConfig {
         ttl: Duration::from_secs(3600),
         takeover: Takeover::Safe,
         asks_first: false,
+        evicts: false,
         settle: Duration::ZERO,
     }
 }

@@ -105,6 +105,7 @@ impl Volume {
             ttl: settings.lease_ttl,
             takeover: settings.takeover,
             asks_first: settings.asks_first,
+            evicts: settings.evicts,
             settle,
         };
         let identity = settings.identity.clone();

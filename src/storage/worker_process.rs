@@ -296,6 +296,7 @@ mod tests {
                 ttl: Duration::from_secs(3600),
                 takeover: Takeover::Safe,
                 asks_first: false,
+                evicts: false,
                 settle: Duration::ZERO,
             };
             worker.run(Open(config, Holder::default())).await.unwrap();

@@ -1,5 +1,6 @@
 //! The lease on real shared file systems, with a machine for each client.
 
+pub mod eviction;
 mod successors;
 
 use std::collections::BTreeMap;
@@ -12,8 +13,8 @@ use crate::common::{get, number, throughout, until};
 use crate::lab::FileSystem::{self, *};
 use crate::lab::{Host, Job, Storage, project};
 
-const NFS4: FileSystem = Nfs("vers=4.2,lookupcache=positive");
-const NFS3: FileSystem = Nfs("vers=3,lookupcache=positive");
+pub const NFS4: FileSystem = Nfs("vers=4.2,lookupcache=positive");
+pub const NFS3: FileSystem = Nfs("vers=3,lookupcache=positive");
 
 fn binary() -> String {
     std::env::var("BINARY").unwrap_or(env!("CARGO_BIN_EXE_slotinit").into())
@@ -76,7 +77,10 @@ impl<'a> Container<'a> {
     }
 
     fn signal_all(&self, name: &str) {
-        self.host.run(&format!("kill -{name} $(pgrep --ns {} --nslist pid) || true", self.pid));
+        self.host.run(&format!(
+            "cd /proc; for pid in [0-9]*; do [[ ! $pid/ns/pid -ef {}/ns/pid ]] || kill -{name} $pid || true; done",
+            self.pid
+        ));
     }
 
     fn ticks(&self) -> Vec<String> {
@@ -103,7 +107,16 @@ fn stall(storage: &Storage, old: &Container) {
 
 /// The holder is cut off, replaced, reconnected and told to stop. Returns what a new client sees.
 fn cut_off(file_system: FileSystem, options: Option<&str>, stalls_first: bool) -> String {
-    let storage = Storage::new(file_system);
+    timed_cut_off(&Storage::new(file_system), file_system, options, stalls_first).0
+}
+
+/// Also returns the seconds from the cut until the successor has written.
+fn timed_cut_off(
+    storage: &Storage,
+    file_system: FileSystem,
+    options: Option<&str>,
+    stalls_first: bool,
+) -> (String, f64) {
     let [one, two] = [1, 2].map(|number| storage.client(number, file_system));
     let old = Container::saver(&one, options, "old");
     old.job.await_words("started");
@@ -115,7 +128,7 @@ fn cut_off(file_system: FileSystem, options: Option<&str>, stalls_first: bool) -
     // On NFSv3 no lock holds a standby back, so it would take over during the stall.
     let mut new = (options.is_some() && file_system != NFS3).then(stand_by);
     if stalls_first {
-        stall(&storage, &old);
+        stall(storage, &old);
     }
     new = new.or_else(|| options.map(|_| stand_by()));
     new.iter().for_each(|new| assert!(new.ticks().is_empty()));
@@ -124,10 +137,8 @@ fn cut_off(file_system: FileSystem, options: Option<&str>, stalls_first: bool) -
     let cut = Instant::now();
     let new = new.unwrap_or_else(|| Container::saver(&two, None, "new"));
     new.job.await_words("started");
-    eprintln!(
-        "{file_system:?}, {options:?}: the successor wrote {:.0?} after the cut",
-        cut.elapsed()
-    );
+    let seconds = cut.elapsed().as_secs_f64();
+    eprintln!("{file_system:?}: the successor wrote {seconds:.1} s after the cut");
     storage.heal(1);
     // An evicted Ceph client never returns.
     if !matches!(file_system, CephFuse | CephKernel) {
@@ -141,7 +152,7 @@ fn cut_off(file_system: FileSystem, options: Option<&str>, stalls_first: bool) -
         old.job.output()
     );
     one.run("sync -f /mnt/vol || true");
-    storage.client(3, file_system).run("cd /mnt/vol; cat state; ls | grep saved || true")
+    (storage.client(3, file_system).run("cd /mnt/vol; cat state; ls | grep saved || true"), seconds)
 }
 
 #[test]

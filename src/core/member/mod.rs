@@ -39,7 +39,7 @@ use super::report::PeerReports;
 use super::restore::Taken;
 use super::safeguards::{Insight, decide_with};
 use super::step::{StepError, StepResult};
-use super::takeover::Takeover;
+use super::takeover::{Takeover, TakeoverHooks};
 use super::timer::{Timer, Timers};
 use super::turn::Pace;
 use super::{
@@ -73,7 +73,7 @@ pub struct MemberConfig {
     pub fingerprint: String,
     pub cluster: String,
     pub stop_timeout: Duration,
-    pub has_fence_hook: bool,
+    pub takeover_hooks: TakeoverHooks,
     /// For how long a member that has left in good order stays one. `None` is for ever.
     pub forget_after: Option<Duration>,
 }
@@ -165,7 +165,7 @@ impl Verdict {
 impl Member {
     pub fn new(config: MemberConfig) -> Self {
         Self {
-            takeover: Takeover::new(config.has_fence_hook),
+            takeover: Takeover::new(config.takeover_hooks),
             config: config.into(),
             ids_made: 0,
             own: None,

@@ -101,6 +101,7 @@ impl Member {
         } else {
             Reason::AwaitSeat { seat: busy.seat.clone() }
         };
+        self.takeover.evict(busy, turn);
         self.takeover.fence(Some(busy.obstacle().unwrap_or(usual)), turn);
     }
 

@@ -14,10 +14,10 @@ use std::time::Duration;
 use super::commands::Command;
 use super::engine::{Members, Observation};
 use super::exit::Exit;
-use super::lease::ClaimRecord;
+use super::lease::{ClaimRecord, LeaseStatus};
 use super::node::Lifecycle;
 use super::step::{LeaseOp, Step, StepError, StepResult};
-use super::takeover::Takeover;
+use super::takeover::{Takeover, TakeoverHooks};
 use super::timer::Timer;
 use super::volume::Busy;
 use super::{Explanation, Reason, RunId, Slot, timing};
@@ -49,7 +49,7 @@ pub struct SingleConfig {
     /// What the program must answer to be ready. Without a probe, it is ready as soon as it runs.
     pub probe: Option<String>,
     pub stop_timeout: Duration,
-    pub has_fence_hook: bool,
+    pub takeover_hooks: TakeoverHooks,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -86,7 +86,7 @@ pub struct Single {
 impl Single {
     pub fn new(config: SingleConfig) -> Self {
         Self {
-            takeover: Takeover::new(config.has_fence_hook),
+            takeover: Takeover::new(config.takeover_hooks),
             config,
             state: SingleState::Standby,
             holding: None,
@@ -140,6 +140,10 @@ impl Single {
 
     /// Another task holds the lease.
     fn stand_by(&mut self, busy: Busy, turn: &mut Turn) {
+        self.takeover.evict(&busy, turn);
+        if busy.status == LeaseStatus::Unanswered {
+            return;
+        }
         let is_first_look = !std::mem::replace(&mut self.has_read_lease, true);
         let claim = busy.claim.as_ref().map(|(_, claim)| claim);
         if let Some(claim) = claim {

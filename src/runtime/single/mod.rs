@@ -23,7 +23,6 @@ use super::{TaskContext, events};
 use crate::api::page::Page;
 use crate::config::Cluster;
 use crate::config::backup::BackupConfig;
-use crate::config::companions::HookPoint;
 use crate::config::target::Target;
 use crate::core::single::{OtherTasks, Single, SingleConfig, SingleReport, SingleState};
 use crate::core::{Explanation, Reason, RunId};
@@ -76,7 +75,7 @@ pub async fn run(
         has_peers: !settings.peers.is_empty(),
         probe: probe.as_ref().map(|probe| probe.target.to_string()),
         stop_timeout: task.stop_timeout,
-        has_fence_hook: task.hooks.has(HookPoint::Fence),
+        takeover_hooks: task.hooks.for_takeover(),
     };
     task.set_child_env(
         identity,

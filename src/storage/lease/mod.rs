@@ -6,12 +6,12 @@ pub(super) mod locks;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::Vanished;
 use super::files::Owner;
-use crate::core::lease::{Holder, LeaseConfig, LeaseStatus, Locks, Watch};
+use crate::core::lease::{ClaimRead, Holder, LeaseConfig, LeaseStatus, Locks, Watch};
 use crate::core::timing;
 use crate::core::{RunId, Slot};
 use crate::random;
@@ -33,6 +33,8 @@ pub struct Contender {
     status: LeaseStatus,
     /// A request by kernel lock. It stands for as long as this file is open.
     request: Option<LockFile>,
+    /// A reading that an earlier look has stopped waiting for, with the time of its start.
+    hanging: Option<(Duration, mpsc::Receiver<io::Result<ClaimRead>>)>,
 }
 
 impl Contender {
@@ -47,6 +49,7 @@ impl Contender {
             listed: None,
             status: LeaseStatus::Unproven,
             request: None,
+            hanging: None,
         }
     }
 
@@ -61,8 +64,7 @@ impl Contender {
     }
 
     fn judge(&mut self) -> io::Result<LeaseStatus> {
-        let started = self.born.elapsed();
-        let reading = self.number().and_then(|number| self.claims.read(number));
+        let Some((started, reading)) = self.read() else { return Ok(LeaseStatus::Unanswered) };
         self.watch.see(&self.config, reading.as_ref().ok().cloned(), started, self.born.elapsed());
         reading?;
         let status = self.watch.status(&self.config);
@@ -171,22 +173,36 @@ impl Contender {
             && self.watch.live_claim().is_none_or(|claim| claim.mount.is_local())
     }
 
+    /// A reading of the highest claim, with the time of its start. `None` if it hangs.
+    fn read(&mut self) -> Option<(Duration, io::Result<ClaimRead>)> {
+        let Some(patience) = self.config.patience(&self.watch) else {
+            return Some((self.born.elapsed(), self.reader()()));
+        };
+        let (started, answer) = self.hanging.take().unwrap_or_else(|| {
+            let (started, read, (sender, answer)) =
+                (self.born.elapsed(), self.reader(), mpsc::channel());
+            std::thread::spawn(move || drop(sender.send(read())));
+            (started, answer)
+        });
+        let reading = answer.recv_timeout(patience).ok();
+        self.hanging = reading.is_none().then_some((started, answer));
+        Some((started, reading?))
+    }
+
     /// Listing the claims writes to a shared volume, so a claim that is renewed is only reread.
-    fn number(&mut self) -> io::Result<u64> {
+    fn reader(&mut self) -> impl FnOnce() -> io::Result<ClaimRead> + use<> {
         let doubted = |claim: &crate::core::lease::ClaimRecord| {
             let quiet = self.watch.stillness() > Duration::from_millis(claim.ttl_ms) / 3;
             (quiet || claim.mount.is_local())
                 && self.listed.is_none_or(|at| at.elapsed() > timing::LIST_CLAIMS)
         };
-        match (self.watch.number(), self.watch.live_claim()) {
-            (Some(number), Some(claim)) if !self.config.mount.is_local() && !doubted(claim) => {
-                Ok(number)
-            }
-            _ => {
-                self.listed = Some(Instant::now());
-                self.claims.highest()
-            }
+        let is_current = self.watch.live_claim().is_some_and(|claim| !doubted(claim));
+        let known = self.watch.number().filter(|_| is_current && !self.config.mount.is_local());
+        if known.is_none() {
+            self.listed = Some(Instant::now());
         }
+        let claims = self.claims.clone();
+        move || claims.read(known.map_or_else(|| claims.highest(), Ok)?)
     }
 
     fn lock_file(&self) -> io::Result<LockFile> {

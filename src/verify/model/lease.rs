@@ -23,6 +23,8 @@ enum Fault {
     Heal,
     Kill,
     Pause,
+    /// The storage drops the lock of the task's host.
+    Evict,
     /// The task stops in good order, and stands by.
     Release,
 }
@@ -229,7 +231,7 @@ impl State {
             Fault::Heal => task.cut_at = None,
             Fault::Kill => task.dead = true,
             Fault::Pause => task.paused = Some(runs),
-
+            Fault::Evict => _ = self.lock.take_if(|holder| *holder == index),
             Fault::Release => {
                 let idle = task.call.is_none() && task.cut_at.is_none() && !task.dead;
                 let (number, claim, _) = task.held.take().filter(|_| idle)?;
@@ -325,6 +327,7 @@ fn scene(tasks: &[(Family, Locks, u32)], faults: &[(Fault, usize)], ticks: u32) 
         ttl: TICK * ttl,
         takeover: Takeover::Safe,
         asks_first: false,
+        evicts: false,
         settle: Duration::ZERO,
     });
     Scene { configs: configs.collect(), faults: faults.into(), ticks, broken: None }
@@ -360,6 +363,13 @@ fn slow_storage_without_locks() {
     use Rule::*;
     let rules = [FreezeWhenOverdue, RenewalFromStart, ThawByNumber, WatchFromAnswer];
     assert!(scene(&[NFS3, NFS3], &[], 6).needs(&rules));
+}
+
+#[test]
+fn a_hook_evicts_a_holder_that_is_only_slow() {
+    let mut scene = scene(&[NFS4, NFS4], &[(Fault::Evict, 0)], 6);
+    scene.configs.iter_mut().for_each(|config| config.evicts = true);
+    assert!(scene.needs(&[Rule::FreezeWhenOverdue]));
 }
 
 #[test]

@@ -19,6 +19,7 @@ pub fn shared_leases(locks: Locks) -> LeaseConfig {
         ttl: Duration::from_secs(15),
         takeover: Takeover::Fast,
         asks_first: false,
+        evicts: false,
         settle: timing::STALE,
     }
 }

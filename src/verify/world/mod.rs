@@ -223,7 +223,7 @@ impl World {
                 fingerprint: String::new(),
                 cluster: String::new(),
                 stop_timeout: STOP_TIMEOUT,
-                has_fence_hook: false,
+                takeover_hooks: Default::default(),
                 forget_after: Some(FORGET_AFTER),
             }))),
             None => AnyNode::Single(Node::new(Single::new(SingleConfig {
@@ -238,7 +238,7 @@ impl World {
                 has_peers: true,
                 probe: Some("its port".into()),
                 stop_timeout: STOP_TIMEOUT,
-                has_fence_hook: false,
+                takeover_hooks: Default::default(),
             }))),
         };
         if self.tasks.len() <= task {
