@@ -1,45 +1,50 @@
 //! What the agent itself costs: at rest, and in a large cluster.
 
 use std::fs::read_to_string;
+use std::time::Duration;
 
+use nix::time::{clock_getcpuclockid, clock_gettime};
+use nix::unistd::Pid;
 use serde_json::json;
 
-use super::{report, rounds, summary, time_to_serve};
+use super::figures::{Target, report, report_alone};
+use super::{rounds, time_to_serve};
 use crate::common::{feed, number, throughout, until};
+use crate::conformance::GALERA;
 use crate::lab::{Images, Lab, SECRET, Task, command_line};
 
-/// The agent and its helper: their private KiB, and their hundredths of a second on a core.
-fn usage(task: &Task) -> (f64, f64) {
+/// The agent and its helper.
+fn agents(task: &Task) -> impl Iterator<Item = i32> {
     let is_ours = |pid: &i32| *pid == task.pid || command_line(*pid).starts_with("slotinit-");
-    let each = |pid: i32| {
+    task.processes().into_iter().filter(is_ours)
+}
+
+pub fn private_mebibytes(task: &Task) -> f64 {
+    let kibibytes = |pid: i32| {
         let memory = read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
-        let private = memory.lines().find_map(|line| line.strip_prefix("Pss_Anon:"))?;
-        let stat = read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        let ticks =
-            stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2).flat_map(str::parse::<f64>);
-        Some((private.trim().trim_end_matches(" kB").parse::<f64>().ok()?, ticks.sum::<f64>()))
+        memory.split_once("Pss_Anon:")?.1.split_whitespace().next()?.parse::<f64>().ok()
     };
-    let all = task.processes().into_iter().filter(is_ours).filter_map(each);
-    all.fold((0.0, 0.0), |sum, one| (sum.0 + one.0, sum.1 + one.1))
+    agents(task).filter_map(kibibytes).sum::<f64>() / 1024.0
+}
+
+fn seconds_on_a_core(task: &Task) -> f64 {
+    let of = |pid| clock_gettime(clock_getcpuclockid(Pid::from_raw(pid)).unwrap()).unwrap();
+    agents(task).map(|pid| Duration::from(of(pid)).as_secs_f64()).sum()
 }
 
 #[test]
 #[ignore = "a benchmark"]
 fn an_idle_agent() {
-    let lab = Lab::with_images(3, Images::Engine("galera")).joined();
+    let lab = Lab::with_images(3, GALERA.with_python()).joined();
     lab.deploy(json!({}));
-    let (tasks, third) = (lab.await_cluster(3), number("IDLE").unwrap_or(1800) / 3);
-    for part in 1..=3 {
-        let before: Vec<_> = tasks.iter().map(usage).collect();
-        throughout(third, "the agents run", || {
-            tasks.iter().all(|task| !task.processes().is_empty())
-        });
-        let after: Vec<_> = tasks.iter().map(usage).collect();
-        let memory = summary(after.iter().map(|(kib, _)| kib / 1024.0));
-        let core =
-            summary(after.iter().zip(before).map(|(now, then)| (now.1 - then.1) / third as f64));
-        println!("\nFIGURE idle agent, after {} s: {memory} MiB, {core} % of a core", part * third);
-    }
+    let (tasks, span) = (lab.await_cluster(3), number("IDLE").unwrap_or(600));
+    let before: Vec<_> = tasks.iter().map(seconds_on_a_core).collect();
+    throughout(span, "the agents run", || tasks.iter().all(|task| !task.processes().is_empty()));
+    let share = |(task, before)| (seconds_on_a_core(task) - before) / span as f64 * 100.0;
+    let shares: Vec<_> = tasks.iter().zip(before).map(share).collect();
+    let memory: Vec<_> = tasks.iter().map(private_mebibytes).collect();
+    report_alone("An idle agent's private memory", "MiB", &memory, Target::AtMost(2.0));
+    report_alone("An idle agent's share of a core", "%", &shares, Target::AtMost(0.2));
 }
 
 /// The engine does nothing, and the probe asks the agent's own port.
@@ -81,14 +86,8 @@ fn thirty_members_against_three() {
     feed(lab.client(1).args(["secret", "create", "slotinit", "-"]), SECRET).ok();
     let runs: Vec<_> =
         (0..rounds(2)).map(|_| (cluster_of(&lab, 30), cluster_of(&lab, 3))).collect();
-    report(
-        "30 members, time to form",
-        "s",
-        &runs.iter().map(|(many, few)| (many.0, few.0)).collect::<Vec<_>>(),
-    );
-    report(
-        "30 members, one agent's traffic",
-        "kB/s",
-        &runs.iter().map(|(many, few)| (many.1, few.1)).collect::<Vec<_>>(),
-    );
+    let (times, traffic): (Vec<_>, Vec<_>) =
+        runs.iter().map(|(many, few)| ((many.0, few.0), (many.1, few.1))).unzip();
+    report("The time to form", "s", &times, Target::RatioAtMost(10.0));
+    report("One agent's traffic at rest", "kB/s", &traffic, Target::RatioAtMost(10.0));
 }

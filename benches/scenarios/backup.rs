@@ -4,17 +4,14 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::stall::stall_in;
-use super::{report, rounds, seconds, summary};
+use super::ballast::{self, BATCHES};
+use super::failover::title;
+use super::figures::{Target, report, report_alone};
+use super::{rounds, seconds, time_of};
 use crate::backups::{Kind, Protected, await_first_test};
 use crate::common::{number, sh};
 use crate::conformance::{Cluster, Engine, GALERA, POSTGRES};
 use crate::lab::{Images, Task, project};
-
-/// With its index, a batch has about 25 MB. Half of each row is random, and half repeats.
-const BATCH: u64 = 50_000;
-const ROW: &str = "CONCAT(MD5(CONCAT(seq, 'a')), MD5(CONCAT(seq, 'b')), MD5(CONCAT(seq, 'c')), \
-    MD5(CONCAT(seq, 'd')), REPEAT(MD5(CONCAT(seq, 'e')), 10))";
 
 /// One member without a writer, so that both tools read the same files with the same cores.
 fn one_member(engine: Engine, packages: &'static str, mut changes: serde_json::Value) -> Protected {
@@ -29,7 +26,6 @@ fn one_member(engine: Engine, packages: &'static str, mut changes: serde_json::V
     cluster.deploy_with(cluster.repository.added_to(changes), writer);
     await_first_test(&cluster);
     cluster.client(&cluster.primary(), "put 0");
-    cluster.query("CREATE TABLE ballast (id bigint PRIMARY KEY, words text)");
     cluster
 }
 
@@ -44,11 +40,11 @@ fn memory(task: &Task) -> f64 {
     task.processes().into_iter().filter_map(of).sum::<f64>() / 1024.0
 }
 
-fn report_memory(cluster: &Protected) {
+fn peak_memory(cluster: &Protected) -> f64 {
     let (task, mut peak) = (cluster.primary(), 0.0);
     let mut backup = crate::lab::Lab::client(cluster, task.node);
     backup.args(["exec", &task.container, "slotinit", "backup"]);
-    let said = std::thread::scope(|scope| {
+    std::thread::scope(|scope| {
         let backup = scope.spawn(|| crate::common::run(&mut backup).ok());
         while !backup.is_finished() {
             peak = memory(&task).max(peak);
@@ -56,22 +52,23 @@ fn report_memory(cluster: &Protected) {
         }
         backup.join().unwrap()
     });
-    println!("\nFIGURE memory: {peak:.0} MiB; {}", said.lines().last().unwrap());
+    peak
 }
 
-/// Fills the table in two stages, and reports a backup's memory after each. `numbers` gives the
-/// column `seq` from one number to another.
-fn fill(cluster: &Protected, numbers: fn(u64, u64) -> String) {
-    let batches = number("BATCHES").unwrap_or(80);
-    for stage in [0..batches / 10, batches / 10..batches] {
-        for batch in stage {
-            let numbers = numbers(batch * BATCH + 1, (batch + 1) * BATCH);
-            cluster.query(&format!("INSERT INTO ballast SELECT seq, {ROW} FROM {numbers}"));
-        }
+/// Fills the table in two stages, and reports a backup's memory after each.
+fn fill(cluster: &Protected) {
+    let batches = number("BATCHES").unwrap_or(BATCHES);
+    let mut statements = ballast::statements(cluster.engine, batches);
+    for (size, count) in [("200 MB", 1 + batches / 10), ("2 GB", batches)] {
+        statements
+            .by_ref()
+            .take(count as usize)
+            .for_each(|statement| drop(cluster.query(&statement)));
         cluster.await_shipped();
         // The first backup after a load also writes out the engine's cache.
         own(cluster, "backup");
-        report_memory(cluster);
+        let what = format!("{}, memory in a backup of {size}", title(cluster.engine));
+        report_alone(&what, "MiB", &[peak_memory(cluster)], Target::AtMost(160.0));
     }
 }
 
@@ -96,9 +93,19 @@ fn report_stall(cluster: &Protected) {
     cluster.await_synced(3);
     let writer = cluster.engine.service.replace("_db", "_writer");
     cluster.docker(1, &format!("service scale --detach {writer}=1")).ok();
-    let backup = || drop(cluster.slotinit(&cluster.keeper(), "backup").ok());
-    let stalls = summary((0..rounds(3)).map(|_| stall_in(cluster, backup)));
-    println!("\nFIGURE {}, longest stall in a backup: {stalls} s", cluster.engine.image);
+    let times = || {
+        cluster.await_writes();
+        let writes =
+            cluster.timed_log().into_iter().filter(|(_, line)| line.contains(" acknowledged "));
+        writes.map(|(time, _)| time_of(&time)).collect::<Vec<_>>()
+    };
+    let stall = |_| {
+        let before = times().len() - 1;
+        cluster.slotinit(&cluster.keeper(), "backup").ok();
+        times()[before..].windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max)
+    };
+    let what = format!("{}, the longest stall in a backup", title(cluster.engine));
+    report_alone(&what, "s", &(0..rounds(3)).map(stall).collect::<Vec<_>>(), Target::AtMost(1.0));
 }
 
 #[test]
@@ -107,9 +114,7 @@ fn postgres() {
     let archive = "archive_command=/backups/backup-baselines pgbackrest_archive %p";
     let command = json!({"command": ["postgres", "-c", "archive_mode=on", "-c", archive]});
     let cluster = one_member(POSTGRES, "pgbackrest", command);
-    // A vacuum of the new rows would fall into some runs and not others.
-    cluster.query("ALTER TABLE ballast SET (autovacuum_enabled = off)");
-    fill(&cluster, |first, last| format!("generate_series({first}, {last}) seq"));
+    fill(&cluster);
     let round = |_| {
         baseline(&cluster, "prepare");
         let (backup, restore) = (baseline(&cluster, "backup"), baseline(&cluster, "restore"));
@@ -122,8 +127,8 @@ fn postgres() {
         runs
     };
     let (backups, restores): (Vec<_>, Vec<_>) = (0..rounds(3)).map(round).unzip();
-    report("postgres, backup against pgBackRest", "s", &backups);
-    report("postgres, restore against pgBackRest", "s", &restores);
+    report("PostgreSQL, a backup", "s", &backups, Target::RatioAtMost(1.0));
+    report("PostgreSQL, a restore", "s", &restores, Target::RatioAtMost(1.0));
     report_stall(&cluster);
 }
 
@@ -131,7 +136,7 @@ fn postgres() {
 #[ignore = "a benchmark"]
 fn galera() {
     let cluster = one_member(GALERA, "age,zstd", json!({}));
-    fill(&cluster, |first, last| format!("seq_{first}_to_{last}"));
+    fill(&cluster);
     let round = |_| {
         baseline(&cluster, "prepare");
         let pipe = baseline(&cluster, "backup");
@@ -139,6 +144,6 @@ fn galera() {
         (own(&cluster, "backup"), pipe)
     };
     let runs: Vec<_> = (0..rounds(3)).map(round).collect();
-    report("galera, backup against mariadb-backup | zstd | age", "s", &runs);
+    report("Galera, a backup", "s", &runs, Target::RatioAtMost(1.05));
     report_stall(&cluster);
 }

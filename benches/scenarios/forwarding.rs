@@ -2,13 +2,14 @@
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
 use std::thread;
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, setrlimit};
 
-use super::{report, rounds, seconds, summary};
+use super::figures::{Target, report, report_alone};
+use super::haproxy::{self, Running, program};
+use super::{rounds, seconds};
 use crate::common::{sh, until};
 use crate::lab::project;
 
@@ -21,21 +22,6 @@ const IDLE_SERVER: u16 = 9010;
 const MOST_FILES: u64 = 20_000;
 /// Each takes two files.
 const MANY: usize = 9_600;
-
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        crate::lab::signal(self.0.id() as i32, nix::sys::signal::Signal::SIGTERM);
-        let _ = self.0.wait();
-    }
-}
-
-fn program(path: &str) -> Command {
-    let mut command = Command::new(project().join("target").join(path));
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    command
-}
 
 /// It answers each read that ends in a 1 with one byte, until a connection begins with a 2.
 fn serve(listener: TcpListener) {
@@ -116,17 +102,12 @@ fn forwarding_against_haproxy() {
     sh("ip link set lo up; mkdir $1/volume", &[&dir.path()]);
     let listener = TcpListener::bind(("0.0.0.0", SERVER)).unwrap();
     let server = thread::spawn(move || serve(listener));
-    let config = format!(
-        "global\n nbthread 1\n maxconn {}\ndefaults\n mode tcp\n timeout connect 2s\n timeout client 1m\n timeout server 1m\n\
-         listen forward\n bind :{THEIRS}\n server one 127.0.0.1:{SERVER}\n\
+    let listeners = format!(
+        "listen forward\n bind :{THEIRS}\n server one 127.0.0.1:{SERVER}\n\
          listen many\n bind :{}\n server one 127.0.0.1:{IDLE_SERVER}\n",
-        MANY + 100,
         THEIRS + 10
     );
-    std::fs::write(dir.path().join("haproxy.cfg"), config).unwrap();
-    let mut haproxy = program("tools/usr/sbin/haproxy");
-    haproxy.env("LD_LIBRARY_PATH", project().join("target/tools/usr/lib/x86_64-linux-gnu"));
-    let theirs = Running(haproxy.arg("-f").arg(dir.path().join("haproxy.cfg")).spawn().unwrap());
+    let theirs = haproxy::start(dir.path(), MANY + 100, &listeners);
     let mut slotinit = program("release/slotinit");
     slotinit.args([
         "--driver=single",
@@ -144,19 +125,19 @@ fn forwarding_against_haproxy() {
     let both = |figure: &dyn Fn(u16) -> f64| {
         (0..rounds(9)).map(|_| (figure(OURS), figure(THEIRS))).collect::<Vec<_>>()
     };
-    report("forwarding, throughput", "MB/s", &both(&megabytes_a_second));
-    report("forwarding, new connections", "a second", &both(&connections_a_second));
+    report("Throughput", "MB/s", &both(&megabytes_a_second), Target::RatioAtLeast(1.25));
+    report("New connections", "a second", &both(&connections_a_second), Target::RatioAtLeast(1.0));
     let added = |port| microseconds_at_p99(port) - microseconds_at_p99(SERVER);
-    report("forwarding, added latency at p99", "µs", &both(&added));
+    report("Added latency at p99", "µs", &both(&added), Target::RatioAtMost(1.0));
     let health = || {
-        let times = summary((0..100).map(|_| milliseconds_for_health()));
-        println!("FIGURE /health beside {MANY} connections: {times} ms");
+        let times = [(); 100].map(|()| milliseconds_for_health());
+        report_alone("`/health` beside those connections", "ms", &times, Target::None);
     };
     let memory = (
         megabytes_with_many_open(OURS + 10, &ours, health),
         megabytes_with_many_open(THEIRS + 10, &theirs, || {}),
     );
-    report(&format!("forwarding, memory with {MANY} connections"), "MB", &[memory]);
+    report("Private memory with 9,600 open connections", "MB", &[memory], Target::RatioAtMost(1.0));
     connect(SERVER).write_all(&[2]).unwrap();
     server.join().unwrap();
 }
@@ -164,17 +145,17 @@ fn forwarding_against_haproxy() {
 #[test]
 #[ignore = "a benchmark"]
 fn the_plain_init_against_tini_and_the_binarys_size() {
-    let micros = |path| {
+    let millis = |path| {
         let mut init = program(path);
         init.args(["--", "/bin/true"]).env("TINI_SUBREAPER", "1");
         let run = |_| assert!(init.status().unwrap().success());
-        seconds(|| (0..500).for_each(run)) * 2000.0
+        seconds(|| (0..500).for_each(run)) * 2.0
     };
     let runs: Vec<_> = (0..rounds(9))
-        .map(|_| (micros("release/slotinit"), micros("tools/usr/bin/tini-static")))
+        .map(|_| (millis("release/slotinit"), millis("tools/usr/bin/tini-static")))
         .collect();
-    report("plain init, start to exit", "µs", &runs);
+    report("The plain init, start to exit", "ms", &runs, Target::RatioAtMost(1.15));
     let binary = project().join("target/release/slotinit");
-    let linking = sh(r#"ldd "$1" 2>&1 || true"#, &[&binary]);
-    println!("FIGURE binary: {:.2} MB, {linking}", binary.metadata().unwrap().len() as f64 / 1e6);
+    let size = binary.metadata().unwrap().len() as f64 / 1e6;
+    report_alone("The binary, with every driver", "MB", &[size], Target::AtMost(8.5));
 }

@@ -2,14 +2,39 @@
 
 mod agent;
 mod backup;
-mod election;
+mod ballast;
+mod by_hand;
+mod chart;
+mod copy;
+mod failover;
+mod figures;
 mod forwarding;
 mod galera;
-mod stall;
+mod haproxy;
+mod takeover;
+mod throughput;
+mod witness;
+mod writer;
 
 use std::time::{Instant, SystemTime};
 
-use crate::lab::{Lab, Task};
+use crate::common::sh;
+use crate::conformance::{Cluster, Engine};
+use crate::lab::{Images, Lab, Task, project};
+
+/// The node of Swarm's manager and of the clients, which no fault strikes.
+const OUTSIDE: usize = 1;
+const MEMBERS: [usize; 3] = [2, 3, 4];
+
+/// Those four nodes, with the engine's image of this tag and the benchmarks' clients.
+fn machines(engine: Engine, tag: &str) -> Cluster {
+    let images =
+        if tag == "released" { Images::WithRelease(engine.image) } else { engine.with_python() };
+    let cluster = Cluster::with_images(engine, MEMBERS.len() + 1, images);
+    cluster.label(OUTSIDE, false);
+    sh(r#"cp "$1"/benches/clients/* "$2/files/clients""#, &[&project(), &cluster.dir]);
+    cluster
+}
 
 fn rounds(usual: u64) -> u64 {
     crate::common::number("ROUNDS").unwrap_or(usual)
@@ -19,6 +44,10 @@ fn seconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();
     start.elapsed().as_secs_f64()
+}
+
+fn now() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
 }
 
 fn time_of(text: &str) -> f64 {
@@ -52,23 +81,13 @@ fn time_to_serve(lab: &Lab, tasks: &[Task]) -> f64 {
     last(&|task| said(lab, task, "] Serving")) - last(&|task| moment(lab, task, "StartedAt"))
 }
 
-/// The median, and in brackets the least and the greatest.
-fn summary(values: impl IntoIterator<Item = f64>) -> String {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    let median = (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0;
-    let digits = if median < 100.0 { 2 } else { 0 };
-    format!("{median:.digits$} ({:.digits$} to {:.digits$})", values[0], values[values.len() - 1])
-}
-
-/// Each run is slotinit's figure, and its baseline's from just before or after.
-fn report(what: &str, unit: &str, runs: &[(f64, f64)]) {
-    let column = |value: fn(&(f64, f64)) -> f64| summary(runs.iter().map(value));
-    println!(
-        "\nFIGURE {what}: ratio {}; {} against {} {unit}; {} runs",
-        column(|run| run.0 / run.1),
-        column(|run| run.0),
-        column(|run| run.1),
-        runs.len()
-    );
+/// Prints what the agents said from shortly before `start` until `end`, which shows where the time went.
+fn show_agents(lab: &Lab, start: f64, end: f64) {
+    println!("{:.2} s, in which the agents said:", end - start);
+    for (time, line) in lab.timed_log() {
+        let time = time_of(&time);
+        if line.contains("Z slotinit ") && (start - 2.0..end + 0.2).contains(&time) {
+            print!("{:6.2} {line}", time - start);
+        }
+    }
 }

@@ -100,13 +100,6 @@ impl History {
         let before = bytes();
         until("writes are acknowledged", || bytes() > before + 4500);
     }
-
-    /// The times of the acknowledgements, in order.
-    pub fn times(&self) -> Vec<f64> {
-        let mut times: Vec<f64> = self.read("acks").iter().map(|write| write.answered).collect();
-        times.sort_by(f64::total_cmp);
-        times
-    }
 }
 
 /// The terms that had two primaries. A term has one server, which acknowledges no write that was

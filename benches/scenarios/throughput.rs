@@ -1,19 +1,17 @@
-//! The agents' election beside Patroni and Sentinel, which the last release ran, and what it costs.
+//! What the forwarded port costs PostgreSQL, and what safe replies cost Valkey.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{report, rounds};
+use super::figures::{Target, report};
+use super::rounds;
 use crate::common::until;
-use crate::conformance::elected::{lead_on, server_of};
-use crate::conformance::{Cluster, Engine, History, POSTGRES, VALKEY};
+use crate::conformance::elected::lead_on;
+use crate::conformance::{Cluster, Engine, POSTGRES, VALKEY};
 use crate::lab::{Images, ROOT_PASSWORD};
-
-const FAULTS: [&str; 3] = ["a switchover", "the engine's crash", "the host's death"];
 
 /// Three members and no writer. `tag` is that of the image.
 fn quiet_cluster(engine: Engine, tag: &str) -> Cluster {
@@ -23,55 +21,6 @@ fn quiet_cluster(engine: Engine, tag: &str) -> Cluster {
     cluster.deploy_with(json!({"image": format!("{}:{tag}", cluster.image())}), idle);
     cluster.await_synced(3);
     cluster
-}
-
-/// For each fault, the longest time without an acknowledged write in each round. One client writes
-/// 100 times a second through the forwarded port of node 1, whose member is never the primary.
-fn stalls(cluster: &Cluster) -> [Vec<f64>; 3] {
-    let history = History::of(cluster);
-    lead_on(cluster, 2);
-    cluster
-        .docker(
-            1,
-            &format!("exec --detach {} /clients/steady 100 local", cluster.task_on(1).container),
-        )
-        .ok();
-    let mut stalls = [const { Vec::new() }; 3];
-    for fault in (0..rounds(3)).flat_map(|_| 0..FAULTS.len()) {
-        let node = cluster.primary().node.max(2);
-        let primary = lead_on(cluster, node);
-        history.await_more();
-        let before = history.times().len() - 1;
-        match fault {
-            0 => drop(lead_on(cluster, 5 - node)),
-            1 => primary.signal_each(&server_of(cluster.engine), Signal::SIGKILL),
-            _ => cluster.crash([node]),
-        }
-        history.await_more();
-        let gaps =
-            history.times()[before..].windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max);
-        println!("{}: {gaps:.2} s", FAULTS[fault]);
-        stalls[fault].push(gaps);
-        if fault == 2 {
-            cluster.boot(node);
-        }
-        cluster.await_synced(3);
-    }
-    stalls
-}
-
-fn report_stalls(names: &str, own: [Vec<f64>; 3], released: [Vec<f64>; 3]) {
-    for ((fault, own), released) in FAULTS.iter().zip(own).zip(released) {
-        let runs: Vec<(f64, f64)> = own.into_iter().zip(released).collect();
-        report(&format!("{names}, stall in {fault}"), "s", &runs);
-    }
-}
-
-#[test]
-#[ignore = "a benchmark"]
-fn postgres() {
-    let [own, released] = ["latest", "released"].map(|tag| stalls(&quiet_cluster(POSTGRES, tag)));
-    report_stalls("postgres against Patroni", own, released);
 }
 
 #[test]
@@ -98,7 +47,7 @@ fn pgbench() {
         run
     };
     let runs: Vec<(f64, f64)> = (0..rounds(10)).map(both).collect();
-    report("pgbench through port 5433 against the primary's own", "transactions a second", &runs);
+    report("pgbench", "a second", &runs, Target::RatioAtLeast(0.9));
 }
 
 /// The writes a second of 50 clients on node 1, at the primary's own port. Each sends `then` after each write, and waits for both.
@@ -140,12 +89,10 @@ fn valkey() {
         let cluster = quiet_cluster(VALKEY, tag);
         lead_on(&cluster, 2);
         until("it takes writes", || cluster.client(&cluster.task_on(1), "put 0").code == 0);
-        let rates: Vec<f64> = (0..rounds(3)).map(|_| set_rate(&cluster, then)).collect();
-        (rates, stalls(&cluster))
+        (0..rounds(3)).map(|_| set_rate(&cluster, then)).collect::<Vec<_>>()
     };
-    let (own_rates, own) = measure("latest", None);
-    let (released_rates, released) = measure("released", Some("WAITAOF 1 1 0\r\n"));
-    let runs: Vec<(f64, f64)> = own_rates.into_iter().zip(released_rates).collect();
-    report("valkey against Sentinel with WAITAOF", "writes a second", &runs);
-    report_stalls("valkey against Sentinel", own, released);
+    let own = measure("latest", None);
+    let runs: Vec<_> =
+        own.into_iter().zip(measure("released", Some("WAITAOF 1 1 0\r\n"))).collect();
+    report("Valkey's `SET`", "a second", &runs, Target::RatioAtLeast(1.0));
 }
