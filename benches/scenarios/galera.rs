@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::by_hand::ByHand;
 use super::figures::{Target, report};
-use super::{MEMBERS, machines, moment, now, rounds, said, time_to_serve};
-use crate::common::until;
+use super::{MEMBERS, machines, moment, rounds, said, time_to_serve};
+use crate::common::{now, until};
 use crate::conformance::GALERA;
 
 /// The seconds of a first start, and of one member's stop and return.

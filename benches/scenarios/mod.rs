@@ -46,10 +46,6 @@ fn seconds(work: impl FnOnce()) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-fn now() -> f64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
-}
-
 fn time_of(text: &str) -> f64 {
     let time = humantime::parse_rfc3339(text.trim()).unwrap();
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs_f64()

@@ -4,8 +4,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
-use super::now;
-use crate::common::until;
+use crate::common::{now, until};
 use crate::lab::Lab;
 
 /// It writes until it is dropped.

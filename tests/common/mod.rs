@@ -3,7 +3,7 @@
 
 use std::io::Write;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 /// Far beyond what any step needs on a loaded machine. Only a failing test waits this long.
 /// `DEADLINE` gives another number of seconds.
@@ -15,6 +15,11 @@ pub fn number(variable: &str) -> Option<u64> {
     std::env::var(variable)
         .ok()
         .map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
+}
+
+/// The seconds since 1970, as the clients note them.
+pub fn now() -> f64 {
+    UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
 }
 
 /// Looks again and again, and less often as time passes, until `look` gives a value or `limit` is up.

@@ -1,12 +1,10 @@
 //! The order of the faults, which follows from a seed.
 
-use std::time::UNIX_EPOCH;
-
 use fastrand::Rng;
 
 use super::faults::{self, Fault, SUDDEN};
 use super::subject::Subject;
-use crate::common::throughout;
+use crate::common::{now, throughout};
 
 /// Times are seconds since 1970, as in the clients' history.
 pub struct Storm {
@@ -21,10 +19,6 @@ pub struct Strike {
     pub node: usize,
     pub began: f64,
     pub ended: f64,
-}
-
-fn now() -> f64 {
-    UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
 }
 
 /// Lets a fault, or the repair that follows it, last for a while.
