@@ -36,9 +36,9 @@ pub fn client_config(roots: RootCertStore) -> ClientConfig {
 /// A connection with or without TLS. What is written may stay in a buffer until it is flushed.
 pub type Stream = Box<dyn Duplex>;
 
-pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Duplex for T {}
 
 /// No variant holds any of the text, which has a key.
 #[derive(Debug, thiserror::Error)]

@@ -3,15 +3,14 @@
 //! Raft compares only the logs. A member whose log went backwards, while its database did not, skips
 //! the entries that it takes for applied, and from then on gives other answers than the rest.
 
-use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::api::{Api, Header, number};
+use super::api::{Api, Pages, number};
 use super::{CLIENT_PORT, host_of, refusal, seat_of};
 use crate::core::timing;
 use crate::error::EngineError;
@@ -45,9 +44,8 @@ impl Watch {
         let (found, latest) = watch::channel(Comparison::default());
         let mut task = JoinSet::new();
         task.spawn(async move {
-            let mut others = BTreeMap::new();
             loop {
-                let comparison = compare(&mut own, &mut others).await.unwrap_or_else(|error| {
+                let comparison = compare(&mut own).await.unwrap_or_else(|error| {
                     // Nothing can be compared without a login, and the member may well serve its clients.
                     let presumed = refusal::is_locked_out(&error).then_some(Agreement::Agrees);
                     let agreement = presumed.or(found.borrow().agreement);
@@ -83,28 +81,21 @@ impl Watch {
     }
 }
 
-/// `others` keeps the logins from one comparison to the next.
-async fn compare(
-    own: &mut Api,
-    others: &mut BTreeMap<IpAddr, Api>,
-) -> Result<Comparison, EngineError> {
+/// Linearizable reads that follow each other never go back, whichever members answer them. So the
+/// comparison holds while clients write.
+async fn compare(own: &mut Api) -> Result<Comparison, EngineError> {
     let me = own.read().await?.member_id;
     let mut voters = own.members().await?;
     voters.retain(|member| !member.is_learner);
-    let present: Vec<IpAddr> = voters
-        .iter()
-        .filter(|member| member.id != me)
-        .filter_map(|member| hosts::address(&host_of(seat_of(member)?)))
-        .collect();
-    others.retain(|address, _| present.contains(address));
     let mut answers = Vec::new();
-    for address in present {
-        let other =
-            others.entry(address).or_insert_with(|| own.at(SocketAddr::new(address, CLIENT_PORT)));
-        let Some(before) = read_soon(other).await else { continue };
-        let mine = own.read().await?;
-        let Some(after) = read_soon(other).await else { continue };
-        answers.extend(is_between(&before, &mine, &after));
+    for voter in voters.iter().filter(|voter| voter.id != me) {
+        let address = seat_of(voter).and_then(|seat| hosts::address(&host_of(seat)));
+        let Some(address) = address else { continue };
+        let (other, id) = (own.pages_at(SocketAddr::new(address, CLIENT_PORT)), number(&voter.id));
+        let Some(before) = revision_of(&other, id).await else { continue };
+        let mine = number(&own.read().await?.revision);
+        let Some(after) = revision_of(&other, id).await else { continue };
+        answers.push((before..=after).contains(&mine));
     }
     Ok(Comparison {
         agreement: Some(tally(&answers, voters.len())),
@@ -112,19 +103,12 @@ async fn compare(
     })
 }
 
-async fn read_soon(other: &mut Api) -> Option<Header> {
-    timeout(timing::EXCHANGE, other.read()).await.ok()?.ok()
-}
-
-/// Linearizable reads that follow each other never go back, whichever members answer them. So the
-/// comparison holds while clients write. `None` if the address is another cluster's by now.
-fn is_between(before: &Header, mine: &Header, after: &Header) -> Option<bool> {
-    let headers = [before, mine, after];
-    let is_one_cluster = headers.iter().all(|header| header.cluster_id == mine.cluster_id);
-    if !is_one_cluster {
-        return None;
-    }
-    Some(headers.is_sorted_by_key(|header| number(&header.revision)))
+/// The revision that a linearizable read would show. `None` if the voter gives no answer, or its
+/// address is another server's by now.
+async fn revision_of(voter: &Pages, id: u64) -> Option<u64> {
+    timeout(timing::EXCHANGE, voter.catch_up()).await.ok()?.ok()?;
+    let metrics = voter.metrics().await.ok()?;
+    metrics.revision.filter(|_| metrics.member_id == id)
 }
 
 /// `answers` says for each other voter that has answered whether it agrees.

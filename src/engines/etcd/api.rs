@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::metrics::Metrics;
 use super::refusal::{self, is_locked_out};
 use crate::config::secret::Secrets;
 use crate::core::timing;
@@ -32,7 +33,6 @@ pub(super) struct Status {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Header {
-    pub cluster_id: String,
     pub member_id: String,
     pub revision: String,
 }
@@ -60,6 +60,7 @@ pub(super) struct Password {
     is_from_first_secret: bool,
 }
 
+/// It logs in without TLS, so it is only for this task's own server.
 #[derive(Clone)]
 pub(super) struct Api {
     client: reqwest::Client,
@@ -134,16 +135,12 @@ impl Api {
         self.call(path, body, timing::STATEMENT).await
     }
 
-    /// One of the pages that need no login.
-    pub async fn page(&self, path: &str) -> Result<String, EngineError> {
-        let request = self.client.get(format!("http://{}/{path}", self.address));
-        match exchange(request, timing::PROBE).await? {
-            (status, page) if status.is_success() => Ok(String::from_utf8_lossy(&page).into()),
-            (status, _) => Err(EngineError::Refused {
-                code: status.as_str().into(),
-                text: format!("etcd answers {status}"),
-            }),
-        }
+    pub fn pages(&self) -> Pages {
+        self.pages_at(self.address)
+    }
+
+    pub fn pages_at(&self, address: SocketAddr) -> Pages {
+        Pages { client: self.client.clone(), address }
     }
 
     /// Logs in if it has to.
@@ -253,6 +250,35 @@ impl Api {
         } else {
             let message = answer["message"].as_str().unwrap_or(status.as_str());
             Err(refusal::from_reply(status.as_str(), message))
+        }
+    }
+}
+
+/// The pages that need no login. Another member is asked only through these, so that no password
+/// or token leaves this task.
+pub(super) struct Pages {
+    client: reqwest::Client,
+    address: SocketAddr,
+}
+
+impl Pages {
+    /// The member answers its health check after a linearizable read.
+    pub async fn catch_up(&self) -> Result<(), EngineError> {
+        self.get("health?exclude=NOSPACE&exclude=CORRUPT").await.map(drop)
+    }
+
+    pub async fn metrics(&self) -> Result<Metrics, EngineError> {
+        Metrics::parse(&self.get("metrics").await?)
+    }
+
+    async fn get(&self, path: &str) -> Result<String, EngineError> {
+        let request = self.client.get(format!("http://{}/{path}", self.address));
+        match exchange(request, timing::PROBE).await? {
+            (status, page) if status.is_success() => Ok(String::from_utf8_lossy(&page).into()),
+            (status, _) => Err(EngineError::Refused {
+                code: status.as_str().into(),
+                text: format!("etcd answers {status}"),
+            }),
         }
     }
 }

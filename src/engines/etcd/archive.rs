@@ -88,7 +88,7 @@ impl Backups for Archive {
         let mut server = site.start_server(server)?;
         let api = Api::with_passwords(clients, self.passwords.clone())?;
         let runtime = backup::runtime()?;
-        server.await_answer(|| runtime.block_on(api.page("health?exclude=NOSPACE")).is_ok())?;
+        server.await_answer(|| runtime.block_on(api.pages().catch_up()).is_ok())?;
         let client = ["etcdctl", "get", "--prefix", "", "--user=root"].map(Into::into).into();
         let variables = vec![("ETCDCTL_ENDPOINTS", clients.to_string().into())];
         Ok(OpenCopy { server, address: clients.to_string(), variables, client })

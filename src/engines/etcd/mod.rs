@@ -6,6 +6,7 @@ mod archive;
 pub(super) mod blueprint;
 mod data;
 mod database;
+mod metrics;
 mod observer;
 mod options;
 mod passwords;
@@ -168,9 +169,9 @@ impl Etcd {
         ]);
         let done = async {
             self.processes.start(&self.context, seat, command)?;
-            // It answers this with a linearizable read, and so has applied its whole log by then.
+            // It has applied its whole log by then.
             await_engine("etcd answers", timing::FIRST_ANSWER, async || {
-                let health = self.api.page("health?exclude=NOSPACE&exclude=CORRUPT").await;
+                let health = self.api.pages().catch_up().await;
                 self.processes.check().map(|()| health.is_ok())
             })
             .await?;

@@ -132,19 +132,13 @@ impl EtcdObserver {
     /// From 3.5.28 on, the status needs a login. A learner refuses that, and so does a member that
     /// has no leader. The metrics need none, and say enough for a member that does not serve.
     async fn view_without_login(&self) -> Result<EngineView, EngineError> {
-        let metrics = self.api.page("metrics").await?;
-        let after = |start| metrics.lines().find_map(|line| line.strip_prefix(start));
-        let id = after("etcd_server_id{server_id=\"")
-            .and_then(|rest| u64::from_str_radix(rest.split_once('"')?.0, 16).ok());
-        let me = EngineId(
-            id.ok_or_else(|| EngineError::failed("the metrics lack the member's id"))?.to_string(),
-        );
-        let revision = after("etcd_debugging_mvcc_current_revision ");
+        let metrics = self.api.pages().metrics().await?;
+        let me = EngineId(metrics.member_id.to_string());
         Ok(EngineView {
             evicted: None,
-            quorum: after("etcd_server_has_leader ") == Some("1"),
+            quorum: metrics.has_leader,
             progress: Progress::CatchingUp,
-            position: revision.and_then(|text| text.parse::<f64>().ok()).unwrap_or(0.0) as u64,
+            position: metrics.revision.unwrap_or(0),
             origin: String::new(),
             members: BTreeMap::from([(me.clone(), self.seat)]),
             me,

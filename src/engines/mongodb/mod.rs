@@ -361,6 +361,9 @@ impl VoterEngine for MongoDb {
 #[async_trait(?Send)]
 impl Handover for MongoDb {
     async fn hand_over(&mut self, successor: &Peer, others: &[Peer]) -> Result<(), EngineError> {
-        self.run()?.set().hand_over(successor, others).await
+        // The agent goes without TLS only where the members do, or have the user's own certificates.
+        let encrypts = self.run()?.spec.encrypts && !self.config.has_own_tls();
+        let tls = encrypts.then(|| self.context.tls.between_members().1);
+        self.run()?.set().hand_over(successor, others, tls).await
     }
 }

@@ -12,6 +12,7 @@ use crate::core::{EngineId, SeatId};
 use crate::engines::support::await_engine;
 use crate::engines::{Peer, StartSpec};
 use crate::error::EngineError;
+use crate::tls::Connector;
 
 /// The codes with which the server refuses a change that comes too soon after the last one.
 const TOO_EARLY: [&str; 3] =
@@ -131,8 +132,9 @@ impl ReplicaSet {
         &mut self,
         successor: &Peer,
         others: &[Peer],
+        tls: Option<Connector>,
     ) -> Result<(), EngineError> {
-        let client = |peer: &Peer| self.client.at(SocketAddr::new(peer.address, PORT));
+        let client = |peer: &Peer| self.client.at(SocketAddr::new(peer.address, PORT), tls.clone());
         let mut successor = client(successor);
         let mut others: Vec<_> = others.iter().map(client).collect();
         let wait = timing::DOWN_AFTER.as_secs() as i64;

@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use crate::core::timing;
 use crate::error::EngineError;
 use crate::random;
+use crate::tls::{Connector, Stream};
 
 const OP_MSG: i32 = 2013;
 /// The length, two ids, the kind of message, its flags, and the kind of its only section.
@@ -27,16 +28,17 @@ pub(super) struct Client {
     address: SocketAddr,
     /// `None` for a server that has no key file.
     key: Option<String>,
-    stream: Option<TcpStream>,
+    tls: Option<Connector>,
+    stream: Option<Stream>,
 }
 
 impl Client {
     pub fn new(address: SocketAddr, key: Option<String>) -> Self {
-        Self { address, key, stream: None }
+        Self { address, key, tls: None, stream: None }
     }
 
-    pub fn at(&self, address: SocketAddr) -> Self {
-        Self::new(address, self.key.clone())
+    pub fn at(&self, address: SocketAddr, tls: Option<Connector>) -> Self {
+        Self { tls, ..Self::new(address, self.key.clone()) }
     }
 
     pub fn login(&self) -> (SocketAddr, Option<String>) {
@@ -45,7 +47,7 @@ impl Client {
 
     /// For the same server, with a connection of its own.
     pub fn another(&self) -> Self {
-        self.at(self.address)
+        self.at(self.address, self.tls.clone())
     }
 
     /// Asks something of the database `admin` that changes nothing.
@@ -79,8 +81,16 @@ impl Client {
     }
 
     /// SCRAM-SHA-256, as in RFC 7677.
-    async fn connect(&self) -> Result<TcpStream, EngineError> {
-        let mut stream = TcpStream::connect(self.address).await.map_err(no_answer)?;
+    async fn connect(&self) -> Result<Stream, EngineError> {
+        let stream = TcpStream::connect(self.address).await.map_err(no_answer)?;
+        let mut stream = match &self.tls {
+            Some(tls) => {
+                // The login follows the handshake's last message at once, and must not wait for its ACK.
+                stream.set_nodelay(true).map_err(no_answer)?;
+                tls.connect(stream).await.map_err(no_answer)?
+            }
+            None => Box::new(stream),
+        };
         let Some(key) = &self.key else { return Ok(stream) };
         let payload = |text: String| Binary { subtype: BinarySubtype::Generic, bytes: text.into() };
         let nonce = random::text();
@@ -118,7 +128,7 @@ fn prove(password: &str, first: &str, challenge: &str) -> Option<String> {
 }
 
 async fn ask(
-    stream: &mut TcpStream,
+    stream: &mut Stream,
     database: &str,
     mut command: RawDocumentBuf,
 ) -> Result<RawDocumentBuf, EngineError> {
@@ -128,6 +138,7 @@ async fn ask(
         .write_all(&[head.as_flattened(), &[0], command.as_bytes()].concat())
         .await
         .map_err(no_answer)?;
+    stream.flush().await.map_err(no_answer)?;
     read_answer(stream).await
 }
 

@@ -3,9 +3,11 @@
 
 use std::collections::BTreeSet;
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::cluster::{Cluster, Engine};
+use super::elected::{lead_on, server_of};
 use super::{ETCD, GALERA, MONGODB, POSTGRES, VALKEY};
 use crate::common::{sh, throughout, until};
 use crate::lab::{ROOT_PASSWORD, capture};
@@ -26,11 +28,18 @@ fn tls_and_a_new_password(engine: Engine) {
     // The control: a client without TLS is in the clear also where a member forwards it.
     deploy("FORWARDED");
     cluster.audit(3);
-    assert!(members_show_writes(&cluster));
+    until("a forwarded write can be read", || {
+        // DNS may have sent each client straight to the primary's task.
+        members_show_writes(&cluster) || {
+            lead_on(&cluster, cluster.primary().node % 3 + 1);
+            false
+        }
+    });
     cluster.remove_writers();
     deploy("DIRECT");
     cluster.await_writes();
     assert!(!members_show_writes(&cluster));
+    no_login_is_in_the_clear(&cluster);
     clients_verify_the_members(&cluster);
 
     cluster.file("clients/old", ROOT_PASSWORD);
@@ -68,6 +77,23 @@ fn members_show_writes(cluster: &Cluster) -> bool {
     let shows = (&cluster.acknowledged() - &before).iter().any(|key| packets.contains(key));
     assert!(shows || !packets.contains(&ROOT_PASSWORD[..6]));
     shows
+}
+
+/// An agent asks other members' engines at its own engine's start, and in a handover.
+fn no_login_is_in_the_clear(cluster: &Cluster) {
+    const LOGINS: [&str; 4] = ["auth/authenticate", "SCRAM-SHA", "\r\nAUTH\r\n", "CONNECT {"];
+    let (tasks, primary, server) = (cluster.tasks(), cluster.primary(), server_of(cluster.engine));
+    let other = tasks.iter().find(|task| **task != primary).unwrap();
+    let packets = capture::between(&tasks, || {
+        let old = other.process(&server);
+        other.signal_each(&server, Signal::SIGKILL);
+        until("it runs again", || other.process(&server).is_some_and(|new| Some(new) != old));
+        cluster.await_synced(3);
+        lead_on(cluster, other.node);
+    });
+    let packets = String::from_utf8_lossy(&packets);
+    assert!(packets.len() > 10_000);
+    assert_eq!(LOGINS.into_iter().find(|login| packets.contains(login)), None);
 }
 
 fn clients_verify_the_members(cluster: &Cluster) {
