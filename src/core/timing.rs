@@ -39,6 +39,8 @@ pub const DNS: Duration = millis(700);
 pub const EXCHANGE: Duration = secs(2);
 /// A report older than this counts as silence. It can get so old only if this task was paused.
 pub const REPORT_AGE: Duration = secs(5);
+/// For a primary that has failed an exchange to answer again, where any member can take its clients.
+pub const SILENT_PRIMARY: Duration = millis(500);
 /// An address that has left DNS is still tried for this long after its last answer.
 pub const CONTACT: Duration = secs(600);
 /// For a client to send a request, and for an idle connection.
@@ -171,8 +173,8 @@ pub const ROUTE_STEADY: Duration = secs(1);
 pub const DRAIN: Duration = secs(2);
 /// For a client that connects for each request to end its last one, before an elected leader hands over.
 pub const LAST_REQUESTS: Duration = millis(250);
-/// For the connections to an elected leader to end. It is short, since a deposed leader refuses
-/// every write.
+/// For the connections to an elected leader, or to a silent task, to end. It is short, since neither
+/// takes another write.
 pub const DRAIN_DEPOSED: Duration = millis(200);
 /// A forwarded connection that is idle for this long is probed.
 pub const KEEP_ALIVE: Duration = secs(300);

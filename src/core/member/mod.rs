@@ -267,7 +267,9 @@ impl Member {
             return self.takeover.fence(Some(reason), turn);
         }
         turn.set_reason(reason);
-        if *plan == Plan::Serve && heard.reports.iter().all(|report| report.is_steady()) {
+        let is_steady = heard.reports.iter().all(|report| report.is_steady())
+            && !turn.timers.is_within(&Timer::MemberUnheard, timing::SILENT_PRIMARY);
+        if *plan == Plan::Serve && is_steady {
             turn.actions.pace = Pace::Steady;
         } else if turn.timers.is_within(&Timer::Election, timing::URGENCY) {
             turn.actions.pace = Pace::Urgent;

@@ -44,6 +44,11 @@ impl Member {
                 || all_heard;
 
         let traits = self.traits();
+        // A view that keeps absent members says nothing for one that is silent. Clients then need
+        // not wait as long for another primary as its jobs do.
+        let may_take = has_waited
+            || (traits.keeps_absent_members
+                && turn.timers.has_lasted(&Timer::MemberUnheard, timing::SILENT_PRIMARY));
         let old = self.role.now;
         let mut role = if traits.keeps_absent_members && self.is_engine_silent(turn) {
             // The members of a group need no such rule: they take the role from one that has left.
@@ -54,7 +59,7 @@ impl Member {
             // Members that resume together open together, and must first hear of that.
             let is_new = traits.keeps_absent_members
                 && !turn.timers.has_lasted(&Timer::Serving, timing::JUST_OPENED);
-            primary::next_role(me, &peers, has_waited && !is_new)
+            primary::next_role(me, &peers, may_take && !is_new)
         };
         if self.config.engine.cannot_hand_over.is_some() {
             role.successor = None;
@@ -65,9 +70,9 @@ impl Member {
 
         let me = Candidate { role, ..me };
         let stays = old.runs_primary_jobs && old.leads && old.term == role.term;
-        let begins = (all_heard || traits.keeps_absent_members)
-            && me.is_fit()
-            && primary::may_begin_duty(me, &peers);
+        let may_miss_some = traits.keeps_absent_members && (traits.engine_elects || has_waited);
+        let begins =
+            (all_heard || may_miss_some) && me.is_fit() && primary::may_begin_duty(me, &peers);
         let wants =
             role.leads && role.successor.is_none() && (stays || begins) && !self.role.has_resigned;
         self.role.wants_primary_jobs = wants;

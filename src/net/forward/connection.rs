@@ -22,7 +22,7 @@ pub const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 pub struct Common {
     pub registry: Registry,
     pub topology: Topology,
-    /// For the connections to a primary that has a successor.
+    /// For the connections to a primary that has a successor, and still answers.
     pub grace: Duration,
     pub scratch: Scratch,
     pub complained_at: Option<Instant>,
@@ -97,7 +97,9 @@ impl Connection {
                     false => topology.primary.is_some_and(|primary| primary != *member),
                 };
                 if is_over {
-                    cut_at.get_or_insert(now + common.grace);
+                    let answers = topology.tasks.contains(member);
+                    let grace = if answers { common.grace } else { timing::DRAIN_DEPOSED };
+                    cut_at.get_or_insert(now + grace);
                 }
             }
             State::Pausing { chosen, until } if *chosen != wanted || now >= *until => {
