@@ -1,6 +1,6 @@
 //! The same measures without slotinit. Each begins and ends with three current members.
 
-use super::Fault;
+use super::{Fault, kill_host};
 use crate::benchmark::by_hand::{ByHand, others};
 use crate::benchmark::haproxy::{self, Running};
 use crate::benchmark::writer::Writer;
@@ -53,7 +53,7 @@ pub fn fail(cluster: &ByHand, fault: Fault) -> (f64, f64) {
     let writer = cluster.writer(&["steady:local", "eager:member"]);
     writer.across(|| match fault {
         Fault::Crash => cluster.kill(&[victim]),
-        Fault::HostDeath => cluster.crash([victim]),
+        Fault::HostDeath => kill_host(cluster, victim),
     });
     let stalls = (longest_stall(&writer, "steady:local"), longest_stall(&writer, "eager:member"));
     drop(writer);

@@ -8,6 +8,7 @@ use super::figures::{Target, median, report, report_alone};
 use super::rounds;
 use crate::conformance::Engine;
 use crate::conformance::elected::is_elected;
+use crate::lab::Lab;
 use supervised::Supervised;
 
 /// Each engine's image, and its name in the manual.
@@ -28,6 +29,13 @@ pub const SITUATIONS: [&str; 4] =
 enum Fault {
     Crash,
     HostDeath,
+}
+
+/// The link goes first. The dying processes would otherwise reset their connections, which tells
+/// the others at once.
+fn kill_host(lab: &Lab, node: usize) {
+    lab.cut(node);
+    lab.crash([node]);
 }
 
 pub fn title(engine: Engine) -> &'static str {
@@ -51,10 +59,11 @@ fn stalls(engine: Engine) {
     let [crashes, deaths] = FAULTS.map(|fault| repeat(|| cluster.fail(fault)));
     let outages = repeat(|| cluster.outage());
     drop(cluster);
+    let most = failures.into_iter().fold(0.0, f64::max);
     report_alone(
         &format!("{title}, failed requests in an update"),
         "",
-        &failures,
+        &[most],
         Target::AtMost(0.0),
     );
 

@@ -6,7 +6,7 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::Fault;
+use super::{Fault, kill_host};
 use crate::benchmark::haproxy::Running;
 use crate::benchmark::writer::Writer;
 use crate::benchmark::{OUTSIDE, machines, moment, show_agents};
@@ -78,7 +78,7 @@ impl Supervised {
         let writer = Writer::start(cluster, spared.node, &spared.container, &["steady:local"]);
         writer.across(|| match fault {
             Fault::Crash => victim.signal_each(&server_of(cluster.engine), Signal::SIGKILL),
-            Fault::HostDeath => cluster.crash([victim.node]),
+            Fault::HostDeath => kill_host(cluster, victim.node),
         });
         let stall = self.longest_stall(&writer, "steady:local");
         drop(writer);
