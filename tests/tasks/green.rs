@@ -8,7 +8,8 @@ use crate::recipes::{ENGINE, RECIPE};
 use crate::task::Node;
 
 /// Listens on port 9001 of the address that it is given.
-const LISTENER: &str = r#"use IO::Socket::INET; my $port = IO::Socket::INET->new(LocalAddr => "$ARGV[0]:9001", Listen => 9) or die;
+const LISTENER: &str = r#"use IO::Socket::INET;
+    my $port = IO::Socket::INET->new(LocalAddr => "$ARGV[0]:9001", Listen => 9, ReuseAddr => 1) or die;
     open my $ready, '>', 'ready'; open my $rows, '>', "$ENV{SLOTINIT_DATA}/rows"; $port->accept while 1"#;
 
 #[test]

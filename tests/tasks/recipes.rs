@@ -53,7 +53,7 @@ fn a_primary_keeps_its_role_through_a_slow_answer_and_loses_it_by_a_no() {
     );
     // It leaves each connection open, and says nothing on the first after `slow` appears.
     let engine = r#"use IO::Socket::INET;
-        my ($ready, $role) = map { IO::Socket::INET->new(LocalPort => $_, Listen => 999) } 81, 82;
+        my ($ready, $role) = map { IO::Socket::INET->new(LocalPort => $_, Listen => 999, ReuseAddr => 1) } 81, 82;
         while ($client = $role->accept) {
             print $client (-e "deposed" ? "follower" : "leader") unless unlink "slow";
             sysread $client, $_, 1;
