@@ -23,6 +23,7 @@ scenarios!(RABBITMQ =>
     long_a_replica_that_cannot_read_its_log_is_copied_anew = unreadable_replica,
     long_an_emptied_list_of_feature_flags_is_put_back = emptied_feature_flags,
     long_a_node_that_has_lost_a_vital_part_starts_again = lost_parts,
+    long_the_tick_time_is_short_unless_the_user_sets_it = tick_time,
 );
 scenarios!(RABBITMQ.newest() =>
     long_newest_first_start_and_full_outage = super::faults::first_start_and_outage,
@@ -101,6 +102,19 @@ fn unfit_settings(engine: Engine) {
     start("--env RABBITMQ_SSL_KEYFILE=/key").fails(78, "no longer reads RABBITMQ_SSL_KEYFILE");
     start("--env RABBITMQ_ERLANG_COOKIE=old").fails(78, "unset RABBITMQ_ERLANG_COOKIE");
     start("--env RABBITMQ_DEFAULT_USER=me").fails(78, "the first start needs an account");
+}
+
+/// It has one member, since a node takes the time over from peers that run.
+fn tick_time(engine: Engine) {
+    let cluster = Cluster::new(engine, 1);
+    let seconds = |task: &Task| {
+        shell(&cluster, task, "rabbitmqctl eval 'net_kernel:get_net_ticktime().'").ok()
+    };
+    assert_eq!(seconds(&deploy_one(&cluster, json!({}))), "10");
+    let own = cluster.file("rabbitmq.conf", "net_ticktime = 120\n");
+    let volumes = json!({"volumes": [format!("{own}:/etc/rabbitmq/rabbitmq.conf")]});
+    cluster.replace_each(|| drop(deploy_one(&cluster, volumes)));
+    assert_eq!(seconds(&cluster.primary()), "120");
 }
 
 fn classic_queues(engine: Engine) {

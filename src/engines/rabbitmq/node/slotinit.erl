@@ -10,6 +10,7 @@
 -define(RETRY_MS, 500).
 -define(REMIND_MS, 15000).
 -define(TLS_PORT, 5671).
+-define(TICK_SECONDS, 10).
 
 -spec convert() -> [binary()].
 convert() -> slotinit_classic:convert().
@@ -23,6 +24,7 @@ boot() ->
     {ok, Json} = file:read_file(beside("settings.json")),
     persistent_term:put({?MODULE, settings}, rabbit_json:decode(Json)),
     _ = application:load(rabbit),
+    shorten_tick_time(),
     %% This reads the user's config files.
     {ok, _} = application:ensure_all_started(rabbitmq_prelaunch, transient),
     Start = setting(start),
@@ -49,6 +51,13 @@ set(Key, Value) -> application:set_env(rabbit, Key, Value, [{persistent, true}])
 
 -spec set_default(atom(), term()) -> ok.
 set_default(Key, Value) -> set(Key, application:get_env(rabbit, Key, Value)).
+
+%% A channel that has published to a queue's leader on a dead host waits until Erlang gives that node
+%% up, which takes a minute by default. The user's config files are read later, and so win.
+-spec shorten_tick_time() -> [ok].
+shorten_tick_time() ->
+    Given = lists:append([Words || {kernel, Words} <- init:get_arguments()]),
+    [application:set_env(kernel, net_ticktime, ?TICK_SECONDS) || not lists:member("net_ticktime", Given)].
 
 -spec configure(binary()) -> ok.
 configure(Start) ->
