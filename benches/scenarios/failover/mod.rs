@@ -46,18 +46,18 @@ fn repeat<T>(measure: impl Fn() -> T) -> Vec<T> {
     (0..rounds(3)).map(|_| measure()).collect()
 }
 
+fn compare(engine: Engine, situation: usize, own: &[f64], baseline: &[f64], target: Target) {
+    let runs: Vec<_> = own.iter().copied().zip(baseline.iter().copied()).collect();
+    report(&format!("{}, {}", title(engine), SITUATIONS[situation]), "s", &runs, target);
+}
+
 fn stalls(engine: Engine) {
     const FAULTS: [Fault; 2] = [Fault::Crash, Fault::HostDeath];
     let title = title(engine);
-    let report = |situation: usize, own: &[f64], baseline: &[f64], target| {
-        let runs: Vec<_> = own.iter().copied().zip(baseline.iter().copied()).collect();
-        report(&format!("{title}, {}", SITUATIONS[situation]), "s", &runs, target);
-    };
 
     let cluster = Supervised::running(engine, "latest");
     let (updates, failures): (Vec<_>, Vec<_>) = repeat(|| cluster.update()).into_iter().unzip();
     let [crashes, deaths] = FAULTS.map(|fault| repeat(|| cluster.fail(fault)));
-    let outages = repeat(|| cluster.outage());
     drop(cluster);
     let most = failures.into_iter().fold(0.0, f64::max);
     report_alone(
@@ -69,21 +69,29 @@ fn stalls(engine: Engine) {
 
     let cluster = ByHand::running(engine);
     let by_hand = repeat(|| baseline::update(&cluster));
-    report(0, &updates, &by_hand, Target::AtMost((median(&by_hand) + 0.1).max(0.5)));
-    report(3, &outages, &repeat(|| baseline::outage(&cluster)), Target::RatioAtMost(1.1));
+    compare(engine, 0, &updates, &by_hand, Target::AtMost((median(&by_hand) + 0.1).max(0.5)));
     if is_elected(engine) {
         drop(cluster);
         // The last release ran these engines under Patroni and Sentinel.
         let cluster = Supervised::running(engine, "released");
         let [their_crashes, their_deaths] = FAULTS.map(|fault| repeat(|| cluster.fail(fault)));
-        report(1, &crashes, &their_crashes, Target::RatioAtMost(0.5));
-        report(2, &deaths, &their_deaths, Target::RatioAtMost(1.0));
+        compare(engine, 1, &crashes, &their_crashes, Target::RatioAtMost(0.5));
+        compare(engine, 2, &deaths, &their_deaths, Target::RatioAtMost(1.0));
     } else {
         let [(their_crashes, elections), (their_deaths, _)]: [(Vec<_>, Vec<_>); 2] =
             FAULTS.map(|fault| repeat(|| baseline::fail(&cluster, fault)).into_iter().unzip());
-        report(1, &crashes, &their_crashes, Target::Either(0.5, median(&elections) + 0.2));
-        report(2, &deaths, &their_deaths, Target::RatioAtMost(1.0));
+        compare(engine, 1, &crashes, &their_crashes, Target::Either(0.5, median(&elections) + 0.2));
+        compare(engine, 2, &deaths, &their_deaths, Target::RatioAtMost(1.0));
     }
+}
+
+/// It has a Swarm of its own, since Swarm's gossip can miss new tasks for minutes after a node's reboot.
+fn outage(engine: Engine) {
+    let cluster = Supervised::running(engine, "latest");
+    let own = repeat(|| cluster.outage());
+    drop(cluster);
+    let cluster = ByHand::running(engine);
+    compare(engine, 3, &own, &repeat(|| baseline::outage(&cluster)), Target::RatioAtMost(1.1));
 }
 
 fn busy_cores(engine: Engine) {
@@ -92,4 +100,8 @@ fn busy_cores(engine: Engine) {
     report_alone(&what, "", &[failovers], Target::AtMost(0.0));
 }
 
-scenarios_of_each_engine!(stalls = super::stalls, busy_cores = super::busy_cores);
+scenarios_of_each_engine!(
+    stalls = super::stalls,
+    outage = super::outage,
+    busy_cores = super::busy_cores
+);
