@@ -121,6 +121,8 @@ impl BackupService {
 
     async fn do_what_is_due(&self, turn: &Turn) {
         let (since, mut count) = (Instant::now(), 0);
+        // Members that open together each take the duty, until they have heard of one another.
+        turn.pause(timing::PEERS_NOTICE).await;
         while !turn.is_over() {
             let state = self.state().unwrap_or_default();
             let is_due = |time: Option<Time>| time.is_some_and(|time| time <= backup::now());
