@@ -3,8 +3,8 @@
 use tokio::time::{Instant, sleep};
 
 use super::server::Server;
-use super::wal;
 use super::wire::Client;
+use super::{records, wal};
 use crate::core::ballot::{LogPosition, TermEnds};
 use crate::core::timing;
 use crate::error::EngineError;
@@ -76,14 +76,14 @@ impl Server {
             if std::mem::replace(&mut is_checked, true) {
                 continue;
             }
-            let last = wal::last_record(&self.tools, &self.control).await?;
-            let end = LogPosition { offset: self.control.end_of(&last), ..last.start };
+            let last = records::last(&self.tools, &self.control).await?;
+            let end = LogPosition { offset: last.end(&self.control), ..last.start };
             if end.offset < self.control.consistent_at {
                 let why = "its WAL ends before the point that its tables have reached";
                 return Err(EngineError::BadData(why.into()));
             }
             // The server then waits for a primary to say that this transaction has ended.
-            if wal::has_overflow(&self.tools, &self.control).await? {
+            if records::has_overflow(&self.tools, &self.control).await? {
                 return Ok(Some(end));
             }
         }
@@ -105,7 +105,7 @@ impl Server {
         // When its receiver ends, the server may pause before it applies what that had written. What
         // is left may also be half a record, which it never will.
         let has_more = row.get::<u64>(3)?.is_some_and(|received| received > position.offset);
-        if has_more && wal::has_record_from(&self.tools, position).await? {
+        if has_more && records::exists_from(&self.tools, &self.control, position).await? {
             self.signal(Signal::HUP);
             return Ok(None);
         }

@@ -10,6 +10,7 @@ mod observer;
 mod passwords;
 mod primary;
 mod programs;
+mod records;
 mod retention;
 mod server;
 mod settings;
@@ -166,7 +167,7 @@ impl Engine for Postgres {
         }
         let tools = self.setup.tools_for(seat).await?;
         let control = wal::Control::read(&tools).await?;
-        let end = wal::last_record(&tools, &control).await?;
+        let end = records::last(&tools, &control).await?;
         // Records begin at multiples of 8.
         let position = LogPosition { offset: end.start.offset / 8, ..end.start }.rank();
         let doubtful = has(seat, "standby.signal").await?;

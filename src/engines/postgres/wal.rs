@@ -15,7 +15,7 @@ use crate::storage::{SeatDir, files};
 pub(super) struct Control {
     pub system: String,
     pub segment_bytes: u64,
-    page_bytes: u64,
+    pub page_bytes: u64,
     pub has_checksums: bool,
     /// Where replay begins, with its timeline as the term.
     pub redo: LogPosition,
@@ -55,17 +55,6 @@ impl Control {
             consistent_at: parse_lsn(fields.get("Minimum recovery ending location")?)?,
             limits: LIMITS.iter().map(limit).collect::<Option<_>>()?,
         })
-    }
-
-    /// Where a record ends, with the header of each page that it runs on to.
-    pub fn end_of(&self, record: &Record) -> u64 {
-        let (mut offset, mut left) = (record.start.offset, record.length.next_multiple_of(8));
-        while left > self.page_bytes - offset % self.page_bytes {
-            left -= self.page_bytes - offset % self.page_bytes;
-            offset = (offset + 1).next_multiple_of(self.page_bytes);
-            offset += if offset.is_multiple_of(self.segment_bytes) { 40 } else { 24 };
-        }
-        (offset + left).next_multiple_of(if record.ends_segment { self.segment_bytes } else { 1 })
     }
 
     /// The timeline and the first offset of the segment with this file name.
@@ -143,109 +132,4 @@ pub(super) async fn segments(seat: &SeatDir) -> Result<Vec<(PathBuf, u64)>, Engi
     let mut found = seat.files(seat.data().join("pg_wal")).await?;
     found.retain(|(path, _)| files::name_of(path).len() == 24 && path.extension().is_none());
     Ok(found)
-}
-
-/// A whole record of the log.
-pub(super) struct Record {
-    pub start: LogPosition,
-    length: u64,
-    /// The rest of its segment stays unused.
-    ends_segment: bool,
-}
-
-/// The last record that replay would reach, on the newest timeline that has one.
-pub(super) async fn last_record(tools: &Tools, control: &Control) -> Result<Record, EngineError> {
-    let mut starts = vec![control.redo];
-    for (timeline, _) in histories(tools).await?.range(control.redo.term + 1..) {
-        let switch = earlier_ends(tools, *timeline).await?.pop_last();
-        starts.extend(switch.map(|(_, offset)| LogPosition { term: *timeline, offset }));
-    }
-    for start in starts.into_iter().rev() {
-        if let Some(record) = dump(tools, start, "", "").await? {
-            return Ok(record);
-        }
-    }
-    Err(EngineError::BadData("its WAL is garbled or cut short before its last checkpoint".into()))
-}
-
-pub(super) async fn has_record_from(
-    tools: &Tools,
-    start: LogPosition,
-) -> Result<bool, EngineError> {
-    Ok(dump(tools, start, "--limit=1", "").await?.is_some())
-}
-
-/// Whether replay meets a transaction with more subtransactions than a standby can keep track of.
-pub(super) async fn has_overflow(tools: &Tools, control: &Control) -> Result<bool, EngineError> {
-    Ok(dump(tools, control.redo, "--rmgr=Standby", "subxid ov").await?.is_some())
-}
-
-/// The last record that `pg_waldump` prints with these `words`. It always fails at the end of the log, and prints far
-/// too much to be kept in memory.
-async fn dump(
-    tools: &Tools,
-    start: LogPosition,
-    option: &str,
-    words: &str,
-) -> Result<Option<Record>, EngineError> {
-    let mut shell = tools.command("/bin/sh");
-    shell.args([
-        "-c",
-        r#""$0" --path="$PGDATA/pg_wal" --timeline=$1 --start=$2 $3 | grep -a "^rmgr:.*$4" | tail -n 1"#,
-    ]);
-    shell.arg(tools.folder.join("pg_waldump"));
-    shell.args([&start.term.to_string(), &lsn(start.offset), option, words]);
-    // The tool waits five seconds for a segment that is missing.
-    if !has_segment_of(tools, start).await? {
-        return Ok(None);
-    }
-    let (_, output) = tools.capture(shell).await?;
-    Ok(output.lines().find_map(|line| parse_record(line, start.term)))
-}
-
-async fn has_segment_of(tools: &Tools, position: LogPosition) -> Result<bool, EngineError> {
-    let holds = |(path, size): &(PathBuf, u64)| {
-        let number = (position.offset as u32).checked_div(*size as u32).unwrap_or_default();
-        files::name_of(path)
-            == format!("{:08X}{:08X}{number:08X}", position.term, position.offset >> 32)
-    };
-    Ok(tools.seat.files(tools.data.join("pg_wal")).await?.iter().any(holds))
-}
-
-fn parse_record(line: &str, term: u64) -> Option<Record> {
-    let after = |label: &str| line.strip_prefix("rmgr:")?.split_once(label)?.1.split(',').next();
-    let offset = parse_lsn(after("lsn:")?)?;
-    let length: u64 = after("(rec/tot):")?.split_once('/')?.1.trim().parse().ok()?;
-    let ends_segment = line.split_once("desc: ")?.1.trim() == "SWITCH";
-    Some(Record { start: LogPosition { term, offset }, length, ends_segment })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_line_of_the_dump_gives_a_start_and_an_end() {
-        let line = "rmgr: XLOG        len (rec/tot):    114/   114, tx:          0, lsn: 1/01A3B2C8, \
-                    prev 1/01A3B290, desc: CHECKPOINT_SHUTDOWN redo 1/1A3B2C8";
-        let record = parse_record(line, 3).unwrap();
-        assert_eq!(record.start, LogPosition { term: 3, offset: 0x1_01A3_B2C8 });
-        assert_eq!((record.length, record.ends_segment), (114, false));
-        assert_eq!(lsn(record.start.offset), "1/1A3B2C8");
-        assert!(parse_record("pg_waldump: error: lsn: 0/0", 3).is_none());
-    }
-
-    #[test]
-    fn a_record_ends_after_the_headers_that_it_spans() {
-        let control =
-            Control { segment_bytes: 0x10_0000, page_bytes: 0x2000, ..Control::default() };
-        let end = |offset, length, ends_segment| {
-            control.end_of(&Record { start: LogPosition { term: 1, offset }, length, ends_segment })
-        };
-        assert_eq!(end(0x1000, 50, false), 0x1038);
-        assert_eq!(end(0x1FC8, 50, false), 0x2000);
-        assert_eq!(end(0x1FD0, 50, false), 0x2020);
-        assert_eq!(end(0xF_FFD0, 50, false), 0x10_0030);
-        assert_eq!(end(0x1000, 24, true), 0x10_0000);
-    }
 }

@@ -43,6 +43,17 @@ impl Private {
     pub fn write(&self, name: &str, text: impl AsRef<[u8]>) -> io::Result<()> {
         files::replace(&self.path.join(name), text.as_ref(), self.owner)
     }
+
+    /// Makes a folder anew that holds only these links, each with its name and target.
+    pub fn link(&self, name: &str, links: &[(String, &Path)]) -> io::Result<PathBuf> {
+        let folder = self.path.join(name);
+        files::remove(&folder)?;
+        files::make_dir(&folder, self.owner)?;
+        for (name, target) in links {
+            std::os::unix::fs::symlink(target, folder.join(name))?;
+        }
+        Ok(folder)
+    }
 }
 
 impl Deref for Private {

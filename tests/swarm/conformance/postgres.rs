@@ -17,6 +17,7 @@ scenarios!(POSTGRES =>
     long_init_scripts_run_once = super::moving_in::postgres_init_scripts,
     long_a_hung_primary_and_a_full_disk = super::faults::hang_full_disk_and_hasty_discard,
     long_a_damaged_primary_decides_nothing = super::elected::damaged_primary,
+    long_a_standby_whose_new_timeline_is_cut_takes_a_copy = cut_before_the_switch,
     long_an_unconfirmed_write_is_kept_and_any_majority_returns = super::elected::unconfirmed_write_and_any_majority,
     long_patronis_volumes_are_moved = super::elected::move_from_the_release,
     long_real_clients_ride_through_a_failover = clients,
@@ -45,6 +46,34 @@ fn await_everywhere(cluster: &Cluster, query: &str, answer: &str) {
         tasks.len() == 3
             && tasks.iter().all(|task| ask(cluster, task, 5432, query).out.trim() == answer)
     });
+}
+
+/// The new timeline's first segment is cut before the point that the standby's tables have reached.
+/// The old timeline's file is whole, but the server no longer reads it.
+fn cut_before_the_switch(engine: Engine) {
+    let cluster = Cluster::new(engine, 3);
+    cluster.deploy_with(json!({}), History::writers(20, "forwarded"));
+    cluster.audit(3);
+    lead_on(&cluster, 1);
+    let standby = cluster.task_on(3);
+    ask(&cluster, &standby, 5433, "CHECKPOINT").ok();
+    History::of(&cluster).await_more();
+    ask(&cluster, &standby, 5432, "CHECKPOINT").ok();
+    History::of(&cluster).await_more();
+    let applied = "SELECT (pg_last_wal_replay_lsn() - '0/0') % (16 << 20)";
+    let applied = ask(&cluster, &standby, 5432, applied).ok();
+    History::of(&cluster).await_more();
+    // With no new checkpoint to go by, this only notes how far the tables have come.
+    ask(&cluster, &standby, 5432, "CHECKPOINT").ok();
+    lead_on(&cluster, 2);
+    History::of(&cluster).await_more();
+
+    cluster.crash([3]);
+    let cut = r#"cd "$1"; truncate --size "$2" "$(ls -t pg_wal/0*[0-9A-F] | sed -n 1p)""#;
+    sh(cut, &[&super::voters::data(&cluster, 3), &applied]);
+    cluster.boot(3);
+    until("its data is set aside", || cluster.count("the data is set aside in") > 0);
+    cluster.audit(3);
 }
 
 fn clients(engine: Engine) {
@@ -210,6 +239,8 @@ fn upgrade(engine: Engine) {
 /// Has the primary crash with a write that no standby has. It must come back by a rewind.
 fn rewind(cluster: &Cluster) {
     let old = lead_on(cluster, 2);
+    // Version 15's tool finds the timeline only in the last checkpoint.
+    ask(cluster, &old, 5432, "CHECKPOINT").ok();
     cluster.cut(old.node);
     assert_ne!(cluster.client(&old, "put_here orphan").code, 0);
     until("another leads", || cluster.primary() != old);
