@@ -26,6 +26,7 @@ const MODULES: &[(&str, &str)] = modules![
     "slotinit_config.erl",
     "slotinit_control.erl",
     "slotinit_discovery.erl",
+    "slotinit_lost_write.erl",
     "slotinit_removal.erl",
     "slotinit_replicas.erl",
     "slotinit_risks.erl",

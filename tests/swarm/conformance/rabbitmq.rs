@@ -23,6 +23,7 @@ scenarios!(RABBITMQ =>
     long_a_replica_that_cannot_read_its_log_is_copied_anew = unreadable_replica,
     long_an_emptied_list_of_feature_flags_is_put_back = emptied_feature_flags,
     long_a_node_that_has_lost_a_vital_part_starts_again = lost_parts,
+    long_a_node_that_waits_for_a_lost_write_starts_again = lost_write,
     long_the_tick_time_is_short_unless_the_user_sets_it = tick_time,
 );
 scenarios!(RABBITMQ.newest() =>
@@ -32,6 +33,7 @@ scenarios!(RABBITMQ.newest() =>
     long_newest_queues_outlive_a_lost_disk_and_a_recovery = lost_disks,
     long_newest_hung_member_and_cut_log_lose_nothing = hang_and_cut_log,
     long_newest_node_that_has_lost_a_vital_part_starts_again = lost_parts,
+    long_newest_node_that_waits_for_a_lost_write_starts_again = lost_write,
 );
 
 fn shell(cluster: &Cluster, task: &Task, line: &str) -> Ran {
@@ -327,4 +329,33 @@ fn lost_parts(engine: Engine) {
     shell(&cluster, &task, "rabbitmqctl stop_app && rabbitmqctl start_app").ok();
     cluster.audit(3);
     assert!(task.processes().contains(&engine));
+}
+
+/// A boot starts each virtual host in the same way, but leaves a cut only a moment in which to strike.
+fn lost_write(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let eval =
+        |task: &Task, code: &str| shell(&cluster, task, &format!("rabbitmqctl eval '{code}.'"));
+    let leads_the_store = |task: &Task| {
+        let code = "ra_leaderboard:lookup_leader(rabbitmq_metadata) == {rabbitmq_metadata, node()}";
+        eval(task, code).out.trim() == "true"
+    };
+    shell(&cluster, &cluster.task_on(1), "rabbitmqctl add_vhost empty").ok();
+    let leader =
+        get("the store has a leader", || cluster.tasks().into_iter().find(leads_the_store));
+    let others: Vec<_> = cluster.tasks().into_iter().filter(|task| *task != leader).collect();
+    let engine = leader.process("beam.smp").unwrap();
+
+    cluster.cut(leader.node);
+    let restart = r#"ok = rabbit_vhost_sup_sup:stop_and_delete_vhost(<<"empty">>),
+        spawn(rabbit_vhost_sup_sup, start_vhost, [<<"empty">>])"#;
+    eval(&leader, restart).ok();
+    until("another member leads the store", || others.iter().any(leads_the_store));
+    throughout(25, "a node without a majority waits", || leader.processes().contains(&engine));
+    cluster.heal(leader.node);
+
+    // This member's next boot waits for the virtual hosts of every other.
+    others[0].signal_each("beam.smp", Signal::SIGKILL);
+    cluster.audit(3);
+    assert_eq!(cluster.count("the metadata store has lost its write"), 1);
 }

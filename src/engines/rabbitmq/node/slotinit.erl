@@ -30,6 +30,7 @@ boot() ->
     Start = setting(start),
     configure(Start),
     slotinit_control:start(),
+    slotinit_lost_write:start(),
     _ = spawn(fun() -> come_up(Start) end),
     rabbit:boot().
 
