@@ -296,6 +296,8 @@ pub enum StepError {
     NameClash(String),
     #[error("the engine ended with {0}; its own log says why")]
     EngineEnded(Exit),
+    #[error("the engine was stuck, and has been stopped")]
+    EngineHung,
     #[error("the engine has ended {times} times in a row, last with {last}")]
     KeepsCrashing { times: u32, last: Exit },
     #[error("a process on the volume cannot be killed. Check the volume")]

@@ -138,6 +138,14 @@ impl Member {
         Ok(())
     }
 
+    /// A hang counts as a crash that says nothing about the data.
+    pub(super) fn count_hang(&mut self, turn: &mut Turn) -> Outcome {
+        match self.count_crash(Exit(0), turn) {
+            Err(StepError::EngineEnded(_)) => Err(StepError::EngineHung),
+            outcome => outcome,
+        }
+    }
+
     /// A failure counts against the data only if that has served under the same settings. Otherwise
     /// the cause may be a deploy, which a rollback mends.
     pub(super) fn count_failure(&mut self) {
@@ -174,7 +182,7 @@ impl Member {
         if hangs {
             turn.log(Notice::EngineHangs);
             self.stop_engine(self.config.stop_timeout, turn);
-            turn.then(Next::Crashed(Exit(0)));
+            turn.then(Next::Hung);
         }
         hangs
     }

@@ -84,6 +84,7 @@ pub enum Next {
     Stopped,
     EngineGone,
     Crashed(Exit),
+    Hung,
     Preferred(Box<crate::core::step::EngineOp>),
     HandedOver,
     DepartureChecked(SeatId),
@@ -237,6 +238,7 @@ impl Member {
             (Next::Stopped, Ok(Found::Stopped(exit))) => self.note_stop(exit),
             (Next::EngineGone, _) => self.note_engine_gone(turn),
             (Next::Crashed(exit), _) => self.count_crash(exit, turn)?,
+            (Next::Hung, _) => self.count_hang(turn)?,
             (Next::Preferred(hand_over), Ok(_)) => self.hand_over(*hand_over, turn),
             (Next::Preferred(_) | Next::HandedOver, Err(error)) => {
                 self.note_failed_handover(error, turn)

@@ -29,11 +29,9 @@ fn after_a_copy(engine: Engine) {
     assert_unharmed(&subject);
 }
 
-/// A crash could hide damage behind a second copy. The agent's restart of an engine that hangs, as
-/// NATS 2.10 does after some starts, has status 0.
+/// A crash could hide damage behind a second copy.
 fn assert_unharmed(subject: &Subject) {
-    let ends = subject.count("the engine ended with");
-    assert_eq!(ends, subject.count("the engine ended with status 0"));
+    assert_eq!(subject.count("the engine ended with"), 0);
     assert_eq!(subject.judge().1, []);
 }
 
