@@ -1,6 +1,7 @@
 //! Finding records of the log with `pg_waldump`, in the files that the server's replay would read.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use super::programs::Tools;
@@ -11,6 +12,11 @@ use crate::storage::files;
 
 /// Where each timeline of one history ends.
 type Ends = BTreeMap<u64, u64>;
+/// The files of the log, by their timelines and first offsets.
+type Segments = BTreeMap<LogPosition, PathBuf>;
+
+/// The bytes of a page's header that give the page's own offset in the log.
+const PAGE_ADDRESS: Range<usize> = 8..16;
 
 /// A whole record of the log.
 pub(super) struct Record {
@@ -36,8 +42,7 @@ impl Record {
 
 /// The last record that replay would reach.
 pub(super) async fn last(tools: &Tools, control: &Control) -> Result<Record, EngineError> {
-    let ends = newest_history(tools, control).await?;
-    dump(tools, control, &ends, control.redo.offset, "", "").await?.ok_or_else(|| {
+    dump_replay(tools, control, "", "").await?.ok_or_else(|| {
         EngineError::BadData("its WAL is garbled or cut short before its last checkpoint".into())
     })
 }
@@ -49,18 +54,33 @@ pub(super) async fn exists_from(
     start: LogPosition,
 ) -> Result<bool, EngineError> {
     let ends = Ends::from([(start.term, u64::MAX)]);
-    Ok(dump(tools, control, &ends, start.offset, "--limit=1", "").await?.is_some())
+    let segments = segments(tools, control).await?;
+    Ok(dump(tools, control, &segments, &ends, start.offset, "--limit=1", "").await?.is_some())
 }
 
 /// Whether replay meets a transaction with more subtransactions than a standby can keep track of.
 pub(super) async fn has_overflow(tools: &Tools, control: &Control) -> Result<bool, EngineError> {
-    let (ends, start) = (newest_history(tools, control).await?, control.redo.offset);
-    Ok(dump(tools, control, &ends, start, "--rmgr=Standby", "subxid ov").await?.is_some())
+    Ok(dump_replay(tools, control, "--rmgr=Standby", "subxid ov").await?.is_some())
+}
+
+/// A [`dump`] of all that replay reads after the last checkpoint.
+async fn dump_replay(
+    tools: &Tools,
+    control: &Control,
+    option: &str,
+    words: &str,
+) -> Result<Option<Record>, EngineError> {
+    let segments = segments(tools, control).await?;
+    let ends = newest_history(tools, control, &segments).await?;
+    dump(tools, control, &segments, &ends, control.redo.offset, option, words).await
 }
 
 /// The history of the newest timeline that has a segment, and descends from the last checkpoint's.
-async fn newest_history(tools: &Tools, control: &Control) -> Result<Ends, EngineError> {
-    let segments = segments(tools, control).await?;
+async fn newest_history(
+    tools: &Tools,
+    control: &Control,
+    segments: &Segments,
+) -> Result<Ends, EngineError> {
     let timelines = wal::histories(tools).await?;
     for (&term, _) in timelines.range(control.redo.term + 1..).rev() {
         let ends = wal::timeline_ends(tools, LogPosition { term, offset: u64::MAX }).await?;
@@ -71,11 +91,7 @@ async fn newest_history(tools: &Tools, control: &Control) -> Result<Ends, Engine
     Ok(Ends::from([(control.redo.term, u64::MAX)]))
 }
 
-/// The files of the log, by their timelines and first offsets.
-async fn segments(
-    tools: &Tools,
-    control: &Control,
-) -> Result<BTreeMap<LogPosition, PathBuf>, EngineError> {
+async fn segments(tools: &Tools, control: &Control) -> Result<Segments, EngineError> {
     let named = |(path, _): (PathBuf, u64)| Some((control.segment(&files::name_of(&path))?, path));
     Ok(wal::segments(&tools.seat).await?.into_iter().filter_map(named).collect())
 }
@@ -106,19 +122,21 @@ fn choose(
 async fn dump(
     tools: &Tools,
     control: &Control,
+    segments: &Segments,
     ends: &Ends,
     start: u64,
     option: &str,
     words: &str,
 ) -> Result<Option<Record>, EngineError> {
-    let segments = segments(tools, control).await?;
     let mut links = Vec::new();
     let mut chosen = choose(control, ends, start, |it| segments.contains_key(&it));
     for segment in &chosen {
         // The tool takes the size of all segments from any one, and fails if that has no header.
         let path = &segments[segment];
         let page = tools.seat.read_at(path.clone(), 0, control.page_bytes).await?;
-        if page.len() as u64 != control.page_bytes || page[8..16] != segment.offset.to_ne_bytes() {
+        if page.len() as u64 != control.page_bytes
+            || page[PAGE_ADDRESS] != segment.offset.to_ne_bytes()
+        {
             break;
         }
         links.push((format!("00000001{}", &files::name_of(path)[8..]), path.as_path()));
