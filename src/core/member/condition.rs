@@ -120,13 +120,11 @@ impl Member {
     }
 
     pub(super) fn count_crash(&mut self, exit: Exit, turn: &mut Turn) -> Outcome {
-        self.condition.crashes += 1;
         // A kill, as for want of memory, says nothing about the data.
         if exit != Exit::KILLED && !exit.success() {
             self.count_failure();
         }
-        turn.log(Notice::EngineCrashed);
-        if self.condition.crashes < MOST_CRASHES {
+        if self.may_restart(turn) {
             return Err(StepError::EngineEnded(exit));
         }
         let error = StepError::KeepsCrashing { times: MOST_CRASHES, last: exit };
@@ -140,10 +138,18 @@ impl Member {
 
     /// A hang counts as a crash that says nothing about the data.
     pub(super) fn count_hang(&mut self, turn: &mut Turn) -> Outcome {
-        match self.count_crash(Exit(0), turn) {
-            Err(StepError::EngineEnded(_)) => Err(StepError::EngineHung),
-            outcome => outcome,
+        if self.may_restart(turn) {
+            return Err(StepError::EngineHung);
         }
+        Err(FatalError::Internal(StepError::KeepsHanging { times: MOST_CRASHES }.to_string())
+            .into())
+    }
+
+    /// Counts one more end of the engine in a row.
+    fn may_restart(&mut self, turn: &mut Turn) -> bool {
+        self.condition.crashes += 1;
+        turn.log(Notice::EngineCrashed);
+        self.condition.crashes < MOST_CRASHES
     }
 
     /// A failure counts against the data only if that has served under the same settings. Otherwise

@@ -309,6 +309,10 @@ fn emptied_feature_flags(engine: Engine) {
     assert_eq!(cluster.count("so its last copy replaces it"), 3);
 }
 
+fn eval(cluster: &Cluster, task: &Task, code: &str) -> Ran {
+    shell(cluster, task, &format!("rabbitmqctl eval '{code}.'"))
+}
+
 /// A full disk ends these processes, but only if they write just then.
 fn lost_parts(engine: Engine) {
     let cluster = Cluster::running(engine, 3);
@@ -320,7 +324,7 @@ fn lost_parts(engine: Engine) {
     );
     for fault in ["exit(whereis(ra_log_wal), kill)", &kill_often] {
         let engine = task.process("beam.smp").unwrap();
-        shell(&cluster, &task, &format!("rabbitmqctl eval '{fault}.'"));
+        eval(&cluster, &task, fault);
         until("the node has ended", || !task.processes().contains(&engine));
         cluster.audit(3);
     }
@@ -334,11 +338,9 @@ fn lost_parts(engine: Engine) {
 /// A boot starts each virtual host in the same way, but leaves a cut only a moment in which to strike.
 fn lost_write(engine: Engine) {
     let cluster = Cluster::running(engine, 3);
-    let eval =
-        |task: &Task, code: &str| shell(&cluster, task, &format!("rabbitmqctl eval '{code}.'"));
     let leads_the_store = |task: &Task| {
         let code = "ra_leaderboard:lookup_leader(rabbitmq_metadata) == {rabbitmq_metadata, node()}";
-        eval(task, code).out.trim() == "true"
+        eval(&cluster, task, code).out.trim() == "true"
     };
     shell(&cluster, &cluster.task_on(1), "rabbitmqctl add_vhost empty").ok();
     let leader =
@@ -349,7 +351,7 @@ fn lost_write(engine: Engine) {
     cluster.cut(leader.node);
     let restart = r#"ok = rabbit_vhost_sup_sup:stop_and_delete_vhost(<<"empty">>),
         spawn(rabbit_vhost_sup_sup, start_vhost, [<<"empty">>])"#;
-    eval(&leader, restart).ok();
+    eval(&cluster, &leader, restart).ok();
     until("another member leads the store", || others.iter().any(leads_the_store));
     throughout(25, "a node without a majority waits", || leader.processes().contains(&engine));
     cluster.heal(leader.node);

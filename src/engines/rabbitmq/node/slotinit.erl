@@ -3,7 +3,8 @@
 
 -export([boot/0]).
 %% For the other modules.
--export([setting/1, beside/1, text/2, is_majority/2, attempt/1, let_clients_in/0, is_synced/0, await_boot/0]).
+-export([setting/1, beside/1, text/2, is_majority/2, attempt/1, let_clients_in/0, is_synced/0, await_boot/0,
+         end_node/1]).
 %% For operators, through `rabbitmqctl eval`.
 -export([convert/0, give_up/2]).
 
@@ -206,3 +207,9 @@ attempt(Step) ->
             Calls = [{Module, Function} || {Module, Function, _, _} <- lists:sublist(Stack, 2)],
             {error, text("~0tP in ~0tp", [Reason, 20, Calls])}
     end.
+
+%% The agent then starts the node again.
+-spec end_node(unicode:chardata()) -> no_return().
+end_node(Why) ->
+    io:format(standard_error, "slotinit: ~ts~n", [Why]),
+    halt(1).

@@ -20,7 +20,8 @@ start() ->
 watch() ->
     Waiting = [{Pid, process_info(Pid, reductions)} || Pid <- virtual_hosts(), waits_for_store(Pid), store_works()],
     timer:sleep(?PATIENCE_MS),
-    [give_up() || {Pid, {reductions, _} = Count} <- Waiting, process_info(Pid, reductions) =:= Count, store_works()],
+    [slotinit:end_node("a virtual host cannot start, as the metadata store has lost its write")
+     || {Pid, {reductions, _} = Count} <- Waiting, process_info(Pid, reductions) =:= Count, store_works()],
     watch().
 
 %% Their supervisors answer no call while a start is under way, so this follows the links.
@@ -51,8 +52,3 @@ waits_for_store(Pid) ->
 -spec store_works() -> boolean().
 store_works() ->
     slotinit:attempt(fun() -> khepri:fence(rabbit_khepri:get_store_id(), ?PATIENCE_MS) end) =:= {ok, ok}.
-
--spec give_up() -> no_return().
-give_up() ->
-    io:format(standard_error, "slotinit: a virtual host cannot start, as the metadata store has lost its write~n", []),
-    halt(1).

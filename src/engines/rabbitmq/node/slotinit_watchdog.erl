@@ -25,12 +25,8 @@ watch() ->
     receive
         {'DOWN', _, process, {Ended, _}, _} ->
             %% A node that is stopping ends these processes on purpose.
-            [give_up(Ended) || rabbit:is_booted()]
+            [slotinit:end_node(slotinit:text("this node cannot go on without ~s, which has ended", [Ended]))
+             || rabbit:is_booted()]
     end,
     [demonitor(Monitor, [flush]) || Monitor <- Monitors],
     watch().
-
--spec give_up(atom()) -> no_return().
-give_up(Ended) ->
-    io:format(standard_error, "slotinit: this node cannot go on without ~s, which has ended~n", [Ended]),
-    halt(1).
