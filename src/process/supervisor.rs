@@ -191,13 +191,21 @@ impl Supervisor {
     }
 
     /// Runs a command to its end, and returns its stdout and stderr together.
+    ///
+    /// A kill is an error, since it says nothing about the data or settings that the command reads.
     pub async fn capture(
         &self,
         command: Command,
         how: &Spawn,
     ) -> Result<(Exit, String), FatalError> {
+        let program = command.get_program().display().to_string();
         let (child, output) = self.spawn_captured(command, how)?;
-        Ok((child.wait().await, read_output(output)?))
+        match child.wait().await {
+            Exit::KILLED => Err(FatalError::Internal(format!(
+                "{program} was killed before it ended. If that repeats, check the task's memory limit"
+            ))),
+            exit => Ok((exit, read_output(output)?)),
+        }
     }
 
     /// Captures a command's output too. If the command outlasts `limit`, or this call is abandoned,
@@ -211,6 +219,9 @@ impl Supervisor {
         let (child, output) = self.spawn_captured(command, how).map_err(RunError::CannotStart)?;
         let child = KillOnDrop(child);
         let exit = timeout(limit, child.0.wait()).await.map_err(|_| RunError::TimedOut(limit))?;
+        if exit == Exit::KILLED {
+            return Err(RunError::Failed(exit));
+        }
         Ok((exit, read_output(output).map_err(RunError::OutputLost)?))
     }
 

@@ -283,13 +283,7 @@ impl Engine for Etcd {
             .find_map(|line| serde_json::from_str::<Value>(line).ok()?["revision"].as_u64());
         let position = position.ok_or_else(|| {
             let last_line = output.lines().last().unwrap_or_default();
-            let text = format!("etcdutl ended with {exit}: {last_line}");
-            // A kill, as for want of memory, says nothing about the data.
-            if exit == Exit::KILLED {
-                EngineError::Failed(text)
-            } else {
-                EngineError::BadData(text)
-            }
+            EngineError::BadData(format!("etcdutl ended with {exit}: {last_line}"))
         })?;
         Ok(Inspection::At { origin: String::new(), position, doubtful: false })
     }

@@ -8,7 +8,6 @@ use super::server::{Server, errors};
 use crate::engines::support::{has, series};
 use crate::engines::{Inspection, StartSpec};
 use crate::error::EngineError;
-use crate::process::Exit;
 use crate::storage::{SeatDir, Version};
 
 pub(super) const STATE: &str = "grastate.dat";
@@ -35,12 +34,7 @@ pub(super) async fn inspect(server: &Server, seat: &SeatDir) -> Result<Inspectio
         Some(found) if exit.success() => Ok(found),
         _ => {
             let text = format!("MariaDB's crash recovery ended with {exit}: {}", errors(&output));
-            // A kill, as for want of memory, says nothing about the data.
-            if exit == Exit::KILLED {
-                Err(EngineError::Failed(text))
-            } else {
-                Err(EngineError::BadData(text))
-            }
+            Err(EngineError::BadData(text))
         }
     }
 }

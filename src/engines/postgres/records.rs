@@ -147,9 +147,11 @@ async fn dump(
         return Ok(None);
     };
     let mut shell = tools.command("/bin/sh");
+    // If the tool or its reader is killed, the shell ends likewise: a part of the log is no answer.
     shell.args([
         "-c",
-        r#""$0" --path="$1" --timeline=1 --start=$2 --end=$3 $4 | grep -a "^rmgr:.*$5" | tail -n 1"#,
+        r#"{ "$0" --path="$1" --timeline=1 --start=$2 --end=$3 $4; case $? in 137|141) kill -9 $$; esac; } |
+           grep -a "^rmgr:.*$5" | tail -n 1"#,
     ]);
     shell.arg(tools.folder.join("pg_waldump")).arg(tools.setup.private.link("wal", &links)?);
     shell.args([&lsn(start), &lsn(end), option, words]);
