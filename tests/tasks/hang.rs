@@ -1,4 +1,5 @@
-//! What a stand-in for NATS must show: hangs that the real server has too seldom, and an old version.
+//! What a stand-in for NATS must show: hangs that the real server has too seldom, an old version, and
+//! a kill during the checks at the start.
 
 use crate::common::sh;
 use crate::task::{Node, Task};
@@ -6,6 +7,7 @@ use crate::task::{Node, Task};
 /// Its first run has the fault that `FAULT` names.
 const SERVER: &str = r#"#!/usr/bin/perl
 use IO::Socket::INET;
+kill "KILL", $$ if $ENV{FAULT} eq "killed";
 print("nats-server: v", $ENV{FAULT} eq "old" ? "2.9.10" : "2.10.27", "\n"), exit if $ARGV[0] eq "--version";
 exit 1 if $ARGV[1] =~ /trial/;
 sleep if $ARGV[1] =~ /witness/;
@@ -74,6 +76,15 @@ fn a_server_that_has_turned_jetstream_off_is_started_again() {
 fn a_server_that_is_too_old_is_refused() {
     let node = Node::new();
     let task = start(&node, "old");
-    task.await_log("NATS 2.9 is too old");
+    task.await_log("NATS 2.9.10 is too old");
     assert_eq!(task.wait(), 78);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_kill_during_the_checks_is_not_blamed_on_the_settings() {
+    let node = Node::new();
+    let task = start(&node, "killed");
+    task.await_log("nats-server was killed before it ended");
+    assert_eq!(task.wait(), 70);
 }

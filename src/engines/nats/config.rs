@@ -131,6 +131,10 @@ fn jetstream(entry: Entry, volume: &Path, unsynced: bool) -> Result<Vec<Entry>, 
                     format!("{LOSES_WRITES} in a power cut. To accept that, set {UNSYNCED}=yes");
                 return Err(refusal(&entry, &why));
             }
+            "meta_compact" | "meta_compact_size" => {
+                let why = "it delays the snapshots without which a crash deletes new replicas";
+                return Err(refusal(&entry, why));
+            }
             _ => kept.push(entry),
         }
     }

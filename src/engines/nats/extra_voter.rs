@@ -58,6 +58,11 @@ impl ExtraVoter {
         Ok(Some(Self { name, run: run.clone(), config, process }))
     }
 
+    /// Whether a server of that name is some member's extra voter.
+    pub fn is_named(server: &str) -> bool {
+        server.ends_with(STORED_NAME)
+    }
+
     fn process(&self) -> MutexGuard<'_, Option<Process>> {
         self.process.lock().unwrap_or_else(PoisonError::into_inner)
     }

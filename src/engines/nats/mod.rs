@@ -8,9 +8,11 @@ mod config;
 mod extra_voter;
 mod grammar;
 mod inspector;
+mod meta_snapshot;
 mod observer;
 mod options;
 mod relay;
+mod release;
 mod replicas;
 mod server;
 mod survey;
@@ -75,8 +77,6 @@ pub const PROFILE: Profile = Profile {
 /// The server makes this folder in the one that it is given.
 const STORE: &str = "jetstream";
 const FILE: &str = "nats.conf";
-/// An older server has no metadata on its streams.
-const OLDEST: Version = [2, 10];
 
 struct Nats {
     context: Context,
@@ -95,12 +95,8 @@ pub async fn prepare(context: Context) -> Result<Member, FatalError> {
     let (config, options) = settings(&context)?;
     let mut ask = context.program();
     ask.arg("--version");
-    let version = context.version(ask, ": v").await?;
-    if version < OLDEST {
-        let [major, minor] = version;
-        let why = format!("NATS {major}.{minor} is too old. Use an image with 2.10 or later");
-        return Err(FatalError::Settings(why));
-    }
+    let (_, release) = context.release(ask, ": v").await?;
+    let version = release::accept(&release)?;
     let private = Private::new(context.owner())?;
     trial::run(&context, &private, &config, &options).await?;
     let processes = Processes::default();
@@ -201,7 +197,8 @@ impl Engine for Nats {
         let mut command = self.context.program();
         command.arg("--config").arg(self.private.join(FILE)).args(&self.options);
         self.processes.start(&self.context, seat, command)?;
-        let server = self.server.insert(Server::new(&run, &self.config, &server_spec, extra_voter));
+        let server = Server::new(&run, &self.config, &server_spec, self.version, extra_voter);
+        let server = self.server.insert(server);
         Ok(self.processes.running(NatsObserver::new(server, self.version)))
     }
 

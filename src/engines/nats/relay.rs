@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::meta_snapshot::MetaSnapshots;
 use super::replicas::{self, NO_PEERS, NO_STREAM};
 use super::wire::{Client, Connection, Login, Message};
 use crate::core::timing;
@@ -44,6 +45,7 @@ pub fn direct(verb: &str, stream: &str) -> String {
 /// Runs until it is dropped. `listens` says whether it takes requests.
 pub async fn serve(
     login: Login,
+    snapshots: MetaSnapshots,
     token: String,
     members: watch::Receiver<usize>,
     may_make: watch::Receiver<bool>,
@@ -61,7 +63,13 @@ pub async fn serve(
                 if requests.len() >= MOST_REQUESTS {
                     requests.join_next().await;
                 }
-                requests.spawn(answer(login.clone(), request, *members.borrow(), may_make.clone()));
+                requests.spawn(answer(
+                    login.clone(),
+                    snapshots.clone(),
+                    request,
+                    *members.borrow(),
+                    may_make.clone(),
+                ));
             }
         };
         let ended: io::Result<()> = listen.await;
@@ -73,6 +81,7 @@ pub async fn serve(
 
 async fn answer(
     login: Login,
+    snapshots: MetaSnapshots,
     request: Message,
     members: usize,
     mut may_make: watch::Receiver<bool>,
@@ -80,7 +89,7 @@ async fn answer(
     let mut client = Client::new(login);
     let is_time = timeout(timing::PROBE, may_make.wait_for(|may| *may)).await.is_ok();
     let passed = match is_time {
-        true => pass_on(&mut client, &request, members).await,
+        true => pass_on(&mut client, &snapshots, &request, members).await,
         false => Err(io::Error::other("this server is still starting")),
     };
     let answer = passed.unwrap_or_else(|why| {
@@ -97,7 +106,12 @@ async fn answer(
     }
 }
 
-async fn pass_on(client: &mut Client, request: &Message, members: usize) -> io::Result<Value> {
+async fn pass_on(
+    client: &mut Client,
+    snapshots: &MetaSnapshots,
+    request: &Message,
+    members: usize,
+) -> io::Result<Value> {
     let [_, _, _, verb @ ("CREATE" | "UPDATE"), stream] =
         request.subject.split('.').collect::<Vec<_>>()[..]
     else {
@@ -109,12 +123,19 @@ async fn pass_on(client: &mut Client, request: &Message, members: usize) -> io::
     };
     // The server has the words for a request that is wrong.
     let mut config: Value = serde_json::from_slice(&request.body).unwrap_or_default();
-    let Some(asked) = replicas::asked(&config).filter(|asked| *asked <= members) else {
-        return send(client, request.body.clone()).await;
-    };
     let info = format!("$JS.API.STREAM.INFO.{stream}");
+    let Some(asked) = replicas::asked(&config).filter(|asked| *asked <= members) else {
+        // Only an update to several replicas can add one.
+        if verb == "CREATE" || config["num_replicas"].as_u64().is_none_or(|count| count < 2) {
+            return send(client, request.body.clone()).await;
+        }
+        let before = client.ask(&info, &Value::Null, timing::PROBE).await.unwrap_or_default();
+        let answer = send(client, request.body.clone()).await?;
+        keep_new_replicas(snapshots, count_in(&before), &answer).await;
+        return Ok(answer);
+    };
     let mut answer: Value = client.ask(&info, &Value::Null, timing::STATEMENT).await?;
-    let existing = answer["config"]["num_replicas"].as_u64().map(|count| count as usize);
+    let existing = count_in(&answer);
     if existing.is_none() && answer["error"]["err_code"] != NO_STREAM {
         return Ok(answer);
     }
@@ -131,5 +152,22 @@ async fn pass_on(client: &mut Client, request: &Message, members: usize) -> io::
     if existing.is_none() && answer.get("error").is_none() {
         send(client, config.to_string().into()).await?;
     }
+    if verb == "UPDATE" {
+        keep_new_replicas(snapshots, existing, &answer).await;
+    }
     Ok(answer)
+}
+
+/// The count of replicas in the server's description of a stream.
+fn count_in(answer: &Value) -> Option<usize> {
+    answer["config"]["num_replicas"].as_u64().map(|count| count as usize)
+}
+
+/// The update has taken effect either way, so the client gets its answer even after a failure here.
+async fn keep_new_replicas(snapshots: &MetaSnapshots, before: Option<usize>, answer: &Value) {
+    if count_in(answer) > before
+        && let Err(why) = snapshots.take().await
+    {
+        tracing::warn!("{why}. It does that by itself within a minute");
+    }
 }

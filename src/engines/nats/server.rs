@@ -10,12 +10,14 @@ use super::compare::Comparison;
 use super::config::{Config, ServerSpec};
 use super::extra_voter::ExtraVoter;
 use super::inspector::{self, Latest};
+use super::meta_snapshot::MetaSnapshots;
 use super::survey::{Clients, Logins};
 use super::wire::Login;
 use super::{relay, upkeep};
 use crate::engines::support::registered::Run;
 use crate::engines::{StartMode, Upkeep};
 use crate::error::EngineError;
+use crate::storage::Version;
 
 /// Dropping it ends the tasks. They cannot be part of the upkeep, since the server does not serve
 /// before the relay listens, and is not synced before the inspector has compared its streams.
@@ -27,6 +29,7 @@ pub struct Server {
     pub member_count: watch::Sender<usize>,
     pub relay_listens: watch::Receiver<bool>,
     pub latest: Latest,
+    snapshots: MetaSnapshots,
     is_open: watch::Sender<bool>,
     _tasks: JoinSet<()>,
 }
@@ -36,6 +39,7 @@ impl Server {
         run: &Run,
         config: &Config,
         spec: &ServerSpec,
+        version: Version,
         extra_voter: Option<ExtraVoter>,
     ) -> Self {
         let login = |user: &str, password: &String| Login {
@@ -48,6 +52,7 @@ impl Server {
             system: login(SYSTEM_USER, &spec.keys.system),
             streams: login(STREAMS_USER, &spec.keys.streams),
         };
+        let snapshots = MetaSnapshots { logins: logins.clone(), version };
         let (member_count, count) = watch::channel(run.members().count());
         let (is_open, opened) = watch::channel(false);
         let (listens, relay_listens) = watch::channel(false);
@@ -60,7 +65,14 @@ impl Server {
         } else {
             opened.clone()
         };
-        tasks.spawn(relay::serve(logins.streams.clone(), token, count.clone(), may_make, listens));
+        tasks.spawn(relay::serve(
+            logins.streams.clone(),
+            snapshots.clone(),
+            token,
+            count.clone(),
+            may_make,
+            listens,
+        ));
         tasks.spawn(inspector::inspect(logins.clone(), run.host(), count, opened, found));
         Self {
             run: run.clone(),
@@ -69,6 +81,7 @@ impl Server {
             member_count,
             relay_listens,
             latest,
+            snapshots,
             is_open,
             _tasks: tasks,
         }
@@ -84,6 +97,11 @@ impl Server {
 
     pub fn open(&self) -> Upkeep {
         self.is_open.send_replace(true);
-        upkeep::start(&self.logins, self.latest.clone(), self.extra_voter.clone())
+        upkeep::start(
+            &self.logins,
+            self.snapshots.clone(),
+            self.latest.clone(),
+            self.extra_voter.clone(),
+        )
     }
 }

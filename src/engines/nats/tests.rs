@@ -6,7 +6,7 @@ use super::compare::Comparison;
 use super::config::{Config, Keys, ServerSpec};
 use super::grammar::{self, Written};
 use super::survey::{Follower, Group, Replica, State, Survey, peer_id};
-use super::{options, replicas, room_for_streams};
+use super::{options, release, replicas, room_for_streams};
 use crate::error::EngineError;
 use crate::storage::Room;
 
@@ -44,6 +44,26 @@ fn a_users_jetstream_block_keeps_fsync_and_the_seat() {
     assert_has("jetstream: enabled", ours);
     assert_has("JetStream { max_mem: 1G, store_dir: /data/js }", &format!("{{ max_mem: 1G {ours}"));
     assert_has("jetstream {max_file = 9G}", "max_file: 9G sync_interval: always store_dir");
+}
+
+#[test]
+fn a_setting_that_delays_the_metadatas_snapshots_is_refused() {
+    for key in ["meta_compact", "META_COMPACT_SIZE"] {
+        let why = written(&format!("jetstream {{ {key}: 500 }}")).unwrap_err().to_string();
+        assert!(why.starts_with(&format!("my.conf, line 1: take `{key}` out")), "{why}");
+    }
+}
+
+#[test]
+fn a_release_that_deletes_streams_after_a_crash_is_refused() {
+    for release in ["2.11.10", "2.11.17", "2.12.1", "2.12.2-RC.1"] {
+        let why = release::accept(release).unwrap_err().to_string();
+        assert!(why.contains("deletes a stream"), "{why}");
+    }
+    assert!(release::accept("2.9.25").unwrap_err().to_string().contains("too old"));
+    for (release, minor) in [("2.10.27", 10), ("2.11.9", 11), ("2.12.0", 12), ("2.12.3", 12)] {
+        assert_eq!(release::accept(release), Ok([2, minor]));
+    }
 }
 
 #[test]

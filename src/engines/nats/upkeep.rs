@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::extra_voter::ExtraVoter;
 use super::inspector::{Difference, Findings, Latest};
+use super::meta_snapshot::MetaSnapshots;
 use super::survey::{Clients, Logins, Removal};
 use super::wire::{refusal, request_error};
 use super::{relay, replicas};
@@ -23,13 +24,28 @@ struct Worker {
     clients: Clients,
     latest: Latest,
     extra_voter: Option<ExtraVoter>,
+    snapshots: MetaSnapshots,
+    /// A stream may have a replica that a crash would delete. It must not gain a second such one.
+    owes_snapshots: bool,
     /// When each stream's count last failed to change, and why.
     failures: BTreeMap<String, (Instant, EngineError)>,
 }
 
-pub fn start(logins: &Logins, latest: Latest, extra_voter: Option<ExtraVoter>) -> Upkeep {
+pub fn start(
+    logins: &Logins,
+    snapshots: MetaSnapshots,
+    latest: Latest,
+    extra_voter: Option<ExtraVoter>,
+) -> Upkeep {
     let clients = Clients::new(logins);
-    let worker = Worker { clients, latest, extra_voter, failures: BTreeMap::new() };
+    let worker = Worker {
+        clients,
+        latest,
+        extra_voter,
+        snapshots,
+        owes_snapshots: false,
+        failures: BTreeMap::new(),
+    };
     let worker = Arc::new(Mutex::new(worker));
     Upkeep::start(move |duty| {
         let worker = worker.clone();
@@ -47,13 +63,17 @@ impl Worker {
             findings.ok_or_else(|| EngineError::Unreachable("the server has stopped".into()))?;
         let members = duty.registry.entries.len();
         self.failures.retain(|name, _| findings.comparison.later.streams.contains_key(name));
-        if duty.is_coordinator && duty.all_synced {
+        if duty.is_coordinator && duty.all_synced && !self.owes_snapshots {
             for stream in findings.comparison.streams().filter(|stream| stream.is_settled()) {
                 let Some(count) = replicas::asked(stream.config()) else { continue };
                 if let Some(next) = replicas::next(count, stream.size(), members) {
                     self.change(stream.name, count, next).await;
                 }
             }
+        }
+        if self.owes_snapshots {
+            self.snapshots.take().await.map_err(request_error)?;
+            self.owes_snapshots = false;
         }
         Ok(Round { risks: risks(&findings, members), pause: timing::ENGINE_POLL_STEADY })
     }
@@ -96,7 +116,9 @@ impl Worker {
         let config = &mut info["config"];
         if replicas::asked(config) == Some(from) {
             config["num_replicas"] = to.into();
-            self.ask(&relay::direct("UPDATE", name), config).await?;
+            let updated = self.ask(&relay::direct("UPDATE", name), config).await;
+            self.owes_snapshots |= !matches!(updated, Err(EngineError::Refused { .. }));
+            updated?;
             tracing::info!("the stream {name} now has {to} replicas");
         }
         Ok(())

@@ -41,7 +41,7 @@ impl Programs {
     pub async fn find(context: &Context) -> Result<Self, FatalError> {
         let mut ask = context.program();
         ask.arg("--version");
-        let [major, _] = context.version(ask, "(PostgreSQL)").await?;
+        let ([major, _], _) = context.release(ask, "(PostgreSQL)").await?;
         if major < OLDEST {
             return Err(FatalError::Settings(format!(
                 "this image has PostgreSQL {major}. Use version {OLDEST} or later"

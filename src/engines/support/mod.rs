@@ -77,12 +77,16 @@ impl Context {
         command
     }
 
-    /// The engine's release series, which follows `label` in what `ask` prints.
-    pub async fn version(&self, ask: Command, label: &str) -> Result<Version, FatalError> {
+    /// The engine's release follows `label` in what `ask` prints. Returns its series and its word.
+    pub async fn release(
+        &self,
+        ask: Command,
+        label: &str,
+    ) -> Result<(Version, String), FatalError> {
         let (exit, output) = self.supervisor.capture(ask, &self.spawn(None)).await?;
-        let version = output.split_once(label).and_then(|(_, rest)| series(rest));
-        match version {
-            Some(version) if exit.success() => Ok(version),
+        let word = output.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
+        match word.and_then(series).zip(word) {
+            Some((series, word)) if exit.success() => Ok((series, word.into())),
             _ => {
                 let first = output.lines().next().unwrap_or_default();
                 Err(FatalError::Settings(format!(

@@ -104,7 +104,7 @@ pub async fn prepare(mut context: Context, profile: &Profile) -> Result<Member, 
     let options = image::options(&context)?;
     let mut ask = context.program();
     ask.arg("--version");
-    let version @ [major, minor] = context.version(ask, " v=").await?;
+    let (version @ [major, minor], _) = context.release(ask, " v=").await?;
     // Before that, a replica does not say whether its log is on its disk.
     if version < [7, 2] {
         return Err(FatalError::Settings(format!(

@@ -9,7 +9,9 @@ mod subject;
 mod verdict;
 
 use crate::common::number;
-use crate::conformance::{ETCD, Engine, GALERA, MONGODB, NATS, POSTGRES, RABBITMQ, REDIS, VALKEY};
+use crate::conformance::{
+    ETCD, Engine, GALERA, MONGODB, NATS, NATS_2_14, POSTGRES, RABBITMQ, REDIS, VALKEY,
+};
 use subject::{Layout, Subject};
 
 macro_rules! subjects {
@@ -30,6 +32,7 @@ subjects! {
     mongodb = MONGODB, Three;
     etcd = ETCD, Three;
     nats = NATS, Three;
+    later_nats = NATS_2_14, Three;
     rabbitmq = RABBITMQ, Three;
     single = VALKEY, Single;
     witness_galera = GALERA, Witness;

@@ -26,11 +26,13 @@ pub struct Engine {
     pub service: &'static str,
     /// The newest version that can be had runs, in place of Debian 13's.
     pub is_newest: bool,
+    /// What follows the image's name, if the set has several: a colon and a tag.
+    pub tag: &'static str,
 }
 
 impl Engine {
     pub const fn new(image: &'static str, service: &'static str) -> Self {
-        Self { image, service, is_newest: false }
+        Self { image, service, is_newest: false, tag: "" }
     }
 
     pub const fn newest(self) -> Self {
@@ -40,6 +42,7 @@ impl Engine {
     /// Its image, with what `clients/sessions.py` needs.
     pub fn with_python(self) -> Images {
         match self.image {
+            image if self.is_newest => Images::Newest(image),
             "galera" => Images::With("galera", "python3-pymysql"),
             "etcd" => Images::With("etcd", "bash,python3"),
             "redis" => Images::With("redis", "python3-redis"),
@@ -95,7 +98,7 @@ impl Cluster {
     }
 
     pub fn image(&self) -> String {
-        format!("slotinit/{}", self.engine.image)
+        format!("slotinit/{}{}", self.engine.image, self.engine.tag)
     }
 
     pub fn mount(&self) -> String {

@@ -73,6 +73,8 @@ pub const VALKEY: Engine = Engine::new("valkey", "valkey_db");
 pub const REDIS: Engine = Engine::new("redis", "valkey_db");
 pub const MONGODB: Engine = Engine::new("mongodb", "mongodb_db");
 pub const NATS: Engine = Engine::new("nats", "nats_db");
+/// The series of the default base.
+pub const NATS_2_14: Engine = Engine { tag: ":2.14", ..NATS.newest() };
 pub const RABBITMQ: Engine = Engine::new("rabbitmq", "rabbitmq_db");
 pub const POSTGRES: Engine = Engine::new("postgres", "postgres_db");
 pub const ZOOKEEPER: Engine = Engine::new("zookeeper", "zookeeper_db");

@@ -1,6 +1,7 @@
 //! The scenarios of NATS.
 
-use std::fs::OpenOptions;
+use std::fs::{self, OpenOptions};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -19,6 +20,15 @@ scenarios!(NATS =>
     long_a_copy_that_was_cut_short_is_replaced = cut_copy,
     long_a_lone_member_with_a_users_config_grows = lone_member,
 );
+
+mod series_2_14 {
+    use super::super::NATS_2_14;
+
+    scenarios!(NATS_2_14 =>
+        long_a_crash_deletes_no_replica_that_was_just_added = super::new_replicas,
+        long_a_lone_member_with_a_users_config_grows = super::lone_member,
+    );
+}
 
 mod newest {
     use super::super::faults;
@@ -87,6 +97,39 @@ fn streams(engine: Engine) {
     });
     cluster.label(holder.node, true);
     cluster.audit(3);
+}
+
+fn new_replicas(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let mut fixed = json!({"name": "fixed", "metadata": {"slotinit.replicas": "fixed"}});
+    ask(&cluster, &cluster.task_on(1), "API.STREAM.CREATE.fixed", &fixed).unwrap();
+    fixed["num_replicas"] = 3.into();
+    ask(&cluster, &cluster.task_on(1), "API.STREAM.UPDATE.fixed", &fixed).unwrap();
+    assert_a_crash_keeps_each_copy(&cluster, "fixed");
+
+    // The agents give this one its second and third replica.
+    let saved = || cluster.count("each server has saved JetStream's metadata");
+    let before = saved();
+    let old = json!({"name": "old"});
+    ask(&cluster, &cluster.task_on(1), "SLOTINIT.STREAM.CREATE.old", &old).unwrap();
+    until("both steps are saved", || saved() == before + 2);
+    assert_a_crash_keeps_each_copy(&cluster, "old");
+}
+
+/// A server that deletes its copy soon fetches another, so a mark in the folder tells them apart.
+fn assert_a_crash_keeps_each_copy(cluster: &Cluster, name: &str) {
+    let mark = |node: usize| {
+        let store = r#"echo "$1"/slotinit.seats/*/data/jetstream/?G/streams"#;
+        Path::new(&sh(store, &[&cluster.volume(node)])).join(name).join("mark")
+    };
+    for node in cluster.numbers() {
+        until("the member has the stream", || fs::write(mark(node), "").is_ok());
+    }
+    cluster.crash(cluster.numbers());
+    cluster.numbers().for_each(|node| cluster.boot(node));
+    cluster.audit(3);
+    let deleted: Vec<usize> = cluster.numbers().filter(|node| !mark(*node).exists()).collect();
+    assert!(deleted.is_empty(), "the nodes {deleted:?} have deleted their copies of {name}");
 }
 
 fn cut_copy(engine: Engine) {
