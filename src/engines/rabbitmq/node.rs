@@ -25,6 +25,7 @@ const MODULES: &[(&str, &str)] = modules![
     "slotinit_classic.erl",
     "slotinit_config.erl",
     "slotinit_control.erl",
+    "slotinit_dets.erl",
     "slotinit_discovery.erl",
     "slotinit_lost_write.erl",
     "slotinit_removal.erl",

@@ -21,6 +21,7 @@ scenarios!(RABBITMQ =>
     long_queues_of_five_members_outlive_a_scale_down = scale_down,
     long_a_hung_member_and_a_cut_log_lose_nothing = hang_and_cut_log,
     long_a_replica_that_cannot_read_its_log_is_copied_anew = unreadable_replica,
+    long_a_power_loss_in_the_boot_after_a_crash_empties_no_table = power_loss_in_a_boot,
     long_an_emptied_list_of_feature_flags_is_put_back = emptied_feature_flags,
     long_a_node_that_has_lost_a_vital_part_starts_again = lost_parts,
     long_a_node_that_waits_for_a_lost_write_starts_again = lost_write,
@@ -307,6 +308,26 @@ fn emptied_feature_flags(engine: Engine) {
     }
     cluster.audit(3);
     assert_eq!(cluster.count("so its last copy replaces it"), 3);
+}
+
+/// Until its next vote, a node has no reason to flush the tables that it has repaired.
+fn power_loss_in_a_boot(engine: Engine) {
+    let cluster = Cluster::on(Lab::with_own_disks(3, Images::Engine(engine.image)), engine);
+    cluster.deploy(json!({}));
+    cluster.audit(3);
+    let volumes = cluster.volumes(1).display().to_string();
+    let folder = format!("{volumes}/*/_data/slotinit.seats/*/data/rabbit@*/quorum/*");
+    let stat =
+        |field: &str| cluster.on_node(1, &format!("stat --format {field} {folder}/meta.dets"));
+    let first_inode = stat("%i");
+    cluster.task_on(1).signal_each("beam.smp", Signal::SIGKILL);
+    until("the repaired table is in place", || stat("%i") != first_inode);
+    // The flush of any other file would also make the new name last.
+    cluster.on_node(1, &format!("sync {folder}"));
+    cluster.cut_power(&[1]);
+    cluster.boot(1);
+    assert_ne!(stat("%s").trim(), "0", "the table is empty");
+    cluster.audit(3);
 }
 
 fn eval(cluster: &Cluster, task: &Task, code: &str) -> Ran {

@@ -30,6 +30,7 @@ boot() ->
     {ok, _} = application:ensure_all_started(rabbitmq_prelaunch, transient),
     Start = setting(start),
     configure(Start),
+    slotinit_dets:repair_all(),
     slotinit_control:start(),
     slotinit_lost_write:start(),
     _ = spawn(fun() -> come_up(Start) end),
