@@ -6,6 +6,8 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
@@ -20,16 +22,37 @@ const NEEDED_FROM: Version = [2, 12];
 
 #[derive(Clone)]
 pub struct MetaSnapshots {
-    pub logins: Logins,
-    pub version: Version,
+    logins: Logins,
+    version: Version,
+    /// The relay and the upkeep share it, so that the upkeep makes up for a failure of either.
+    are_owed: Arc<AtomicBool>,
 }
 
 impl MetaSnapshots {
-    /// One server's failure does not keep the others from their turns.
+    pub fn new(logins: Logins, version: Version) -> Self {
+        Self { logins, version, are_owed: Arc::default() }
+    }
+
+    /// Notes that a stream may have a replica which a crash would delete.
+    pub fn owe(&self) {
+        self.are_owed.store(true, Ordering::Relaxed);
+    }
+
+    pub fn are_owed(&self) -> bool {
+        self.are_owed.load(Ordering::Relaxed)
+    }
+
+    /// After a failure, the snapshots are owed.
     pub async fn take(&self) -> io::Result<()> {
+        self.are_owed.store(false, Ordering::Relaxed);
         if self.version < NEEDED_FROM {
             return Ok(());
         }
+        self.have_each_lead().await.inspect_err(|_| self.owe())
+    }
+
+    /// One server's failure does not keep the others from their turns.
+    async fn have_each_lead(&self) -> io::Result<()> {
         let mut clients = Clients::new(&self.logins);
         let mut hosts = Vec::from_iter(members_in_reach(&mut clients).await?);
         // The present leader must lose the lead before it can gain it.

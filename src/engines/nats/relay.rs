@@ -119,7 +119,12 @@ async fn pass_on(
     };
     let send = async |client: &mut Client, body: Vec<u8>| -> io::Result<Value> {
         let request = Message { subject: direct(verb, stream), body, ..request.clone() };
-        Ok(serde_json::from_slice(&client.exchange(request, timing::STATEMENT).await?)?)
+        let answer = client.exchange(request, timing::STATEMENT).await;
+        // An update that got no answer may have taken effect.
+        if verb == "UPDATE" && answer.is_err() {
+            snapshots.owe();
+        }
+        Ok(serde_json::from_slice(&answer?)?)
     };
     // The server has the words for a request that is wrong.
     let mut config: Value = serde_json::from_slice(&request.body).unwrap_or_default();
@@ -164,10 +169,11 @@ fn count_in(answer: &Value) -> Option<usize> {
 }
 
 /// The update has taken effect either way, so the client gets its answer even after a failure here.
+/// The upkeep then tries again.
 async fn keep_new_replicas(snapshots: &MetaSnapshots, before: Option<usize>, answer: &Value) {
     if count_in(answer) > before
         && let Err(why) = snapshots.take().await
     {
-        tracing::warn!("{why}. It does that by itself within a minute");
+        tracing::warn!("{why}. That is tried again");
     }
 }

@@ -52,7 +52,7 @@ impl Server {
             system: login(SYSTEM_USER, &spec.keys.system),
             streams: login(STREAMS_USER, &spec.keys.streams),
         };
-        let snapshots = MetaSnapshots { logins: logins.clone(), version };
+        let snapshots = MetaSnapshots::new(logins.clone(), version);
         let (member_count, count) = watch::channel(run.members().count());
         let (is_open, opened) = watch::channel(false);
         let (listens, relay_listens) = watch::channel(false);

@@ -25,8 +25,6 @@ struct Worker {
     latest: Latest,
     extra_voter: Option<ExtraVoter>,
     snapshots: MetaSnapshots,
-    /// A stream may have a replica that a crash would delete. It must not gain a second such one.
-    owes_snapshots: bool,
     /// When each stream's count last failed to change, and why.
     failures: BTreeMap<String, (Instant, EngineError)>,
 }
@@ -38,14 +36,7 @@ pub fn start(
     extra_voter: Option<ExtraVoter>,
 ) -> Upkeep {
     let clients = Clients::new(logins);
-    let worker = Worker {
-        clients,
-        latest,
-        extra_voter,
-        snapshots,
-        owes_snapshots: false,
-        failures: BTreeMap::new(),
-    };
+    let worker = Worker { clients, latest, extra_voter, snapshots, failures: BTreeMap::new() };
     let worker = Arc::new(Mutex::new(worker));
     Upkeep::start(move |duty| {
         let worker = worker.clone();
@@ -63,7 +54,8 @@ impl Worker {
             findings.ok_or_else(|| EngineError::Unreachable("the server has stopped".into()))?;
         let members = duty.registry.entries.len();
         self.failures.retain(|name, _| findings.comparison.later.streams.contains_key(name));
-        if duty.is_coordinator && duty.all_synced && !self.owes_snapshots {
+        // A stream must not gain a second replica that a crash would delete.
+        if duty.is_coordinator && duty.all_synced && !self.snapshots.are_owed() {
             for stream in findings.comparison.streams().filter(|stream| stream.is_settled()) {
                 let Some(count) = replicas::asked(stream.config()) else { continue };
                 if let Some(next) = replicas::next(count, stream.size(), members) {
@@ -71,9 +63,8 @@ impl Worker {
                 }
             }
         }
-        if self.owes_snapshots {
+        if self.snapshots.are_owed() {
             self.snapshots.take().await.map_err(request_error)?;
-            self.owes_snapshots = false;
         }
         Ok(Round { risks: risks(&findings, members), pause: timing::ENGINE_POLL_STEADY })
     }
@@ -117,7 +108,9 @@ impl Worker {
         if replicas::asked(config) == Some(from) {
             config["num_replicas"] = to.into();
             let updated = self.ask(&relay::direct("UPDATE", name), config).await;
-            self.owes_snapshots |= !matches!(updated, Err(EngineError::Refused { .. }));
+            if !matches!(updated, Err(EngineError::Refused { .. })) {
+                self.snapshots.owe();
+            }
             updated?;
             tracing::info!("the stream {name} now has {to} replicas");
         }

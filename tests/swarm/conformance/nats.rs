@@ -3,6 +3,7 @@
 use std::fs::{self, OpenOptions};
 use std::path::Path;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::NATS;
@@ -26,6 +27,7 @@ mod series_2_14 {
 
     scenarios!(NATS_2_14 =>
         long_a_crash_deletes_no_replica_that_was_just_added = super::new_replicas,
+        long_a_server_that_misses_its_snapshot_takes_it_later = super::missed_snapshot,
         long_a_lone_member_with_a_users_config_grows = super::lone_member,
     );
 }
@@ -114,6 +116,28 @@ fn new_replicas(engine: Engine) {
     ask(&cluster, &cluster.task_on(1), "SLOTINIT.STREAM.CREATE.old", &old).unwrap();
     until("both steps are saved", || saved() == before + 2);
     assert_a_crash_keeps_each_copy(&cluster, "old");
+}
+
+fn missed_snapshot(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let tasks = cluster.tasks();
+    let mut fixed = json!({"name": "fixed", "metadata": {"slotinit.replicas": "fixed"}});
+    ask(&cluster, &tasks[0], "API.STREAM.CREATE.fixed", &fixed).unwrap();
+    // The update needs the stream's only copy, and JetStream's leader, which alone lists the others.
+    let (needed, spare): (Vec<_>, Vec<_>) = tasks.iter().partition(|task| {
+        copy(&cluster, task, "fixed").is_some()
+            || jetstream(&cluster, task)["meta_cluster"]["replicas"].is_array()
+    });
+    let saved = || cluster.count("each server has saved JetStream's metadata");
+    let before = saved();
+
+    spare[0].signal_one("nats-server", Signal::SIGSTOP);
+    fixed["num_replicas"] = 3.into();
+    cluster.client(needed[0], &format!("ask $JS.API.STREAM.UPDATE.fixed {fixed}"));
+    until("one server has missed its turn", || cluster.count("has not saved JetStream's") > 0);
+    spare[0].signal_one("nats-server", Signal::SIGCONT);
+    until("the upkeep has made up for that", || saved() > before);
+    assert_a_crash_keeps_each_copy(&cluster, "fixed");
 }
 
 /// A server that deletes its copy soon fetches another, so a mark in the folder tells them apart.
