@@ -300,8 +300,6 @@ pub enum StepError {
     EngineHung,
     #[error("the engine has ended {times} times in a row, last with {last}")]
     KeepsCrashing { times: u32, last: Exit },
-    #[error("the engine has ended {times} times in a row, last because it was stuck")]
-    KeepsHanging { times: u32 },
     #[error("a process on the volume cannot be killed. Check the volume")]
     Unkillable,
     #[error("the list has a change that needs a newer slotinit")]

@@ -141,8 +141,10 @@ impl Member {
         if self.may_restart(turn) {
             return Err(StepError::EngineHung);
         }
-        Err(FatalError::Internal(StepError::KeepsHanging { times: MOST_CRASHES }.to_string())
-            .into())
+        let why = format!(
+            "the engine has ended {MOST_CRASHES} times in a row, last because it was stuck"
+        );
+        Err(FatalError::Internal(why).into())
     }
 
     /// Counts one more end of the engine in a row.

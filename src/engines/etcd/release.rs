@@ -1,5 +1,6 @@
 //! What depends on etcd's version.
 
+use crate::engines::support::release_numbers;
 use crate::error::EngineError;
 use crate::storage::Version;
 
@@ -20,9 +21,8 @@ impl Release {
                 EngineError::config("the engine does not give its version. Mend the command")
             })?
             .trim();
-        let numbers: Vec<u32> = text.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
-        match numbers.first_chunk() {
-            Some(release) if *release >= OLDEST => Ok(Self(*release)),
+        match release_numbers(text) {
+            Some(release) if release >= OLDEST => Ok(Self(release)),
             _ => Err(EngineError::Config(format!(
                 "etcd {text} is too old. Build the image on 3.5.10 or later"
             ))),

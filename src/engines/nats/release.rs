@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::engines::support::release_numbers;
 use crate::error::EngineError;
 use crate::storage::Version;
 
@@ -13,12 +14,11 @@ const DELETE_STREAMS: [Range<[u32; 3]>; 2] = [[2, 11, 10]..[2, 12, 0], [2, 12, 1
 
 /// Returns the series of `release`, which is written as in `2.10.27`.
 pub fn accept(release: &str) -> Result<Version, EngineError> {
-    let numbers: Vec<u32> = release.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
-    let why = match numbers.first_chunk() {
-        Some(numbers) if DELETE_STREAMS.iter().any(|range| range.contains(numbers)) => {
+    let why = match release_numbers(release) {
+        Some(numbers) if DELETE_STREAMS.iter().any(|range| range.contains(&numbers)) => {
             "deletes a stream if it crashes within a minute of the stream's update"
         }
-        Some(numbers @ &[major, minor, _]) if *numbers >= OLDEST => return Ok([major, minor]),
+        Some(numbers @ [major, minor, _]) if numbers >= OLDEST => return Ok([major, minor]),
         _ => "is too old",
     };
     Err(EngineError::Config(format!("NATS {release} {why}. Use an image with 2.12.3 or later")))

@@ -139,6 +139,12 @@ pub fn series(text: &str) -> Option<Version> {
     Some([numbers.next()?.ok()?, numbers.next()?.ok()?])
 }
 
+/// From text like `3.5.16` or `2.12.0-RC.1`.
+pub fn release_numbers(text: &str) -> Option<[u32; 3]> {
+    let mut numbers = text.split(['.', '-']).map_while(|it| it.parse().ok());
+    Some([numbers.next()?, numbers.next()?, numbers.next()?])
+}
+
 /// Whether there is such a path in the seat's data.
 pub async fn has(seat: &SeatDir, path: &str) -> Result<bool, EngineError> {
     Ok(seat.exists(seat.data().join(path)).await?)
