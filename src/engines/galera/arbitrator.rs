@@ -18,13 +18,15 @@ const OWN_OPTIONS: [&str; 3] = ["evs.", "gmcast.", "pc."];
 pub(super) async fn check(server: &Server) -> Result<(), FatalError> {
     let mut ask = tool(PROGRAM);
     ask.arg("--version");
-    let asked = server.context.supervisor.capture(ask, &server.context.spawn(None)).await;
-    asked.map(drop).map_err(|error| {
-        FatalError::Settings(format!(
-            "the witness needs {PROGRAM}: {error}. Add the package galera-arbitrator-4 to the image, \
+    match server.context.supervisor.capture(ask, &server.context.spawn(None)).await {
+        Err(FatalError::NotFound(why) | FatalError::CannotRun(why)) => {
+            Err(FatalError::Settings(format!(
+                "the witness needs {PROGRAM}: {why}. Add the package galera-arbitrator-4 to the image, \
              in the version of its galera-4"
-        ))
-    })
+            )))
+        }
+        asked => asked.map(drop),
+    }
 }
 
 pub(super) fn command(
