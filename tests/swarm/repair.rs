@@ -1,9 +1,12 @@
 //! Faults in a running cluster, which it mends by itself.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::common::{get, sh, throughout, until};
+use crate::common::{get, run, sh, throughout, until};
 use crate::lab::{Lab, Task};
 
 /// Has a member ask for a full copy, and stops that copy in mid-stream.
@@ -62,6 +65,40 @@ fn long_a_crashed_engine_a_disconnected_one_and_lost_quorum_need_no_help() {
     until("the survivor has no quorum", || !tasks[0].serves());
     load.audit(&lab, 3);
     assert_eq!(lab.full_copies(), 3);
+}
+
+/// Galera drops an applier thread that cannot read a write. The other threads then wait for that
+/// write for ever, and flow control soon stops the commits of every member.
+#[test]
+#[ignore = "needs root and Docker"]
+fn long_a_member_that_has_lost_an_applier_thread_is_started_again() {
+    let lab = Lab::galera(json!({}));
+    let (victim, other) = (lab.task_on(3), lab.task_on(1));
+    let engine = victim.process("mariadbd");
+    other.sql("CREATE DATABASE queued; CREATE TABLE queued.words (word char(20) PRIMARY KEY)");
+
+    // A lock holds the writes in the victim's cache. Each of its four threads has read one by then.
+    let lock = r#"MYSQL_PWD=$(tr -d "\r\n" </run/secrets/db_root) \
+        mariadb -uroot -e "FLUSH TABLES WITH READ LOCK; DO SLEEP(600)""#;
+    run(lab.client(3).args(["exec", "--detach", &victim.container, "bash", "-c", lock])).ok();
+    let sleepers = "SELECT id FROM information_schema.processlist WHERE state = 'User sleep'";
+    until("the tables are locked", || !victim.sql(sleepers).is_empty());
+    for number in 0..10 {
+        other.sql(&format!("INSERT INTO queued.words VALUES ('queued-word-{number}')"));
+    }
+    let cache = lab.volume(3).join("slotinit.seats/db-node3/data/galera.cache");
+    let find = r#"grep --text --byte-offset --only-matching queued-word-9 "$1" || true"#;
+    let place =
+        get("the last write has arrived", || sh(find, &[&cache]).split_once(':')?.0.parse().ok());
+    File::options().write(true).open(&cache).unwrap().write_all_at(b"damage", place).unwrap();
+    assert!(victim.signal_one("mariadb", Signal::SIGKILL), "the lock's client ends");
+    until("a thread fails on that write", || lab.count("Failed to process action") == 1);
+
+    let load = lab.write();
+    until("a new engine runs", || victim.process("mariadbd") != engine);
+    assert_eq!(lab.count("the engine is stuck"), 1);
+    load.audit(&lab, 3);
+    assert_eq!(victim.sql("SELECT COUNT(*) FROM queued.words WHERE word LIKE 'queued-%'"), "10");
 }
 
 #[test]

@@ -15,11 +15,20 @@ pub(super) struct GaleraObserver {
     address: IpAddr,
     client_fault: Option<String>,
     next_client_check: Instant,
+    has_lost_an_applier: bool,
+    next_applier_check: Instant,
 }
 
 impl GaleraObserver {
     pub fn new(session: Session, address: IpAddr) -> Self {
-        Self { session, address, client_fault: None, next_client_check: Instant::now() }
+        Self {
+            session,
+            address,
+            client_fault: None,
+            next_client_check: Instant::now(),
+            has_lost_an_applier: false,
+            next_applier_check: Instant::now(),
+        }
     }
 }
 
@@ -31,7 +40,13 @@ impl Observer for GaleraObserver {
             self.client_fault = self.session.client_fault(self.address).await?;
             self.next_client_check = Instant::now() + timing::PROBE;
         }
+        if Instant::now() >= self.next_applier_check {
+            self.has_lost_an_applier = self.session.has_lost_an_applier().await?;
+            self.next_applier_check = Instant::now() + timing::PROBE;
+        }
         let view = self.session.view().await?;
-        Ok(Observation { client_fault: self.client_fault.clone(), ..view.into() })
+        // A member that has left its group has no appliers, and is stopped for want of quorum.
+        let may_hang = self.has_lost_an_applier && view.quorum;
+        Ok(Observation { client_fault: self.client_fault.clone(), may_hang, ..view.into() })
     }
 }

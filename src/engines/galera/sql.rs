@@ -113,6 +113,16 @@ impl Session {
         })
     }
 
+    /// Galera drops an applier thread that fails on an entry of its queue, and leaves the group only
+    /// with the last thread. Any others wait for that entry for ever, and flow control then stops
+    /// the commits of every member.
+    pub async fn has_lost_an_applier(&mut self) -> Result<bool, EngineError> {
+        let query = "SELECT variable_value, @@wsrep_slave_threads FROM information_schema.global_status \
+                     WHERE variable_name = 'wsrep_applier_thread_count'";
+        let rows: Vec<(u64, u64)> = self.rows(query, timing::PROBE).await?;
+        Ok(rows.iter().any(|(running, wanted)| running < wanted))
+    }
+
     pub async fn view(&mut self) -> Result<EngineView, EngineError> {
         // Galera writes this table in order with the writes, so it never runs ahead of them.
         let members = self
