@@ -3,6 +3,7 @@
 //! `SEEDS=1000` runs that many for each protocol, and `SEED=7` tells one run's story.
 
 mod failover;
+mod hang;
 mod operator;
 mod story;
 mod swarm;

@@ -284,7 +284,7 @@ impl Story {
     }
 }
 
-fn is_whole(swarm: &Swarm) -> bool {
+pub fn is_whole(swarm: &Swarm) -> bool {
     let world = &swarm.world;
     let tasks = || world.tasks.iter().flatten();
     let serving =

@@ -28,6 +28,8 @@ pub struct Runtime {
     /// A write to the volume that was abandoned, and has yet to land.
     late: Option<(Duration, Step)>,
     pub is_stopping: bool,
+    /// Its engine shows the sign of a hang, until it is stopped.
+    pub has_stuck_engine: bool,
     has_new_signal: bool,
     pub command: Option<Command>,
     /// The seat whose data the operator's last command would discard.
@@ -56,6 +58,7 @@ impl Runtime {
             look: None,
             late: None,
             is_stopping: false,
+            has_stuck_engine: false,
             has_new_signal: false,
             command: None,
             forfeits: None,
@@ -145,7 +148,9 @@ impl Swarm {
 
     fn look(&mut self, task: usize, members: &Members) {
         let is_lost = self.is_stormy && self.random.u8(..50) == 0;
-        let seen = if is_lost { Observation::default() } else { self.world.observe(task, members) };
+        let mut seen =
+            if is_lost { Observation::default() } else { self.world.observe(task, members) };
+        seen.may_hang |= !is_lost && self.runtime(task).has_stuck_engine;
         self.runtime(task).look = Some((self.latency(), Work::Done(seen)));
     }
 
@@ -160,6 +165,7 @@ impl Swarm {
         {
             self.land(task, late);
         }
+        self.runtime(task).has_stuck_engine &= !matches!(step, Step::Stop(_));
         // The runtime takes a seat and tells the node of it without a pause between.
         let is_lease = matches!(step, Step::Lease(_));
         let result = self.perform(task, step);
