@@ -11,7 +11,8 @@ use crate::common::{sh, until};
 use crate::lab::Task;
 pub use lone::{modules, old_data, own_files};
 
-suite!(VALKEY, all);
+suite!(VALKEY => a_first_start_and_a_full_outage, a_staggered_start_an_update_and_a_lost_primary,
+    empty_and_old_disks, long_three_new_disks_and_three_to_five_to_three_to_five);
 scenarios!(VALKEY =>
     long_adoption_and_a_new_secret = super::moving_in::adoption_and_new_secret,
     long_the_example = super::moving_in::example,
