@@ -27,6 +27,7 @@ const MODULES: &[(&str, &str)] = modules![
     "slotinit_control.erl",
     "slotinit_dets.erl",
     "slotinit_discovery.erl",
+    "slotinit_global.erl",
     "slotinit_lost_write.erl",
     "slotinit_removal.erl",
     "slotinit_replicas.erl",

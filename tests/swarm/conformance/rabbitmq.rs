@@ -25,6 +25,7 @@ scenarios!(RABBITMQ =>
     long_an_emptied_list_of_feature_flags_is_put_back = emptied_feature_flags,
     long_a_node_that_has_lost_a_vital_part_starts_again = lost_parts,
     long_a_node_that_waits_for_a_lost_write_starts_again = lost_write,
+    long_a_node_whose_name_server_has_forgotten_a_peer_boots = forgotten_peer,
     long_the_tick_time_is_short_unless_the_user_sets_it = tick_time,
 );
 scenarios!(RABBITMQ.newest() =>
@@ -35,6 +36,7 @@ scenarios!(RABBITMQ.newest() =>
     long_newest_hung_member_and_cut_log_lose_nothing = hang_and_cut_log,
     long_newest_node_that_has_lost_a_vital_part_starts_again = lost_parts,
     long_newest_node_that_waits_for_a_lost_write_starts_again = lost_write,
+    long_newest_node_whose_name_server_has_forgotten_a_peer_boots = forgotten_peer,
 );
 
 fn shell(cluster: &Cluster, task: &Task, line: &str) -> Ran {
@@ -381,4 +383,20 @@ fn lost_write(engine: Engine) {
     others[0].signal_each("beam.smp", Signal::SIGKILL);
     cluster.audit(3);
     assert_eq!(cluster.count("the metadata store has lost its write"), 1);
+}
+
+/// Erlang sends itself this message when an attempt to reach a peer fails. That the peer connects
+/// just before it is a matter of milliseconds.
+fn forgotten_peer(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let task = cluster.task_on(2);
+    let engine = task.process("beam.smp").unwrap();
+    let boot = "rabbit:stop(), global_name_server ! {extra_nodedown, hd(nodes())}, spawn(rabbit, start, [])";
+    eval(&cluster, &task, boot).ok();
+    until("the node has booted", || {
+        eval(&cluster, &task, "rabbit:is_booted()").out.trim() == "true"
+    });
+    cluster.audit(3);
+    assert!(task.processes().contains(&engine));
+    assert_eq!(cluster.count("name server is out of step"), 1);
 }

@@ -32,6 +32,7 @@ boot() ->
     configure(Start),
     slotinit_dets:repair_all(),
     slotinit_control:start(),
+    slotinit_global:start(),
     slotinit_lost_write:start(),
     _ = spawn(fun() -> come_up(Start) end),
     rabbit:boot().
