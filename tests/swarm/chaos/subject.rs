@@ -144,6 +144,19 @@ impl Subject {
         get("each member answers", || self.await_members().iter().map(ask).collect())
     }
 
+    /// Returns the keys of all its messages.
+    fn empty_the_queue(&self) -> Keys {
+        let (task, mut keys) = (self.task_on(1), Keys::new());
+        while self.client(&task, "length").ok().trim() != "0" {
+            until("the queue gives more messages, or is empty", || {
+                let taken = self.client(&task, "take_keys").ok();
+                keys.extend(taken.lines().map(Into::into));
+                !taken.is_empty() || self.client(&task, "length").ok().trim() == "0"
+            });
+        }
+        keys
+    }
+
     /// Compares what the writers were told with what the members have. They must have stopped.
     pub fn judge(&self) -> (Vec<Operation>, Vec<Finding>) {
         let history = History::of(self).operations();
@@ -156,8 +169,7 @@ impl Subject {
         });
         let mut findings = Vec::from_iter(verdict::difference(&last));
         if is_queue {
-            let taken = self.client(&self.task_on(1), "take_keys").ok();
-            last = vec![taken.lines().map(Into::into).collect()];
+            last = vec![self.empty_the_queue()];
         }
         let reads_are_current = ["galera", "etcd"].contains(&self.engine.image);
         findings.extend(verdict::of_history(&history, &last, reads_are_current));
