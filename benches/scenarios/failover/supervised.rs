@@ -130,6 +130,7 @@ impl Supervised {
             writes += writer.acknowledgements("steady:named").len();
         }
         assert!(writes > 0);
+        println!("{} primaries and {} servers:\n{}", primaries.len(), servers.len(), cluster.log());
         (primaries.len() - 1 + servers.len() - 3) as f64
     }
 }
