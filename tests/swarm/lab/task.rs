@@ -31,6 +31,11 @@ fn read(pid: i32, name: &str) -> String {
         .into_owned()
 }
 
+/// In clock ticks since the boot. `None` once the process has gone.
+fn start_time(pid: i32) -> Option<u64> {
+    read(pid, "stat").rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()
+}
+
 pub fn command_line(pid: i32) -> String {
     read(pid, "cmdline").replace('\0', " ")
 }
@@ -250,8 +255,11 @@ impl Task {
         self.processes().into_iter().map(command_line).collect::<Vec<_>>().join("\n")
     }
 
+    /// The oldest process of this name. A server's children can have its name, and lower ids.
     pub fn process(&self, name: &str) -> Option<i32> {
-        self.processes().into_iter().find(|pid| read(*pid, "comm").trim_end() == name)
+        let named =
+            self.processes().into_iter().filter(|pid| read(*pid, "comm").trim_end() == name);
+        named.filter_map(|pid| Some((start_time(pid)?, pid))).min().map(|(_, pid)| pid)
     }
 
     /// Returns false if there is no such process.
