@@ -19,7 +19,7 @@
 //! | `stack` | Writes and checks stack files. |
 //! | `cli` | Parses the command line, and runs the subcommands. |
 //! | `error` | Has the fatal errors with their exit codes, and the errors of an engine. |
-//! | `log` | Writes one line for each event, and drops a line rather than wait. |
+//! | `logger` | Writes one line for each event, and drops a line rather than wait. |
 //! | `journal` | Has this task's copy of the cluster's timeline. |
 //! | `counters` | Counts events for `/metrics`. |
 //! | `random` | Gets random numbers from the kernel. |
@@ -104,7 +104,7 @@ mod error;
 mod formats;
 mod hooks;
 mod journal;
-mod log;
+mod logger;
 mod net;
 mod process;
 mod random;

@@ -2,14 +2,12 @@
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::sync::OnceLock;
 use std::time::SystemTime;
 
+use humantime::{format_rfc3339_micros, format_rfc3339_millis};
+use log::{Level, LevelFilter, Log, Metadata, Record};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use tracing::level_filters::LevelFilter;
-use tracing::{Event, Level, Metadata, Subscriber, span};
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, format::Writer};
-use tracing_subscriber::{prelude::*, registry::LookupSpan};
+use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
@@ -19,88 +17,80 @@ pub enum Format {
 
 /// Starts the log. Only the first call has an effect.
 pub fn start(level: Level, format: Format) {
-    let _ =
-        tracing::subscriber::set_global_default(Log { level, format, printer: OnceLock::new() });
+    let format = match format {
+        Format::Text => &Format::Text,
+        Format::Json => &Format::Json,
+    };
+    if log::set_logger(format).is_ok() {
+        log::set_max_level(level.to_level_filter());
+    }
 }
 
-struct Log {
-    level: Level,
-    format: Format,
-    /// Made for the first line, which a plain init mostly never has.
-    printer: OnceLock<Box<dyn Subscriber + Send + Sync>>,
+pub fn has_started() -> bool {
+    log::max_level() != LevelFilter::Off
 }
 
-impl Subscriber for Log {
-    /// Libraries stay silent: their debug output can hold SQL, and so passwords.
+#[derive(Serialize)]
+struct JsonLine<'a> {
+    timestamp: String,
+    level: &'a str,
+    message: &'a str,
+}
+
+impl Format {
+    fn line(self, time: SystemTime, level: Level, message: &str) -> String {
+        match self {
+            // It names slotinit, since the engine writes to the same stream.
+            Self::Text => {
+                format!("{} slotinit {level} {}\n", format_rfc3339_millis(time), harmless(message))
+            }
+            Self::Json => {
+                let timestamp = format_rfc3339_micros(time).to_string();
+                let line = JsonLine { timestamp, level: level.as_str(), message };
+                serde_json::to_string(&line).expect("a line is plain data") + "\n"
+            }
+        }
+    }
+}
+
+/// A message can quote a user's text, which must not command the terminal that shows the log.
+fn harmless(message: &str) -> String {
+    let mut text = String::new();
+    for letter in message.chars() {
+        if letter.is_control() && !matches!(letter, '\n' | '\t') {
+            text.extend(letter.escape_default());
+        } else {
+            text.push(letter);
+        }
+    }
+    text
+}
+
+impl Log for Format {
+    /// Libraries stay silent, since their messages can quote a request with its password.
     fn enabled(&self, about: &Metadata<'_>) -> bool {
-        let is_ours = about.target().split(':').next() == Some(env!("CARGO_CRATE_NAME"));
-        is_ours && *about.level() <= self.level
+        about.target().split(':').next() == Some(env!("CARGO_CRATE_NAME"))
     }
 
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(self.level.into())
+    fn log(&self, record: &Record<'_>) {
+        if self.enabled(record.metadata()) {
+            let message = record.args().to_string();
+            write_or_drop(&self.line(SystemTime::now(), record.level(), &message));
+        }
     }
 
-    fn event(&self, event: &Event<'_>) {
-        let printer = self.printer.get_or_init(|| {
-            let layer = tracing_subscriber::fmt::layer().with_writer(|| Stderr);
-            Box::new(tracing_subscriber::registry().with(match self.format {
-                Format::Text => layer.event_format(Line).boxed(),
-                Format::Json => layer.json().flatten_event(true).with_target(false).boxed(),
-            }))
-        });
-        printer.event(event);
-    }
-
-    // slotinit has no spans.
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-    fn enter(&self, _: &span::Id) {}
-    fn exit(&self, _: &span::Id) {}
-}
-
-/// Names slotinit on each line, since the engine writes to the same stream.
-struct Line;
-
-impl<S, N> FormatEvent<S, N> for Line
-where
-    S: Subscriber + for<'a> LookupSpan<'a>,
-    N: for<'a> FormatFields<'a> + 'static,
-{
-    fn format_event(
-        &self,
-        context: &FmtContext<'_, S, N>,
-        mut out: Writer<'_>,
-        event: &Event<'_>,
-    ) -> std::fmt::Result {
-        let now = humantime::format_rfc3339_millis(SystemTime::now());
-        write!(out, "{now} slotinit {} ", event.metadata().level())?;
-        context.format_fields(out.by_ref(), event)?;
-        writeln!(out)
-    }
+    fn flush(&self) {}
 }
 
 /// A full or closed log pipe must neither stall PID 1 nor kill it.
-struct Stderr;
-
-impl Write for Stderr {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let stderr = io::stderr();
-        // A pipe that polls as writable takes PIPE_BUF bytes without blocking.
-        for chunk in line.chunks(libc::PIPE_BUF) {
-            let mut fds = [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)];
-            if poll(&mut fds, PollTimeout::ZERO) != Ok(1) || (&stderr).write_all(chunk).is_err() {
-                break;
-            }
+fn write_or_drop(line: &str) {
+    let stderr = io::stderr();
+    // A pipe that polls as writable takes PIPE_BUF bytes without blocking.
+    for chunk in line.as_bytes().chunks(libc::PIPE_BUF) {
+        let mut fds = [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)];
+        if poll(&mut fds, PollTimeout::ZERO) != Ok(1) || (&stderr).write_all(chunk).is_err() {
+            break;
         }
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 
@@ -109,12 +99,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_our_own_lines_at_the_chosen_level_are_logged() {
-        let log = Log { level: Level::DEBUG, format: Format::Text, printer: OnceLock::new() };
-        tracing::subscriber::with_default(log, || {
-            assert!(tracing::enabled!(Level::DEBUG));
-            assert!(!tracing::enabled!(Level::TRACE));
-            assert!(!tracing::enabled!(target: "some_library::conn", Level::ERROR));
-        });
+    fn only_our_own_lines_are_logged() {
+        let is_logged = |target| Format::Text.enabled(&Metadata::builder().target(target).build());
+        assert!(is_logged(module_path!()) && !is_logged("some_library::conn"));
+    }
+
+    #[test]
+    fn a_line_has_its_time_and_level_and_no_command_for_a_terminal() {
+        let line = |format: Format| format.line(SystemTime::UNIX_EPOCH, Level::Warn, "\"é\x1b[2J");
+        assert_eq!(line(Format::Text), "1970-01-01T00:00:00.000Z slotinit WARN \"é\\u{1b}[2J\n");
+        let json = r#"{"timestamp":"1970-01-01T00:00:00.000000Z","level":"WARN","message":"\"é\u001b[2J"}"#;
+        assert_eq!(line(Format::Json), format!("{json}\n"));
     }
 }

@@ -191,7 +191,7 @@ impl Repository {
     ) -> Result<()> {
         let expired = holdings.expired(retention, epoch, now());
         for folder in expired.fulls {
-            tracing::info!("deleting the expired backup {folder}");
+            log::info!("deleting the expired backup {folder}");
             self.delete_full(folder)?;
         }
         expired.objects.into_iter().try_for_each(|path| self.delete(path))?;

@@ -107,7 +107,7 @@ impl<'a> Shipper<'a> {
             match reading {
                 Reading::Gap if self.may_begin_chain && after.is_some() => {
                     if self.has_full() {
-                        tracing::warn!(
+                        log::warn!(
                             "no member's log reaches back to {until}, so the repository's \
                              has a gap. A new full backup follows"
                         );

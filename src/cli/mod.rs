@@ -29,7 +29,7 @@ use crate::formats::local::{Reply, SetupReply};
 use crate::process::{self, User, reexec};
 use crate::stack;
 use crate::storage::worker_process;
-use crate::{config, log, tls};
+use crate::{config, logger, tls};
 
 fn examples() -> String {
     format!("Each setting is also a variable: --stop-timeout is SLOTINIT_STOP_TIMEOUT. These are only variables:
@@ -198,7 +198,7 @@ pub fn dispatch(argv: Vec<OsString>) -> Result<u8, FatalError> {
         }
         Some(job::ROLE) => {
             let values = values(flags_of_init().as_ref());
-            log::start(config::log_level(&values)?, config::log_format(&values)?);
+            logger::start(config::log_level(&values)?, config::log_format(&values)?);
             return Ok(job::serve());
         }
         Some(worker_process::ROLE) => return Ok(worker_process::serve()),
@@ -348,8 +348,8 @@ fn say(text: &str) -> u8 {
 }
 
 pub fn complain(failure: &FatalError) {
-    if tracing::dispatcher::has_been_set() {
-        tracing::error!("{failure}");
+    if logger::has_started() {
+        log::error!("{failure}");
     } else {
         let text = failure.to_string();
         let _ = writeln!(

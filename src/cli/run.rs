@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use clap::{ArgAction, Args};
-use tracing::Level;
+use log::Level;
 
 use crate::api::page::Page;
 use crate::config::companions::HookConfig;
@@ -15,7 +15,7 @@ use crate::core::Policy;
 use crate::engines::{Context, Kind, Mode};
 use crate::error::FatalError;
 use crate::hooks::HookRunner;
-use crate::log;
+use crate::logger;
 use crate::process::{
     Exit, Signal, SignalPolicy, Supervisor, UnknownSignal, User, capabilities, init,
 };
@@ -111,9 +111,9 @@ pub fn wait(targets: &[String], command: Vec<OsString>, values: &Values) -> Resu
 }
 
 fn start_log(values: &Values, verbose: bool) -> Result<(), FatalError> {
-    let level = if verbose { Level::DEBUG } else { config::log_level(values)? };
-    log::start(level, config::log_format(values)?);
-    values.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let level = if verbose { Level::Debug } else { config::log_level(values)? };
+    logger::start(level, config::log_format(values)?);
+    values.warnings.iter().for_each(|warning| log::warn!("{warning}"));
     Ok(())
 }
 

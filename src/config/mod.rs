@@ -19,12 +19,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use tracing::Level;
+use log::Level;
 
 use crate::core::lease::Takeover;
 use crate::core::{Policy, Scheme};
 use crate::error::FatalError;
-use crate::log;
+use crate::logger;
 use crate::process::User;
 pub use fingerprint::fingerprint;
 use forward::Forwarding;
@@ -60,19 +60,19 @@ pub fn stop_timeout(values: &Values) -> Result<Duration, FatalError> {
 
 pub fn log_level(values: &Values) -> Result<Level, FatalError> {
     let levels = [
-        ("error", Level::ERROR),
-        ("warn", Level::WARN),
-        ("warning", Level::WARN),
-        ("info", Level::INFO),
-        ("debug", Level::DEBUG),
-        ("trace", Level::TRACE),
+        ("error", Level::Error),
+        ("warn", Level::Warn),
+        ("warning", Level::Warn),
+        ("info", Level::Info),
+        ("debug", Level::Debug),
+        ("trace", Level::Trace),
     ];
-    Ok(values.choice("LOG", &levels)?.unwrap_or(Level::INFO))
+    Ok(values.choice("LOG", &levels)?.unwrap_or(Level::Info))
 }
 
-pub fn log_format(values: &Values) -> Result<log::Format, FatalError> {
-    let formats = [("text", log::Format::Text), ("json", log::Format::Json)];
-    Ok(values.choice("LOG_FORMAT", &formats)?.unwrap_or(log::Format::Text))
+pub fn log_format(values: &Values) -> Result<logger::Format, FatalError> {
+    let formats = [("text", logger::Format::Text), ("json", logger::Format::Json)];
+    Ok(values.choice("LOG_FORMAT", &formats)?.unwrap_or(logger::Format::Text))
 }
 
 pub fn port(values: &Values) -> Result<u16, FatalError> {

@@ -113,7 +113,7 @@ impl HookRunner {
     /// Runs a hook, if there is one. The error names it.
     pub async fn hook(&self, point: HookPoint, how: Spawn) -> Result<(), HookError> {
         let Some(hook) = self.0.config.hooks.get(&point) else { return Ok(()) };
-        tracing::info!("running SLOTINIT_{}", point.setting());
+        log::info!("running SLOTINIT_{}", point.setting());
         let mut command = reexec::reexec(&hook.argv);
         command.stdin(Stdio::null());
         let how = Spawn { user: self.0.user.clone(), scope: KillScope::Lease, ..how };
@@ -135,7 +135,7 @@ impl HookRunner {
     pub async fn announce(&self, point: HookPoint) {
         let how = self.0.phase.borrow().engine.clone().unwrap_or_default();
         if let Err(why) = self.hook(point, how).await {
-            tracing::error!("{why}");
+            log::error!("{why}");
         }
     }
 

@@ -32,7 +32,7 @@ impl HookRunner {
             self.0.phase.send_modify(|phase| _ = phase.running.insert(index));
             let ended = match self.start(sidecar) {
                 Ok(child) => {
-                    tracing::info!("started the sidecar {name}");
+                    log::info!("started the sidecar {name}");
                     let exit = tokio::select! {
                         exit = child.wait() => Some(format!("ended with {exit}")),
                         _ = phase.wait_for(|phase| !sidecar.may_run(phase)) => None,
@@ -47,7 +47,7 @@ impl HookRunner {
             if started.elapsed() > timing::STABLE {
                 pause = timing::BACK_OFF;
             }
-            tracing::warn!("the sidecar {name} {why}, and starts again in {pause:?}");
+            log::warn!("the sidecar {name} {why}, and starts again in {pause:?}");
             counters::SIDECAR_RESTARTS.add(1);
             sleep(pause).await;
             pause = timing::BACK_OFF_MAX.min(pause * 2);
@@ -72,7 +72,7 @@ impl HookRunner {
         supervisor.signal_group(child, Signal::TERM);
         let deadline = self.deadline().min(Instant::now() + self.0.stop_timeout / 10);
         if timeout_at(deadline, supervisor.await_group(child)).await.is_err() {
-            tracing::warn!("the sidecar {} did not stop in time, and is killed", sidecar.name);
+            log::warn!("the sidecar {} did not stop in time, and is killed", sidecar.name);
             supervisor.signal_group(child, Signal::KILL);
             let _ = timeout(timing::KILL, supervisor.await_group(child)).await;
         }

@@ -47,7 +47,7 @@ pub(super) async fn wait(
         let Some(Ok((index, found))) = next else { return Ok(()) };
         pending[index] = found.err().map(|why| format!("{} ({why})", targets[index]));
         if pending[index].is_none() {
-            tracing::info!("{} is ready", targets[index]);
+            log::info!("{} is ready", targets[index]);
             continue;
         }
         probes.spawn(probe(
@@ -59,7 +59,7 @@ pub(super) async fn wait(
             time.elapsed() > if *old == reason { timing::REMIND } else { timing::WAIT_LOG }
         };
         if logged.as_ref().is_none_or(is_due) {
-            tracing::info!("{}", reason.explain());
+            log::info!("{}", reason.explain());
             logged = Some((Instant::now(), reason));
         }
     }

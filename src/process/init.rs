@@ -32,7 +32,7 @@ pub fn run(
     }
     pass_on_listen_pid(&mut command);
     let child = Spawn { user, terminal: true, plain: true, ..Spawn::default() }.start(command)?;
-    tracing::debug!("started {:?} as process {child}", argv[0]);
+    log::debug!("started {:?} as process {child}", argv[0]);
     let _ = std::env::set_current_dir("/");
     close_inherited_descriptors();
 
@@ -72,7 +72,7 @@ fn end_the_rest(signals: &Queue, stop_timeout: Duration) {
     if await_nobody(signals, stop_timeout) {
         return;
     }
-    tracing::warn!("killing the processes that outlasted SLOTINIT_STOP_TIMEOUT");
+    log::warn!("killing the processes that outlasted SLOTINIT_STOP_TIMEOUT");
     let deadline = Instant::now() + timing::KILL;
     while Instant::now() < deadline {
         signal_everyone(Signal::KILL);

@@ -32,9 +32,9 @@ impl Signal {
     pub fn send(self, target: i32) {
         // SAFETY: kill takes no pointers.
         match Errno::result(unsafe { libc::kill(target, self.0) }) {
-            Ok(_) => tracing::debug!("sent signal {} to {target}", self.0),
-            Err(Errno::ESRCH) => tracing::debug!("signal {}: {target} is gone", self.0),
-            Err(error) => tracing::warn!(
+            Ok(_) => log::debug!("sent signal {} to {target}", self.0),
+            Err(Errno::ESRCH) => log::debug!("signal {}: {target} is gone", self.0),
+            Err(error) => log::warn!(
                 "cannot send signal {} to process {target}: {error}. \
                  A process of another user needs the container to keep CAP_KILL",
                 self.0

@@ -268,7 +268,7 @@ impl Supervisor {
         let exit = timeout_at(deadline, main.wait()).await.unwrap_or(Exit::KILLED);
         self.signal_all(KillScope::Engine, Signal::TERM);
         if timeout_at(deadline, self.await_all(KillScope::Engine)).await.is_err() {
-            tracing::warn!("killing the processes that outlasted SLOTINIT_STOP_TIMEOUT");
+            log::warn!("killing the processes that outlasted SLOTINIT_STOP_TIMEOUT");
             self.kill_all().await;
         }
         exit

@@ -90,7 +90,7 @@ pub(super) async fn keep_saved(resources: &Resources) -> Infallible {
             let Some(home) = &home else { return pending().await };
             let Err(error) = keep_saved_in(home, resources).await;
             // The node reports a volume that takes no writes, through its record.
-            tracing::debug!("cannot keep the timeline in the seat: {error}");
+            log::debug!("cannot keep the timeline in the seat: {error}");
             sleep(timing::REMIND / 3).await;
         };
         tokio::select! {
@@ -109,7 +109,7 @@ async fn keep_saved_in(home: &Home, resources: &Resources) -> io::Result<Infalli
     match saved.as_deref().map(serde_json::from_str) {
         Some(Ok(events)) => journal::merge(events),
         Some(Err(error)) => {
-            tracing::warn!("{} is damaged, and is made anew: {error}", path.display())
+            log::warn!("{} is damaged, and is made anew: {error}", path.display())
         }
         None if home.has_served => {}
         None => return pending().await,

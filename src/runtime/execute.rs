@@ -303,7 +303,7 @@ impl Executor {
             }
             HookOp::Evict(holder) => {
                 if let Err(why) = hooks.hook(HookPoint::Evict, told_of(&holder)).await {
-                    tracing::warn!("{why}");
+                    log::warn!("{why}");
                 }
             }
             HookOp::Fence(holder) => run(HookPoint::Fence, told_of(&holder)).await?,

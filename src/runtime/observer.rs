@@ -38,7 +38,7 @@ impl Watch {
             let seen = match timeout(timing::LOOK, observer.observe(&members)).await {
                 Ok(Ok(seen)) => seen,
                 Ok(Err(error)) => {
-                    tracing::debug!("no view: {error}");
+                    log::debug!("no view: {error}");
                     Observation::default()
                 }
                 Err(_) => Observation::default(),

@@ -43,7 +43,7 @@ impl StatusSource for PlainStatus {
 fn serve(source: Arc<PlainStatus>, port: u16, task: &TaskContext) {
     let (sender, mut requests) = mpsc::channel::<CommandRequest>(8);
     if let Err(error) = local::serve(source.clone(), sender) {
-        return tracing::debug!("another slotinit answers in this container: {error}");
+        return log::debug!("another slotinit answers in this container: {error}");
     }
     tokio::spawn(async move {
         while let Some((_, reply)) = requests.recv().await {
@@ -54,9 +54,7 @@ fn serve(source: Arc<PlainStatus>, port: u16, task: &TaskContext) {
     });
     let freezer = Freezer::new(task.supervisor.clone());
     if let Err(error) = routes::serve(source, freezer, Router::new(), port) {
-        tracing::warn!(
-            "there are no metrics on port {port}: {error}. Set SLOTINIT_PORT to a free one"
-        );
+        log::warn!("there are no metrics on port {port}: {error}. Set SLOTINIT_PORT to a free one");
     }
 }
 

@@ -25,7 +25,7 @@ pub(super) async fn remind(source: Arc<dyn StatusSource>) {
         let status = source.status();
         at_rest = status.reason.is_at_rest();
         let troubles = troubles(&status);
-        troubles.difference(&known).for_each(|trouble| tracing::warn!("{trouble}"));
+        troubles.difference(&known).for_each(|trouble| log::warn!("{trouble}"));
         known = troubles;
         if status.reason.code != code {
             code = status.reason.code.clone();
@@ -60,9 +60,9 @@ fn troubles(status: &Status) -> BTreeSet<String> {
 
 pub(super) fn say(reason: &Explanation, more: &str) {
     if reason.needs_help() {
-        tracing::warn!("{reason}{more}");
+        log::warn!("{reason}{more}");
     } else {
-        tracing::info!("{reason}{more}");
+        log::info!("{reason}{more}");
     }
 }
 

@@ -9,7 +9,7 @@ use crate::process::Exit;
 /// It opens no volume and never turns healthy, so a rolling update stops at this task.
 pub async fn run(words: &str, task: &TaskContext) -> Exit {
     loop {
-        tracing::error!("{words}");
+        log::error!("{words}");
         tokio::select! {
             () = task.supervisor.stop_requested() => return Exit(0),
             () = sleep(timing::REMIND) => {}

@@ -209,9 +209,9 @@ fn log(notice: &Notice) {
     }
     timeline::of_notice(notice).into_iter().for_each(|(kind, text)| journal::note(kind, &text));
     match notice.severity() {
-        Severity::Debug => tracing::debug!("{notice}"),
-        Severity::Info => tracing::info!("{notice}"),
-        Severity::Warning => tracing::warn!("{notice}"),
-        Severity::Error => tracing::error!("{notice}"),
+        Severity::Debug => log::debug!("{notice}"),
+        Severity::Info => log::info!("{notice}"),
+        Severity::Warning => log::warn!("{notice}"),
+        Severity::Error => log::error!("{notice}"),
     }
 }

@@ -112,13 +112,13 @@ impl Freezer {
                     self.freeze();
                     state.frozen = true;
                     counters::FREEZES.add(1);
-                    tracing::warn!("{}", Reason::Frozen.explain());
+                    log::warn!("{}", Reason::Frozen.explain());
                     journal::note_reason(&Reason::Frozen.explain());
                 }
                 (true, true) => {
                     self.supervisor.thaw();
                     state.frozen = false;
-                    tracing::warn!(
+                    log::warn!(
                         "the storage answers again, and the seat is still this task's: thawed"
                     );
                 }
@@ -150,7 +150,7 @@ impl Freezer {
                 "the lease is in doubt, and the program cannot be frozen ({error}), so the task \
                  ends. The container must keep CAP_KILL and /proc"
             ));
-            tracing::error!("{failure}");
+            log::error!("{failure}");
             std::process::exit(failure.exit_code().into());
         }
     }

@@ -238,9 +238,7 @@ impl Held {
         if freezer.may_release() {
             freezer.note(self.id, None);
             if let Err(error) = self.volume.run(Amend::Release(self.id)).await {
-                tracing::warn!(
-                    "cannot release the seat, so its next holder may have to wait: {error}"
-                );
+                log::warn!("cannot release the seat, so its next holder may have to wait: {error}");
             }
         } else if lease.is_some() {
             freezer.lose("a process cannot be killed");
@@ -279,7 +277,7 @@ impl Held {
             match self.volume.run(CheckLease(self.id)).await {
                 Ok(LeaseCheck::Held { wanted }) => self.wanted.store(wanted, Relaxed),
                 Ok(LeaseCheck::Deleted) => return,
-                Err(error) => tracing::debug!("cannot look for requests: {error}"),
+                Err(error) => log::debug!("cannot look for requests: {error}"),
             }
             tokio::time::sleep(crate::ticks::until_tick(timing::REQUESTS)).await;
         }

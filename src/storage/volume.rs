@@ -119,7 +119,7 @@ impl Volume {
             );
         }
         for text in warnings {
-            tracing::warn!("the volume {}: {text}", layout.root.display());
+            log::warn!("the volume {}: {text}", layout.root.display());
         }
         Ok(Self(Arc::new(Shared {
             layout,
@@ -146,9 +146,7 @@ impl Volume {
         if self.0.freezer.may_release()
             && timeout(self.ttl(), self.0.detached.closed()).await.is_err()
         {
-            tracing::warn!(
-                "the volume does not answer, so the seat's next holder may have to wait"
-            );
+            log::warn!("the volume does not answer, so the seat's next holder may have to wait");
         }
     }
 
@@ -170,7 +168,7 @@ impl Volume {
                 let _ = timeout(pause, this.0.changed.notified()).await;
                 match this.inventory().await {
                     Ok(stored) => drop(sender.send_replace(stored)),
-                    Err(error) => tracing::warn!("cannot measure the volume: {error}"),
+                    Err(error) => log::warn!("cannot measure the volume: {error}"),
                 }
             }
         });
@@ -260,7 +258,7 @@ impl Volume {
                 ))
             })?;
             seat.note_late_writes_fenced().await?;
-            tracing::info!("every file has a new inode, which no late write can reach");
+            log::info!("every file has a new inode, which no late write can reach");
         }
         for folder in restored::unfinished(&seat.path()) {
             if seat.exists(folder).await? {
@@ -280,7 +278,7 @@ impl Volume {
     }
 
     async fn show_progress<T>(&self, seat: &SeatDir, exposed_to: u64) -> T {
-        tracing::info!("{}", Reason::Shielding { progress: None }.explain());
+        log::info!("{}", Reason::Shielding { progress: None }.explain());
         let mut estimator = Estimator::default();
         loop {
             let progress = self.run(ReadProgress(seat.path())).await.ok().flatten();
@@ -346,7 +344,7 @@ impl Volume {
         };
         let aside = self.remeasure(seat.run(ChangeSeat(seat.path(), change)).await)?;
         if let Some(place) = aside {
-            tracing::warn!("{what} in {}, until `slotinit prune`", place.display());
+            log::warn!("{what} in {}, until `slotinit prune`", place.display());
             journal::note(
                 EventKind::SetAside,
                 &format!("set data aside, as {}", files::name_of(&place)),

@@ -121,7 +121,7 @@ impl S3 {
             if !may_pass || tries == TRIES {
                 return Err(BackupError::Repository(why));
             }
-            tracing::debug!("the request is repeated, since {why}");
+            log::debug!("the request is repeated, since {why}");
             std::thread::sleep(timing::back_off(tries));
         }
     }

@@ -54,7 +54,7 @@ impl Watch {
                 let agreement = comparison.agreement;
                 let differs = agreement.is_some_and(|it| it != Agreement::Agrees);
                 if found.send_replace(comparison).agreement != agreement && differs {
-                    tracing::error!(
+                    log::error!(
                         "this member's keys are at another revision than other members'. It is not \
                          ready unless a majority agrees with it"
                     );

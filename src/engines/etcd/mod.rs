@@ -122,7 +122,7 @@ pub async fn prepare(context: Context) -> Result<Member, FatalError> {
     }
     let release = Release::read(&said)?;
     if !release.guards_maintenance() {
-        tracing::warn!(
+        log::warn!(
             "before etcd 3.5.28, anyone on the network can compact the history or stop all \
                  writes (CVE-2026-33413). Build the image on a current official one"
         );
@@ -320,7 +320,7 @@ impl Engine for Etcd {
         // etcd tells the two apart by a connection's first bytes.
         let mut urls = vec![format!("http://{}", any(CLIENT_PORT))];
         if options::demands_client_certificates(&self.context.argv[1..]) {
-            tracing::warn!(
+            log::warn!(
                 "clients get no TLS beside trusted-ca-file or client-cert-auth. Remove those"
             );
         } else {
@@ -365,9 +365,9 @@ impl Engine for Etcd {
         if run.may_repair_account.replace(false) {
             match secure(&mut run.api).await {
                 Ok(()) => {
-                    tracing::info!("slotinit's account in etcd did not open, and is made anew")
+                    log::info!("slotinit's account in etcd did not open, and is made anew")
                 }
-                Err(why) => tracing::warn!("slotinit's account in etcd does not open: {why}"),
+                Err(why) => log::warn!("slotinit's account in etcd does not open: {why}"),
             }
         }
         Ok(())
@@ -384,7 +384,7 @@ impl Engine for Etcd {
             run.is_founding = false;
             run.may_repair_account.set(true);
         } else if let Err(error) = run.api.follow_secret().await {
-            tracing::warn!("{error}. This member serves all the same, but cannot admit others");
+            log::warn!("{error}. This member serves all the same, but cannot admit others");
         }
         let (upkeep, accounts) = (upkeep::start(run.api.clone()), EtcdAccounts(run.api.clone()));
         Ok(Some(upkeep.with_passwords(self.passwords.clone(), accounts)))

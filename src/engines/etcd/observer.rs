@@ -124,7 +124,7 @@ impl EtcdObserver {
         let Ok(read) = timeout(timing::PROBE, self.api.read()).await else { return };
         self.is_locked_out = read.as_ref().is_err_and(refusal::is_locked_out);
         match read {
-            Err(error) if !self.is_locked_out => tracing::debug!("a read fails: {error}"),
+            Err(error) if !self.is_locked_out => log::debug!("a read fails: {error}"),
             _ => self.read_at = Some(Instant::now()),
         }
     }

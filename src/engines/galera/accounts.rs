@@ -54,7 +54,7 @@ impl Accounts {
             this.0.insert("ROOT_PASSWORD", new_password());
         }
         if this.has("USER") != this.has_password("PASSWORD") {
-            tracing::warn!("no user is made, as that needs both MARIADB_USER and MARIADB_PASSWORD");
+            log::warn!("no user is made, as that needs both MARIADB_USER and MARIADB_PASSWORD");
             this.0.remove("USER");
         }
         Ok(this)

@@ -77,7 +77,7 @@ async fn fill(
     if accounts.has("RANDOM_ROOT_PASSWORD") {
         let path = seat.data().with_file_name("root-password");
         seat.replace(path.clone(), accounts.get("ROOT_PASSWORD").to_owned()).await?;
-        tracing::warn!("the random root password is in {}, on this member only", path.display());
+        log::warn!("the random root password is in {}, on this member only", path.display());
     }
     let mut scripts = init_scripts::command(SCRIPTS);
     accounts.export(scripts.env("SOCKET", &server.socket).env("DATADIR", seat.data()));

@@ -22,7 +22,7 @@ pub(super) fn prepare(server: &Server) -> Result<String, EngineError> {
     let socket = server.socket.display();
     let text = format!("[mariadb-client]\nsocket={socket}\nuser={ACCOUNT}\npassword={password}\n");
     if let Err(error) = files::replace(FILE.as_ref(), text.as_bytes(), server.context.owner()) {
-        tracing::warn!("healthcheck.sh cannot log in: {error}");
+        log::warn!("healthcheck.sh cannot log in: {error}");
     }
     let statements = ["localhost", "127.0.0.1", "::1"].map(|host| {
         format!(

@@ -135,7 +135,7 @@ impl Galera {
     async fn after_opening(&self, run: &Run) -> Result<(), EngineError> {
         let upgraded = data::upgraded_to(&run.seat, run.source).await?;
         if upgraded.is_none_or(|old| old < self.server.settings.version) && self.may_upgrade {
-            tracing::info!("upgrading the system tables");
+            ::log::info!("upgrading the system tables");
             let mut upgrade = self.server.client("mariadb-upgrade");
             upgrade.args(["--skip-write-binlog", "--upgrade-system-tables", "--force"]);
             self.server.finish(upgrade, &run.seat).await?;
@@ -214,7 +214,7 @@ impl Engine for Galera {
         if let Some(run) = &self.run
             && let Err(error) = self.after_opening(run).await
         {
-            tracing::error!(
+            ::log::error!(
                 "{error}. The member serves all the same, and tries again at its next start"
             );
         }
@@ -246,7 +246,7 @@ impl Engine for Galera {
             child.signal(Signal::TERM);
             if listens() {
                 exit = timeout(limit, child.wait()).await.ok().or_else(|| {
-                    tracing::warn!("the engine did not stop in time, and is killed");
+                    ::log::warn!("the engine did not stop in time, and is killed");
                     Some(Exit::KILLED)
                 });
             } else {
@@ -263,7 +263,7 @@ impl Engine for Galera {
             && !listens()
             && let Err(error) = data::undo_request(&seat, &origin).await
         {
-            tracing::warn!("{error}. The next start takes a full copy");
+            ::log::warn!("{error}. The next start takes a full copy");
         }
         Ok(exit)
     }

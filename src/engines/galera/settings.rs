@@ -78,7 +78,7 @@ impl Settings {
         let verdict =
             given.check(&Environment { volume: &context.volume, allows_unsafe, vanishes });
         let verdict = verdict.map_err(|refusal| FatalError::Settings(reader.placed(&refusal)))?;
-        verdict.remarks.iter().for_each(|remark| tracing::warn!("{}", reader.placed(remark)));
+        verdict.remarks.iter().for_each(|remark| log::warn!("{}", reader.placed(remark)));
 
         // A mistyped option must fail here: on a seat, it can cost a full copy.
         let mut help = tool(&context.argv[0]);

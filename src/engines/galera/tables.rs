@@ -41,7 +41,7 @@ fn conversion(table: &str) -> String {
 /// Only for data of which there is no other copy yet.
 pub(super) async fn convert_all(session: &mut Session) -> Result<(), EngineError> {
     for (table, engine) in list(session).await? {
-        tracing::warn!("converting {table} to InnoDB, since Galera does not replicate {engine}");
+        log::warn!("converting {table} to InnoDB, since Galera does not replicate {engine}");
         session.rows::<()>(&conversion(&table), UNLIMITED).await.map_err(|why| {
             EngineError::Config(format!(
                 "cannot convert {table} from {engine} to InnoDB: {why}. Change it in the dump"

@@ -61,7 +61,7 @@ impl MongoObserver {
         if let Err(error) = &config
             && !matches!(error, EngineError::Unreachable(_))
         {
-            tracing::warn!("{NOT_FOUNDED}: {error}");
+            log::warn!("{NOT_FOUNDED}: {error}");
         }
         Ok(config?.is_some_and(|config| set::has_only(&config, self.seat)))
     }

@@ -82,7 +82,7 @@ impl ReplicaSet {
         };
         let listed = each(&config, "members").find(is_mine);
         let id = listed.and_then(|member| number(member, "_id")).unwrap_or(next_id(&config));
-        tracing::warn!("forcing a replica set of this member alone, on the operator's command");
+        log::warn!("forcing a replica set of this member alone, on the operator's command");
         self.change(doc! {"replSetReconfig": with_members(&config, vec![own(id)])?, "force": true})
             .await
     }

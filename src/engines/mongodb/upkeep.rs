@@ -41,7 +41,7 @@ async fn raise_compatibility(client: &mut Client, own: Version) -> Result<(), En
     let Some(raise) = raise_command(&answer, own) else { return Ok(()) };
     client.call("admin", raise, timing::ACTION).await?;
     let [major, minor] = own;
-    tracing::info!(
+    log::info!(
         "raised the feature compatibility version to {major}.{minor}, which every member runs"
     );
     Ok(())
@@ -67,7 +67,7 @@ async fn keep_writes_safe(client: &mut Client) -> Result<(), EngineError> {
     if let Some(concern) = safer_concern(&defaults) {
         let change = rawdoc! {"setDefaultRWConcern": 1, "defaultWriteConcern": concern};
         client.call("admin", change, timing::STATEMENT).await?;
-        tracing::warn!(
+        log::warn!(
             "the default write concern could lose writes, and is \"majority\" again. Set \
              {ALLOW_UNSAFE}=yes to choose your own"
         );
@@ -79,7 +79,7 @@ async fn keep_writes_safe(client: &mut Client) -> Result<(), EngineError> {
         config.insert(JOURNAL, true);
         let config = RawDocumentBuf::try_from(&config).map_err(EngineError::failed)?;
         client.call("admin", rawdoc! {"replSetReconfig": config}, timing::STATEMENT).await?;
-        tracing::warn!("{JOURNAL} is on again. Set {ALLOW_UNSAFE}=yes to do without it");
+        log::warn!("{JOURNAL} is on again. Set {ALLOW_UNSAFE}=yes to do without it");
     }
     Ok(())
 }

@@ -155,7 +155,7 @@ pub(super) async fn import(
         saved["config"]["num_replicas"] = count.min(replicas::wanted(members)).into();
         let name = saved["config"]["name"].as_str().unwrap_or_default().to_owned();
         if make_way(&mut client, &name, &saved).await? {
-            tracing::info!("restoring the stream {name}");
+            log::info!("restoring the stream {name}");
             send(seat, &mut client, &name, &saved, &path.with_file_name(SNAPSHOT)).await?;
         }
         seat.remove(vec![path.clone()]).await?;

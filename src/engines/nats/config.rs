@@ -92,7 +92,7 @@ fn need_every_address(entry: &Entry, host: &str) -> Result<(), EngineError> {
 fn check_store(entry: &Entry, volume: &Path) -> Result<(), EngineError> {
     let folder = Path::new(entry.value.text());
     if folder.is_relative() || folder.starts_with(volume) {
-        tracing::info!("{}: the streams are kept in the seat, in place of that", entry.origin);
+        log::info!("{}: the streams are kept in the seat, in place of that", entry.origin);
         return Ok(());
     }
     let folder = folder.display();
@@ -110,7 +110,7 @@ fn check_cluster(entry: &Entry) -> Result<(), EngineError> {
     if has_routes || entry.value.find(&["tls", "permissions"]).is_some() {
         return Err(refusal(entry, "slotinit sets up the routes between the members"));
     }
-    tracing::info!("{}: slotinit's own `cluster` block is used in place of that", entry.origin);
+    log::info!("{}: slotinit's own `cluster` block is used in place of that", entry.origin);
     Ok(())
 }
 

@@ -78,7 +78,7 @@ impl ExtraVoter {
         if let Some(process) = &mut *self.process()
             && let Some(exit) = process.child.exit()
         {
-            tracing::warn!("the witness ended with {exit}, and is started again");
+            log::warn!("the witness ended with {exit}, and is started again");
             *process = Process::start(&self.run, &self.config)?;
         }
         Ok(())
@@ -93,7 +93,7 @@ impl ExtraVoter {
         }
         let seat = &self.run.seat;
         seat.remove(vec![seat.data().join(STORED_NAME)]).await.map_err(EngineError::failed)?;
-        tracing::info!("the cluster needs its witness no more");
+        log::info!("the cluster needs its witness no more");
         Ok(())
     }
 }

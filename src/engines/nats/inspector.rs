@@ -117,7 +117,7 @@ async fn step_down(clients: &mut Clients, comparison: &Comparison, host: &str) {
         if stream.leader().is_some_and(|(leader, _)| leader == host) {
             let subject = format!("$JS.API.STREAM.LEADER.STEPDOWN.{}", stream.name);
             let asked = clients.streams.ask::<Value>(&subject, &Value::Null, timing::PROBE).await;
-            tracing::debug!("stepping down in the stream {}: {asked:?}", stream.name);
+            log::debug!("stepping down in the stream {}: {asked:?}", stream.name);
         }
     }
 }

@@ -66,7 +66,7 @@ impl MetaSnapshots {
                 outcome = Err(io::Error::other(why));
             }
         }
-        outcome.inspect(|()| tracing::info!("each server has saved JetStream's metadata"))
+        outcome.inspect(|()| log::info!("each server has saved JetStream's metadata"))
     }
 }
 
@@ -89,7 +89,7 @@ async fn hand_lead_to(clients: &mut Clients, host: &str) -> io::Result<()> {
         // Nobody answers between two leaders.
         let subject = "$JS.API.META.LEADER.STEPDOWN";
         let asked = clients.system.ask::<Value>(subject, &request, timing::HANDOVER_CALL).await;
-        tracing::debug!("handing JetStream's lead to {host}: {asked:?}");
+        log::debug!("handing JetStream's lead to {host}: {asked:?}");
         sleep(timing::ENGINE_POLL_FAST).await;
     }
     Ok(())

@@ -114,7 +114,7 @@ fn settings(context: &Context) -> Result<(Config, Vec<OsString>), EngineError> {
     match (variables::get("NATS_PASSWORD")?, config.access.has_users()) {
         (Some(password), false) => config.access.add_user(&user, &password),
         (Some(_), true) => {
-            tracing::info!("NATS_PASSWORD is not used, since the config has users of its own");
+            log::info!("NATS_PASSWORD is not used, since the config has users of its own");
         }
         (None, true) => {}
         (None, false) => {
@@ -259,7 +259,7 @@ impl RegistryEngine for Nats {
                 let comparison = server.compare().await?;
                 comparison.can_replace(&numbered_host(number))?;
                 for name in comparison.out_of_reach()? {
-                    tracing::warn!(
+                    log::warn!(
                         "no member here has the stream {name}. If it was on the replaced disk alone, it comes back empty"
                     );
                 }

@@ -118,7 +118,7 @@ impl NatsObserver {
 
     fn log_problem(&mut self, problem: String) {
         if problem != self.last_problem {
-            tracing::info!("{problem}");
+            log::info!("{problem}");
             self.last_problem = problem;
         }
     }

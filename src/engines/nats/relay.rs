@@ -73,7 +73,7 @@ pub async fn serve(
             }
         };
         let ended: io::Result<()> = listen.await;
-        tracing::debug!("the relay does not listen: {ended:?}");
+        log::debug!("the relay does not listen: {ended:?}");
         listens.send_replace(false);
         sleep(timing::ACCEPT_RETRY).await;
     }
@@ -101,7 +101,7 @@ async fn answer(
         let body = answer.to_string().into();
         let answer = Message { subject: request.reply, body, ..Message::default() };
         if let Err(why) = client.publish(&answer, timing::PROBE).await {
-            tracing::debug!("cannot answer a relayed request: {why}");
+            log::debug!("cannot answer a relayed request: {why}");
         }
     }
 }
@@ -174,6 +174,6 @@ async fn keep_new_replicas(snapshots: &MetaSnapshots, before: Option<usize>, ans
     if count_in(answer) > before
         && let Err(why) = snapshots.take().await
     {
-        tracing::warn!("{why}. That is tried again");
+        log::warn!("{why}. That is tried again");
     }
 }

@@ -79,7 +79,7 @@ impl Worker {
             // A 2.10 server reports success before the removal is committed, so only the next
             // answer shows that this vote is not needed for a majority.
             Ok(Removal::Begun) => {}
-            Err(why) => tracing::debug!("{why}"),
+            Err(why) => log::debug!("{why}"),
         }
         Ok(())
     }
@@ -94,7 +94,7 @@ impl Worker {
             Ok(()) => drop(self.failures.remove(name)),
             Err(why) => {
                 if logged.as_ref() != Some(&why) {
-                    tracing::info!("cannot give the stream {name} {to} replicas yet: {why}");
+                    log::info!("cannot give the stream {name} {to} replicas yet: {why}");
                 }
                 self.failures.insert(name.into(), (Instant::now(), why));
             }
@@ -112,7 +112,7 @@ impl Worker {
                 self.snapshots.owe();
             }
             updated?;
-            tracing::info!("the stream {name} now has {to} replicas");
+            log::info!("the stream {name} now has {to} replicas");
         }
         Ok(())
     }

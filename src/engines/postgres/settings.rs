@@ -70,7 +70,7 @@ pub(super) struct Options {
 impl Options {
     pub fn read(context: &Context) -> Result<Self, EngineError> {
         if std::env::var_os("POSTGRES_INITDB_WALDIR").is_some_and(|folder| !folder.is_empty()) {
-            tracing::warn!("POSTGRES_INITDB_WALDIR is not used: the lease covers only the seat");
+            log::warn!("POSTGRES_INITDB_WALDIR is not used: the lease covers only the seat");
         }
         let allows_unsafe = variables::flag("POSTGRES_ALLOW_UNSAFE")? == Some(true);
         Self::of(&context.argv[1..], &context.volume, allows_unsafe)
@@ -256,7 +256,7 @@ impl Settings {
         for (name, safe) in DURABLE.iter().filter(|_| !tools.setup.options.allows_unsafe) {
             let wanted = self.0[name].as_str();
             if !safe.contains(&wanted) {
-                tracing::warn!(
+                log::warn!(
                     "{name} = {wanted} is not used: {}. POSTGRES_ALLOW_UNSAFE=yes allows it",
                     argv::LOSES_WRITES
                 );

@@ -38,7 +38,7 @@ impl FeatureFlags {
         if self.read_whole(self.file.clone()).await?.is_none()
             && let Some(list) = self.read_whole(self.seat.data().join(COPY)).await?
         {
-            tracing::warn!("{} is cut short, so its last copy replaces it", self.file.display());
+            log::warn!("{} is cut short, so its last copy replaces it", self.file.display());
             return self.seat.replace(self.file.clone(), list).await;
         }
         self.back_up().await

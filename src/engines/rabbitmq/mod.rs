@@ -210,7 +210,7 @@ impl Engine for RabbitMq {
         let damage = log::find_damage(seat).await.map_err(EngineError::failed);
         let damage = damage.map_err(|error| error.within("cannot read the engine's logs"))?;
         if let Some(path) = &damage {
-            tracing::warn!("the log at {} is cut short or garbled", path.display());
+            ::log::warn!("the log at {} is cut short or garbled", path.display());
         }
         Ok(damage.is_none())
     }

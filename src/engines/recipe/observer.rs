@@ -71,7 +71,7 @@ impl RecipeObserver {
 
     fn log_problem(&mut self, problem: String) {
         if problem != self.last_problem {
-            tracing::info!("the probe `ready` fails: {problem}");
+            log::info!("the probe `ready` fails: {problem}");
             self.last_problem = problem;
         }
     }

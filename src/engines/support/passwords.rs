@@ -41,7 +41,7 @@ pub struct Passwords(Option<Vec<Password>>);
 impl Passwords {
     /// An engine with data needs none of them to run, so one that cannot be read only gets a warning.
     pub fn new(read: Result<Vec<Password>, EngineError>) -> Self {
-        let warn = |why: &_| tracing::warn!("no password follows its secret, since {why}");
+        let warn = |why: &_| log::warn!("no password follows its secret, since {why}");
         Self(read.inspect_err(warn).ok())
     }
 
@@ -61,11 +61,9 @@ impl Passwords {
             }
             if let Some(text) = text.as_ref().filter(|_| note.is_some()) {
                 if accounts.set_password(account, text).await? {
-                    tracing::info!("{account} now has the password that the stack gives");
+                    log::info!("{account} now has the password that the stack gives");
                 } else {
-                    tracing::warn!(
-                        "the stack has a new password for {account}, which is no account"
-                    );
+                    log::warn!("the stack has a new password for {account}, which is no account");
                 }
             }
             accounts

@@ -35,7 +35,7 @@ impl Private {
         let private = Self::new(owner)?;
         let _ = std::fs::remove_file(SHOWN);
         if let Err(error) = std::os::unix::fs::symlink(&private.path, SHOWN) {
-            tracing::warn!("cannot make {SHOWN}, which the engine's tools need: {error}");
+            log::warn!("cannot make {SHOWN}, which the engine's tools need: {error}");
         }
         Ok(private)
     }

@@ -41,7 +41,7 @@ impl Run {
         let Some(number) = spec.registry.number_of(spec.seat) else {
             return Err(EngineError::failed("this seat has no number"));
         };
-        tracing::info!("the engine starts as {}", numbered_host(number));
+        log::info!("the engine starts as {}", numbered_host(number));
         Ok(Self { context: context.clone(), seat: seat.clone(), spec: spec.clone(), number })
     }
 
@@ -130,8 +130,8 @@ pub async fn step_before_stop(
     let began = Instant::now();
     match timeout(timing::HANDOVER.min(limit / 2), step).await {
         Ok(Ok(())) => {}
-        Ok(Err(why)) => tracing::warn!("the step before the stop failed: {why}"),
-        Err(_) => tracing::warn!("the step before the stop took too long"),
+        Ok(Err(why)) => log::warn!("the step before the stop failed: {why}"),
+        Err(_) => log::warn!("the step before the stop took too long"),
     }
     limit.saturating_sub(began.elapsed())
 }

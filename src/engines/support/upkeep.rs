@@ -51,7 +51,7 @@ impl Upkeep {
                         let _ = timeout(pause, duties.changed()).await;
                     }
                     Err(why) => {
-                        tracing::warn!("the engine's upkeep is tried again: {why}");
+                        log::warn!("the engine's upkeep is tried again: {why}");
                         sleep(timing::UPKEEP_AGAIN).await;
                     }
                 }
@@ -67,7 +67,7 @@ impl Upkeep {
         self.tasks.spawn(async move {
             while duties.wait_for(is_due).await.is_ok() {
                 if let Err(why) = passwords.follow(&mut accounts).await {
-                    tracing::warn!("the passwords do not follow their secrets yet: {why}");
+                    log::warn!("the passwords do not follow their secrets yet: {why}");
                     sleep(timing::UPKEEP_AGAIN).await;
                 } else {
                     let _ = duties.wait_for(|duty| !is_due(duty)).await;

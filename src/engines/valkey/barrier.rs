@@ -146,7 +146,7 @@ impl Worker {
             match self.mark().await {
                 Ok(()) => self.await_majority().await,
                 Err(error) => {
-                    tracing::debug!("a barrier is tried again: {error}");
+                    log::debug!("a barrier is tried again: {error}");
                     sleep(timing::POLL).await;
                     continue;
                 }

@@ -112,7 +112,7 @@ pub async fn prepare(mut context: Context, profile: &Profile) -> Result<Member, 
         )));
     }
     trial::run(&context, &options).await?;
-    options.notices.iter().for_each(|notice| tracing::info!("{notice}"));
+    options.notices.iter().for_each(|notice| log::info!("{notice}"));
     let private = Private::new(context.owner())?;
     let login = Login { socket: private.join("server.sock"), password: random::text() };
     let (acceptor, connector) = context.tls.between_members();

@@ -144,7 +144,7 @@ impl Connection {
         if common.complained_at.is_none_or(|last| last.elapsed() >= timing::REMIND) {
             common.complained_at = Some(Instant::now());
             let target = SocketAddr::new(member, self.pair.target);
-            tracing::warn!("forwarded connections wait, since {target} takes none: {error}");
+            log::warn!("forwarded connections wait, since {target} takes none: {error}");
         }
         self.pause(Some(member));
     }

@@ -212,7 +212,7 @@ impl Relay {
     }
 
     fn reset(&mut self, index: usize, error: &io::Error) {
-        tracing::debug!("a forwarded connection is reset: {error}");
+        log::debug!("a forwarded connection is reset: {error}");
         if !self.connections.remove(index).is_carried() {
             counters::TURNED_AWAY.add(1);
         }

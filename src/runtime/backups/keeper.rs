@@ -47,7 +47,7 @@ impl BackupService {
         }
         loop {
             let epoch = self.until(|duty| duty.is_keeper && duty.epoch.is_some()).await.epoch;
-            tracing::info!("this member now keeps the backups");
+            log::info!("this member now keeps the backups");
             self.change_state(|state| {
                 state.keeps = true;
                 (state.backup_due, state.test_due) = (None, None);
@@ -94,7 +94,7 @@ impl BackupService {
                 }
                 Ok(_) | Err(JobError::GivenUp) => sleep(timing::POLL).await,
                 Err(error) => {
-                    tracing::debug!("shipping the log has failed: {error}");
+                    log::debug!("shipping the log has failed: {error}");
                     // The first failure is most often that of an engine that is being stopped.
                     if count.replace(count.get() + 1) > 0 {
                         self.show(
@@ -111,7 +111,7 @@ impl BackupService {
 
     /// Waits until another member takes the duty, or it is clear that none has more of the log.
     async fn offer_the_duty(&self, turn: &Turn, offset: u64) {
-        tracing::info!("this member's log begins too late for the repository, so another may ship");
+        log::info!("this member's log begins too late for the repository, so another may ship");
         self.change_state(|state| state.lacks_log_after = Some(offset));
         tokio::select! {
             () = turn.end() => {}
@@ -161,7 +161,7 @@ impl BackupService {
     /// Notes that one kind of work has failed, or has worked again.
     fn show(&self, turn: &Turn, kind: &RefCell<Option<String>>, failure: Option<String>) {
         if kind.replace(failure.clone()) != failure {
-            failure.iter().for_each(|failure| tracing::warn!("{failure}"));
+            failure.iter().for_each(|failure| log::warn!("{failure}"));
             let kinds = [&turn.log_failure, &turn.job_failure].into_iter();
             self.change_state(|state| {
                 state.failures = kinds.filter_map(|it| it.borrow().clone()).collect()

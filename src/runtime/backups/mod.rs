@@ -169,7 +169,7 @@ impl BackupService {
 
     async fn tidy(&self, all: bool) {
         if let Err(error) = self.run(Task::Tidy { all }, std::future::pending(), &|_| {}).await {
-            tracing::debug!("cannot clean up after a backup: {error}");
+            log::debug!("cannot clean up after a backup: {error}");
         }
     }
 }

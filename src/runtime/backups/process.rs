@@ -92,7 +92,7 @@ impl BackupService {
         let show = |text: String| {
             if logged.get().elapsed() >= timing::REMIND {
                 logged.set(Instant::now());
-                tracing::info!("{text}");
+                log::info!("{text}");
             }
             if shown.get().is_none_or(|last| last.elapsed() >= timing::COPY_PROGRESS) {
                 shown.set(Some(Instant::now()));
@@ -108,7 +108,7 @@ impl BackupService {
         self.change_state(|state| (state.work, state.progress) = (None, None));
         let Outcome { text, .. } = ended?;
         if !is_restore && !text.is_empty() {
-            tracing::info!("{text}");
+            log::info!("{text}");
         }
         Ok(text)
     }

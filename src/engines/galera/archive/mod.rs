@@ -80,7 +80,7 @@ impl Backups for Archive {
         match end_in_log(&site.scratch).and_then(|end| log.start_of(&end)) {
             // A log that the user filters or encrypts would fail every further try too.
             Err(BackupError::Io(why)) if why.kind() == ErrorKind::InvalidData => {
-                tracing::warn!("no log can follow this backup: {why}");
+                ::log::warn!("no log can follow this backup: {why}");
                 Ok(None)
             }
             start => start.map(Some),
