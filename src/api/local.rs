@@ -50,7 +50,7 @@ pub fn answers<T: DeserializeOwned>(
     Ok(move || {
         let mut answer = String::new();
         let read = stream.read_line(&mut answer);
-        read.and_then(|_| Ok(serde_json::from_str(&answer)?)).map_err(no_agent)
+        read.and_then(|_| Ok(serde_json::from_slice(answer.as_bytes())?)).map_err(no_agent)
     })
 }
 
@@ -89,12 +89,8 @@ async fn answer(
     let mut request = String::new();
     let mut reader = tokio::io::BufReader::new(&mut stream).take(LARGEST_REQUEST);
     tokio::time::timeout(timing::REQUEST, reader.read_line(&mut request)).await??;
-    let answer = match serde_json::from_str(&request)? {
-        Request::Health => {
-            let status = source.status();
-            let reason = status.reason.to_string();
-            line(&if status.healthy { Reply::Done(reason) } else { Reply::Refused(reason) })
-        }
+    let answer = match serde_json::from_slice(request.as_bytes())? {
+        Request::Health => line(&health(|| source.status(), start_ends).await),
         Request::Status => line(&source.status()),
         Request::Events => line(&journal::read().events),
         Request::Command(command) if may_command(&stream) => line(&relay(&requests, command).await),

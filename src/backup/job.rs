@@ -84,8 +84,9 @@ pub struct Outcome {
 pub fn serve() -> u8 {
     process::release_signals();
     let mut line = String::new();
-    let job =
-        io::stdin().read_line(&mut line).and_then(|_| Ok(serde_json::from_str::<Job>(&line)?));
+    let job = io::stdin()
+        .read_line(&mut line)
+        .and_then(|_| Ok(serde_json::from_slice::<Job>(line.as_bytes())?));
     match job.map_err(BackupError::from).and_then(|job| job.run()) {
         Ok(outcome) => tell(&Event::Done(outcome)),
         Err(error) => tell(&Event::Failed(error.to_string())),
@@ -102,7 +103,7 @@ pub(super) fn tell(event: &Event) {
 pub(super) fn await_consent() -> io::Result<bool> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
-    Ok(serde_json::from_str(&line)?)
+    Ok(serde_json::from_slice(line.as_bytes())?)
 }
 
 impl Job {

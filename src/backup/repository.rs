@@ -212,7 +212,7 @@ impl Repository {
         if format > FORMAT {
             Err(BackupError::LaterFormat(path.into()))
         } else if self.keys.has_signed(path, content.get().as_bytes(), &hmac) {
-            serde_json::from_str(content.get()).map_err(altered)
+            serde_json::from_slice(content.get().as_bytes()).map_err(altered)
         } else if self.keys.has(&recipient) {
             Err(BackupError::Altered(path.into()))
         } else {

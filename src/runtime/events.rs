@@ -106,7 +106,7 @@ async fn keep_saved_in(home: &Home, resources: &Resources) -> io::Result<Infalli
     let seat = || resources.seat(&home.folder).map_err(io::Error::other);
     let path = seat()?.path().join(FILE);
     let mut saved = seat()?.read(path.clone()).await?;
-    match saved.as_deref().map(serde_json::from_str) {
+    match saved.as_ref().map(|json| serde_json::from_slice(json.as_bytes())) {
         Some(Ok(events)) => journal::merge(events),
         Some(Err(error)) => {
             log::warn!("{} is damaged, and is made anew: {error}", path.display())

@@ -54,7 +54,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, RecordError> {
     if envelope.sha256 != checksum(envelope.record) {
         return Err(RecordError::WrongChecksum);
     }
-    Ok(serde_json::from_str(envelope.record.get())?)
+    Ok(serde_json::from_slice(envelope.record.get().as_bytes())?)
 }
 
 fn checksum(record: &RawValue) -> String {

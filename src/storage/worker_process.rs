@@ -123,12 +123,12 @@ pub fn serve() -> u8 {
 fn answer_all(input: impl BufRead, output: impl Write + Send + 'static) {
     let mut lines = input.lines().map_while(Result::ok);
     let Some(first) = lines.next() else { return };
-    let layout = serde_json::from_str(&first).expect("this binary wrote it");
+    let layout = serde_json::from_slice(first.as_bytes()).expect("this binary wrote it");
     let worker = Arc::new(VolumeWorker::new(layout));
     let output = Arc::new(Mutex::new(output));
     for line in lines {
         let (id, message): (u64, Message) =
-            serde_json::from_str(&line).expect("this binary wrote it");
+            serde_json::from_slice(line.as_bytes()).expect("this binary wrote it");
         let worker = worker.clone();
         let output = output.clone();
         std::thread::spawn(move || {
@@ -173,7 +173,7 @@ impl Connection {
 
     pub async fn run<R: Request>(&self, request: R) -> io::Result<R::Answer> {
         let answer = self.send(request.into()).await?;
-        Ok(serde_json::from_str(answer.get())?)
+        Ok(serde_json::from_slice(answer.get().as_bytes())?)
     }
 
     async fn send(&self, message: Message) -> io::Result<Box<RawValue>> {
@@ -204,7 +204,7 @@ async fn exchange(
             }
             line = answers.next_line() => {
                 let Some(line) = line? else { break };
-                let (id, answer): (u64, Answer) = serde_json::from_str(&line)?;
+                let (id, answer): (u64, Answer) = serde_json::from_slice(line.as_bytes())?;
                 if let Some(sender) = waiting.remove(&id) {
                     let _ = sender.send(answer);
                 }

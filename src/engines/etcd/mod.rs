@@ -278,9 +278,9 @@ impl Engine for Etcd {
             .arg(seat.data().join(data::DATABASE));
         let ran = self.context.supervisor.capture(status, &self.context.spawn(Some(seat))).await;
         let (exit, output) = ran.map_err(EngineError::failed)?;
-        let position = output
-            .lines()
-            .find_map(|line| serde_json::from_str::<Value>(line).ok()?["revision"].as_u64());
+        let position = output.lines().find_map(|line| {
+            serde_json::from_slice::<Value>(line.as_bytes()).ok()?["revision"].as_u64()
+        });
         let position = position.ok_or_else(|| {
             let last_line = output.lines().last().unwrap_or_default();
             EngineError::BadData(format!("etcdutl ended with {exit}: {last_line}"))

@@ -127,7 +127,7 @@ impl Config {
 
 impl Setting {
     fn text(&self) -> String {
-        serde_json::from_str(&self.value).unwrap_or_else(|_| self.value.clone())
+        serde_json::from_slice(self.value.as_bytes()).unwrap_or_else(|_| self.value.clone())
     }
 }
 
@@ -205,7 +205,7 @@ fn refusal(args: &[OsString], name: &str, why: &str) -> String {
 
 /// The first thing that mongod says which is no mere remark of its log.
 pub(super) fn first_message(output: &str) -> String {
-    let message = |line: &str| match serde_json::from_str::<serde_json::Value>(line) {
+    let message = |line: &str| match serde_json::from_slice::<serde_json::Value>(line.as_bytes()) {
         Ok(entry) if entry["s"] == "F" || entry["s"] == "E" => {
             let text = entry["attr"]["error"]["errmsg"].as_str().or(entry["msg"].as_str());
             text.map(str::to_owned)

@@ -86,7 +86,7 @@ impl Connection {
             inbox: format!("_INBOX.{:016x}", random::number()),
         };
         let greeting = connection.line().await?;
-        let info: Value = serde_json::from_str(greeting.trim_start_matches("INFO"))?;
+        let info: Value = serde_json::from_slice(greeting.trim_start_matches("INFO").as_bytes())?;
         connection.server_id = info["server_id"].as_str().unwrap_or_default().into();
         let connect = json!({
             "name": login.user, "user": login.user, "pass": login.password, "verbose": false,

@@ -238,9 +238,10 @@ pub(super) async fn position_under_sentinel(seat: &SeatDir) -> Result<Option<u64
         offset: u64,
     }
     let Some(text) = seat.read(seat.data().join(SENTINELS_TERM)).await? else { return Ok(None) };
-    let TermFile { term, primary, offset } = serde_json::from_str(&text).map_err(|error| {
-        EngineError::BadData(format!("{SENTINELS_TERM} is unreadable: {error}"))
-    })?;
+    let TermFile { term, primary, offset } =
+        serde_json::from_slice(text.as_bytes()).map_err(|error| {
+            EngineError::BadData(format!("{SENTINELS_TERM} is unreadable: {error}"))
+        })?;
     // The server would start empty.
     if !has(seat, LOG_FOLDER).await? && !has(seat, LOG).await? {
         return Err(EngineError::BadData("its log is gone".into()));

@@ -163,7 +163,7 @@ impl BackupService {
                     continue;
                 }
             };
-            match serde_json::from_str(&line).map_err(io::Error::from)? {
+            match serde_json::from_slice(line.as_bytes()).map_err(io::Error::from)? {
                 Event::State(found) => self.note(found, matches!(job.task, Task::Ship { .. })),
                 Event::Progress(text) => progress(text),
                 Event::Moved(done, total) => {
