@@ -3,6 +3,8 @@
 
 pub mod capabilities;
 pub mod init;
+#[cfg(not(test))]
+mod no_nss;
 mod reap;
 pub mod reexec;
 mod signals;

@@ -62,7 +62,7 @@ impl Settings {
             }
         }
         let home = context.user.as_ref().map(|user| user.home.clone().into());
-        let home: PathBuf = home.or(std::env::home_dir()).unwrap_or_default();
+        let home: PathBuf = home.or(std::env::var_os("HOME").map(Into::into)).unwrap_or_default();
         // The home is the volume in the official image, and a hung volume must not hang this thread.
         let config = tokio::task::spawn_blocking(move || Config::read(sources, &home)).await;
         let mut config = config.expect("it does not panic")?;
