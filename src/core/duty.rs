@@ -1,5 +1,6 @@
 //! What a serving member's upkeep may do to the cluster.
 
+use super::engine::Peer;
 use super::registry::Registry;
 use super::{Facts, SeatState};
 
@@ -13,6 +14,8 @@ pub struct Duty {
     pub one_version: bool,
     /// This member is the primary, and no task in sight has been given other passwords.
     pub sets_passwords: bool,
+    /// The other members whose engines run.
+    pub peers: Vec<Peer>,
     /// Empty unless slotinit keeps the engine's list of members.
     pub registry: Registry,
     /// The backups need the engine's log from this offset on. `None` if there are none.
@@ -35,6 +38,7 @@ pub fn duty(facts: &Facts, same_versions: bool) -> Option<Duty> {
         all_synced: me.is_synced() && members.keys().all(|id| is_synced(*id)),
         one_version: same_versions && members.keys().all(|id| facts.is_here(*id)),
         sets_passwords: false,
+        peers: Vec::new(),
         registry: me.membership.voter_state.registry.clone(),
         log_needed_from: None,
     })

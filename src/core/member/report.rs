@@ -249,6 +249,7 @@ impl Member {
         let duty = duty::duty(&heard.facts(), heard.all_have_version(self.config.engine.version))?;
         Some(Duty {
             sets_passwords: self.role.now.leads && self.all_have_my_passwords(&heard),
+            peers: heard.peers(SeatState::is_running),
             ..duty
         })
     }

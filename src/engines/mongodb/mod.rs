@@ -5,6 +5,7 @@ pub(super) mod blueprint;
 mod config;
 mod first_data;
 mod journal;
+mod moved_members;
 mod observer;
 mod options;
 mod passwords;
@@ -18,10 +19,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bson::{RawDocumentBuf, Timestamp, rawdoc};
+use tokio::sync::Mutex;
 
 use super::support::passwords::Passwords;
 use super::support::private::Private;
@@ -31,6 +34,7 @@ use super::{
     Context, Engine, EngineTraits, Handover, HostNames, Inspection, Member, Peer, Profile, Running,
     StartSpec, Upkeep, VoterEngine,
 };
+use crate::core::Duty;
 use crate::core::Scheme;
 use crate::core::protocol::voters::VoterChange;
 use crate::core::timing;
@@ -41,6 +45,7 @@ use crate::tls;
 pub use archive::Archive;
 use config::{Config, Server};
 use first_data::Root;
+use moved_members::Addresses;
 use observer::MongoObserver;
 use passwords::MongoAccounts;
 use set::ReplicaSet;
@@ -323,8 +328,15 @@ impl Engine for MongoDb {
             run.set().ensure_root().await?;
         }
         let (client, accounts) = (run.client.another(), MongoAccounts(run.client.another()));
+        let addresses = Arc::new(Mutex::new(Addresses::new(&run.spec.peers)));
         let Self { version, allows_unsafe, .. } = *self;
-        let round = move |duty| upkeep::round(client.another(), version, allows_unsafe, duty);
+        let round = move |duty: Duty| {
+            let (mut client, addresses) = (client.another(), addresses.clone());
+            async move {
+                addresses.lock().await.follow(&duty.peers, &mut client).await?;
+                upkeep::round(client, version, allows_unsafe, duty).await
+            }
+        };
         Ok(Some(Upkeep::start(round).with_passwords(self.passwords.clone(), accounts)))
     }
 

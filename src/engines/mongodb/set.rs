@@ -23,7 +23,7 @@ pub(super) struct ReplicaSet {
     client: Client,
 }
 
-fn host(name: &str) -> String {
+pub(super) fn host(name: &str) -> String {
     format!("{}:{PORT}", name.to_lowercase())
 }
 

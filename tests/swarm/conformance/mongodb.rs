@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::MONGODB;
 use super::cluster::{Cluster, Engine};
+use super::elected::lead_on;
 use super::voters::{damaged_logs, data, distant_data};
 use crate::common::{get, run, sh, until};
 use crate::lab::{Lab, Task};
@@ -18,6 +19,7 @@ scenarios!(MONGODB =>
     long_data_of_a_distant_version_is_not_adopted = distant_version,
     long_one_member_on_a_config_file_grows_and_one_off_the_oplog_is_replaced = growth_and_oplog,
     long_a_shared_host_name_and_a_member_without_a_seat = names,
+    long_a_member_that_leads_soon_after_its_hosts_reboot_is_followed = moved_member,
 );
 scenarios!(MONGODB.newest() =>
     long_the_newest_version = super::faults::first_start_and_outage,
@@ -132,4 +134,22 @@ fn names(engine: Engine) {
     while let Ok(length) = resolver.recv(&mut question) {
         assert!(!String::from_utf8_lossy(&question[..length]).contains("gone"));
     }
+}
+
+/// A secondary that tries its old connection to that member waits 30 s, and then shuns the member.
+fn moved_member(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let victim = cluster.primary();
+    cluster.cut(victim.node);
+    cluster.crash([victim.node]);
+    cluster.boot(victim.node);
+    cluster.await_synced(3);
+
+    lead_on(&cluster, victim.node);
+    cluster.await_writes();
+    cluster.audit(3);
+    let log = cluster.log();
+    let mut shunned = log.lines().filter(|line| line.contains("Denylisting candidate"));
+    assert_eq!(shunned.find(|line| line.contains("timed out")), None);
+    assert_eq!(cluster.count("dropped the connections to"), 2);
 }
