@@ -19,6 +19,9 @@ pub struct EngineTraits {
     pub cannot_adopt: Option<&'static str>,
     pub cannot_recover: Option<&'static str>,
     pub cannot_hand_over: Option<&'static str>,
+    /// Each part of its data, such as a stream, has a leader of its own. It refuses writes to a part
+    /// while that leader changes.
+    pub leads_in_parts: bool,
     /// The user wants diverged data set aside whole, and not rewound.
     pub never_rewinds: bool,
     pub predecessor: Option<Predecessor>,

@@ -15,6 +15,9 @@ pub struct Role {
     pub successor: Option<SeatId>,
     /// Its task runs what only the primary may, or has not stopped all of that yet.
     pub runs_primary_jobs: bool,
+    /// Its engine is handing over the parts of the data that it leads, and refuses writes to
+    /// those meanwhile. New connections wait for the end of that.
+    pub hands_over_parts: bool,
 }
 
 /// A task that takes part.
@@ -46,6 +49,9 @@ pub fn leader<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
 
 /// Where new connections go. In a group, the successor can take them at once. Elsewhere they wait.
 pub fn destination<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
+    if candidates.iter().any(|candidate| candidate.role.hands_over_parts) {
+        return None;
+    }
     let leader = leader(candidates)?;
     let seat = leader.seat()?;
     // An elected primary takes new connections until it is about to stop.
@@ -114,7 +120,7 @@ pub fn next_role(me: Candidate, peers: &[Candidate], may_take: bool) -> Role {
         .successor
         .filter(|id| me.role.term == term && is_fit(id) && leader.id() != Some(*id));
     let parting = (is_me(leader) && me.task.leaving).then(|| fittest(&members)?.id()).flatten();
-    Role { term, leads: is_me(leader), successor: successor.or(parting), runs_primary_jobs: false }
+    Role { term, leads: is_me(leader), successor: successor.or(parting), ..Role::default() }
 }
 
 /// This task's role where the engine elects its own leader, which is then the primary. An engine
@@ -132,7 +138,7 @@ pub fn engines_role(me: Candidate, peers: &[Candidate]) -> Role {
     let term = if list.term > 0 { list.term } else { counted_term(me, peers, list.leads) };
     let successor = me.role.successor.filter(|id| me.role.term == term && is_fit(id));
     let parting = (list.leads && me.task.leaving).then(|| fittest(peers)?.id()).flatten();
-    Role { term, leads: list.leads, successor: successor.or(parting), runs_primary_jobs: false }
+    Role { term, leads: list.leads, successor: successor.or(parting), ..Role::default() }
 }
 
 /// Makes up a term for an engine that names none. Of two that lead, the one that began later has

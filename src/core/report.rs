@@ -82,6 +82,7 @@ impl Report {
     pub fn is_urgent(&self) -> bool {
         let Replica { standing, link, heir, has_served } = &self.task.replica;
         match standing {
+            _ if self.role.hands_over_parts => true,
             Standing::Unfenced if self.role.leads && self.role.successor.is_some() => true,
             Standing::Following { .. } if self.task.seats.iter().any(SeatState::is_witness) => {
                 false

@@ -158,6 +158,7 @@ pub enum EngineOp {
     Open,
     CanSpare(SeatId),
     Prefer(Peer),
+    HandOverParts,
     HandOver {
         successor: Peer,
         others: Vec<Peer>,

@@ -118,6 +118,12 @@ pub trait Engine {
         Ok(())
     }
 
+    /// Returns once other members lead the parts of the data that this one has led. It is called only
+    /// for an engine with `leads_in_parts`, shortly before its stop.
+    async fn hand_over_parts(&mut self) -> Result<(), EngineError> {
+        Ok(())
+    }
+
     /// `None` for an engine that does not choose its own primary.
     fn handover(&mut self) -> Option<&mut dyn Handover> {
         None

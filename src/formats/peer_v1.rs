@@ -142,6 +142,8 @@ struct Role {
     leads: bool,
     heir: Option<SeatId>,
     on_duty: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    hands_over_parts: bool,
 }
 
 impl From<primary::Role> for Role {
@@ -151,6 +153,7 @@ impl From<primary::Role> for Role {
             leads: role.leads,
             heir: role.successor,
             on_duty: role.runs_primary_jobs,
+            hands_over_parts: role.hands_over_parts,
         }
     }
 }
@@ -162,6 +165,7 @@ impl From<Role> for primary::Role {
             leads: role.leads,
             successor: role.heir,
             runs_primary_jobs: role.on_duty,
+            hands_over_parts: role.hands_over_parts,
         }
     }
 }

@@ -351,8 +351,9 @@ prop_compose! {
 prop_compose! {
     fn role()(
         term in number(), leads: bool, successor in option::of(seat_id()), runs_primary_jobs: bool,
+        hands_over_parts in proptest::bool::weighted(0.1),
     ) -> Role {
-        Role { term, leads, successor, runs_primary_jobs }
+        Role { term, leads, successor, runs_primary_jobs, hands_over_parts }
     }
 }
 

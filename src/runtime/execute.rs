@@ -236,6 +236,7 @@ impl Executor {
             }
             (EngineOp::CanSpare(seat), member) => member.engine().can_spare(seat).await?,
             (EngineOp::Prefer(successor), member) => member.engine().prefer(&successor).await?,
+            (EngineOp::HandOverParts, member) => member.engine().hand_over_parts().await?,
             (EngineOp::HandOver { successor, others }, member) => {
                 member
                     .engine()

@@ -19,6 +19,7 @@ pub(super) struct RoleState {
     pub has_resigned: bool,
     /// The engine is preparing a handover, and takes writes meanwhile.
     is_preparing: bool,
+    hands_over_parts: bool,
     /// The member that it has stepped down for, until it has a part in the next term.
     pub heir: Option<SeatId>,
 }
@@ -26,7 +27,8 @@ pub(super) struct RoleState {
 impl RoleState {
     /// New connections wait from the moment that the peers hear of a successor.
     pub fn shown(&self) -> Role {
-        if self.is_preparing { Role { successor: None, ..self.now } } else { self.now }
+        let successor = self.now.successor.filter(|_| !self.is_preparing);
+        Role { successor, hands_over_parts: self.hands_over_parts, ..self.now }
     }
 }
 
@@ -92,6 +94,7 @@ impl Member {
         self.role.wants_primary_jobs = false;
         self.role.has_resigned = true;
         self.role.is_preparing = false;
+        self.role.hands_over_parts = false;
         turn.run(Step::Hook(HookOp::Resign));
     }
 
@@ -151,6 +154,22 @@ impl Member {
         self.resign(turn);
         turn.run(Step::Net(NetOp::AwaitLastRequests));
         turn.ask(Step::Engine(step), Next::HandedOver);
+    }
+
+    /// A member that is about to stop holds new connections back while its parts get other leaders.
+    pub(super) fn hand_over_parts(&mut self, turn: &mut Turn) {
+        if primary::fittest(&self.hear(turn).candidates()).is_some() {
+            self.role.hands_over_parts = true;
+            turn.run(Step::Net(NetOp::AwaitLastRequests));
+            turn.ask(Step::Engine(EngineOp::HandOverParts), Next::PartsHandedOver);
+        }
+    }
+
+    pub(super) fn note_parts_handed_over(&mut self, handed: StepResult, turn: &mut Turn) {
+        self.role.hands_over_parts = false;
+        if let Err(error) = handed {
+            turn.log(Notice::PassedOver { error });
+        }
     }
 
     pub(super) fn note_failed_handover(&mut self, error: StepError, turn: &mut Turn) {

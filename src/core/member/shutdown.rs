@@ -140,6 +140,9 @@ impl Member {
         turn.set_reason(Reason::Stopping);
         if self.run.as_ref().is_some_and(Run::is_watched) {
             turn.run(Step::Hook(HookOp::BeforeStop));
+            if self.config.engine.leads_in_parts {
+                turn.then(Next::HandOverParts);
+            }
             if self.traits().agents_elect {
                 self.follow_successor(&self.hear(turn), turn);
             } else if was_primary {

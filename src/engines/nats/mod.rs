@@ -31,7 +31,7 @@ use async_trait::async_trait;
 use super::support::private::Private;
 use super::support::processes::Processes;
 use super::support::registered::{self, Run};
-use super::support::{KEEPS_THE_LOG, argv, has, import, not_running, variables};
+use super::support::{KEEPS_THE_LOG, argv, await_engine, has, import, not_running, variables};
 use super::{
     Context, Engine, EngineTraits, HostNames, Inspection, Member, Members, Profile, RegistryEngine,
     Running, StartSpec, Upkeep,
@@ -39,7 +39,7 @@ use super::{
 use crate::core::engine::numbered_host;
 use crate::core::protocol::registry::RegistryOptions;
 use crate::core::registry::RegistryChange;
-use crate::core::{Scheme, SeatId};
+use crate::core::{Scheme, SeatId, timing};
 use crate::error::{EngineError, FatalError};
 use crate::process::{Exit, Signal};
 use crate::storage::{Room, SeatDir, Version};
@@ -49,6 +49,8 @@ use extra_voter::ExtraVoter;
 use grammar::Written;
 use observer::NatsObserver;
 use server::Server;
+use survey::Clients;
+use wire::request_error;
 
 pub const PROFILE: Profile = Profile {
     name: "nats",
@@ -160,6 +162,7 @@ impl Engine for Nats {
             version: self.version,
             host_names: HostNames::ByNumber,
             agrees_on_encryption: true,
+            leads_in_parts: true,
             discounts_empty_votes: self.version >= [2, 12],
             cannot_adopt: Some(
                 "a cluster deletes the streams that it finds on a disk and did not make. Start on \
@@ -227,6 +230,23 @@ impl Engine for Nats {
         let stopped = self.processes.stop_by(Signal(libc::SIGINT), &self.context, limit).await;
         self.server = None;
         stopped
+    }
+
+    /// A server that just stops drops the writes in hand, and may close its routes before another
+    /// has taken over. In lame duck mode it first steps down, and takes no new clients.
+    async fn hand_over_parts(&mut self) -> Result<(), EngineError> {
+        let server = self.server()?;
+        let (mut clients, host) = (Clients::new(&server.logins), server.run.host());
+        let led = clients.survey().await.map_err(request_error)?.led_by(&host);
+        let others = clients.other_servers().await.map_err(request_error)?;
+        self.processes.signal(Signal(libc::SIGUSR2));
+        let have_moved = async || {
+            let survey = clients.survey_of(&others).await.map_err(request_error)?;
+            Ok(survey.cluster.is_some()
+                && led.iter().all(|stream| survey.leader_of(stream).is_some()))
+        };
+        await_engine("other servers lead this one's streams", timing::HANDOVER_CALL, have_moved)
+            .await
     }
 
     async fn can_spare(&mut self, member: SeatId) -> Result<(), EngineError> {

@@ -22,6 +22,21 @@ pub struct Survey {
     pub cluster: Option<Group>,
 }
 
+impl Survey {
+    /// The server that says of itself that it leads this stream.
+    pub fn leader_of(&self, stream: &str) -> Option<&str> {
+        let mut copies = self.streams.get(stream)?.iter();
+        copies.find(|(host, copy)| copy.group.leader == **host).map(|(host, _)| host.as_str())
+    }
+
+    /// The streams that this server leads, and of which another has a copy.
+    pub fn led_by(&self, host: &str) -> Vec<String> {
+        let shared =
+            self.streams.iter().filter(|(_, copies)| copies.len() > 1).map(|(name, _)| name);
+        shared.filter(|name| self.leader_of(name) == Some(host)).cloned().collect()
+    }
+}
+
 /// One server's copy of a stream.
 #[derive(Clone, Default, Deserialize)]
 pub struct Replica {
@@ -109,6 +124,10 @@ pub struct Clients {
     pub streams: Client,
 }
 
+fn subjects_of(ids: &BTreeSet<String>) -> Vec<String> {
+    ids.iter().map(|id| format!("$SYS.REQ.SERVER.{id}")).collect()
+}
+
 impl Clients {
     pub fn new(logins: &Logins) -> Self {
         let Logins { system, streams } = logins.clone();
@@ -146,10 +165,24 @@ impl Clients {
     /// A server that does not answer counts as absent, and so vouches for nothing.
     pub async fn survey(&mut self) -> io::Result<Survey> {
         let ids = self.other_servers().await?;
-        let others = ids.iter().map(|id| format!("$SYS.REQ.SERVER.{id}"));
+        let mut survey =
+            self.ask_each([subjects_of(&ids), vec![OWN_SERVER.into()]].concat()).await?;
+        if survey.cluster.is_some() {
+            survey.names = self.names().await.ok();
+        }
+        Ok(survey)
+    }
+
+    /// The copies on the servers with these ids. It asks nothing of this server, which answers no
+    /// request in lame duck mode.
+    pub async fn survey_of(&mut self, ids: &BTreeSet<String>) -> io::Result<Survey> {
+        self.ask_each(subjects_of(ids)).await
+    }
+
+    async fn ask_each(&mut self, servers: Vec<String>) -> io::Result<Survey> {
         let question = json!({"accounts": true, "streams": true, "config": true});
         let mut survey = Survey::default();
-        for server in others.chain([OWN_SERVER.into()]) {
+        for server in servers {
             let subject = format!("{server}.JSZ");
             let Answer { server: Server { name: host }, data } = match self
                 .system
@@ -167,9 +200,6 @@ impl Clients {
                 let copies = survey.streams.entry(replica.name.clone()).or_default();
                 copies.insert(host.clone(), replica);
             }
-        }
-        if survey.cluster.is_some() {
-            survey.names = self.names().await.ok();
         }
         Ok(survey)
     }

@@ -47,6 +47,10 @@ impl Processes {
         })
     }
 
+    pub fn signal(&self, signal: Signal) {
+        self.0.iter().for_each(|child| child.signal(signal));
+    }
+
     /// Sends a signal after each pause, until the future is dropped.
     pub fn repeat_signal<T>(
         &self,

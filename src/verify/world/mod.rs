@@ -218,7 +218,11 @@ impl World {
                     is_witness: self.witness == Some(host),
                     ..Policy::new(scheme)
                 },
-                engine: EngineTraits { version: self.version, ..EngineTraits::default() },
+                engine: EngineTraits {
+                    version: self.version,
+                    leads_in_parts: scheme.protocol().traits().keeps_registry,
+                    ..EngineTraits::default()
+                },
                 driver: String::new(),
                 fingerprint: String::new(),
                 cluster: String::new(),

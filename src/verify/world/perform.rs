@@ -116,7 +116,7 @@ impl World {
                     EngineError::Config("the data is of another major version".into()).into()
                 );
             }
-            EngineOp::CanOpen { .. } => {}
+            EngineOp::CanOpen { .. } | EngineOp::HandOverParts => {}
             EngineOp::CheckLog(folder) => {
                 let data = &self.engines.disks[self.held_disk(task, &folder)].data;
                 return Ok(Outcome::Answer(data.as_ref().is_none_or(|data| !data.torn)));

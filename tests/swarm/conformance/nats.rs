@@ -17,6 +17,7 @@ scenarios!(NATS =>
     long_the_example = super::moving_in::example,
     long_a_stranger_and_foreign_data_are_refused = super::particular::refusals,
     long_the_release_is_updated_under_writes_and_rolled_back = super::faults::update_from_the_release_and_back,
+    long_a_server_hands_its_streams_over_before_it_stops = handover,
     long_no_stream_is_left_on_one_disk = streams,
     long_a_copy_that_was_cut_short_is_replaced = cut_copy,
     long_a_lone_member_with_a_users_config_grows = lone_member,
@@ -210,4 +211,12 @@ fn lone_member(engine: Engine) {
     cluster.wipe(task.node);
     cluster.boot(task.node);
     cluster.audit(3);
+}
+
+fn handover(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    cluster.await_writes();
+    cluster.roll(|| cluster.update("--force"));
+    assert_eq!(cluster.count("Entering lame duck mode"), 3);
+    cluster.assert_never_said("other servers lead this one's streams");
 }
