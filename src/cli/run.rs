@@ -11,7 +11,6 @@ use crate::config::secret::Secrets;
 use crate::config::table::Values;
 use crate::config::target::Target;
 use crate::config::{self, Basics, Cluster};
-use crate::core::Policy;
 use crate::engines::{Context, Kind, Mode};
 use crate::error::FatalError;
 use crate::hooks::HookRunner;
@@ -202,7 +201,7 @@ impl Launch<'_> {
         let backups = super::backup::settings(self.values, &cluster, &volume)?;
         let has_backups = backups.as_ref().is_some_and(|backups| backups.own.is_some());
         let tls = Tls::new(self.values, &settings, &secrets)?;
-        let Policy { has_witness, is_witness, .. } = settings.policy;
+        let is_witness = settings.policy.is_witness;
         let setup = member::Setup {
             page: Page::new(self.values, &settings, Some(&tls))?,
             backups,
@@ -224,7 +223,6 @@ impl Launch<'_> {
                 user,
                 secrets,
                 has_backups,
-                has_witness,
                 is_witness,
                 tls,
             };

@@ -121,7 +121,8 @@ pub const DOWN_AFTER: Duration = secs(5);
 pub const STREAM_SILENCE: Duration = secs(4);
 /// Between a node's rounds, and at least between questions to a peer, while clients wait for a primary.
 pub const ROUND_URGENT: Duration = millis(15);
-/// For how long the rounds stay that quick. An election that takes longer waits for something else.
+/// For how long the rounds stay that quick. An election or a standby that takes longer waits for
+/// something else.
 pub const URGENCY: Duration = secs(3);
 /// Between looks at an engine during a step that clients wait for.
 pub const POLL_URGENT: Duration = millis(4);

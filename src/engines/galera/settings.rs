@@ -17,8 +17,8 @@ const PROVIDERS: &[&str] =
     &["/usr/lib/galera/libgalera_smm.so", "/usr/lib64/galera-4/libgalera_smm.so"];
 /// The first that can refuse a write which it would not replicate.
 const OLDEST: Version = [10, 6];
-/// While an engine is evicted, the group waits this long twice when it loses another. With Galera's
-/// own 5 s, writes beside a witness would then stop for over 10 s.
+/// Writes stop for this long when a member dies, and twice as long while an engine is evicted.
+/// Galera's own default is 5 s.
 const QUICK_SUSPICION: &str = "evs.suspect_timeout=PT3S";
 /// Commits wait while the group admits a joiner, which can miss a message while it still connects.
 /// Galera's own default sends that again only after 1 s.
@@ -101,8 +101,7 @@ impl Settings {
         if !provider_options.contains("evs.join_retrans_period") {
             provider_options = format!("{QUICK_RESEND};{provider_options}");
         }
-        if context.has_witness
-            && !provider_options.contains("evs.suspect_timeout")
+        if !provider_options.contains("evs.suspect_timeout")
             && !provider_options.contains("evs.keepalive_period")
         {
             provider_options = format!("{QUICK_SUSPICION};{provider_options}");

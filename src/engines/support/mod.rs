@@ -41,9 +41,7 @@ pub struct Context {
     pub secrets: Secrets,
     /// The cluster has a repository, to which it sends backups.
     pub has_backups: bool,
-    /// One task of the service is a witness.
-    pub has_witness: bool,
-    /// This task is that one. It votes, and runs no engine on data.
+    /// This task is the service's witness. It votes, and runs no engine on data.
     pub is_witness: bool,
     pub tls: Tls,
 }
