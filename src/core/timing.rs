@@ -105,7 +105,7 @@ pub const LATE_WRITES: Duration = secs(50);
 pub const MISSING_NAMES: Duration = secs(60);
 /// A GlusterFS client can show a file as it was up to 1.1 s ago, even with O_DIRECT.
 pub const STALE: Duration = millis(1200);
-/// Between a holder's looks for a request, and how long a request stands without a renewal.
+/// Between a holder's looks for a request on shared storage, and how long a request stands without a renewal.
 pub const REQUESTS: Duration = ROUND_STEADY.checked_div(3).unwrap();
 pub const REQUEST_LAPSE: Duration = secs(5);
 /// For a standby that `handover` has named to ask for the seat. An NFSv3 client that is told to wait,

@@ -273,13 +273,14 @@ impl Held {
 
     /// Returns only when the lease is gone.
     async fn listen(&self) {
+        let pace = if self.volume.is_shared() { timing::REQUESTS } else { timing::ROUND_STEADY };
         loop {
             match self.volume.run(CheckLease(self.id)).await {
                 Ok(LeaseCheck::Held { wanted }) => self.wanted.store(wanted, Relaxed),
                 Ok(LeaseCheck::Deleted) => return,
                 Err(error) => log::debug!("cannot look for requests: {error}"),
             }
-            tokio::time::sleep(crate::ticks::until_tick(timing::REQUESTS)).await;
+            tokio::time::sleep(crate::ticks::until_tick(pace)).await;
         }
     }
 }
