@@ -33,6 +33,8 @@ pub enum Timer {
     Successor,
     /// Runs while the agents should elect a primary, and none is open.
     Election,
+    /// Runs while a standby has a source, and does not serve.
+    CatchingUp,
     /// Runs from the operator's last order.
     Orders,
     /// Runs while this member is absent, after it has left in good order.

@@ -271,7 +271,9 @@ impl Member {
             && !turn.timers.is_within(&Timer::MemberUnheard, timing::SILENT_PRIMARY);
         if *plan == Plan::Serve && is_steady {
             turn.actions.pace = Pace::Steady;
-        } else if turn.timers.is_within(&Timer::Election, timing::URGENCY) {
+        } else if turn.timers.is_within(&Timer::Election, timing::URGENCY)
+            || turn.timers.is_within(&Timer::CatchingUp, timing::URGENCY)
+        {
             turn.actions.pace = Pace::Urgent;
         }
     }

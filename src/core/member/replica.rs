@@ -44,6 +44,8 @@ impl Member {
             };
             let is_under_way = heard.facts().working().is_none();
             turn.timers.run_while(Timer::Election, is_under_way);
+            let follows = matches!(heard.me.replica.standing, Standing::Following { .. });
+            turn.timers.run_while(Timer::CatchingUp, follows && !is_witness && !self.serves());
         }
     }
 
