@@ -138,7 +138,10 @@ fn timed_cut_off(
     let new = new.unwrap_or_else(|| Container::saver(&two, None, "new"));
     new.job.await_words("started");
     let seconds = cut.elapsed().as_secs_f64();
-    eprintln!("{file_system:?}: the successor wrote {seconds:.1} s after the cut");
+    eprintln!(
+        "{file_system:?}: the successor wrote {seconds:.1} s after the cut:\n{}",
+        new.job.output()
+    );
     storage.heal(1);
     // An evicted Ceph client never returns.
     if !matches!(file_system, CephFuse | CephKernel) {
