@@ -8,12 +8,14 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 
+use super::status::Status;
 use crate::core::commands::{Command, Refusal};
 use crate::core::timing;
 use crate::error::FatalError;
@@ -68,11 +70,12 @@ pub fn serve(
     let listener = UnixListener::bind_addr(&address()?)?;
     listener.set_nonblocking(true)?;
     let listener = tokio::net::UnixListener::from_std(listener)?;
+    let start_ends = Instant::now() + timing::FIRST_CHECK;
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
-                    drop(tokio::spawn(answer(source.clone(), requests.clone(), stream)))
+                    drop(tokio::spawn(answer(source.clone(), requests.clone(), stream, start_ends)))
                 }
                 Err(_) => tokio::time::sleep(timing::ACCEPT_RETRY).await,
             }
@@ -85,6 +88,7 @@ async fn answer(
     source: Arc<dyn StatusSource>,
     requests: mpsc::Sender<CommandRequest>,
     mut stream: tokio::net::UnixStream,
+    start_ends: Instant,
 ) -> io::Result<()> {
     let mut request = String::new();
     let mut reader = tokio::io::BufReader::new(&mut stream).take(LARGEST_REQUEST);
@@ -109,6 +113,20 @@ async fn answer(
         )),
     };
     stream.write_all(&answer).await
+}
+
+/// Until `start_ends`, it waits for the task to turn healthy.
+async fn health(mut look: impl FnMut() -> Status, start_ends: Instant) -> Reply {
+    loop {
+        let status = look();
+        if status.healthy {
+            return Reply::Done(status.reason.to_string());
+        }
+        if Instant::now() >= start_ends {
+            return Reply::Refused(status.reason.to_string());
+        }
+        tokio::time::sleep(timing::POLL).await;
+    }
 }
 
 /// Passes the replies on until the last, or until the caller hangs up.
@@ -158,4 +176,19 @@ fn line(message: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(message).expect("a message is plain data");
     line.push(b'\n');
     line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_an_early_health_check_waits_for_the_task() {
+        for (patience, passes) in [(timing::LONG_GONE, true), (std::time::Duration::ZERO, false)] {
+            let mut answers = [false, false, true].into_iter();
+            let look = || Status { healthy: answers.next().unwrap(), ..Status::default() };
+            let reply = health(look, Instant::now() + patience).await;
+            assert_eq!(matches!(reply, Reply::Done(_)), passes);
+        }
+    }
 }

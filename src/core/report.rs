@@ -73,6 +73,13 @@ impl Report {
         Some(self.stored.iter().find(|it| it.kind == Kind::Seat && it.name == *name)?.bytes)
     }
 
+    /// It has been a member, and does not serve. An empty seat never looks beyond DNS, so
+    /// that new tasks cannot found a cluster before DNS has had time to show an old one.
+    pub fn seeks_members(&self) -> bool {
+        let knows_others = |seat: &SeatState| !seat.membership.roster.is_empty();
+        !self.ready && self.task.seats.first().is_some_and(knows_others)
+    }
+
     /// It is leaving, or giving up the primary role.
     pub fn is_departing(&self) -> bool {
         self.task.leaving || self.role.successor.is_some()

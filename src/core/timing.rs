@@ -51,6 +51,9 @@ pub const CONNECTION: Duration = secs(120);
 pub const SETTLE: Duration = secs(3);
 /// The time after which a task turns healthy if DNS lists peers and none of them answers.
 pub const SETTLE_UNANSWERED: Duration = secs(15);
+/// During this time from a task's start, its health check waits for it to turn healthy. Swarm would
+/// otherwise learn of that only at the next check.
+pub const FIRST_CHECK: Duration = secs(9);
 /// For the member on a task's local disk to be told to stop, before the task makes a seat beside it.
 pub const NEIGHBOUR: Duration = secs(30);
 /// A program that has run this briefly on an unused volume gives way to a used one. Swarm's DNS
@@ -256,4 +259,5 @@ pub const LIST_CLAIMS: Duration = secs(1);
 pub const COPY_PROGRESS: Duration = secs(1);
 
 const _: () = assert!(REPORT_AGE.as_millis() > EXCHANGE.as_millis() + PEER_POLL_LARGE.as_millis());
+const _: () = assert!(FIRST_CHECK.as_millis() < STATEMENT.as_millis());
 const _: () = assert!(REQUEST.as_millis() / 2 > PEER_POLL_LARGE.as_millis());

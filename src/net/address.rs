@@ -54,7 +54,12 @@ pub fn any() -> Option<IpAddr> {
 }
 
 pub fn all() -> impl Iterator<Item = IpAddr> {
-    interfaces().into_iter().map(|(_, net)| net.addr())
+    networks().map(|net| net.addr())
+}
+
+/// Each of this task's addresses, with the length of its network's prefix.
+pub(super) fn networks() -> impl Iterator<Item = IpNet> {
+    interfaces().into_iter().map(|(_, net)| net)
 }
 
 pub fn is_own(address: IpAddr) -> bool {

@@ -126,6 +126,10 @@ impl Directory {
         heard
     }
 
+    pub fn lists_nobody(&self) -> bool {
+        self.listed.values().all(BTreeSet::is_empty)
+    }
+
     fn is_listed(&self, address: IpAddr) -> bool {
         self.listed.values().any(|addresses| addresses.contains(&address))
     }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::directory::{Directory, Outcome};
 use super::dns::Dns;
 use super::wire::{self, Answer, Keys, Question, Signed, Unchanged};
-use super::{PeerReports, Report, address, http};
+use super::{PeerReports, Report, address, http, neighbours};
 use crate::config::Cluster;
 use crate::core::timing;
 use crate::error::FatalError;
@@ -69,6 +69,9 @@ impl Exchange {
                 this.list(&name, Vec::new());
                 tokio::spawn(this.clone().keep_listed(name, Some(dns)));
             }
+        }
+        if neighbours::apply_to(settings) {
+            tokio::spawn(this.clone().ask_neighbours());
         }
         Ok(this)
     }
@@ -140,6 +143,32 @@ impl Exchange {
                 timing::DNS_POLL_FAST
             })
             .await;
+        }
+    }
+
+    /// Finds the other members after an outage, some seconds before DNS would list them.
+    async fn ask_neighbours(self: Arc<Self>) {
+        // Beside a live cluster, DNS has answered by then.
+        sleep(timing::DNS_POLL_FAST).await;
+        let seeks = self.own.clone().wait_for(|own| own.seeks_members()).await.is_ok();
+        if seeks && self.directory().lists_nobody() {
+            for address in neighbours::addresses(self.address.get().copied()) {
+                tokio::spawn(self.clone().ask_neighbour(address));
+            }
+        }
+    }
+
+    /// An address that gives no report is another service's, or nobody's, and leaves no trace.
+    async fn ask_neighbour(self: Arc<Self>, address: IpAddr) {
+        while self.own.borrow().seeks_members() && self.directory().lists_nobody() {
+            match self.ask(address, &mut None).await {
+                Outcome::Report(_) => return self.meet(address),
+                Outcome::Stranger => return,
+                Outcome::Silent if self.own.borrow().healthy => {
+                    sleep(timing::PEER_POLL_LARGE).await
+                }
+                Outcome::Silent => sleep(timing::PEER_POLL_FAST).await,
+            }
         }
     }
 

@@ -7,6 +7,7 @@ mod exchange;
 pub mod forward;
 pub mod hosts;
 pub mod http;
+mod neighbours;
 #[cfg(test)]
 pub mod tests;
 pub mod wire;

@@ -22,6 +22,7 @@ scenarios!(ETCD =>
     long_the_release_is_updated_under_writes_and_rolled_back = super::faults::update_from_the_release_and_back,
     long_a_hang_a_full_disk_and_a_hasty_discard = super::faults::hang_full_disk_and_hasty_discard,
     long_adoption_and_a_new_secret = super::moving_in::adoption_and_new_secret,
+    long_members_meet_after_an_outage_before_dns_lists_them = super::faults::outage_without_dns,
     long_the_example = super::moving_in::example,
     long_a_cut_log_makes_up_no_majority_and_a_garbled_one_is_replaced = damaged_wal,
     long_data_of_a_distant_version_is_not_adopted = distant_version,

@@ -236,3 +236,18 @@ pub fn hang_full_disk_and_hasty_discard(engine: Engine) {
     cluster.slotinit(&cluster.task_on(2), "discard --yes").fails(1, "too few members are synced");
     cluster.await_writes();
 }
+
+/// The new tasks have their first health check after an hour, so DNS lists none of them.
+pub fn outage_without_dns(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let old = cluster.tasks();
+    cluster.update("--health-interval 1h --update-parallelism 0");
+    until("new tasks serve", || {
+        let tasks = cluster.tasks();
+        tasks.len() == 3 && tasks.iter().all(|task| !old.contains(task) && task.sees_synced(3))
+    });
+    for task in cluster.tasks() {
+        let line = format!("inspect --format {{{{.State.Health.Status}}}} {}", task.container);
+        assert_eq!(cluster.docker(task.node, &line).ok(), "starting");
+    }
+}
