@@ -103,10 +103,10 @@ impl Connection {
                 }
             }
             State::Pausing { chosen, until } if *chosen != wanted || now >= *until => {
-                self.connect(wanted, common);
+                self.connect(wanted, common)?;
             }
             State::Connecting { member, .. } if Some(*member) != wanted => {
-                self.connect(wanted, common)
+                self.connect(wanted, common)?
             }
             &mut State::Connecting { member, until, .. } if now >= until => {
                 self.fail(member, &io::ErrorKind::TimedOut.into(), common);
@@ -123,8 +123,11 @@ impl Connection {
         matches!(self.state, State::Carrying { .. })
     }
 
-    fn connect(&mut self, member: Option<IpAddr>, common: &mut Common) {
-        let Some(member) = member else { return self.pause(None) };
+    fn connect(&mut self, member: Option<IpAddr>, common: &mut Common) -> io::Result<()> {
+        let Some(member) = member else {
+            self.pause(None);
+            return Ok(());
+        };
         let begun =
             TcpStream::connect(SocketAddr::new(member, self.pair.target)).and_then(|mut stream| {
                 socket::tune(&stream)?;
@@ -133,10 +136,17 @@ impl Connection {
         match begun {
             Ok(stream) => {
                 let until = Instant::now() + timing::EXCHANGE;
+                // A server in this very task has answered already.
+                let is_connected = stream.peer_addr().is_ok();
                 self.state = State::Connecting { server: End::new(stream), member, until };
+                if is_connected {
+                    self.client.expect_news();
+                    return self.begin_to_carry();
+                }
             }
             Err(error) => self.fail(member, &error, common),
         }
+        Ok(())
     }
 
     /// Each waiting connection tries five times a second, so the log has only one failure in a while.

@@ -33,6 +33,11 @@ impl End {
         }
     }
 
+    /// Has the next pass try a read, without waiting for the poll's word.
+    pub fn expect_news(&mut self) {
+        self.has_news = true;
+    }
+
     pub fn note(&mut self, event: &Event) {
         self.has_hung_up |= event.is_read_closed() || event.is_error();
         self.has_news |= event.is_readable() || self.has_hung_up;

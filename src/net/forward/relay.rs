@@ -173,6 +173,9 @@ impl Relay {
                     let (pair, server) = (self.ports[port].pair, Token(2 * index + 1));
                     self.connections.insert(Connection::new(client, pair, server, self.patience));
                     self.act(index, Connection::review);
+                    // The server then finds the first request waiting, and is woken only once.
+                    self.busy.push(index);
+                    self.carry();
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     self.ports[port].may_have_clients = false;
