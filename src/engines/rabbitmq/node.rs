@@ -29,6 +29,7 @@ const MODULES: &[(&str, &str)] = modules![
     "slotinit_discovery.erl",
     "slotinit_global.erl",
     "slotinit_lost_write.erl",
+    "slotinit_names.erl",
     "slotinit_removal.erl",
     "slotinit_replicas.erl",
     "slotinit_risks.erl",

@@ -22,6 +22,7 @@ scenarios!(RABBITMQ =>
     long_a_hung_member_and_a_cut_log_lose_nothing = hang_and_cut_log,
     long_a_replica_that_cannot_read_its_log_is_copied_anew = unreadable_replica,
     long_a_power_loss_in_the_boot_after_a_crash_empties_no_table = power_loss_in_a_boot,
+    long_a_queue_outlives_an_outage_just_after_its_declaration = outage_after_a_declaration,
     long_an_emptied_list_of_feature_flags_is_put_back = emptied_feature_flags,
     long_a_node_that_has_lost_a_vital_part_starts_again = lost_parts,
     long_a_node_that_waits_for_a_lost_write_starts_again = lost_write,
@@ -334,6 +335,30 @@ fn power_loss_in_a_boot(engine: Engine) {
 
 fn eval(cluster: &Cluster, task: &Task, code: &str) -> Ran {
     shell(cluster, task, &format!("rabbitmqctl eval '{code}.'"))
+}
+
+/// What such an outage leaves is made by hand, since it has only half a second in which to strike.
+fn outage_after_a_declaration(engine: Engine) {
+    let cluster = Cluster::running(engine, 3);
+    let strike_after = |damage: &str| {
+        let old = cluster.tasks();
+        let everywhere = format!("erpc:multicall([node() | nodes()], fun() -> {damage} end)");
+        assert_eq!(eval(&cluster, &old[0], &everywhere).ok().matches("{ok,ok}").count(), 3);
+        old.iter().for_each(|task| task.signal(Signal::SIGKILL));
+        until("they are gone", || cluster.tasks().iter().all(|task| !old.contains(task)));
+        cluster.await_synced(3);
+        cluster.await_writes();
+    };
+    strike_after(
+        "#{names := #{directory_rev := Names}} = ra_system:fetch(quorum_queues), \
+         ok = dets:delete_all_objects(Names), dets:sync(Names)",
+    );
+    cluster.audit(3);
+
+    // The replicas of this queue have not even been made.
+    strike_after(
+        "Id = {list_to_atom(\"%2F_writes\"), node()}, ra:force_delete_server(quorum_queues, Id)",
+    );
 }
 
 /// A full disk ends these processes, but only if they write just then.

@@ -31,6 +31,7 @@ boot() ->
     Start = setting(start),
     configure(Start),
     slotinit_dets:repair_all(),
+    slotinit_names:restore_all(),
     slotinit_control:start(),
     slotinit_global:start(),
     slotinit_lost_write:start(),

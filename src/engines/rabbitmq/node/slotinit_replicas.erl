@@ -51,6 +51,7 @@ catch_up(Since) ->
                 caught_up ->
                     ok;
                 no_leader ->
+                    [ra:trigger_election(server(Q, node())) || not is_stream(Q), is_blank(Q)],
                     %% After a recovery, a stream lists its lost replicas until it has a writer.
                     CanElect = slotinit:is_majority(Running, Holders) orelse
                         slotinit:setting(start) =:= <<"recover">>,
@@ -65,6 +66,13 @@ catch_up(Since) ->
         end,
         queues()),
     join_coordinator(IsPatient).
+
+%% Only the declaration of a quorum queue begins its first election, and a crash can cut that short.
+-spec is_blank(amqqueue:amqqueue()) -> boolean().
+is_blank(Q) ->
+    IsEmpty = fun(Node) -> maps:get(last_index, metrics(server(Q, Node)), unknown) =:= 0 end,
+    Holders = holders(Q),
+    lists:member(node(), Holders) andalso Holders -- [node() | nodes()] =:= [] andalso lists:all(IsEmpty, Holders).
 
 -spec wait(io:format(), [term()]) -> no_return().
 wait(Format, Values) -> throw({refused, text(Format, Values)}).
