@@ -158,7 +158,7 @@ impl Member {
 
     /// A member that is about to stop holds new connections back while its parts get other leaders.
     pub(super) fn hand_over_parts(&mut self, turn: &mut Turn) {
-        if primary::fittest(&self.hear(turn).candidates()).is_some() {
+        if !self.is_out_of_time(turn) && primary::fittest(&self.hear(turn).candidates()).is_some() {
             self.role.hands_over_parts = true;
             turn.run(Step::Net(NetOp::AwaitLastRequests));
             turn.ask(Step::Engine(EngineOp::HandOverParts), Next::PartsHandedOver);

@@ -27,11 +27,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::time::{sleep, timeout};
 
 use super::support::private::Private;
 use super::support::processes::Processes;
 use super::support::registered::{self, Run};
-use super::support::{KEEPS_THE_LOG, argv, await_engine, has, import, not_running, variables};
+use super::support::{KEEPS_THE_LOG, argv, has, import, not_running, variables};
 use super::{
     Context, Engine, EngineTraits, HostNames, Inspection, Member, Members, Profile, RegistryEngine,
     Running, StartSpec, Upkeep,
@@ -236,17 +237,18 @@ impl Engine for Nats {
     /// has taken over. In lame duck mode it first steps down, and takes no new clients.
     async fn hand_over_parts(&mut self) -> Result<(), EngineError> {
         let server = self.server()?;
-        let (mut clients, host) = (Clients::new(&server.logins), server.run.host());
-        let led = clients.survey().await.map_err(request_error)?.led_by(&host);
-        let others = clients.other_servers().await.map_err(request_error)?;
-        self.processes.signal(Signal(libc::SIGUSR2));
-        let have_moved = async || {
-            let survey = clients.survey_of(&others).await.map_err(request_error)?;
-            Ok(survey.cluster.is_some()
-                && led.iter().all(|stream| survey.leader_of(stream).is_some()))
+        let mut clients = Clients::new(&server.logins);
+        let handover = async {
+            let led = clients.streams_led_here().await?;
+            let others = clients.other_servers().await?;
+            self.processes.signal(Signal(libc::SIGUSR2));
+            while !clients.survey_of(&others).await?.has_leaders_for(&led) {
+                sleep(timing::ROUND_URGENT).await;
+            }
+            Ok(())
         };
-        await_engine("other servers lead this one's streams", timing::HANDOVER_CALL, have_moved)
-            .await
+        let late = || EngineError::Unreachable("no other server has taken over in time".into());
+        timeout(timing::HANDOVER_CALL, handover).await.map_err(|_| late())?.map_err(request_error)
     }
 
     async fn can_spare(&mut self, member: SeatId) -> Result<(), EngineError> {

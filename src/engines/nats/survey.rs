@@ -23,18 +23,15 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// The server that says of itself that it leads this stream.
-    pub fn leader_of(&self, stream: &str) -> Option<&str> {
-        let mut copies = self.streams.get(stream)?.iter();
-        copies.find(|(host, copy)| copy.group.leader == **host).map(|(host, _)| host.as_str())
+    /// Whether the servers that have answered lead the cluster and each of these streams.
+    pub fn has_leaders_for(&self, streams: &[String]) -> bool {
+        let has_leader = |name| self.streams.get(name).is_some_and(|it| it.iter().any(leads));
+        self.cluster.is_some() && streams.iter().all(has_leader)
     }
+}
 
-    /// The streams that this server leads, and of which another has a copy.
-    pub fn led_by(&self, host: &str) -> Vec<String> {
-        let shared =
-            self.streams.iter().filter(|(_, copies)| copies.len() > 1).map(|(name, _)| name);
-        shared.filter(|name| self.leader_of(name) == Some(host)).cloned().collect()
-    }
+fn leads((host, copy): (&String, &Replica)) -> bool {
+    copy.group.leader == *host
 }
 
 /// One server's copy of a stream.
@@ -177,6 +174,15 @@ impl Clients {
     /// request in lame duck mode.
     pub async fn survey_of(&mut self, ids: &BTreeSet<String>) -> io::Result<Survey> {
         self.ask_each(subjects_of(ids)).await
+    }
+
+    /// The streams that this server leads, and that another could.
+    pub async fn streams_led_here(&mut self) -> io::Result<Vec<String>> {
+        let mut own = self.ask_each(vec![OWN_SERVER.into()]).await?.streams;
+        own.retain(|_, copies| {
+            copies.iter().any(|it| leads(it) && !it.1.group.followers.is_empty())
+        });
+        Ok(own.into_keys().collect())
     }
 
     async fn ask_each(&mut self, servers: Vec<String>) -> io::Result<Survey> {

@@ -218,5 +218,5 @@ fn handover(engine: Engine) {
     cluster.await_writes();
     cluster.roll(|| cluster.update("--force"));
     assert_eq!(cluster.count("Entering lame duck mode"), 3);
-    cluster.assert_never_said("other servers lead this one's streams");
+    cluster.assert_never_said("no other server has taken over");
 }
