@@ -101,9 +101,9 @@ impl Settings {
         if !provider_options.contains("evs.join_retrans_period") {
             provider_options = format!("{QUICK_RESEND};{provider_options}");
         }
-        if !provider_options.contains("evs.suspect_timeout")
-            && !provider_options.contains("evs.keepalive_period")
-        {
+        // Galera refuses a time-out that is too short for either period.
+        let related = ["evs.suspect_timeout", "evs.keepalive_period", "evs.inactive_check_period"];
+        if !related.iter().any(|name| provider_options.contains(name)) {
             provider_options = format!("{QUICK_SUSPICION};{provider_options}");
         }
         // The tool that puts a full copy in place does not let the last value win.
