@@ -328,7 +328,7 @@ impl Engine for MongoDb {
             run.set().ensure_root().await?;
         }
         let (client, accounts) = (run.client.another(), MongoAccounts(run.client.another()));
-        let addresses = Arc::new(Mutex::new(Addresses::new(&run.spec.peers)));
+        let addresses = Arc::new(Mutex::new(Addresses::default()));
         let Self { version, allows_unsafe, .. } = *self;
         let round = move |duty: Duty| {
             let (mut client, addresses) = (client.another(), addresses.clone());

@@ -16,23 +16,18 @@ use crate::engines::Peer;
 use crate::error::EngineError;
 
 /// Where the server's connections lead, by each member's name.
+#[derive(Default)]
 pub(super) struct Addresses(BTreeMap<String, IpAddr>);
 
 impl Addresses {
-    /// `peers` are those that the server was started beside.
-    pub fn new(peers: &[Peer]) -> Self {
-        Self(peers.iter().map(|peer| (peer.name.clone(), peer.address)).collect())
-    }
-
     pub async fn follow(&mut self, peers: &[Peer], client: &mut Client) -> Result<(), EngineError> {
         for Peer { name, address, .. } in peers {
-            if self.0.get(name) == Some(address) {
-                continue;
-            }
-            let drop = rawdoc! {"dropConnections": 1, "hostAndPort": [host(name)]};
-            client.call("admin", drop, timing::PROBE).await?;
-            if let Some(old) = self.0.insert(name.clone(), *address) {
-                log::info!("dropped the connections to {old}, since {name} is now at {address}");
+            let known = self.0.entry(name.clone()).or_insert(*address);
+            if known != address {
+                let drop = rawdoc! {"dropConnections": 1, "hostAndPort": [host(name)]};
+                client.call("admin", drop, timing::PROBE).await?;
+                log::info!("dropped the connections to {known}, since {name} is now at {address}");
+                *known = *address;
             }
         }
         Ok(())
