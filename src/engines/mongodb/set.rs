@@ -69,7 +69,9 @@ impl ReplicaSet {
     pub async fn found(&mut self, name: &str, spec: &StartSpec) -> Result<(), EngineError> {
         let own = |id| member(id, spec.seat, &spec.name, 1);
         let Some(config) = config_if_any(&mut self.client).await? else {
-            let config = doc! {"_id": name, "members": [own(0)]};
+            // Writes stop for this long when a primary dies. The server's own default is 10 s.
+            let settings = doc! {"electionTimeoutMillis": timing::DOWN_AFTER.as_millis() as i64};
+            let config = doc! {"_id": name, "members": [own(0)], "settings": settings};
             return self.change(doc! {"replSetInitiate": config}).await;
         };
         if has_only(&config, spec.seat) {
@@ -127,7 +129,7 @@ impl ReplicaSet {
     }
 
     /// A primary that steps down asks one secondary to stand, and does not know which are frozen.
-    /// Unless the successor is asked too, the election may so come only after its time-out of 10 s.
+    /// Unless the successor is asked too, the election may so come only after its time-out.
     pub async fn hand_over(
         &mut self,
         successor: &Peer,
