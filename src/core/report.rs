@@ -76,7 +76,9 @@ impl Report {
     /// It has been a member, and does not serve. An empty seat never looks beyond DNS, so
     /// that new tasks cannot found a cluster before DNS has had time to show an old one.
     pub fn seeks_members(&self) -> bool {
-        let knows_others = |seat: &SeatState| !seat.membership.roster.is_empty();
+        let knows_others = |SeatState { membership, .. }: &SeatState| {
+            membership.cluster.is_some() && !membership.roster.is_empty()
+        };
         !self.ready && self.task.seats.first().is_some_and(knows_others)
     }
 

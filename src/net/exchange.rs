@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
+use ipnet::Ipv4Net;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -21,6 +22,8 @@ pub struct Exchange {
     client: reqwest::Client,
     own: watch::Receiver<Arc<Report>>,
     address: OnceLock<IpAddr>,
+    /// The network that the peers are on, if that is known before any of them has answered.
+    network: Option<Ipv4Net>,
     directory: Mutex<Directory>,
     /// The last answer given.
     told: Mutex<Option<Answer>>,
@@ -49,6 +52,7 @@ impl Exchange {
             client,
             own,
             address: chosen.map_or_else(OnceLock::new, OnceLock::from),
+            network: neighbours::network(settings, chosen),
             directory: Mutex::default(),
             told: Mutex::default(),
             stirred: Notify::new(),
@@ -70,8 +74,8 @@ impl Exchange {
                 tokio::spawn(this.clone().keep_listed(name, Some(dns)));
             }
         }
-        if neighbours::apply_to(settings) {
-            tokio::spawn(this.clone().ask_neighbours());
+        if let Some(network) = this.network {
+            tokio::spawn(this.clone().ask_neighbours(network));
         }
         Ok(this)
     }
@@ -84,6 +88,8 @@ impl Exchange {
     pub fn address(&self, settle: bool) -> Option<IpAddr> {
         self.address.get().copied().or_else(|| {
             let found = self.directory().answering().find_map(address::towards);
+            // A peer may start its engine on this task's very first report, which so needs the address.
+            let found = found.or(self.network.map(|network| network.addr().into()));
             let found = found.or_else(|| settle.then(address::any)?)?;
             Some(if settle { *self.address.get_or_init(|| found) } else { found })
         })
@@ -147,23 +153,23 @@ impl Exchange {
     }
 
     /// Finds the other members after an outage, some seconds before DNS would list them.
-    async fn ask_neighbours(self: Arc<Self>) {
+    async fn ask_neighbours(self: Arc<Self>, network: Ipv4Net) {
         // Beside a live cluster, DNS has answered by then.
         sleep(timing::DNS_POLL_FAST).await;
         let seeks = self.own.clone().wait_for(|own| own.seeks_members()).await.is_ok();
         if seeks && self.directory().lists_nobody() {
-            for address in neighbours::addresses(self.address.get().copied()) {
+            for address in neighbours::around(network) {
                 tokio::spawn(self.clone().ask_neighbour(address));
             }
         }
     }
 
-    /// An address that gives no report is another service's, or nobody's, and leaves no trace.
+    /// A member that gets the question asks back, from its own address. This one is not kept, since
+    /// it may be another service's, or the virtual IP of this one.
     async fn ask_neighbour(self: Arc<Self>, address: IpAddr) {
         while self.own.borrow().seeks_members() && self.directory().lists_nobody() {
             match self.ask(address, &mut None).await {
-                Outcome::Report(_) => return self.meet(address),
-                Outcome::Stranger => return,
+                Outcome::Report(_) | Outcome::Stranger => return,
                 Outcome::Silent if self.own.borrow().healthy => {
                     sleep(timing::PEER_POLL_LARGE).await
                 }

@@ -5,7 +5,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 
 use super::address;
 use crate::config::Cluster;
@@ -15,32 +15,39 @@ const REACH: u32 = 8;
 /// It is reserved for documentation, so only the default route leads there.
 const FAR_AWAY: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 
-/// Whether the cluster is one Swarm service, and has its name. Two clusters with any other name
-/// may have the same keys, and be kept apart by DNS alone.
-pub(super) fn apply_to(settings: &Cluster) -> bool {
-    settings.peers == [format!("tasks.{}", settings.name)]
-}
-
-/// The addresses around this task's own. `chosen` is the one that the user has picked.
-pub(super) fn addresses(chosen: Option<IpAddr>) -> Vec<IpAddr> {
-    let outwards = address::towards(FAR_AWAY.into());
-    around(address::networks().collect(), chosen, outwards)
+/// This task's address on the network that its peers must be on, if that is certain. `chosen` is
+/// the address that the user has picked.
+pub(super) fn network(settings: &Cluster, chosen: Option<IpAddr>) -> Option<Ipv4Net> {
+    // Two clusters that do not have their services' names may have the same keys, and be kept apart
+    // by DNS alone.
+    if settings.peers != [format!("tasks.{}", settings.name)] {
+        return None;
+    }
+    only_network(address::networks().collect(), chosen, address::towards(FAR_AWAY.into()))
 }
 
 /// Members use the network on which they first meet. So a task that has several leaves that choice
-/// to DNS. Docker's bridge, which has the default route, does not count.
-fn around(mut own: Vec<IpNet>, chosen: Option<IpAddr>, outwards: Option<IpAddr>) -> Vec<IpAddr> {
+/// to DNS. Docker's bridge, whose address leads `outwards`, does not count.
+fn only_network(
+    mut own: Vec<IpNet>,
+    chosen: Option<IpAddr>,
+    outwards: Option<IpAddr>,
+) -> Option<Ipv4Net> {
     own.retain(|net| {
         let address = net.addr();
         let is_for_peers = chosen.map_or(Some(address) != outwards, |chosen| chosen == address);
         is_for_peers && address.is_ipv4() && !address.is_loopback()
     });
-    let [IpNet::V4(net)] = own[..] else { return Vec::new() };
-    let middle = net.addr().to_bits();
+    if let [IpNet::V4(net)] = own[..] { Some(net) } else { None }
+}
+
+/// The addresses next to this task's own.
+pub(super) fn around(own: Ipv4Net) -> impl Iterator<Item = IpAddr> {
+    let middle = own.addr().to_bits();
     let near = (middle.saturating_sub(REACH)..=middle.saturating_add(REACH)).map(Ipv4Addr::from);
     let is_other_host =
-        |it: &Ipv4Addr| *it != net.addr() && net.network() < *it && *it < net.broadcast();
-    near.filter(is_other_host).map(IpAddr::from).collect()
+        move |it: &Ipv4Addr| *it != own.addr() && own.network() < *it && *it < own.broadcast();
+    near.filter(is_other_host).map(IpAddr::from)
 }
 
 #[cfg(test)]
@@ -50,8 +57,12 @@ mod tests {
     fn last_numbers(own: &str, chosen: Option<&str>) -> Vec<String> {
         let own = own.split(' ').map(|net| net.parse().unwrap()).collect();
         let outwards = "172.18.0.3".parse().ok();
-        let found = around(own, chosen.map(|it| it.parse().unwrap()), outwards);
-        found.iter().map(|it| it.to_string().replace("10.0.1.", "")).collect()
+        let network = only_network(own, chosen.map(|it| it.parse().unwrap()), outwards);
+        network
+            .into_iter()
+            .flat_map(around)
+            .map(|it| it.to_string().replace("10.0.1.", ""))
+            .collect()
     }
 
     #[test]
