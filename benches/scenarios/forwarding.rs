@@ -123,7 +123,7 @@ fn forwarding_against_haproxy() {
         ping(&mut connect(port));
     }
     let both = |figure: &dyn Fn(u16) -> f64| {
-        (0..rounds(9)).map(|_| (figure(OURS), figure(THEIRS))).collect::<Vec<_>>()
+        (0..rounds(25)).map(|_| (figure(OURS), figure(THEIRS))).collect::<Vec<_>>()
     };
     report("Throughput", "MB/s", &both(&megabytes_a_second), Target::RatioAtLeast(1.25));
     report("New connections", "a second", &both(&connections_a_second), Target::RatioAtLeast(1.0));

@@ -66,6 +66,8 @@ pub fn fail(cluster: &ByHand, fault: Fault) -> (f64, f64) {
 
 /// The script knows who led, and that nothing was written since.
 pub fn outage(cluster: &ByHand) -> f64 {
+    // Without slotinit, a RabbitMQ queue does not outlive an outage just after its declaration.
+    cluster.writer(&["brief:member"]).await_writes();
     let leader = cluster.leader_among(&MEMBERS);
     cluster.kill(&MEMBERS);
     let writer = cluster.writer(&["eager:member"]);
