@@ -116,7 +116,7 @@ pub enum LeaseStatus {
     Unproven,
     /// Its holder has stopped renewing, and may be replaced once that has lasted this long.
     Silent(Duration),
-    /// The holder has been silent for long enough, but the kernel's lock is still taken.
+    /// The holder is silent, and the kernel's lock is still taken.
     Locked,
     /// A reading hangs. CephFS answers none until the last writer's host has answered or is evicted.
     Unanswered,
@@ -290,6 +290,17 @@ impl Watch {
         config.mount.locks != Locks::Unusable && may_be_locked && Rule::LockVetoes.holds()
     }
 
+    /// Whether a taken kernel lock turns this status into `Locked`. The evict hook is due as soon
+    /// as the holder must have frozen, so that it can work during the rest of the TTL.
+    pub fn asks_for_lock(&self, config: &LeaseConfig, status: LeaseStatus) -> bool {
+        let matters = match status {
+            LeaseStatus::Free | LeaseStatus::Vanished => true,
+            LeaseStatus::Silent(_) => config.evicts,
+            _ => false,
+        };
+        matters && self.heeds_lock(config)
+    }
+
     /// The claim whose late writes the next holder must shut out with new inodes.
     pub fn exposure(&self, config: &LeaseConfig) -> Option<u64> {
         let number = self.number().filter(|number| *number > 0)?;
@@ -352,5 +363,33 @@ impl HeldLease {
 impl MountInfo {
     pub fn is_local(&self) -> bool {
         self.family == Family::Local
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_eviction_is_due_only_for_a_holder_that_has_frozen_and_takes_locks() {
+        let asks_after = |seconds, evicts, locks| {
+            let config = LeaseConfig {
+                mount: MountInfo { family: Family::Nfs, locks, client: String::new() },
+                ttl: Duration::from_secs(6),
+                takeover: Takeover::Safe,
+                asks_first: false,
+                evicts,
+                settle: Duration::ZERO,
+            };
+            let claim = config.new_claim(RunId(1), None, Holder::default());
+            let mut watch = Watch::default();
+            for time in [0, seconds].map(Duration::from_secs) {
+                watch.see(&config, Some(ClaimRead::Claim(1, claim.clone())), time, time);
+            }
+            watch.asks_for_lock(&config, watch.status(&config))
+        };
+        assert!(!asks_after(3, true, Locks::Taken) && asks_after(4, true, Locks::Taken));
+        assert!(!asks_after(5, false, Locks::Taken) && asks_after(6, false, Locks::Taken));
+        assert!(!asks_after(4, true, Locks::Heeded));
     }
 }

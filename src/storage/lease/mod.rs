@@ -69,8 +69,7 @@ impl Contender {
         reading?;
         let status = self.watch.status(&self.config);
         let exact = self.is_exact();
-        let decides = matches!(status, LeaseStatus::Free | LeaseStatus::Vanished)
-            && self.watch.heeds_lock(&self.config);
+        let decides = self.watch.asks_for_lock(&self.config, status);
         if !((exact || decides) && self.lock_file()?.shows(LockByte::Held)?) {
             return Ok(status);
         }

@@ -51,10 +51,8 @@ impl World {
         let watch =
             self.tasks[task].as_mut().expect("the task runs").watches.entry(disk).or_default();
         watch.see(config, Some(read), self.now, self.now);
-        match watch.status(config) {
-            LeaseStatus::Free if is_locked && watch.heeds_lock(config) => LeaseStatus::Locked,
-            status => status,
-        }
+        let status = watch.status(config);
+        if is_locked && watch.asks_for_lock(config, status) { LeaseStatus::Locked } else { status }
     }
 
     /// The claim that has not been released, with what its holder last said.
