@@ -60,6 +60,7 @@ impl Member {
         } else {
             // Members that resume together open together, and must first hear of that.
             let is_new = traits.keeps_absent_members
+                && !peers.iter().all(Candidate::is_fit)
                 && !turn.timers.has_lasted(&Timer::Serving, timing::JUST_OPENED);
             primary::next_role(me, &peers, may_take && !is_new)
         };
