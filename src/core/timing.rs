@@ -151,6 +151,8 @@ pub const STALL: Duration = secs(120);
 pub const SLOW_TO_APPEAR: Duration = secs(45);
 /// For an engine to hand its leadership over, and for an operator's wish for that to stand.
 pub const HANDOVER: Duration = secs(15);
+/// For a successor to get the last writes of a leader that has stopped taking any.
+pub const SUCCESSOR_CATCHES_UP: Duration = secs(5);
 /// For one call to another member during a handover, which can do without that call.
 pub const HANDOVER_CALL: Duration = secs(1);
 /// For the last lines of an ended engine's log to be passed on.

@@ -139,7 +139,7 @@ impl ReplicaSet {
         let client = |peer: &Peer| self.client.at(SocketAddr::new(peer.address, PORT), tls.clone());
         let mut successor = client(successor);
         let mut others: Vec<_> = others.iter().map(client).collect();
-        let wait = timing::DOWN_AFTER.as_secs() as i64;
+        let wait = timing::SUCCESSOR_CATCHES_UP.as_secs() as i64;
         freeze(&mut others, wait + 1).await;
         let done = self
             .change(doc! {"replSetStepDown": wait + 1, "secondaryCatchUpPeriodSecs": wait})
