@@ -234,6 +234,23 @@ fn it_switches_user_without_nss() {
 
 #[test]
 #[ignore = "needs root"]
+fn after_a_switch_of_user_root_still_reaches_its_output() {
+    // As in a container, nobody has the right to trace other processes.
+    let job = r#""$1" --user nobody sh -c 'echo $PPID; exec sleep 60' |
+                 { read -r init; readlink "/proc/$init/fd/1"; kill "$init"; }"#;
+    let args = ["--bounding-set=-sys_ptrace", "bash", "-c", job, "bash", BINARY];
+    assert!(run(Command::new("setpriv").args(args)).ok().starts_with("pipe:"));
+}
+
+#[test]
+fn a_script_without_a_first_line_for_the_kernel_runs_with_many_arguments() {
+    let folder = tempfile::tempdir().unwrap();
+    let job = r#"echo 'echo $#' >"$2/old"; chmod +x "$2/old"; "$1" -- "$2/old" $(seq 60000)"#;
+    assert_eq!(sh(job, &[&BINARY, &folder.path()]), "60000");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_user_that_it_could_not_signal_is_refused() {
     let mut command = pid1_after(&["setpriv", "--bounding-set=-kill"], &["--user", "4321", "true"]);
     let output = command.output().unwrap();

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::reap::{ReapResult, reap};
 use super::signals::Queue;
-use super::spawn::in_foreground;
+use super::spawn::{cannot_run, in_foreground};
 use super::tree::signal_everyone;
 use super::{Exit, Signal, SignalPolicy, Spawn, User};
 use crate::core::timing;
@@ -31,7 +31,10 @@ pub fn run(
         unsafe { std::env::set_var("HOME", &user.home) };
     }
     pass_on_listen_pid(&mut command);
-    let child = Spawn { user, terminal: true, plain: true, ..Spawn::default() }.start(command)?;
+    // SAFETY: there is no other thread, and the environment is as it will stay.
+    let child =
+        unsafe { Spawn { user, terminal: true, ..Spawn::default() }.start_plainly(command) }
+            .map_err(|error| cannot_run(&argv[0], &error))?;
     log::debug!("started {:?} as process {child}", argv[0]);
     let _ = std::env::set_current_dir("/");
     close_inherited_descriptors();
@@ -114,16 +117,11 @@ fn pass_on_listen_pid(command: &mut Command) {
 
 /// A pipe or socket that was meant for the child must close when the child closes it.
 fn close_inherited_descriptors() {
-    let open: Vec<i32> = match std::fs::read_dir("/proc/self/fd") {
-        Ok(list) => list.filter_map(|fd| fd.ok()?.file_name().to_str()?.parse().ok()).collect(),
-        Err(_) => (0..1024).collect(),
-    };
-    for fd in open.into_iter().filter(|fd| *fd > 2) {
-        // SAFETY: our own descriptors are all close-on-exec, so nothing here owns one that is not.
-        unsafe {
-            if libc::fcntl(fd, libc::F_GETFD) == 0 {
-                libc::close(fd);
-            }
+    // SAFETY: the plain init has no descriptor of its own, so nothing here owns any of these.
+    unsafe {
+        // Linux has this call from 5.9 on.
+        if libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) != 0 {
+            (3..1024).for_each(|descriptor| _ = libc::close(descriptor));
         }
     }
 }

@@ -8,9 +8,10 @@ use std::process::{Child, Command};
 use std::sync::{Arc, OnceLock};
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sched::{CloneFlags, clone};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::{prctl, signal};
-use nix::unistd;
+use nix::unistd::{self, Pid};
 
 use super::User;
 use crate::error::FatalError;
@@ -24,8 +25,6 @@ pub struct Spawn {
     pub variables: Vec<(&'static str, String)>,
     /// Give the child the terminal, if there is one.
     pub terminal: bool,
-    /// Let the child outlive slotinit, as a plain init does.
-    pub plain: bool,
     pub scope: KillScope,
 }
 
@@ -40,6 +39,9 @@ pub enum KillScope {
     /// It is neither frozen nor killed for the lease.
     None,
 }
+
+/// The bytes of stack for a child that shares this process's memory. Few of them are ever touched.
+const CHILD_STACK: usize = 256 << 10;
 
 /// The limit on open files that slotinit was started with, if it has raised its own.
 static FILE_LIMIT: OnceLock<(u64, u64)> = OnceLock::new();
@@ -67,15 +69,44 @@ impl Spawn {
     pub fn start_unsupervised(&self, mut command: Command) -> Result<Child, FatalError> {
         let has_home = command.get_envs().any(|(name, _)| name == "HOME");
         if let Some(user) = &self.user
-            && !self.plain
             && !has_home
         {
             command.env("HOME", &user.home);
         }
         command.envs(self.variables.clone());
+        self.prepare(&mut command, Some(unistd::getpid()));
+        command.spawn().map_err(|error| cannot_run(command.get_program(), &error))
+    }
+
+    /// Starts the plain init's child, which may outlive it. Until its exec the child borrows this
+    /// process's memory, as a fork would take a tenth of a short run. If the exec fails, the child
+    /// says why, and ends with the status that a shell would give.
+    ///
+    /// # Safety
+    ///
+    /// This process must have no other thread, and must not change its environment afterwards.
+    pub(super) unsafe fn start_plainly(&self, mut command: Command) -> io::Result<i32> {
+        self.prepare(&mut command, None);
+        // The C library copies the arguments to the stack to run a script that has no `#!`.
+        let mut stack = vec![0; CHILD_STACK + size_of::<usize>() * command.get_args().len()];
+        let child = Box::new(|| {
+            let error = command.exec();
+            let failure = cannot_run(command.get_program(), &error);
+            log::error!("{failure}");
+            failure.exit_code().into()
+        });
+        let mut flags = CloneFlags::CLONE_VFORK;
+        // A change of user in shared memory would close /proc/1/fd even to the container's root.
+        flags.set(CloneFlags::CLONE_VM, self.user.is_none());
+        // SAFETY: the only thread is suspended until the child's exec or end, so the child can use
+        // the memory as that thread would. The exec leaves the environment locked for reading.
+        Ok(unsafe { clone(child, &mut stack, flags, Some(libc::SIGCHLD)) }?.as_raw())
+    }
+
+    /// The child dies with its `parent`, if it is given one.
+    fn prepare(&self, command: &mut Command, parent: Option<Pid>) {
         let this = self.clone();
         let file_limit = FILE_LIMIT.get().copied();
-        let parent = unistd::getpid();
         let take_terminal = self.terminal && in_foreground();
         let prepare = move || {
             if take_terminal {
@@ -91,7 +122,7 @@ impl Spawn {
             if let Some(user) = &this.user {
                 user.assume()?;
             }
-            if !this.plain {
+            if let Some(parent) = parent {
                 // Set after the change of user, which clears it.
                 prctl::set_pdeathsig(signal::SIGKILL)?;
                 if unistd::getppid() != parent {
@@ -103,7 +134,6 @@ impl Spawn {
         };
         // SAFETY: the closure makes system calls only. It does not allocate or take locks.
         unsafe { command.process_group(0).pre_exec(prepare) };
-        command.spawn().map_err(|error| cannot_run(command.get_program(), &error))
     }
 }
 
