@@ -101,6 +101,7 @@ impl Supervised {
         cluster.await_synced(3);
         let starts = cluster.tasks().into_iter().map(|task| moment(cluster, &task, "StartedAt"));
         let began = starts.fold(0.0, f64::max);
+        assert!(began < written, "a task has started after the first write");
         show_agents(cluster, began, written);
         written - began
     }

@@ -255,11 +255,14 @@ impl Task {
         self.processes().into_iter().map(command_line).collect::<Vec<_>>().join("\n")
     }
 
+    fn processes_named(&self, name: &str) -> impl Iterator<Item = i32> {
+        self.processes().into_iter().filter(move |pid| read(*pid, "comm").trim_end() == name)
+    }
+
     /// The oldest process of this name. A server's children can have its name, and lower ids.
     pub fn process(&self, name: &str) -> Option<i32> {
-        let named =
-            self.processes().into_iter().filter(|pid| read(*pid, "comm").trim_end() == name);
-        named.filter_map(|pid| Some((start_time(pid)?, pid))).min().map(|(_, pid)| pid)
+        let starts = self.processes_named(name).filter_map(|pid| Some((start_time(pid)?, pid)));
+        starts.min().map(|(_, pid)| pid)
     }
 
     /// Returns false if there is no such process.
@@ -269,9 +272,7 @@ impl Task {
 
     /// Signals every process of this name.
     pub fn signal_each(&self, name: &str, which: Signal) {
-        let named =
-            self.processes().into_iter().filter(|pid| read(*pid, "comm").trim_end() == name);
-        named.for_each(|pid| signal(pid, which));
+        self.processes_named(name).for_each(|pid| signal(pid, which));
     }
 
     pub fn signal_engine(&self, which: Signal) {
