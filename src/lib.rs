@@ -21,6 +21,7 @@
 //! | `error` | Has the fatal errors with their exit codes, and the errors of an engine. |
 //! | `logger` | Writes one line for each event, and drops a line rather than wait. |
 //! | `journal` | Has this task's copy of the cluster's timeline. |
+//! | `background` | Starts work that runs beside its caller. |
 //! | `counters` | Counts events for `/metrics`. |
 //! | `random` | Gets random numbers from the kernel. |
 //! | `ticks` | Gives all regular work one rhythm. |
@@ -94,6 +95,7 @@
 //! | halt | To change nothing until a person has acted. |
 
 mod api;
+mod background;
 mod backup;
 mod cli;
 mod config;

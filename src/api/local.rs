@@ -16,6 +16,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 
 use super::status::Status;
+use crate::background;
 use crate::core::commands::{Command, Refusal};
 use crate::core::timing;
 use crate::error::FatalError;
@@ -71,12 +72,15 @@ pub fn serve(
     listener.set_nonblocking(true)?;
     let listener = tokio::net::UnixListener::from_std(listener)?;
     let start_ends = Instant::now() + timing::FIRST_CHECK;
-    tokio::spawn(async move {
+    background::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => {
-                    drop(tokio::spawn(answer(source.clone(), requests.clone(), stream, start_ends)))
-                }
+                Ok((stream, _)) => drop(background::spawn(answer(
+                    source.clone(),
+                    requests.clone(),
+                    stream,
+                    start_ends,
+                ))),
                 Err(_) => tokio::time::sleep(timing::ACCEPT_RETRY).await,
             }
         }

@@ -17,6 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use crate::background;
 use crate::core::timing;
 use crate::net::forward;
 use crate::tls::{Acceptor, Stream};
@@ -36,7 +37,7 @@ pub(super) struct Server {
 
 impl Server {
     pub fn start(self, port: u16) -> io::Result<()> {
-        tokio::spawn(self.accept(forward::listen(port)?));
+        background::spawn(self.accept(forward::listen(port)?));
         Ok(())
     }
 
@@ -56,7 +57,7 @@ impl Server {
                 (share.clone().try_acquire_owned(), total.clone().try_acquire_owned())
             {
                 let this = self.clone();
-                tokio::spawn(async move {
+                background::spawn(async move {
                     this.converse(stream, timing::CONNECTION).await;
                     drop((one, other));
                 });

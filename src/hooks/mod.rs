@@ -12,6 +12,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
+use crate::background;
 use crate::config::companions::{HookConfig, HookPoint, Sidecar};
 use crate::core::Reason;
 use crate::core::takeover::TakeoverHooks;
@@ -83,11 +84,11 @@ impl HookRunner {
             phase: watch::Sender::default(),
         }));
         for index in 0..this.0.config.sidecars.len() {
-            tokio::spawn(this.clone().keep_running(index));
+            background::spawn(this.clone().keep_running(index));
         }
-        tokio::spawn(this.clone().serve_as_primary());
+        background::spawn(this.clone().serve_as_primary());
         let clock = this.clone();
-        tokio::spawn(async move { clock.stop_began().await });
+        background::spawn(async move { clock.stop_began().await });
         this
     }
 
@@ -143,7 +144,7 @@ impl HookRunner {
     pub fn bootstrapped(&self) {
         self.0.phase.send_modify(|phase| phase.founding = true);
         let this = self.clone();
-        tokio::spawn(async move {
+        background::spawn(async move {
             this.announce(HookPoint::AfterBootstrap).await;
             this.0.phase.send_modify(|phase| phase.founding = false);
         });

@@ -6,6 +6,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::probe::Prober;
+use crate::background;
 use crate::config::target::Target;
 use crate::core::Reason;
 use crate::core::timing;
@@ -30,7 +31,7 @@ pub(super) async fn wait(
         }
     };
     for index in 0..targets.len() {
-        probes.spawn(probe(index, Duration::ZERO));
+        background::spawn_in(&mut probes, probe(index, Duration::ZERO));
     }
     let start = Instant::now();
     let mut logged: Option<(Instant, Reason)> = None;
@@ -50,10 +51,8 @@ pub(super) async fn wait(
             log::info!("{} is ready", targets[index]);
             continue;
         }
-        probes.spawn(probe(
-            index,
-            (start.elapsed() / 10).clamp(timing::WAIT_PROBE_MIN, timing::WAIT_PROBE_MAX),
-        ));
+        let pause = (start.elapsed() / 10).clamp(timing::WAIT_PROBE_MIN, timing::WAIT_PROBE_MAX);
+        background::spawn_in(&mut probes, probe(index, pause));
         let reason = Reason::AwaitTargets { targets: pending.iter().flatten().cloned().collect() };
         let is_due = |(time, old): &(Instant, Reason)| {
             time.elapsed() > if *old == reason { timing::REMIND } else { timing::WAIT_LOG }

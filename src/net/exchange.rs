@@ -11,6 +11,7 @@ use super::directory::{Directory, Outcome};
 use super::dns::Dns;
 use super::wire::{self, Answer, Keys, Question, Signed, Unchanged};
 use super::{PeerReports, Report, address, http, neighbours};
+use crate::background;
 use crate::config::Cluster;
 use crate::core::timing;
 use crate::error::FatalError;
@@ -63,7 +64,7 @@ impl Exchange {
         for name in settings.peers.iter().cloned() {
             if let Ok(address) = name.parse() {
                 this.list(&name, vec![address]);
-                tokio::spawn(this.clone().keep_listed(name, None));
+                background::spawn(this.clone().keep_listed(name, None));
             } else {
                 let dns = Dns::new().map_err(|why| {
                     FatalError::Settings(format!(
@@ -71,11 +72,11 @@ impl Exchange {
                     ))
                 })?;
                 this.list(&name, Vec::new());
-                tokio::spawn(this.clone().keep_listed(name, Some(dns)));
+                background::spawn(this.clone().keep_listed(name, Some(dns)));
             }
         }
         if let Some(network) = this.network {
-            tokio::spawn(this.clone().ask_neighbours(network));
+            background::spawn(this.clone().ask_neighbours(network));
         }
         Ok(this)
     }
@@ -159,7 +160,7 @@ impl Exchange {
         let seeks = self.own.clone().wait_for(|own| own.seeks_members()).await.is_ok();
         if seeks && self.directory().lists_nobody() {
             for address in neighbours::around(network) {
-                tokio::spawn(self.clone().ask_neighbour(address));
+                background::spawn(self.clone().ask_neighbour(address));
             }
         }
     }
@@ -186,7 +187,7 @@ impl Exchange {
     /// Begins to ask at this address, unless it does so already.
     pub fn meet(self: &Arc<Self>, address: IpAddr) {
         if self.directory().add(address) {
-            tokio::spawn(self.clone().keep_asking(address));
+            background::spawn(self.clone().keep_asking(address));
         }
     }
 

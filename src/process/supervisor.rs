@@ -20,6 +20,7 @@ use super::reap::{ReapResult, reap};
 use super::signals::Inbox;
 use super::tree::descendants;
 use super::{Exit, KillScope, Signal, SignalPolicy, Spawn};
+use crate::background;
 use crate::core::timing;
 use crate::error::FatalError;
 
@@ -146,7 +147,7 @@ impl Supervisor {
         let readable = unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?;
         let this = Self::idle(policy);
         let supervisor = this.clone();
-        tokio::spawn(async move {
+        background::spawn(async move {
             loop {
                 inbox.take().into_iter().for_each(|signal| this.deliver(signal));
                 if this.reap() == ReapResult::MoreDead {

@@ -3,6 +3,7 @@
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use crate::background;
 use crate::config::Identity;
 use crate::core::about::{About, Disk};
 use crate::core::timeline::EventKind;
@@ -34,7 +35,7 @@ impl Introduction {
 
     pub fn keep_measuring(&self, volume: &Volume) {
         let (disk, volume) = (self.disk.clone(), volume.clone());
-        tokio::spawn(async move {
+        background::spawn(async move {
             loop {
                 disk.send_replace(volume.disk().await.ok());
                 sleep(ticks::until_tick(timing::INVENTORY)).await;

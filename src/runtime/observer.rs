@@ -6,6 +6,7 @@ use std::pin::Pin;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use crate::background;
 use crate::core::engine::{Members, Observation};
 use crate::core::node::Event;
 use crate::core::timing;
@@ -27,7 +28,7 @@ impl Watch {
     pub fn new(Running { processes, observer }: Running) -> Self {
         let mut exits = JoinSet::new();
         for process in processes {
-            exits.spawn(async move { process.wait().await });
+            background::spawn_in(&mut exits, async move { process.wait().await });
         }
         Self { exits, observer: Some(observer), look: None }
     }

@@ -11,6 +11,7 @@ use super::TaskContext;
 use super::servers::{CommandRequest, StatusSource};
 use crate::api::status::Status;
 use crate::api::{local, routes};
+use crate::background;
 use crate::config::companions::HookPoint;
 use crate::core::Reason;
 use crate::core::report::Topology;
@@ -45,7 +46,7 @@ fn serve(source: Arc<PlainStatus>, port: u16, task: &TaskContext) {
     if let Err(error) = local::serve(source.clone(), sender) {
         return log::debug!("another slotinit answers in this container: {error}");
     }
-    tokio::spawn(async move {
+    background::spawn(async move {
         while let Some((_, reply)) = requests.recv().await {
             let _ = reply.send(local::Reply::Refused(
                 "this command needs a driver, and this task has none".into(),

@@ -16,6 +16,7 @@ use super::{TaskContext, events, reminders};
 use crate::api::page::Page;
 use crate::api::status::Status;
 use crate::api::{local, routes};
+use crate::background;
 use crate::backup::ReadingSetup;
 use crate::config::Cluster;
 use crate::core::RunId;
@@ -124,13 +125,13 @@ impl Servers<'_> {
         let grace = settings.policy.scheme.protocol().traits().drain_grace();
         let forwarder = Forwarder::start(&settings.forwarding, route.subscribe(), grace)?;
         if is_watched || !settings.forwarding.pairs.is_empty() {
-            tokio::spawn(keep_routing(source.clone(), route));
+            background::spawn(keep_routing(source.clone(), route));
         }
-        tokio::spawn(events::follow_peers(source.clone(), http::client()?, settings.port));
-        tokio::spawn(reminders::remind(source));
+        background::spawn(events::follow_peers(source.clone(), http::client()?, settings.port));
+        background::spawn(reminders::remind(source));
         let closer = forwarder.clone();
         let supervisor = task.supervisor.clone();
-        tokio::spawn(async move {
+        background::spawn(async move {
             supervisor.stop_requested().await;
             closer.close();
         });
@@ -142,7 +143,7 @@ impl Servers<'_> {
 /// hung volume.
 async fn check_lock(volume: Arc<Mutex<Option<Volume>>>, id: RunId) -> Response {
     let look = async move { volume.try_lock().ok()?.as_ref()?.check_lock(id).await.ok() };
-    match tokio::spawn(look).await {
+    match background::spawn(look).await {
         Ok(Some(answer)) => routes::json(&answer),
         _ => StatusCode::SERVICE_UNAVAILABLE.into_response(),
     }

@@ -14,6 +14,7 @@ use super::read_ops::{Exists, ListFiles, ListLinks, Modified, ReadAt, ReadText, 
 use super::worker::{Grant, Request};
 use super::write_ops::FileOp;
 use super::{Change, Kind, Room, Stored, Volume, files, layout, restored};
+use crate::background;
 use crate::core::RunId;
 use crate::core::lease::{HeldLease, Holder};
 use crate::core::timing;
@@ -221,7 +222,7 @@ impl SeatDir {
             let _turn = if R::FENCED { Some(seat.held.turn.lock().await) } else { None };
             seat.held.volume.run(request).await
         });
-        tokio::spawn(work).await?
+        background::spawn(work).await?
     }
 }
 

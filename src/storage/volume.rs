@@ -25,6 +25,7 @@ use super::{
     Change, Claim, Contents, Freezer, Layout, Opened, Record, SeatDir, Stored, Vanished, folders,
     mount,
 };
+use crate::background;
 use crate::config::Cluster;
 use crate::core::about::Disk;
 use crate::core::lease::{Family, Holder, LeaseConfig};
@@ -88,7 +89,7 @@ impl Volume {
             let worker = WorkerProcess::start(&freezer.supervisor, KillScope::None, &layout)?;
             let process = worker.process.clone();
             let freezer = freezer.clone();
-            tokio::spawn(async move {
+            background::spawn(async move {
                 freezer.lose(&format!(
                     "the volume's helper process ended with {}",
                     process.wait().await
@@ -162,7 +163,7 @@ impl Volume {
     ) -> watch::Receiver<Vec<Stored>> {
         let (sender, receiver) = watch::channel(Vec::new());
         let this = self.clone();
-        tokio::spawn(async move {
+        background::spawn(async move {
             loop {
                 let pause = if grows() { timing::INVENTORY / 6 } else { timing::INVENTORY };
                 let _ = timeout(pause, this.0.changed.notified()).await;
@@ -217,7 +218,7 @@ impl Volume {
         task: impl Future<Output = T> + Send + 'static,
     ) -> tokio::task::JoinHandle<T> {
         let counted = self.0.detached.subscribe();
-        tokio::spawn(async move {
+        background::spawn(async move {
             let done = task.await;
             drop(counted);
             done

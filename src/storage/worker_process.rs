@@ -20,6 +20,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::layout::VolumeLayout;
 use super::worker::{Request, VolumeWorker};
 use super::{lease_ops, read_ops, write_ops};
+use crate::background;
 use crate::process::{Child, KillScope, Spawn, Supervisor, reexec};
 
 /// The name under which this binary is a worker.
@@ -167,7 +168,7 @@ impl Connection {
         stream.set_nonblocking(true)?;
         let stream = tokio::net::UnixStream::from_std(stream)?;
         let (sender, queue) = mpsc::unbounded_channel();
-        tokio::spawn(exchange(stream, line(layout)?, queue));
+        background::spawn(exchange(stream, line(layout)?, queue));
         Ok(Self(sender))
     }
 

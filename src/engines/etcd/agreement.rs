@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::api::{Api, Pages, number};
 use super::{CLIENT_PORT, host_of, refusal, seat_of};
+use crate::background;
 use crate::core::timing;
 use crate::error::EngineError;
 use crate::net::hosts;
@@ -43,7 +44,7 @@ impl Watch {
     pub fn start(mut own: Api) -> Self {
         let (found, latest) = watch::channel(Comparison::default());
         let mut task = JoinSet::new();
-        task.spawn(async move {
+        background::spawn_in(&mut task, async move {
             loop {
                 let comparison = compare(&mut own).await.unwrap_or_else(|error| {
                     // Nothing can be compared without a login, and the member may well serve its clients.

@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::meta_snapshot::MetaSnapshots;
 use super::replicas::{self, NO_PEERS, NO_STREAM};
 use super::wire::{Client, Connection, Login, Message};
+use crate::background;
 use crate::core::timing;
 
 /// Requests that are passed on at one time, each through a connection of its own.
@@ -63,13 +64,10 @@ pub async fn serve(
                 if requests.len() >= MOST_REQUESTS {
                     requests.join_next().await;
                 }
-                requests.spawn(answer(
-                    login.clone(),
-                    snapshots.clone(),
-                    request,
-                    *members.borrow(),
-                    may_make.clone(),
-                ));
+                let count = *members.borrow();
+                let work =
+                    answer(login.clone(), snapshots.clone(), request, count, may_make.clone());
+                background::spawn_in(&mut requests, work);
             }
         };
         let ended: io::Result<()> = listen.await;

@@ -14,6 +14,7 @@ use super::meta_snapshot::MetaSnapshots;
 use super::survey::{Clients, Logins};
 use super::wire::Login;
 use super::{relay, upkeep};
+use crate::background;
 use crate::engines::support::registered::Run;
 use crate::engines::{StartMode, Upkeep};
 use crate::error::EngineError;
@@ -65,15 +66,11 @@ impl Server {
         } else {
             opened.clone()
         };
-        tasks.spawn(relay::serve(
-            logins.streams.clone(),
-            snapshots.clone(),
-            token,
-            count.clone(),
-            may_make,
-            listens,
-        ));
-        tasks.spawn(inspector::inspect(logins.clone(), run.host(), count, opened, found));
+        let login = logins.streams.clone();
+        let relay = relay::serve(login, snapshots.clone(), token, count.clone(), may_make, listens);
+        background::spawn_in(&mut tasks, relay);
+        let inspector = inspector::inspect(logins.clone(), run.host(), count, opened, found);
+        background::spawn_in(&mut tasks, inspector);
         Self {
             run: run.clone(),
             logins,

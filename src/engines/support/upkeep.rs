@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::passwords::{Accounts, Passwords};
+use crate::background;
 use crate::core::Duty;
 use crate::core::report::Risk;
 use crate::core::timing;
@@ -39,7 +40,7 @@ impl Upkeep {
         let (duty, mut duties) = watch::channel(None);
         let (found, risks) = watch::channel(None);
         let mut task = JoinSet::new();
-        task.spawn(async move {
+        background::spawn_in(&mut task, async move {
             loop {
                 let Ok(Some(duty)) = duties.wait_for(Option::is_some).await.map(|it| it.clone())
                 else {
@@ -64,7 +65,7 @@ impl Upkeep {
     pub fn with_passwords(mut self, passwords: Passwords, mut accounts: impl Accounts) -> Self {
         let mut duties = self.duty.subscribe();
         let is_due = |duty: &Option<Duty>| duty.as_ref().is_some_and(|duty| duty.sets_passwords);
-        self.tasks.spawn(async move {
+        background::spawn_in(&mut self.tasks, async move {
             while duties.wait_for(is_due).await.is_ok() {
                 if let Err(why) = passwords.follow(&mut accounts).await {
                     log::warn!("the passwords do not follow their secrets yet: {why}");

@@ -13,6 +13,7 @@ use tokio::time::sleep;
 use super::marker;
 use super::resp::{Client, encode};
 use super::tunnel::{Confirmation, Followers};
+use crate::background;
 use crate::core::ballot::LogPosition;
 use crate::core::replication::Quorum;
 use crate::core::timing;
@@ -81,7 +82,7 @@ impl Barrier {
             marked: marking,
         };
         let mut task = JoinSet::new();
-        task.spawn(worker.run(asked, passing, holds_replies));
+        background::spawn_in(&mut task, worker.run(asked, passing, holds_replies));
         Self {
             tickets: Tickets { taken, passed, holds_replies },
             quorum,

@@ -17,6 +17,7 @@ use tokio::time::sleep;
 use super::barrier::Tickets;
 use super::config::{INNER_TLS_PORT, PORT};
 use super::options::Options;
+use crate::background;
 use crate::core::timing;
 use crate::error::FatalError;
 use crate::net::forward;
@@ -95,10 +96,10 @@ impl Gate {
             ))
         })?;
         let this = self.clone();
-        tokio::spawn(async move {
+        background::spawn(async move {
             loop {
                 match listener.accept().await {
-                    Ok((client, _)) => drop(tokio::spawn(this.clone().pass_to_socket(client))),
+                    Ok((client, _)) => drop(background::spawn(this.clone().pass_to_socket(client))),
                     Err(_) => sleep(timing::ACCEPT_RETRY).await,
                 }
             }
@@ -237,10 +238,10 @@ where
             "cannot listen on {port}: {error}. The driver needs that port"
         ))
     })?;
-    tokio::spawn(async move {
+    background::spawn(async move {
         loop {
             let stream = accept(&listener).await;
-            tokio::spawn(handle(stream));
+            background::spawn(handle(stream));
         }
     });
     Ok(())

@@ -12,6 +12,7 @@ use super::accounts::Credentials;
 use super::config::PORT;
 use super::gate;
 use super::resp::read_command;
+use crate::background;
 use crate::core::report::Topology;
 use crate::core::timing;
 use crate::error::FatalError;
@@ -38,7 +39,7 @@ pub(super) fn listen(
 ) -> Result<(), FatalError> {
     static ROOM: Semaphore = Semaphore::const_new(MOST_CLIENTS);
     let (knowing, known) = watch::channel(Known::default());
-    tokio::spawn(async move {
+    background::spawn(async move {
         while topology.changed().await.is_ok() {
             let now = topology.borrow_and_update().clone();
             knowing.send_modify(|known| {

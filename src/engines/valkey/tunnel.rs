@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::gate;
 use super::resp::{Login, encode, read_command};
+use crate::background;
 use crate::core::replication::Source;
 use crate::core::{SeatId, timing};
 use crate::error::FatalError;
@@ -88,11 +89,14 @@ impl Tunnel {
         pulse.set(None);
         let (identity, source, pulse) = (identity.clone(), source.cloned(), pulse.clone());
         let mut task = JoinSet::new();
-        task.spawn(async move {
+        background::spawn_in(&mut task, async move {
             let mut connections = JoinSet::new();
             loop {
                 let server = gate::accept(&listener).await;
-                connections.spawn(follow(server, identity.clone(), source.clone(), pulse.clone()));
+                background::spawn_in(
+                    &mut connections,
+                    follow(server, identity.clone(), source.clone(), pulse.clone()),
+                );
                 while connections.try_join_next().is_some() {}
             }
         });

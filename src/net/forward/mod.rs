@@ -18,6 +18,7 @@ use mio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use crate::background;
 use crate::config::forward::{Forwarding, Pair};
 use crate::core::report::Topology;
 use crate::core::timing;
@@ -55,7 +56,7 @@ impl Forwarder {
         );
         let waker = started.map_err(FatalError::internal("start to forward"))?;
         let this = Self { closer, waker: Some(waker.clone()) };
-        tokio::spawn(async move {
+        background::spawn(async move {
             while route.changed().await.is_ok() {
                 let _ = waker.wake();
             }

@@ -8,6 +8,7 @@ use tokio::time::{Instant, timeout};
 
 use super::callers::Callers;
 use super::status::Own;
+use crate::background;
 use crate::config::Cluster;
 use crate::core::single::{OtherTasks, SingleReport, SingleState};
 use crate::core::timing;
@@ -59,7 +60,7 @@ pub(super) fn watch(
     let port = settings.port;
     let me = own.borrow().report.clone();
     let mut own = own;
-    tokio::spawn(async move {
+    background::spawn(async move {
         while !names.is_empty() {
             let asked = Instant::now();
             let mut asking = JoinSet::new();
@@ -70,7 +71,10 @@ pub(super) fn watch(
             let mut unlisted = callers.addresses();
             unlisted.retain(|address| !listed.contains(address));
             for &address in listed.iter().chain(&unlisted) {
-                asking.spawn(ask(client.clone(), SocketAddr::new(address, port)));
+                background::spawn_in(
+                    &mut asking,
+                    ask(client.clone(), SocketAddr::new(address, port)),
+                );
             }
             let reports = asking.join_all().await.into_iter().flatten();
             let (reports, mut unlisted): (Vec<_>, Vec<_>) = reports

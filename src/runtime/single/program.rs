@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use crate::background;
 use crate::config::target::Target;
 use crate::core::engine::{Members, Observation};
 use crate::core::timing;
@@ -47,7 +48,10 @@ impl Program {
             watch::channel(self.probe.as_ref().map(|probe| probe.target.to_string()));
         let mut probing = JoinSet::new();
         if let Some(probe) = self.probe.clone() {
-            probing.spawn(keep_probing(Prober { supervisor, how }, probe, sender));
+            background::spawn_in(
+                &mut probing,
+                keep_probing(Prober { supervisor, how }, probe, sender),
+            );
         }
         Ok(Running {
             processes: vec![child],
