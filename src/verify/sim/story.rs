@@ -62,6 +62,7 @@ pub fn play(kind: Kind, has_witness: bool, seed: u64, is_traced: bool) -> (Outco
     world.witness = has_witness.then_some(WITNESS);
     if hosts > 1 && !has_witness && random.u8(..4) < if kind == Kind::Single { 3 } else { 1 } {
         world.leases = random.choice([Locks::Taken, Locks::Heeded]).map(shared_leases);
+        world.leases.iter_mut().for_each(|config| config.evicts = seed % 2 == 1);
     }
     world.engines.gaps = random.bool();
     let adopts = matches!(kind, Kind::Group | Kind::Elected)
@@ -161,6 +162,7 @@ impl Story {
         for host in &mut self.swarm.world.hosts {
             host.side = 0;
             host.storage_cut_at = None;
+            host.is_evicted = false;
         }
     }
 

@@ -1,6 +1,7 @@
 //! Leases, by the shipped rules. The late writes of a holder that has vanished are left to the
 //! lease's own model check.
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::World;
@@ -8,6 +9,7 @@ use crate::core::lease::{
     ClaimRead, ClaimRecord, Family, HeldLease, Holder, LeaseConfig, LeaseStatus, Locks, MountInfo,
     Renewal, Takeover,
 };
+use crate::core::takeover::TakeoverHooks;
 use crate::core::{RunId, timing};
 
 /// A host that is cut off from the storage keeps its locks for this long.
@@ -45,14 +47,36 @@ impl World {
             .clone()
             .map_or(ClaimRead::Unclaimed, |(number, claim)| ClaimRead::Claim(number, *claim));
         let is_locked = folder.holder.is_some_and(|holder| {
-            let cut_at = self.hosts[self.task(holder).host].storage_cut_at;
-            cut_at.is_none_or(|time| self.now - time < LOCK_TIMEOUT)
+            let host = &self.hosts[self.task(holder).host];
+            let cut_for = host.storage_cut_at.map(|time| self.now - time);
+            !host.is_evicted && cut_for.is_none_or(|time| time < LOCK_TIMEOUT)
         });
+        let holder_runs = folder.holder.is_some_and(|holder| self.is_awake(holder));
         let watch =
             self.tasks[task].as_mut().expect("the task runs").watches.entry(disk).or_default();
         watch.see(config, Some(read), self.now, self.now);
         let status = watch.status(config);
-        if is_locked && watch.asks_for_lock(config, status) { LeaseStatus::Locked } else { status }
+        if !is_locked || !watch.asks_for_lock(config, status) {
+            return status;
+        }
+        if holder_runs && config.evicts {
+            self.engines.broken = Some("the evict hook is due for a task that runs");
+        }
+        LeaseStatus::Locked
+    }
+
+    pub(super) fn takeover_hooks(&self) -> TakeoverHooks {
+        let evict = self.leases.as_ref().is_some_and(|config| config.evicts);
+        TakeoverHooks { evict, fence: false }
+    }
+
+    /// Like the shipped hook, this leaves a host alone that is not cut off.
+    pub(super) fn evict_holder(&mut self, seat: &Path) {
+        let folders = self.folders.iter().filter(|folder| Path::new(&folder.name) == seat);
+        for holder in folders.filter_map(|folder| folder.holder) {
+            let host = self.task(holder).host;
+            self.hosts[host].is_evicted = self.hosts[host].storage_cut_at.is_some();
+        }
     }
 
     /// The claim that has not been released, with what its holder last said.

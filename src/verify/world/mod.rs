@@ -61,6 +61,8 @@ pub struct Host {
     /// The data in the volume's root.
     pub stray: Option<Dataset>,
     pub storage_cut_at: Option<Duration>,
+    /// The storage has dropped its locks, since it was cut off.
+    pub is_evicted: bool,
     /// Its disk has room for the engine to run, and none for a second copy of the data.
     pub is_nearly_full: bool,
 }
@@ -227,7 +229,7 @@ impl World {
                 fingerprint: String::new(),
                 cluster: String::new(),
                 stop_timeout: STOP_TIMEOUT,
-                takeover_hooks: Default::default(),
+                takeover_hooks: self.takeover_hooks(),
                 forget_after: Some(FORGET_AFTER),
             }))),
             None => AnyNode::Single(Node::new(Single::new(SingleConfig {
@@ -242,7 +244,7 @@ impl World {
                 has_peers: true,
                 probe: Some("its port".into()),
                 stop_timeout: STOP_TIMEOUT,
-                takeover_hooks: Default::default(),
+                takeover_hooks: self.takeover_hooks(),
             }))),
         };
         if self.tasks.len() <= task {

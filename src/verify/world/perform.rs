@@ -49,6 +49,7 @@ impl World {
                     .into_iter()
                     .for_each(|disk| self.engines.crash(disk));
             }
+            Step::Hook(HookOp::Evict(holder)) => self.evict_holder(&holder.seat),
             Step::Net(NetOp::PinAddress) => return Ok(Outcome::Address(ADDRESS)),
             Step::Hook(_) | Step::Net(_) => {}
         }
