@@ -20,6 +20,14 @@ pub const ASIDE: &str = "slotinit.aside";
 /// Data on its way from the volume's root into a seat.
 const INCOMING: &str = "slotinit.incoming";
 const ONLY_SEAT: &str = ".slotinit";
+const DATA: &str = "data";
+
+/// The part of a path that lies below the data folder of a seat, on any volume.
+pub fn below_seat_data(path: &Path) -> Option<&Path> {
+    let is_seats = |folder: &Path| folder.ends_with(SEATS);
+    let is_data = |it: &&Path| it.ends_with(DATA) && it.ancestors().nth(2).is_some_and(is_seats);
+    path.strip_prefix(path.ancestors().find(is_data)?).ok()
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct VolumeLayout {
@@ -67,7 +75,7 @@ impl VolumeLayout {
     }
 
     pub(super) fn data(&self, seat: &Path) -> PathBuf {
-        if matches!(self.kind, Layout::Whole) { self.root.clone() } else { seat.join("data") }
+        if matches!(self.kind, Layout::Whole) { self.root.clone() } else { seat.join(DATA) }
     }
 
     pub(super) fn seats(&self) -> io::Result<Vec<PathBuf>> {

@@ -32,7 +32,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::core::record::{Record, Unreadable, Version};
 pub use crate::core::volume::{Busy, Kind, Room, Stored, Vanished};
 pub use freezer::Freezer;
-pub use layout::{ASIDE, Layout, VolumeLayout};
+pub use layout::{ASIDE, Layout, VolumeLayout, below_seat_data};
 pub use seat::SeatDir;
 pub use volume::Volume;
 

@@ -71,6 +71,7 @@ impl Server {
         setup.private.write("ident.conf", [access::own_map().into_bytes(), users_map].concat())?;
 
         let mut fixed: Vec<(&str, String)> = settings.overrides(&tools)?;
+        fixed.extend(settings.moved_tls_files(&tools).await?);
         fixed.extend(limits.iter().map(|(name, value)| (name.as_str(), value.to_string())));
         // A hot standby refuses limits below those in its control file.
         fixed.push(("hot_standby", (!spec.replica.is_heir).to_string()));
@@ -160,6 +161,13 @@ impl Server {
 
     /// A server that refuses one of the user's rules keeps its old ones, and so would stay shut.
     pub async fn open(&mut self) -> Result<(), EngineError> {
+        if !self.tools.seat.exists(self.users_rules.clone()).await? {
+            return Err(EngineError::Config(format!(
+                "{} does not exist, so no client could log in. Put that file there, or change \
+                 `hba_file`",
+                self.users_rules.display(),
+            )));
+        }
         self.is_open = true;
         self.reload().await?;
         let sql = "SELECT line_number, error FROM pg_hba_file_rules WHERE error IS NOT NULL";

@@ -16,6 +16,7 @@ use crate::core::timing;
 use crate::engines::Context;
 use crate::engines::support::{argv, variables};
 use crate::error::EngineError;
+use crate::storage::below_seat_data;
 
 /// Each limit has its name in the output of `pg_controldata`, and the least that the members need.
 pub(super) const LIMITS: [(&str, &str, u64); 5] = [
@@ -52,6 +53,15 @@ const DURABLE: [(&str, &[&str]); 3] = [
     ("fsync", &["on"]),
     ("full_page_writes", &["on"]),
     ("synchronous_commit", &["on", "remote_apply"]),
+];
+
+const TLS_FILES: [&str; 6] = [
+    "ssl_ca_file",
+    "ssl_cert_file",
+    "ssl_crl_dir",
+    "ssl_crl_file",
+    "ssl_dh_params_file",
+    "ssl_key_file",
 ];
 
 /// Docker gives `/dev/shm` this much unless told otherwise.
@@ -116,11 +126,34 @@ impl Options {
     }
 }
 
-/// A file in an old data folder has moved into the seat with it. A path outside the volume is kept.
+/// A file in an old data folder has moved into the seat with it, and one in another seat's data has
+/// come with the copy. Any other path is kept.
 fn place_in_data<'a>(path: &'a Path, volume: &Path) -> &'a Path {
     let folders = super::profile().stray_folders.iter().map(|folder| volume.join(folder));
     let below = folders.filter_map(|folder| path.strip_prefix(folder).ok());
-    below.min_by_key(|rest| rest.as_os_str().len()).unwrap_or(path)
+    below_seat_data(path).or(below.min_by_key(|rest| rest.as_os_str().len())).unwrap_or(path)
+}
+
+/// Where this member has the file that a setting names.
+async fn locate(given: PathBuf, tools: &Tools) -> Result<PathBuf, EngineError> {
+    // Patroni writes its own seat's paths into the config file. On shared storage that seat is in
+    // sight, but its data can be set aside at any time.
+    if below_seat_data(&given).is_none() && tools.seat.exists(given.clone()).await? {
+        return Ok(given);
+    }
+    Ok(tools.data.join(place_in_data(&given, &tools.setup.options.volume)))
+}
+
+/// The value that a plain server would run with.
+async fn value_of(name: &str, tools: &Tools) -> Result<String, EngineError> {
+    let mut ask = tools.command("postgres");
+    ask.args(["-C", name]).args(tools.setup.options.arguments_for(&tools.data));
+    let (exit, output) = tools.capture(ask).await?;
+    if !exit.success() {
+        let cause = output.trim().replace('\n', "; ");
+        return Err(EngineError::Config(format!("the server refuses its settings: {cause}")));
+    }
+    Ok(output.lines().last().unwrap_or_default().to_owned())
 }
 
 /// The server takes `-c name=value`, `-cname=value` and `--name=value`.
@@ -173,16 +206,7 @@ impl Settings {
         ];
         let mut values = BTreeMap::new();
         for name in LIMITS.map(|it| it.0).into_iter().chain(DURABLE.map(|it| it.0)).chain(others) {
-            let mut ask = tools.command("postgres");
-            ask.args(["-C", name]).args(tools.setup.options.arguments_for(&tools.data));
-            let (exit, output) = tools.capture(ask).await?;
-            if !exit.success() {
-                let cause = output.trim().replace('\n', "; ");
-                return Err(EngineError::Config(format!(
-                    "the server refuses its settings: {cause}"
-                )));
-            }
-            values.insert(name, output.lines().last().unwrap_or_default().to_owned());
+            values.insert(name, value_of(name, tools).await?);
         }
         if values["port"] != PORT.to_string() {
             return Err(EngineError::Config(format!(
@@ -207,11 +231,23 @@ impl Settings {
 
     /// `name` is `hba_file` or `ident_file`.
     pub async fn file(&self, name: &str, tools: &Tools) -> Result<PathBuf, EngineError> {
-        let path = PathBuf::from(&self.0[name]);
-        if path.starts_with(&tools.data) || tools.seat.exists(path.clone()).await? {
-            return Ok(path);
+        locate(self.0[name].clone().into(), tools).await
+    }
+
+    /// The new paths of the user's TLS files, for those that have moved with the data.
+    pub async fn moved_tls_files(
+        &self,
+        tools: &Tools,
+    ) -> Result<Vec<(&'static str, String)>, EngineError> {
+        let mut moved = Vec::new();
+        for name in TLS_FILES.into_iter().filter(|_| self.has_tls()) {
+            let given = PathBuf::from(value_of(name, tools).await?);
+            if given.is_absolute() {
+                let found = locate(given.clone(), tools).await?;
+                moved.extend((found != given).then(|| (name, found.display().to_string())));
+            }
         }
-        Ok(tools.data.join(place_in_data(&path, &tools.setup.options.volume)))
+        Ok(moved)
     }
 
     pub fn has_tls(&self) -> bool {
@@ -317,6 +353,14 @@ mod tests {
         }
         assert_eq!(file("-c config_file=/volume/pgdata/a/own.conf"), Path::new("/seat/a/own.conf"));
         assert_eq!(file("-N 50"), Path::new("/seat/postgresql.conf"));
+    }
+
+    #[test]
+    fn a_file_in_the_data_of_any_seat_is_this_members_own() {
+        let place = |path| place_in_data(Path::new(path), "/volume".as_ref()).to_str().unwrap();
+        assert_eq!(place("/volume/slotinit.seats/db-2/data/pg_hba.conf"), "pg_hba.conf");
+        assert_eq!(place("/other/slotinit.seats/data/data/data/a.conf"), "data/a.conf");
+        assert_eq!(place("/etc/data/pg_hba.conf"), "/etc/data/pg_hba.conf");
     }
 
     #[test]

@@ -86,6 +86,10 @@ pub fn own_files(engine: Engine) {
     lone.await_words("/files/hba.conf, line 2");
     assert!(!lone.log().contains("[serving]"));
 
+    lone.start("", "-c hba_file=/files/mistyped.conf");
+    lone.await_words("/files/mistyped.conf does not exist");
+    assert!(!lone.log().contains("[serving]"));
+
     lone.0.file("own.conf", "work_mem = 5MB\n\nwork_men = 6MB");
     lone.start("", "-c config_file=/files/own.conf");
     lone.await_words(r#"in file "/files/own.conf" line 3"#);
@@ -113,6 +117,18 @@ pub fn foreign_data(engine: Engine) {
     lone.adopt("", "");
     lone.await_words("[serving]");
     assert_eq!(lone.psql("-U postgres", "TABLE old").ok(), "row");
+
+    // A config file has full paths into the data folder, which moves.
+    let own_paths = r#"printf "%s = '$PGDATA/%s'\n" hba_file pg_hba.conf ssl_cert_file own.pem ssl_key_file own.pem >>postgresql.conf
+        echo 'ssl = on' >>postgresql.conf; cp /files/own.pem .; chown postgres own.pem; chmod 600 own.pem"#;
+    let certificate = r#"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=own -keyout - >"$1""#;
+    sh(certificate, &[&lone.0.file("own.pem", "")]);
+    lone.start_anew();
+    lone.plain_postgres("", table, own_paths);
+    lone.adopt("", "");
+    lone.await_words("[serving]");
+    let verified = "-U postgres postgresql://own?hostaddr=127.0.0.1&sslmode=verify-full&sslrootcert=/files/own.pem";
+    assert_eq!(lone.psql(verified, "TABLE old").ok(), "row");
 
     for (query, then, refusal) in [
         ("CREATE UNLOGGED TABLE old AS SELECT 1", "", "unlogged table"),
