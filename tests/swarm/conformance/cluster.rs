@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::Deref;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::common::{Ran, get, until};
@@ -172,6 +173,15 @@ impl Cluster {
             let writers = |node| self.docker(node, "ps --quiet --filter name=_writer").ok();
             self.numbers().all(|node| writers(node).is_empty())
         });
+    }
+
+    /// Kills a task's engine, and waits until its agent knows. Before that, it still seems synced.
+    #[track_caller]
+    pub fn kill_engine(&self, task: &Task) {
+        let ends = || self.log_of(task).matches("the engine ended with").count();
+        let before = ends();
+        task.signal_each(&super::elected::server_of(self.engine), Signal::SIGKILL);
+        until("the engine's end is noticed", || ends() > before);
     }
 
     /// Runs a line of bash in a task.

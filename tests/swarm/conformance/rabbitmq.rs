@@ -405,7 +405,7 @@ fn lost_write(engine: Engine) {
     cluster.heal(leader.node);
 
     // This member's next boot waits for the virtual hosts of every other.
-    others[0].signal_each("beam.smp", Signal::SIGKILL);
+    cluster.kill_engine(&others[0]);
     cluster.audit(3);
     assert_eq!(cluster.count("the metadata store has lost its write"), 1);
 }

@@ -3,11 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::cluster::{Cluster, Engine};
-use super::elected::{lead_on, server_of};
+use super::elected::lead_on;
 use super::{ETCD, GALERA, MONGODB, POSTGRES, VALKEY};
 use crate::common::{sh, throughout, until};
 use crate::lab::{ROOT_PASSWORD, capture};
@@ -82,12 +81,10 @@ fn members_show_writes(cluster: &Cluster) -> bool {
 /// An agent asks other members' engines at its own engine's start, and in a handover.
 fn no_login_is_in_the_clear(cluster: &Cluster) {
     const LOGINS: [&str; 4] = ["auth/authenticate", "SCRAM-SHA", "\r\nAUTH\r\n", "CONNECT {"];
-    let (tasks, primary, server) = (cluster.tasks(), cluster.primary(), server_of(cluster.engine));
+    let (tasks, primary) = (cluster.tasks(), cluster.primary());
     let other = tasks.iter().find(|task| **task != primary).unwrap();
     let packets = capture::between(&tasks, || {
-        let old = other.process(&server);
-        other.signal_each(&server, Signal::SIGKILL);
-        until("it runs again", || other.process(&server).is_some_and(|new| Some(new) != old));
+        cluster.kill_engine(other);
         cluster.await_synced(3);
         lead_on(cluster, other.node);
     });
