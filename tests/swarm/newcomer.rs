@@ -65,7 +65,9 @@ fn long_every_command_of_the_tutorial_works() {
     let lab = machines();
     lab.service.set("shop_db");
     lab.numbers().for_each(|node| _ = shell(&lab, node, &tutorial("# On each node").concat()));
-    let said = shell(&lab, 1, &tutorial("# On the manager").concat());
+    let mut steps = tutorial("# On the manager");
+    let clean_up = steps.pop().unwrap();
+    let said = shell(&lab, 1, &steps.concat());
     eprintln!("{said}");
     assert!(said.contains("Found no mistake in db.") && said.contains("3 of 3 members serve"));
     assert_eq!(
@@ -73,7 +75,12 @@ fn long_every_command_of_the_tutorial_works() {
         2,
         "the row is read before the kill and after it"
     );
-    assert!(said.contains("began a new cluster") && said.contains("db-node1 stopped answering"));
+    assert!(said.contains("began a new cluster"));
+    // The member can be back before its peers have noted that it was away.
+    until("the timeline has the absence", || {
+        lab.slotinit(&lab.task_on(1), "events").ok().contains("db-node1 stopped answering")
+    });
+    shell(&lab, 1, &clean_up);
     until("the stack is gone", || lab.tasks().is_empty());
 }
 
